@@ -44,7 +44,7 @@ class Watcher:
 
     def refresh(self) -> None:
         async def once() -> None:
-            await self._mirror.merge(await self._driver.survey(self._mirror), time.monotonic())
+            await self._mirror.merge(await self._driver.poll(self._mirror), time.monotonic())
 
         self.commands = []
         self._runner.run(once())

@@ -13,11 +13,11 @@ from harness import in_turn, report
 from batch_backend.model.spec import JobSpec, Runnable
 from batch_backend.model.states import Outcome
 from batch_backend.scheduler.core import Scheduler
-from batch_backend.scheduler.entities import Result
-from batch_backend.scheduler.messages import Ended, Machine, Submitted
+from batch_backend.scheduler.entities import AttemptResult
+from batch_backend.scheduler.messages import Capacity, Ended, JobSubmitted
 
 DECISIONS = 200
-MACHINE = Machine(memory_mib=1e6, free_disk_gb=lambda _: 1e6)
+MACHINE = Capacity(memory_mib=1e6, free_disk_gb=lambda _: 1e6)
 
 
 class NoArchive:
@@ -50,15 +50,15 @@ class Queue:
             timeout=choose([None, 60, 3600]),
         )
 
-    def _submission(self) -> Submitted:
+    def _submission(self) -> JobSubmitted:
         self._jobs += 1
-        return Submitted(self._jobs, self._random.choice(self._specs))
+        return JobSubmitted(self._jobs, self._random.choice(self._specs))
 
     def decide(self) -> None:
         for _ in range(DECISIONS):
             self._now += 1
             oldest = next(iter(self._scheduler.world.attempts))
-            ended = Ended(oldest, self._now, Result(Outcome.SUCCEEDED, 0, seconds=1))
+            ended = Ended(oldest, self._now, AttemptResult(Outcome.SUCCEEDED, 0, seconds=1))
             self._scheduler.decide([ended, self._submission()], self._now, MACHINE)
 
 

@@ -14,12 +14,12 @@ from batch_backend.home import Home
 from batch_backend.model.logs import ReadQuery
 from batch_backend.model.spec import JobSpec, Runnable, Submission
 
-PATIENCE = 45
+TIMEOUT = 45
 
 
 def until(condition, what=None):
     """Return the condition's value as soon as it is true."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
         time.sleep(0.01)
@@ -95,7 +95,7 @@ class Sandbox:
         return until(lambda: (row := self.client.job(job)).state == state and row, f"{job} to be {state}")
 
     def ends(self, job, state="SUCCEEDED"):
-        row = self.client.wait(job, PATIENCE)
+        row = self.client.wait(job, TIMEOUT)
         assert row.state == state, row.why
         return row
 

@@ -9,8 +9,8 @@ from textual._context import visible_screen_stack
 from textual.events import Key
 from textual.keys import _character_to_key
 
-from batch_tui.app import Dashboard
-from tests.sandbox import PATIENCE
+from batch_tui.app import DashboardApp
+from tests.sandbox import TIMEOUT
 
 WIDE, SMALL = (120, 36), (80, 24)
 
@@ -44,7 +44,7 @@ class Person:
             self.app.post_message(Key(_character_to_key(character) if character else key, character))
         taken = asyncio.Event()
         self.app.call_later(taken.set)
-        await asyncio.wait_for(taken.wait(), PATIENCE)
+        await asyncio.wait_for(taken.wait(), TIMEOUT)
 
     async def backs_out(self):
         """Of every dialog and text field."""
@@ -55,7 +55,7 @@ class Person:
         raise AssertionError(f"stuck in {self.app.screen_stack} on {self.app.focused}")
 
     async def until(self, condition, what=None):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not (value := condition()):
             assert time.monotonic() < deadline, f"gave up waiting for {what or condition}:\n{self.text}"
             await asyncio.sleep(0.02)
@@ -84,7 +84,7 @@ class Person:
 @asynccontextmanager
 async def dashboard(box, size=WIDE, **options):
     box.prepare()
-    app = Dashboard(box.home, **options)
+    app = DashboardApp(box.home, **options)
     async with app.run_test(size=size, notifications=True) as pilot:
         person = Person(pilot)
         await person.sees("live")

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
-from tests.sandbox import PATIENCE
+from tests.sandbox import TIMEOUT
 
 STEP = """#!/bin/sh
 # step NAME CODES [WORDS...]: notes its run, and ends with the next of the codes, or else the last.
@@ -38,7 +38,7 @@ def ran(*lines):
 class Site:
     """`seen` collects every observation, so that two sites can be compared."""
 
-    patience = PATIENCE
+    patience = TIMEOUT
 
     def __init__(self, folder):
         self.folder, self.seen = folder, []

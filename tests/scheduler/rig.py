@@ -4,18 +4,18 @@ from collections import Counter
 from pathlib import Path
 
 from batch_backend.engines.local.job_views import JobViews
-from batch_backend.engines.local.reasons import Explainer
+from batch_backend.engines.local.reasons import LocalExplainer
 from batch_backend.engines.local.recorder import Recorder
-from batch_backend.engines.local.site import Site
+from batch_backend.engines.local.site import Context
 from batch_backend.home import Home
 from batch_backend.model.settings import Settings
 from batch_backend.model.spec import Dependency, JobSpec, Runnable, Submission
 from batch_backend.model.states import Action, Outcome
 from batch_backend.scheduler import messages
 from batch_backend.scheduler.core import Scheduler
-from batch_backend.scheduler.entities import ONE, Result
+from batch_backend.scheduler.entities import ONE, AttemptResult
 
-ROOMY = messages.Machine(memory_mib=1e6, free_disk_gb=lambda _: 1e6, gpus=("0", "1"))
+ROOMY = messages.Capacity(memory_mib=1e6, free_disk_gb=lambda _: 1e6, gpus=("0", "1"))
 
 
 def spec(after=(), **fields):
@@ -64,26 +64,26 @@ class Rig:
     def __init__(self, prompt=True, **limits):
         home = Home(Path("/nonexistent"))
         home.database = ":memory:"
-        self.site = Site(home, Settings())
-        self.store = self.site.store
+        self.context = Context(home, Settings())
+        self.store = self.context.store
         self.now, self.machine, self.prompt = 1e9, ROOMY, prompt
         self.default_limits = {"CPUS": 4} | limits
         self.runner = Runner()
         self.launched = Counter()
         """How often each job and task has really begun."""
         self.jobs = []
-        self._recorder = Recorder(self.site, Explainer(self.site))
+        self._recorder = Recorder(self.context, LocalExplainer(self.context))
         self._load()
 
     def restored(self):
         state = self.store.state
         scheduler = Scheduler(state, self.default_limits | state.limits(), self.now, self.machine)
-        scheduler.restore(state.unfinished_jobs(), state.open_attempts(), state.recall("last_attempt", 0))
+        scheduler.restore(state.unfinished_jobs(), state.open_attempts(), state.get_meta("last_attempt", 0))
         return scheduler
 
     def _load(self):
         self.scheduler = self.restored()
-        self.world = self.site.world = self.scheduler.world
+        self.world = self.context.state = self.scheduler.world
 
     def decide(self, *events, also=lambda: None):
         decisions = self.scheduler.decide(events, self.now, self.machine)
@@ -91,12 +91,12 @@ class Rig:
         def write():
             also()
             self.store.state.save(decisions)
-            self.store.state.remember("last_attempt", self.world.last_attempt_id)
+            self.store.state.set_meta("last_attempt", self.world.last_attempt_id)
             self._recorder.record(decisions)
 
         self.store.database.transact(write)
         for order in decisions.orders:
-            if isinstance(order, messages.Launch):
+            if isinstance(order, messages.StartOrder):
                 self.runner.orders.append(
                     (order.mode, {it.id: (it.job, it.task) for it, _ in order.attempts})
                 )
@@ -127,7 +127,7 @@ class Rig:
         self.runner.obey()
         self.begin()
         for attempt in sorted(self.runner.stopped):
-            self.runner.end(attempt, self.now, Result(Outcome.CANCELLED, 143, 15))
+            self.runner.end(attempt, self.now, AttemptResult(Outcome.CANCELLED, 143, 15))
         self.report()
 
     def finish(self, job, task=None, code=0, seconds=1.0):
@@ -136,7 +136,7 @@ class Rig:
             key for key, it in self.runner.running.items() if it[0] == job and task in (None, it[1])
         )
         outcome = Outcome.FAILED if code else Outcome.SUCCEEDED
-        self.runner.end(attempt, self.now, Result(outcome, code, seconds=seconds))
+        self.runner.end(attempt, self.now, AttemptResult(outcome, code, seconds=seconds))
         self.catch_up()
 
     # What befalls daemon and runner. These follow the supervisor.
@@ -170,7 +170,7 @@ class Rig:
         events = []
         for it in self.world.attempts.values():
             if it.began or rebooted:
-                lost = Result(Outcome.LOST, detail="its runner died")
+                lost = AttemptResult(Outcome.LOST, detail="its runner died")
                 events += [messages.Began(it.id, it.granted), messages.Ended(it.id, self.now, lost)]
             else:
                 events.insert(0, messages.Withdrawn(it.id))
@@ -190,13 +190,13 @@ class Rig:
         submission = Submission(spec=spec(**fields))
         self.jobs.append(job := len(self.jobs) + 1)
         self.decide(
-            messages.Submitted(job, submission.spec, hold),
+            messages.JobSubmitted(job, submission.spec, hold),
             also=lambda: self.store.submissions.add(job, submission, None),
         )
         return job
 
     def ask(self, action, job, tasks=None):
-        return self.decide(messages.Requested(Action(action), job, tasks and [tasks])).effects[0]
+        return self.decide(messages.ActionRequested(Action(action), job, tasks and [tasks])).effects[0]
 
     def limit(self, name, amount):
         self.decide(
@@ -210,13 +210,13 @@ class Rig:
     # What people see
 
     def row(self, job):
-        return JobViews(self.site).row(self.world.peek(job))
+        return JobViews(self.context).row(self.world.peek(job))
 
     def state(self, job):
         return self.row(job).state
 
     def why(self, job, task=None):
-        explainer, found = Explainer(self.site), self.world.peek(job)
+        explainer, found = LocalExplainer(self.context), self.world.peek(job)
         return explainer.job(found) if task is None else explainer.task(found, task)
 
     def task(self, job, index=0):

@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from batch_backend.engines.local.graph import graph
 from batch_backend.engines.local.htcondor import preparer
-from batch_backend.engines.local.htcondor.paperwork import Paperwork
+from batch_backend.engines.local.htcondor.paperwork import OutputFiles
 from batch_backend.engines.local.intake import Intake
 from batch_backend.engines.local.job_views import JobViews
 from batch_backend.engines.local.task_views import TaskViews
@@ -22,8 +22,8 @@ from batch_backend.formats.jobfile import read_job
 from batch_backend.model.queries import TaskQuery
 from batch_backend.model.states import Outcome, State
 from batch_backend.scheduler import dags
-from batch_backend.scheduler.entities import Result
-from batch_backend.scheduler.messages import Launch
+from batch_backend.scheduler.entities import AttemptResult
+from batch_backend.scheduler.messages import StartOrder
 from tests.scheduler.rig import Rig
 from tests.scheduler.test_state_machine import picks, remembered
 
@@ -51,7 +51,7 @@ class WithDags(Rig):
 
     def __init__(self):
         super().__init__(prompt=False, CPUS=2)
-        self.shell = SimpleNamespace(site=self.site, paperwork=Paperwork(self.site), decide=self._decide)
+        self.shell = SimpleNamespace(site=self.site, paperwork=OutputFiles(self.site), decide=self._decide)
 
     def _decide(self, events, also):
         self.decide(*events, also=lambda: also and also(None))
@@ -59,14 +59,14 @@ class WithDags(Rig):
     def inspect(self, decisions):
         self.store.database.transact(lambda: self.shell.paperwork.record(decisions))
         self.shell.paperwork.deliver()
-        for job in (order.job for order in decisions.orders if isinstance(order, Launch)):
+        for job in (order.job for order in decisions.orders if isinstance(order, StartOrder)):
             node = self.world.peek(job.progress.script_of or job.id)
             assert all(
                 self.world.peek(int(it.job)).progress.state == State.SUCCEEDED for it in node.spec.after
             )
 
     def prepare(self, most=None):
-        it = preparer.Preparer(self.shell)
+        it = preparer.NodeLoader(self.shell)
         errands = list(map(it._errand, self.world.to_prepare.values()))[:most]
         it._commit([(errand, preparer._read(errand, run_commands=False)) for errand in errands])
 
@@ -124,7 +124,9 @@ class Workflow(RuleBasedStateMachine):
     @rule(pick=picks, result=results, reported=st.booleans())
     def finish(self, pick, result, reported):
         runner = self.rig.runner
-        runner.end(list(runner.running)[pick % len(runner.running)], self.rig.now, Result(*result, seconds=1))
+        runner.end(
+            list(runner.running)[pick % len(runner.running)], self.rig.now, AttemptResult(*result, seconds=1)
+        )
         if reported:
             self.rig.report()
 
@@ -184,7 +186,7 @@ class Workflow(RuleBasedStateMachine):
             rig.prepare()
             rig.catch_up()
             for attempt in list(rig.runner.running):
-                rig.runner.end(attempt, rig.now, Result(Outcome.SUCCEEDED, 0, seconds=1))
+                rig.runner.end(attempt, rig.now, AttemptResult(Outcome.SUCCEEDED, 0, seconds=1))
             rig.report()
             if not rig.world.jobs:
                 return

@@ -1,4 +1,4 @@
-"""`Runs` against a plain list with a phase for each task."""
+"""`TaskPhases` against a plain list with a phase for each task."""
 
 from itertools import pairwise
 
@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batch_backend.scheduler.phases import TRANSITIONS, InvalidTransition, Phase
-from batch_backend.scheduler.runs import Runs
+from batch_backend.scheduler.runs import TaskPhases
 
 SIZE = 20
 spans = st.builds(range, st.integers(0, SIZE), st.integers(0, SIZE + 2))
@@ -16,7 +16,7 @@ phases = st.sampled_from(Phase)
 
 @given(st.lists(st.tuples(spans, phases), max_size=40), st.sets(phases, min_size=1), spans)
 def test_runs_behave_as_a_list(moves, wanted, within):
-    runs, plain, stored = Runs(SIZE, [(0, Phase.READY)]), [Phase.READY] * SIZE, {0: Phase.READY}
+    runs, plain, stored = TaskPhases(SIZE, [(0, Phase.READY)]), [Phase.READY] * SIZE, {0: Phase.READY}
     for span, new in moves:
         sources = [phase for phase in Phase if new in TRANSITIONS[phase]]
         expected = [index for index in span if index < SIZE and plain[index] in sources]
@@ -25,7 +25,7 @@ def test_runs_behave_as_a_list(moves, wanted, within):
             plain[index] = new
         stored = {start: phase for start, phase in (stored | runs.changes).items() if phase is not None}
         runs.changes.clear()
-    for it in (runs, Runs(SIZE, sorted(stored.items()))):
+    for it in (runs, TaskPhases(SIZE, sorted(stored.items()))):
         assert [it[index] for index in range(SIZE)] == plain
         assert it.counts == [plain.count(phase) for phase in Phase]
         assert all(left != right for left, right in pairwise(it.phases))
@@ -38,4 +38,4 @@ def test_runs_behave_as_a_list(moves, wanted, within):
 
 def test_a_move_that_the_table_does_not_list_is_refused():
     with pytest.raises(InvalidTransition):
-        Runs(3, [(0, Phase.READY)]).set(range(1), Phase.SUCCEEDED)
+        TaskPhases(3, [(0, Phase.READY)]).set(range(1), Phase.SUCCEEDED)

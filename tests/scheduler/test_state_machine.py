@@ -14,8 +14,8 @@ from batch_backend.model.queries import TaskQuery
 from batch_backend.model.quotas import SKIP_QUOTA_LABEL
 from batch_backend.model.states import Outcome, Reason, State
 from batch_backend.scheduler import explain
-from batch_backend.scheduler.entities import ONE, Result
-from batch_backend.scheduler.messages import Launch
+from batch_backend.scheduler.entities import ONE, AttemptResult
+from batch_backend.scheduler.messages import StartOrder
 from batch_backend.scheduler.phases import LIVE, Phase
 from tests.scheduler.rig import ROOMY, Rig
 
@@ -50,12 +50,12 @@ class Inspected(Rig):
         """No start exceeds a limit, and gangs are whole."""
         world, started = self.world, []
         for order in decisions.orders:
-            if isinstance(order, Launch) and order.mode != "standby":
+            if isinstance(order, StartOrder) and order.mode != "standby":
                 started += [attempt for attempt, _ in order.attempts]
                 if order.job.spec.gang:
                     assert [it.task for it, _ in order.attempts] == list(range(order.job.spec.task_count))
                     assert len(order.job.holders) == order.job.spec.task_count
-            elif not isinstance(order, Launch) and order.op == "promote":
+            elif not isinstance(order, StartOrder) and order.op == "promote":
                 started += [world.attempts[it] for it in order.attempts]
         assert not (started and self.machine.halt)
         exempt = [it for it in started if world.jobs[it.job].spec.skips_quota]
@@ -70,7 +70,7 @@ def remembered(world):
     """What must survive a restart. A reservation is worked out again."""
     return world.attempts, {
         job.id: (
-            (job.runs.starts, job.runs.phases, job.demand),
+            (job.phases.starts, job.phases.phases, job.demand),
             replace(job.progress, reserving=[], not_before=job.progress.not_before is None),
             {
                 index: replace(task, not_before=task.not_before is None)
@@ -161,7 +161,7 @@ class Scheduling(RuleBasedStateMachine):
             self.runner_obeys(None)
         if runner.running:
             attempt = list(runner.running)[pick % len(runner.running)]
-            runner.end(attempt, self.rig.now, Result(*result, seconds=seconds))
+            runner.end(attempt, self.rig.now, AttemptResult(*result, seconds=seconds))
         if reported:
             self.rig.report()
 
@@ -176,7 +176,7 @@ class Scheduling(RuleBasedStateMachine):
     def usage_is_the_sum_of_the_holders(self):
         world, total, gpus = self.rig.world, Counter(), Counter()
         for job in world.jobs.values():
-            live = {index for span in job.runs.find((*LIVE, Phase.STANDBY)) for index in span}
+            live = {index for span in job.phases.find((*LIVE, Phase.STANDBY)) for index in span}
             assert sorted(it.task for it in (job.holders | job.standby).values()) == sorted(live)
             for attempt in job.holders.values():
                 total.update(attempt.needs)
@@ -220,7 +220,7 @@ class Scheduling(RuleBasedStateMachine):
             assert row.why or row.state in (State.RUNNING, State.SUCCEEDED)
             for task in TaskViews(self.rig.site).page(job, TaskQuery(), 0).rows:
                 assert task.why or task.state in (State.RUNNING, State.SUCCEEDED)
-            if not job.runs.counts[Phase.READY]:
+            if not job.phases.counts[Phase.READY]:
                 continue
             wait = explain.why_not_started(world, job)
             assert wait.reason != Reason.STARTING, "it could start, and did not"
@@ -255,7 +255,7 @@ class Scheduling(RuleBasedStateMachine):
             rig.catch_up()
             busy = bool(rig.world.attempts or rig.world.timers or released)
             for attempt in list(rig.runner.running):
-                rig.runner.end(attempt, rig.now, Result(Outcome.SUCCEEDED, 0, seconds=1))
+                rig.runner.end(attempt, rig.now, AttemptResult(Outcome.SUCCEEDED, 0, seconds=1))
             rig.report()
             if not busy:
                 return

@@ -15,7 +15,7 @@ from textual.widgets import Static
 
 from batch_backend.model.errors import BatchError
 from batch_tui import themes
-from batch_tui.imports import uncollected
+from batch_tui.imports import gc_paused
 
 if TYPE_CHECKING:
     from batch_tui.session import EngineChosen, Session
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _TERMINAL_COLOURS = "ansi-dark"
 
 
-class Dashboard(App[BatchError]):
+class DashboardApp(App[BatchError]):
     """Exits with an error if there was never anything to show."""
 
     TITLE = "batch-tui"
@@ -51,7 +51,7 @@ class Dashboard(App[BatchError]):
         self.call_after_refresh(self.call_later, self._open)
 
     async def _open(self) -> None:
-        with uncollected():
+        with gc_paused():
             from batch_backend.client import Client
             from batch_backend.formats.settings import read_settings
             from batch_tui.keys import Keymap
@@ -83,10 +83,10 @@ class Dashboard(App[BatchError]):
             if not self._session:
                 self._typed_early.append(event)
                 return
-            from batch_tui.screens.base import Commanded
+            from batch_tui.screens.base import CommandScreen
 
             screen = self.screen
-            if isinstance(screen, Commanded) and (await screen.take(event) or await screen.edit(event)):
+            if isinstance(screen, CommandScreen) and (await screen.take(event) or await screen.edit(event)):
                 return
         await super().on_event(event)
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def uncollected() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Imports, like reading a large file, make much and drop little; looking for garbage is time wasted."""
     gc.disable()
     try:

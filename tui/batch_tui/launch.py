@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from batch_backend.model.errors import BadInput
-from batch_tui.imports import uncollected
+from batch_tui.imports import gc_paused
 
 
 def require_terminal() -> None:
@@ -14,10 +14,10 @@ def require_terminal() -> None:
 
 def open_dashboard(engine: str, *, read_only: bool = False, home: Path | None = None) -> None:
     require_terminal()
-    with uncollected():
-        from batch_tui.app import Dashboard
+    with gc_paused():
+        from batch_tui.app import DashboardApp
 
-    app = Dashboard(home, engine, read_only=read_only)
+    app = DashboardApp(home, engine, read_only=read_only)
     if error := app.run():
         raise error
     if app.return_code:

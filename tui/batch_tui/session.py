@@ -22,13 +22,13 @@ class Trouble(NamedTuple):
     text: str
 
 
-class Heard(Message):
+class DaemonChanged(Message):
     def __init__(self, change: Change) -> None:
         super().__init__()
         self.change = change
 
 
-class Lost(Message):
+class ConnectionLost(Message):
     """`fatal` if the dashboard never had anything to show, and waiting will not change that."""
 
     def __init__(self, error: BatchError, *, fatal: bool = False) -> None:
@@ -77,7 +77,7 @@ class Session:
             return f"the limits of {engine.name} are set by whoever runs it"
         return None
 
-    def awake(self) -> Client:
+    def live_client(self) -> Client:
         """The client, with a daemon to talk to. This blocks."""
         if self.lost or not self.overview:
             self.client.start_daemon()
@@ -103,10 +103,10 @@ class Session:
                     stopped, first, pause = change.stopping, False, _FIRST_PAUSE
                     if self._closed.is_set():
                         return
-                    post(Lost(BatchError(_STOPPED)) if stopped else Heard(change))
+                    post(ConnectionLost(BatchError(_STOPPED)) if stopped else DaemonChanged(change))
             except BatchError as error:
                 if not stopped and not self._closed.is_set():
                     fatal = first and (isinstance(error, BadInput) or not self.client.daemon_status().running)
-                    post(Lost(error, fatal=fatal))
+                    post(ConnectionLost(error, fatal=fatal))
             self._closed.wait(pause)
             pause = min(2 * pause, 1 if stopped else _LONGEST_PAUSE)

@@ -115,9 +115,9 @@ class Registry:
         mirror = folder / f"{kind}-{zlib.crc32(driver.scope.encode()):08x}"
         return RemoteEngine(self._info(name, kind, options), driver, mirror, self._settings)
 
-    def say_goodbye(self) -> None:
+    def close_streams(self) -> None:
         for engine in self._open.values():
-            engine.say_goodbye()
+            engine.close_streams()
 
     async def stop(self) -> None:
         await asyncio.gather(*(engine.stop() for engine in self._open.values()))

@@ -17,7 +17,7 @@ _LEAD_IN = 8192
 """How far back to look for the start of a traceback that a stretch begins inside."""
 
 
-class Line(NamedTuple):
+class JudgedLine(NamedTuple):
     position: int
     time: float
     stream: int
@@ -82,7 +82,9 @@ class AttemptLog(ExitStack):
         low, high = (self.marks.offsets_at(edge)[stream] for edge in (span.start, span.stop))
         return self.streams[stream].blocks(low, high)
 
-    def lines(self, stream: int, block: Block, level: Level = Level.DEBUG, judge: bool = True) -> list[Line]:
+    def lines(
+        self, stream: int, block: Block, level: Level = Level.DEBUG, judge: bool = True
+    ) -> list[JudgedLine]:
         """The block's lines of this level and above. Unjudged, all are INFO."""
         classifier = self._primed(stream, block.start) if judge else None
         if classifier and level.rank >= Level.WARNING.rank:
@@ -92,7 +94,7 @@ class AttemptLog(ExitStack):
         raws = [raw for raw in found if raw.judged.level.rank >= level.rank]
         places = self.marks.place(stream, [raw.offset for raw in raws])
         return [
-            Line(position, time, stream, raw.cleaned, raw.judged, block.cut and not raw.ended)
+            JudgedLine(position, time, stream, raw.cleaned, raw.judged, block.cut and not raw.ended)
             for raw, (position, time) in zip(raws, places, strict=True)
         ]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from batch_backend.logs.attempt_log import AttemptLog, Line, decode
+from batch_backend.logs.attempt_log import AttemptLog, JudgedLine, decode
 from batch_backend.logs.stream import Block
 from batch_backend.logs.terminal import clean
 from batch_backend.model.logs import (
@@ -56,7 +56,7 @@ class Chunk(NamedTuple):
     more: bool
 
 
-def _shown(line: Line, width: int | None = None) -> LogLine:
+def _shown(line: JudgedLine, width: int | None = None) -> LogLine:
     text, styled = line.cleaned
     if width is not None and len(text) > width:
         text, styled = f"{text[:width]}… {len(text) - width:,} more characters", None
@@ -88,9 +88,9 @@ class Browser:
             [_shown(line, query.width) for line in before[::-1] + after], at_start, at_end, scanning
         )
 
-    def _collect(self, position: int, count: int, backward: bool) -> tuple[list[Line], bool]:
+    def _collect(self, position: int, count: int, backward: bool) -> tuple[list[JudgedLine], bool]:
         """Up to `count` lines, nearest first, and whether there are none beyond them."""
-        lines: list[Line] = []
+        lines: list[JudgedLine] = []
         for span in self._spans(position, backward):
             if len(lines) > count or (self._level != Level.DEBUG and self._late()):
                 return lines[:count], False
@@ -221,7 +221,7 @@ class Browser:
                 yield range(start, position)
                 length = min(2 * length, STRETCH)
 
-    def _lines(self, span: range, level: Level, needle: str | None = None) -> list[Line]:
+    def _lines(self, span: range, level: Level, needle: str | None = None) -> list[JudgedLine]:
         lines = []
         for stream in self._streams:
             if level.rank > Level.INFO.rank:

@@ -35,7 +35,7 @@ def uncoloured(chunk: bytes) -> bytes:
     return chunk.replace(b"\r\n", b"\n") if b"\r" in chunk else chunk
 
 
-class Sieve:
+class Prefilter:
     """Picks out the lines that hold any of some cues."""
 
     def __init__(self, cues: Iterable[bytes]) -> None:

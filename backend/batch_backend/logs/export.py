@@ -11,12 +11,12 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from batch_backend.logs.attempt_log import AttemptLog, Line
+from batch_backend.logs.attempt_log import AttemptLog, JudgedLine
 from batch_backend.logs.browse import STRETCH
 from batch_backend.logs.layout import STREAMS, LogPaths
 
 
-def _lines(log: AttemptLog) -> Iterator[Line]:
+def _lines(log: AttemptLog) -> Iterator[JudgedLine]:
     position = 0
     while (position := log.next_output(position, (0, 1))) < log.size:
         span = range(position, position := min(log.size, position + STRETCH))

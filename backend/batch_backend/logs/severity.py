@@ -7,7 +7,7 @@ from itertools import accumulate, compress, count
 from typing import NamedTuple
 
 from batch_backend.logs import rules, stated, traces
-from batch_backend.logs.cues import Sieve, outline, uncoloured
+from batch_backend.logs.cues import Prefilter, outline, uncoloured
 from batch_backend.logs.traces import Trace
 from batch_backend.model.settings import SeverityRule
 from batch_backend.model.states import Level
@@ -185,8 +185,8 @@ class Classifier:
 
 
 @cache
-def _sieve() -> Sieve:
-    return Sieve(_CUES.values())
+def _sieve() -> Prefilter:
+    return Prefilter(_CUES.values())
 
 
 def candidates(chunk: bytes, user_rules: Sequence[SeverityRule] = ()) -> Iterator[int]:

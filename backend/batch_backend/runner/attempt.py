@@ -13,7 +13,7 @@ from batch_backend.model.units import format_duration, format_size
 from batch_backend.runner import commands, containers, launches
 from batch_backend.runner.barrier import Barriers
 from batch_backend.runner.capture import Capture
-from batch_backend.runner.chores import Chore, Chores
+from batch_backend.runner.chores import CleanupCommand, CleanupQueue
 from batch_backend.runner.loop import Callback, Loop, Timer
 from batch_backend.runner.processes import Exit, Sessions, signal_group
 from batch_backend.runner.protocol import MARKER, ContainerStep, Ending, Grant, Plan, Result
@@ -32,10 +32,10 @@ class Host(Protocol):
     loop: Loop
     sessions: Sessions
 
-    def spawned(self, attempt: "Attempt", pid: int) -> None: ...
-    def resumed(self, attempt: "Attempt") -> None: ...
-    def note(self, attempt: "Attempt", level: str, text: str) -> None: ...
-    def ended(self, attempt: "Attempt", result: Result) -> None: ...
+    def spawned(self, attempt: "RunningAttempt", pid: int) -> None: ...
+    def resumed(self, attempt: "RunningAttempt") -> None: ...
+    def note(self, attempt: "RunningAttempt", level: str, text: str) -> None: ...
+    def ended(self, attempt: "RunningAttempt", result: Result) -> None: ...
 
 
 class _Verdict(NamedTuple):
@@ -55,7 +55,7 @@ class _Leader:
     """We ended it, so how it exits says nothing about the task."""
 
 
-class Attempt:
+class RunningAttempt:
     def __init__(self, host: Host, plan: Plan, grant: Grant, barriers: Barriers | None) -> None:
         self.id = grant["id"]
         self.plan, self.grant, self.barriers = plan, grant, barriers
@@ -74,7 +74,7 @@ class Attempt:
         self._cpu_seconds = self._peak_memory_mib = 0.0
         paths = LogPaths.of(plan["logs"], grant["task"], grant["attempt"])
         self._capture = Capture(host.loop, paths, plan["log_cap"])
-        self._chores = Chores(host.loop, self._capture.writers, self._chore_spawned, self._chore_failed)
+        self._chores = CleanupQueue(host.loop, self._capture.writers, self._chore_spawned, self._chore_failed)
         self._container: ContainerStep | None = None
         """Set while any container may be left."""
         self._to_export: list[str] = []
@@ -296,7 +296,9 @@ class Attempt:
             task, attempt = self.grant["task"], self.grant["attempt"]
             which = [LogPaths.of(self.plan["logs"], task, attempt).stem, str(task), str(attempt)]
             arguments = [*self.plan["export"], *which, *steps]
-            chore = Chore("copy the output to logsPath", arguments, dict(os.environ), _EXPORT_PATIENCE)
+            chore = CleanupCommand(
+                "copy the output to logsPath", arguments, dict(os.environ), _EXPORT_PATIENCE
+            )
             self._chores.add(chore, self._finish_if_empty)
         else:
             self._finish()
@@ -305,7 +307,7 @@ class Attempt:
         label = containers.label(self.grant["variables"][MARKER], step)
         arguments = containers.removal(container["runtime"], [label])
         what = f"make sure that no container with the label {label} is left"
-        self._chores.add(Chore(what, arguments, container["environment"], _REMOVAL_PATIENCE), then)
+        self._chores.add(CleanupCommand(what, arguments, container["environment"], _REMOVAL_PATIENCE), then)
 
     def _chore_spawned(self, pid: int) -> None:
         self.sessions.append(pid)

@@ -11,14 +11,14 @@ from batch_backend.runner.loop import Callback, Loop, Timer
 from batch_backend.runner.processes import signal_group
 
 
-class Chore(NamedTuple):
+class CleanupCommand(NamedTuple):
     what: str
     arguments: list[str]
     environment: dict[str, str]
     patience: float
 
 
-class Chores:
+class CleanupQueue:
     """One at a time, as children of the runner, so its loop goes on. A stop does not cut them short."""
 
     def __init__(
@@ -29,7 +29,7 @@ class Chores:
         failed: Callable[[str], None],
     ) -> None:
         self._loop, self._outputs, self._spawned, self._failed = loop, outputs, spawned, failed
-        self._queue: deque[tuple[Chore, Callback]] = deque()
+        self._queue: deque[tuple[CleanupCommand, Callback]] = deque()
         self._timer: Timer | None = None
         self.pid: int | None = None
 
@@ -37,7 +37,7 @@ class Chores:
     def busy(self) -> bool:
         return bool(self._queue)
 
-    def add(self, chore: Chore, then: Callback) -> None:
+    def add(self, chore: CleanupCommand, then: Callback) -> None:
         self._queue.append((chore, then))
         if len(self._queue) == 1:
             self._start()

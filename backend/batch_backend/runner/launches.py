@@ -6,14 +6,14 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from batch_backend.runner.protocol import Launch
+from batch_backend.runner.protocol import SubmitFileRun
 
 # Without `site`, so that it starts in a few milliseconds and no variable of the job's can disturb it.
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from batch_backend.runner.starter import main; main()"
 _PACKAGES = str(Path(__file__).parents[2])
 
 
-def obstacle(launch: Launch) -> str | None:
+def obstacle(launch: SubmitFileRun) -> str | None:
     """What can be seen to be missing beforehand, so that it costs the task no launch."""
     if not os.path.isdir(launch["folder"]):
         return f"there is no initialdir {launch['folder']}"
@@ -28,7 +28,7 @@ def obstacle(launch: Launch) -> str | None:
     return None
 
 
-def command(launch: Launch, arguments: list[str], environment: dict[str, str]) -> list[str]:
+def command(launch: SubmitFileRun, arguments: list[str], environment: dict[str, str]) -> list[str]:
     """The order goes by a private file, as a command line is public."""
     path = f"{launch['scratch']}.order"
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
@@ -38,7 +38,7 @@ def command(launch: Launch, arguments: list[str], environment: dict[str, str]) -
     return [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, _PACKAGES, path]
 
 
-def hold_reason(launch: Launch) -> tuple[int | None, str] | None:
+def hold_reason(launch: SubmitFileRun) -> tuple[int | None, str] | None:
     """Take the starter's word that the task is to be held: its exit code if it ran, and why."""
     with suppress(OSError, ValueError):
         path = Path(f"{launch['scratch']}.held")

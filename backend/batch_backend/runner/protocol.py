@@ -47,7 +47,7 @@ class Transfer(TypedDict):
     only_on_success: bool
 
 
-class Launch(TypedDict):
+class SubmitFileRun(TypedDict):
     """How a task of a submit file is run. With no `transfer`, it runs in `folder`, else in `scratch`."""
 
     cluster: int
@@ -79,7 +79,7 @@ class Plan(TypedDict):
     """Run when the steps are over, with the further arguments that `logs.export` describes."""
     files: NotRequired[dict[str, str]]
     """Texts by path, to be there before the first step."""
-    launch: NotRequired[Launch]
+    launch: NotRequired[SubmitFileRun]
 
 
 class Grant(TypedDict):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast
 
 from batch_backend.runner import launches, processes
-from batch_backend.runner.attempt import Attempt
+from batch_backend.runner.attempt import RunningAttempt
 from batch_backend.runner.barrier import Barriers
 from batch_backend.runner.journal import Journal
 from batch_backend.runner.link import Link
@@ -36,8 +36,8 @@ class Runner:
         self._highest_id = 0
         self._standby: dict[int, _Granted] = {}
         self._due: dict[int, _Granted] = {}
-        self._running: dict[int, Attempt] = {}
-        self._by_session: dict[int, Attempt] = {}
+        self._running: dict[int, RunningAttempt] = {}
+        self._by_session: dict[int, RunningAttempt] = {}
         self._report_timer: Timer | None = None
         self._urgent = self._quitting = False
         self._signals, self._signal_sink = os.pipe()
@@ -120,7 +120,7 @@ class Runner:
             return self._turn_down(granted, "withdrawn")
         try:
             processes.make_room_for(len(self._running) + 1)
-            attempt = Attempt(self, *granted)
+            attempt = RunningAttempt(self, *granted)
         except OSError as error:
             return self._cannot_start(granted, f"it could not be started: {error.strerror}")
         self._running[attempt.id] = attempt
@@ -148,17 +148,17 @@ class Runner:
 
     # What attempts report
 
-    def spawned(self, attempt: Attempt, pid: int) -> None:
+    def spawned(self, attempt: RunningAttempt, pid: int) -> None:
         self._by_session[pid] = attempt
         self._record(attempt.id, "spawned", process=(pid, processes.start_time(pid)))
 
-    def resumed(self, attempt: Attempt) -> None:
+    def resumed(self, attempt: RunningAttempt) -> None:
         self._record(attempt.id, "resumed")
 
-    def note(self, attempt: Attempt, level: str, text: str) -> None:
+    def note(self, attempt: RunningAttempt, level: str, text: str) -> None:
         self._record(attempt.id, "note", note=(level, text))
 
-    def ended(self, attempt: Attempt, result: Result) -> None:
+    def ended(self, attempt: RunningAttempt, result: Result) -> None:
         del self._running[attempt.id]
         for session in attempt.sessions:
             if self._by_session.get(session) is attempt:

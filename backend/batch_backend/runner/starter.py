@@ -13,7 +13,7 @@ import sys
 import time
 from typing import NoReturn
 
-from batch_backend.runner.protocol import Launch
+from batch_backend.runner.protocol import SubmitFileRun
 from batch_backend.runner.transfer import Held, Scratch
 
 _LAST_WORDS = 1.0
@@ -74,7 +74,7 @@ def _attend(pid: int, alarm: int, copies: dict[int, tuple[int, int]]) -> tuple[i
     return status, trouble
 
 
-def _run(launch: Launch, arguments: list[str], environment: dict[str, str], scratch: Scratch) -> int:
+def _run(launch: SubmitFileRun, arguments: list[str], environment: dict[str, str], scratch: Scratch) -> int:
     stops: list[int] = []
     resumed = scratch.prepare()
     os.chdir(scratch.path if launch["transfer"] else launch["folder"])

@@ -4,7 +4,7 @@ import json
 import os
 from contextlib import suppress
 
-from batch_backend.runner.protocol import Launch, Transfer
+from batch_backend.runner.protocol import SubmitFileRun, Transfer
 
 
 class Held(Exception):
@@ -46,7 +46,7 @@ def _place(name: str, into: str, transfer: Transfer) -> str:
 
 
 class Scratch:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: SubmitFileRun) -> None:
         self.path, self._folder, self._transfer = launch["scratch"], launch["folder"], launch["transfer"]
         self._mark = f"{self.path}.checkpoint"
         self._cluster = launch["cluster"]

@@ -8,25 +8,25 @@ from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Reason
 from batch_backend.scheduler import explain, fitting, standing
 from batch_backend.scheduler.entities import ONE, Job
-from batch_backend.scheduler.messages import Shortfall, Wait
-from batch_backend.scheduler.world import World
+from batch_backend.scheduler.messages import QuotaShortfall, Wait
+from batch_backend.scheduler.world import SchedulerState
 
 _SHARE_OF_WHAT_IS_FREE = 0.8
 """Free memory and disk vary from moment to moment, so a fitted job leaves a margin."""
 
 
-class Change(NamedTuple):
+class FitAdjustment(NamedTuple):
     what: str
     old: float
     new: float
 
 
-def refusal(world: World, job: Job) -> list[Shortfall]:
+def refusal(world: SchedulerState, job: Job) -> list[QuotaShortfall]:
     """The limits that it asks to exceed. A default never causes a refusal (rule 5)."""
     return [shortfall for shortfall in fitting.over_limit(world, job) if shortfall.quota in job.spec.needs]
 
 
-def forecast(world: World, job: Job) -> Wait:
+def forecast(world: SchedulerState, job: Job) -> Wait:
     """What the job would be told if it were submitted now."""
     job.progress.waiting_on, job.progress.skipped_by = standing.review_dependencies(world, job)
     if job.progress.skipped_by is not None:
@@ -39,7 +39,7 @@ def forecast(world: World, job: Job) -> Wait:
     return wait
 
 
-def fit(world: World, spec: JobSpec) -> tuple[JobSpec, list[Change]]:
+def fit(world: SchedulerState, spec: JobSpec) -> tuple[JobSpec, list[FitAdjustment]]:
     """Shrink each need to the limit and to what the machine has."""
     machine, together = world.machine, spec.task_count if spec.gang else 1
     disk = machine.free_disk_gb(spec.folder) if spec.disk_gb else math.inf
@@ -66,9 +66,11 @@ def fit(world: World, spec: JobSpec) -> tuple[JobSpec, list[Change]]:
         for name, amount in spec.needs.items()
     }
     disk_gb = shrunk("disk", spec.disk_gb, math.inf, disk)
-    changes = [Change(name, spec.needs[name], new) for name, new in needs.items() if new != spec.needs[name]]
+    changes = [
+        FitAdjustment(name, spec.needs[name], new) for name, new in needs.items() if new != spec.needs[name]
+    ]
     if disk_gb != spec.disk_gb:
-        changes.append(Change("DISK_SPACE_GB", spec.disk_gb, disk_gb))
+        changes.append(FitAdjustment("DISK_SPACE_GB", spec.disk_gb, disk_gb))
     needs = {
         name: amount for name, amount in needs.items() if amount or spec.needs[name] == 0 or name == CPUS
     }

@@ -16,18 +16,18 @@ from batch_backend.scheduler import (
 )
 from batch_backend.scheduler.entities import Attempt, Job, millionths
 from batch_backend.scheduler.messages import (
+    ActionRequested,
     Archive,
+    Capacity,
     Decisions,
     Event,
+    JobSubmitted,
     LimitChanged,
-    Machine,
     Prepared,
     ReasonChanged,
-    Requested,
-    Submitted,
 )
 from batch_backend.scheduler.phases import Phase
-from batch_backend.scheduler.world import WHOLE_JOB, World
+from batch_backend.scheduler.world import WHOLE_JOB, SchedulerState
 
 STARTS_PER_DECISION = 256
 """More wait for the next decision, which follows at once; so a cancel never queues behind thousands."""
@@ -36,8 +36,8 @@ _CLOCK_SLACK = 1.0
 
 
 class Scheduler:
-    def __init__(self, archive: Archive, limits: Mapping[str, float], now: float, machine: Machine) -> None:
-        self.world = World(archive, limits, now, machine)
+    def __init__(self, archive: Archive, limits: Mapping[str, float], now: float, machine: Capacity) -> None:
+        self.world = SchedulerState(archive, limits, now, machine)
         self._to_review: deque[int] = deque()
         self._under_review: set[int] = set()
         self._more_to_start = False
@@ -68,7 +68,7 @@ class Scheduler:
             return self.world.now
         return self.world.timers[0][0] if self.world.timers else None
 
-    def decide(self, events: Iterable[Event], now: float, machine: Machine) -> Decisions:
+    def decide(self, events: Iterable[Event], now: float, machine: Capacity) -> Decisions:
         """The caller must have stored the previous decisions, as the archive is read on that footing."""
         world = self.world
         if now < world.now - _CLOCK_SLACK:
@@ -80,7 +80,7 @@ class Scheduler:
         self._start_what_fits()
         placement.adjust_standby(world)
         self._catch_up()
-        if world.reservation and world.reservation.job not in world.line:
+        if world.reservation and world.reservation.job not in world.ready_queue:
             placement.next_to_start(world)
         self._announce()
         return self._close()
@@ -88,7 +88,7 @@ class Scheduler:
     def _apply(self, event: Event) -> None:
         world = self.world
         match event:
-            case Submitted():
+            case JobSubmitted():
                 job = world.create(event.job, event.spec, event.held)
                 if event.nodes:
                     nodes.add(world, job, job.id + 1, event.nodes, event.held)
@@ -96,7 +96,7 @@ class Scheduler:
                     diary.begin(world, job)
             case Prepared():
                 nodes.on_prepared(world, event)
-            case Requested():
+            case ActionRequested():
                 world.out.effects.append(requests.on_request(world, event))
             case LimitChanged():
                 world.ledger.limits.pop(event.name, None)
@@ -142,7 +142,7 @@ class Scheduler:
                 job.progress.not_before = None
                 world.touch(job)
             elif index in job.tasks and job.tasks[index].not_before == time:
-                world.task(job, index).not_before = None
+                world.edit_task(job, index).not_before = None
                 world.move(job, index, Phase.READY)
                 world.touch(job)
 
@@ -186,7 +186,7 @@ class Scheduler:
                 self._review_later(waiting)
 
     def _review_later(self, job: Job) -> None:
-        if job.id not in self._under_review and job.runs.counts[Phase.READY] and job.runs_tasks:
+        if job.id not in self._under_review and job.phases.counts[Phase.READY] and job.runs_tasks:
             self._under_review.add(job.id)
             self._to_review.append(job.id)
 
@@ -208,11 +208,11 @@ class Scheduler:
         world.new_dependents.clear()
         for (job_id, index), task in out.tasks.items():
             job = out.jobs[job_id]
-            if not task.open and job.runs[index] not in (Phase.ASSIGNED, Phase.RUNNING):
+            if not task.open and job.phases[index] not in (Phase.ASSIGNED, Phase.RUNNING):
                 del job.tasks[index]
         for job in out.jobs.values():
-            out.runs += [(job.id, start, phase) for start, phase in job.runs.changes.items()]
-            job.runs.changes.clear()
+            out.runs += [(job.id, start, phase) for start, phase in job.phases.changes.items()]
+            job.phases.changes.clear()
             if job.progress.state.finished:
                 del world.jobs[job.id]
         return out

@@ -9,7 +9,7 @@ from batch_backend.model.states import State
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import DagEnded
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
-from batch_backend.scheduler.world import World
+from batch_backend.scheduler.world import SchedulerState
 
 _PHASES = {State.QUEUED: Phase.READY, State.SCHEDULED: Phase.ASSIGNED}
 
@@ -25,11 +25,11 @@ def node_id(dag: Job, index: int) -> int:
 
 
 def node_ids(dag: Job, phases: Collection[Phase], among: Sequence[range] | None = None) -> Iterator[int]:
-    spans = [span for part in among or [range(dag.runs.size)] for span in dag.runs.find(phases, part)]
+    spans = [span for part in among or [range(dag.phases.size)] for span in dag.phases.find(phases, part)]
     return (node_id(dag, index) for span in spans for index in span)
 
 
-def dag_of(world: World, job: Job) -> Job | None:
+def dag_of(world: SchedulerState, job: Job) -> Job | None:
     """None also for a node of an earlier try of a SUBDAG."""
     node = job.progress.node
     dag = world.peek(node.dag) if node else None
@@ -39,21 +39,21 @@ def dag_of(world: World, job: Job) -> Job | None:
 def count(dag: Job, *phases: Phase) -> int:
     """Of the nodes other than FINAL and SERVICE."""
     assert dag.spec.dag
-    return dag.runs.count(*phases) - sum(dag.runs[index] in phases for index in dag.spec.dag.extras)
+    return dag.phases.count(*phases) - sum(dag.phases[index] in phases for index in dag.spec.dag.extras)
 
 
-def show(world: World, job: Job, state: State) -> None:
+def update_parent(world: SchedulerState, job: Job, state: State) -> None:
     """Let the node's DAG know its state."""
     node, phase = job.progress.node, _PHASES[state] if state in _PHASES else Phase[state.name]
     assert node
     if phase == Phase.READY and (node.stage == "waiting" or job.id in world.to_prepare):
         phase = Phase.BACKOFF if node.stage == "waiting" else Phase.ASSIGNED
-    if (dag := dag_of(world, job)) and dag.runs[node.index] != phase:
-        world.take(dag).runs.set(range(node.index, node.index + 1), phase, checked=False)
+    if (dag := dag_of(world, job)) and dag.phases[node.index] != phase:
+        world.edit(dag).phases.set(range(node.index, node.index + 1), phase, checked=False)
 
 
 def state_of(dag: Job) -> State:
-    runs, progress = dag.runs, dag.progress
+    runs, progress = dag.phases, dag.progress
     if not runs.count(*UNFINISHED):
         return _ending(dag)
     if progress.stopped_by == "user":
@@ -70,7 +70,7 @@ def _ending(dag: Job) -> State:
     if dag.progress.stopped_by == "user":
         return State.CANCELLED
     if (final := dag.spec.dag.final) is not None:
-        return dag.runs[final].state
+        return dag.phases[final].state
     if dag.progress.aborted_by is not None:
         return State.FAILED if dag.progress.returned else State.SUCCEEDED
     worst = (Phase.FAILED, Phase.CANCELLED, Phase.SKIPPED)
@@ -84,7 +84,7 @@ def status(dag: Job) -> int:
     return 3 if dag.progress.aborted_by is not None else 2 if count(dag, Phase.FAILED, Phase.CANCELLED) else 0
 
 
-def note_end(world: World, dag: Job) -> None:
+def note_end(world: SchedulerState, dag: Job) -> None:
     """With what a rescue file needs, as a SUBDAG may be begun again in this very decision."""
     assert dag.spec.dag
     state, extras = _ending(dag), {node_id(dag, index) for index in dag.spec.dag.extras}

@@ -3,25 +3,25 @@
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import Enqueued, Moved
 from batch_backend.scheduler.phases import UNFINISHED, Phase
-from batch_backend.scheduler.world import World
+from batch_backend.scheduler.world import SchedulerState
 
 AHEAD = 1000
 """Tasks enter the log this far ahead of those that run, so that submitting a million stays instant."""
 
 
-def begin(world: World, job: Job) -> None:
-    job.runs.trail = []
+def begin(world: SchedulerState, job: Job) -> None:
+    job.phases.trail = []
     _announce(world, job, AHEAD)
 
 
 def began_regardless(job: Job, index: int) -> None:
     """A task that is being cancelled stays in that phase, but its log must show that it ran."""
-    if job.runs.trail is not None:
-        job.runs.trail.append((range(index, index + 1), Phase.CANCELLING, Phase.RUNNING))
+    if job.phases.trail is not None:
+        job.phases.trail.append((range(index, index + 1), Phase.CANCELLING, Phase.RUNNING))
 
 
-def flush(world: World, job: Job) -> None:
-    trail = job.runs.trail
+def flush(world: SchedulerState, job: Job) -> None:
+    trail = job.phases.trail
     for tasks, old, new in trail or ():
         if new == Phase.ASSIGNED and tasks.stop + AHEAD // 2 > job.progress.announced_below:
             _announce(world, job, tasks.stop + AHEAD)
@@ -31,12 +31,12 @@ def flush(world: World, job: Job) -> None:
         trail.clear()
 
 
-def end(world: World, job: Job) -> None:
+def end(world: SchedulerState, job: Job) -> None:
     flush(world, job)
-    job.runs.trail, job.progress.announced_below = None, 0
+    job.phases.trail, job.progress.announced_below = None, 0
 
 
-def _announce(world: World, job: Job, below: int) -> None:
+def _announce(world: SchedulerState, job: Job, below: int) -> None:
     fresh = range(job.progress.announced_below, min(below, job.spec.task_count))
-    world.out.notices += [Enqueued(job, span) for span in job.runs.find(UNFINISHED, fresh)]
+    world.out.notices += [Enqueued(job, span) for span in job.phases.find(UNFINISHED, fresh)]
     job.progress.announced_below = max(fresh.start, fresh.stop)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Outcome, Reason, State
-from batch_backend.scheduler.runs import Runs
+from batch_backend.scheduler.runs import TaskPhases
 
 ONE = 1_000_000
 """Amounts are whole millionths, so that thirds of a CPU add up and cancel exactly."""
@@ -32,7 +32,7 @@ class Hold(NamedTuple):
     detail: str = ""
 
 
-class Setback(NamedTuple):
+class GangFailure(NamedTuple):
     """The first thing to go wrong in a gang's attempt. It decides for all members."""
 
     task: int
@@ -41,7 +41,7 @@ class Setback(NamedTuple):
 
 
 @dataclass(slots=True)
-class Result:
+class AttemptResult:
     outcome: Outcome
     exit_code: int | None = None
     signal: int | None = None
@@ -70,7 +70,7 @@ class Attempt:
     held: bool = False
     """If it does come back unstarted, its task is to be held."""
     stopping: bool = False
-    result: Result | None = None
+    result: AttemptResult | None = None
 
 
 @dataclass(slots=True)
@@ -156,7 +156,7 @@ class Progress:
     """Every quota that it has been short of since it last started a task. Keeping them all stops
     other jobs from taking each in turn while it waits for the next."""
 
-    setback: Setback | None = None
+    setback: GangFailure | None = None
     gang_failures: int = 0
 
     node: NodeProgress | None = None
@@ -182,7 +182,7 @@ class Progress:
 class Job:
     id: int
     spec: JobSpec
-    runs: Runs
+    phases: TaskPhases
     progress: Progress
     tasks: dict[int, Task] = field(default_factory=dict)
     """Those that are open, or changed by the current decision. The rest are in the archive."""

@@ -7,14 +7,14 @@ from batch_backend.scheduler import fitting
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import Wait
 from batch_backend.scheduler.phases import Phase
-from batch_backend.scheduler.world import World
+from batch_backend.scheduler.world import SchedulerState
 
 _BACKOFFS_LOOKED_AT = 50
 
 
-def explain_job(world: World, job: Job) -> Wait:
+def explain_job(world: SchedulerState, job: Job) -> Wait:
     """For a running job with tasks that wait, this is why those wait."""
-    state, runs = job.progress.state, job.runs
+    state, runs = job.progress.state, job.phases
     if state.finished or state == State.CANCELLING:
         return Wait(Reason[state.name], shortage=job.progress.shortage)
     if state == State.SCHEDULED:
@@ -31,8 +31,8 @@ def explain_job(world: World, job: Job) -> Wait:
     return Wait(Reason.RUNNING)
 
 
-def explain_task(world: World, job: Job, index: int) -> Wait:
-    match phase := job.runs[index]:
+def explain_task(world: SchedulerState, job: Job, index: int) -> Wait:
+    match phase := job.phases[index]:
         case Phase.READY | Phase.STANDBY:
             return why_not_started(world, job)
         case Phase.BACKOFF:
@@ -50,7 +50,7 @@ def explain_task(world: World, job: Job, index: int) -> Wait:
             return Wait(Reason[phase.name], shortage=job.progress.shortage)
 
 
-def why_not_started(world: World, job: Job) -> Wait:
+def why_not_started(world: SchedulerState, job: Job) -> Wait:
     halt = Wait(world.machine.halt) if world.machine.halt else None
     return (
         fitting.own_obstacle(world, job)

@@ -5,18 +5,18 @@ from collections.abc import Callable
 from batch_backend.model.quotas import GPUS, MEMORY
 from batch_backend.model.states import Reason
 from batch_backend.scheduler.entities import ONE, Attempt, Job, Shortage
-from batch_backend.scheduler.line import Family, rank
-from batch_backend.scheduler.messages import Shortfall, Wait
+from batch_backend.scheduler.line import QuotaGroup, rank
+from batch_backend.scheduler.messages import QuotaShortfall, Wait
 from batch_backend.scheduler.phases import UNFINISHED, Phase
-from batch_backend.scheduler.world import World
+from batch_backend.scheduler.world import SchedulerState
 
 
-def _shortfall(world: World, name: str, wanted: int, reserved: int = 0) -> Shortfall:
+def _shortfall(world: SchedulerState, name: str, wanted: int, reserved: int = 0) -> QuotaShortfall:
     amounts = (world.ledger.limit(name), world.ledger.usage[name], wanted, reserved)
-    return Shortfall(name, *(round(amount / ONE, 4) for amount in amounts))
+    return QuotaShortfall(name, *(round(amount / ONE, 4) for amount in amounts))
 
 
-def over_limit(world: World, job: Job) -> list[Shortfall]:
+def over_limit(world: SchedulerState, job: Job) -> list[QuotaShortfall]:
     """The limits that the job could not meet even with nothing else running (rule 4)."""
     if job.spec.skips_quota:
         return []
@@ -24,7 +24,7 @@ def over_limit(world: World, job: Job) -> list[Shortfall]:
     return [_shortfall(world, name, want) for name, want in wants if want > world.ledger.limit(name)]
 
 
-def own_obstacle(world: World, job: Job) -> Wait | None:
+def own_obstacle(world: SchedulerState, job: Job) -> Wait | None:
     """What keeps a job with ready tasks out of the line."""
     progress = job.progress
     if progress.waiting_on:
@@ -36,16 +36,16 @@ def own_obstacle(world: World, job: Job) -> Wait | None:
         return Wait(reason, shortage=progress.shortage, until=progress.not_before)
     if len(job.holders) >= job.spec.width:
         return Wait(Reason.PARALLELISM)
-    if job.spec.in_order and (index := job.runs.first(*UNFINISHED)) is not None:
-        if job.runs[index] == Phase.HELD:
+    if job.spec.in_order and (index := job.phases.first(*UNFINISHED)) is not None:
+        if job.phases[index] == Phase.HELD:
             return Wait(Reason.HELD, task=world.peek_task(job, index))
-        if job.runs[index] == Phase.BACKOFF:
+        if job.phases[index] == Phase.BACKOFF:
             task = world.peek_task(job, index)
             return Wait(Reason.BACKOFF, task=task, until=task.not_before)
     return None
 
 
-def quota_obstacle(world: World, job: Job) -> Wait | None:
+def quota_obstacle(world: SchedulerState, job: Job) -> Wait | None:
     """What keeps a job that is in the line from starting: too little is free, or it is reserved."""
     if job.spec.skips_quota:
         return None
@@ -65,7 +65,7 @@ def quota_obstacle(world: World, job: Job) -> Wait | None:
     return None
 
 
-def hopeless(world: World, family: Family) -> bool:
+def is_exhausted(world: SchedulerState, family: QuotaGroup) -> bool:
     """Whether no job of the family can start, once the reservation has been made."""
     if not world.reservation:
         return False
@@ -74,7 +74,7 @@ def hopeless(world: World, family: Family) -> bool:
     return any(world.ledger.free(name) <= reserved.get(name, 0) for name in family.quotas)
 
 
-def shortage(world: World, job: Job) -> Shortage | None:
+def shortage(world: SchedulerState, job: Job) -> Shortage | None:
     """What the machine lacks for the job's next start (rule 3)."""
     machine, wants = world.machine, job.wants
     if GPUS in wants and world.ledger.pick_gpus(machine.gpus, job.demand[GPUS], job.unit) is None:
@@ -91,17 +91,17 @@ def shortage(world: World, job: Job) -> Shortage | None:
 # When things will end
 
 
-def _place(world: World, job: Job) -> tuple[int, float, int]:
+def _place(world: SchedulerState, job: Job) -> tuple[int, float, int]:
     return rank(job, world.ledger.share(job.id))
 
 
-def _ends_in_time(world: World, job: Job) -> bool:
+def _ends_in_time(world: SchedulerState, job: Job) -> bool:
     if job.spec.timeout is None or (needed_at := _needed_at(world)) is None:
         return False
     return world.now + job.spec.timeout <= needed_at
 
 
-def _needed_at(world: World) -> float | None:
+def _needed_at(world: SchedulerState) -> float | None:
     """When the reserving job is sure to fit. Only time limits count, as only they are enforced."""
     held = world.reservation
     assert held
@@ -110,12 +110,12 @@ def _needed_at(world: World) -> float | None:
     return held.needed_at
 
 
-def deadline(world: World, attempt: Attempt) -> float | None:
+def deadline(world: SchedulerState, attempt: Attempt) -> float | None:
     limit = world.jobs[attempt.job].spec.timeout
     return None if limit is None else (attempt.began or attempt.granted) + limit
 
 
-def likely_end(world: World, attempt: Attempt) -> float | None:
+def likely_end(world: SchedulerState, attempt: Attempt) -> float | None:
     """By how long its finished siblings took, unless it has outlasted them; else by its time limit."""
     typical, latest = world.jobs[attempt.job].typical_seconds, deadline(world, attempt)
     if typical is None or (end := (attempt.began or attempt.granted) + typical) < world.now:
@@ -123,7 +123,9 @@ def likely_end(world: World, attempt: Attempt) -> float | None:
     return end if latest is None else min(end, latest)
 
 
-def _fits_at(world: World, job: Job, end_of: Callable[[World, Attempt], float | None]) -> float | None:
+def _fits_at(
+    world: SchedulerState, job: Job, end_of: Callable[[SchedulerState, Attempt], float | None]
+) -> float | None:
     missing = {name: want - world.ledger.free(name) for name, want in job.wants.items()}
     holders = world.ledger.holders.values()
     for end, attempt_id in sorted((end, it.id) for it in holders if (end := end_of(world, it)) is not None):
@@ -135,13 +137,13 @@ def _fits_at(world: World, job: Job, end_of: Callable[[World, Attempt], float | 
     return None
 
 
-def expected_start(world: World, job: Job, wait: Wait) -> float | None:
+def expected_start(world: SchedulerState, job: Job, wait: Wait) -> float | None:
     """A time only where limits or history support one, and no job ahead will take what comes free."""
     if wait.reason == Reason.BACKOFF:
         return wait.until
     if wait.reason == Reason.PARALLELISM:
         return min(filter(None, (likely_end(world, it) for it in job.holders.values())), default=None)
     short = {shortfall.quota for shortfall in wait.shortfalls}
-    if wait.reason == Reason.QUOTA and not world.line.anyone_ahead(_place(world, job), short):
+    if wait.reason == Reason.QUOTA and not world.ready_queue.anyone_ahead(_place(world, job), short):
         return _fits_at(world, job, likely_end)
     return None

@@ -14,7 +14,7 @@ from batch_backend.scheduler.entities import ONE, Amounts, Attempt, millionths
 _UNLIMITED = 2**100
 
 
-class Ledger:
+class QuotaLedger:
     def __init__(self, limits: Mapping[str, float]) -> None:
         self.limits: Amounts = {name: millionths(limit) for name, limit in limits.items()}
         self.holders: dict[int, Attempt] = {}

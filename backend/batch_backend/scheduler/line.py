@@ -17,13 +17,13 @@ Rank = tuple[int, float, int]
 """Minus the priority, the share held, the id."""
 
 
-class Family(NamedTuple):
+class QuotaGroup(NamedTuple):
     quotas: tuple[str, ...]
     timed: bool
 
 
 class _Shape(NamedTuple):
-    family: Family
+    family: QuotaGroup
     amounts: tuple[int, ...]
     timeout: float | None
 
@@ -32,11 +32,11 @@ def rank(job: Job, share: float) -> Rank:
     return -job.spec.priority, share, job.id
 
 
-class Line:
+class ReadyQueue:
     def __init__(self) -> None:
         self._places: dict[int, tuple[_Shape, Rank]] = {}
         self._shapes: dict[_Shape, SortedList[Rank]] = {}
-        self._heads: dict[Family, SortedList[Rank]] = {}
+        self._heads: dict[QuotaGroup, SortedList[Rank]] = {}
 
     def __len__(self) -> int:
         return len(self._places)
@@ -46,7 +46,7 @@ class Line:
 
     def put(self, job: Job, share: float) -> None:
         wants = {} if job.spec.skips_quota else job.wants
-        family = Family(tuple(wants), job.spec.timeout is not None)
+        family = QuotaGroup(tuple(wants), job.spec.timeout is not None)
         shape, place = _Shape(family, tuple(wants.values()), job.spec.timeout), rank(job, share)
         if self._places.get(job.id) == (shape, place):
             return
@@ -78,10 +78,10 @@ class Line:
         if not heads:
             del self._heads[shape.family]
 
-    def candidates(self, hopeless: Callable[[Family], bool]) -> Iterator[int]:
+    def candidates(self, hopeless: Callable[[QuotaGroup], bool]) -> Iterator[int]:
         """Job ids, best first. `hopeless` is asked again before each, and ends that family."""
 
-        def of(family: Family) -> Iterator[Rank]:
+        def of(family: QuotaGroup) -> Iterator[Rank]:
             for place in self._heads[family]:
                 if hopeless(family):
                     return

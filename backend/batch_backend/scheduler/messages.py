@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Action, Reason, State
-from batch_backend.scheduler.entities import Attempt, Decider, Job, Result, Shortage, Task
+from batch_backend.scheduler.entities import Attempt, AttemptResult, Decider, Job, Shortage, Task
 from batch_backend.scheduler.phases import Phase
 
 
@@ -18,7 +18,7 @@ class Archive(Protocol):
     def dependents(self, job_id: int) -> Sequence[int]: ...
 
 
-class Machine(NamedTuple):
+class Capacity(NamedTuple):
     """Capacity: what could really be supplied at the moment of an event."""
 
     memory_mib: float
@@ -34,7 +34,7 @@ class Machine(NamedTuple):
 # Events
 
 
-class Submitted(NamedTuple):
+class JobSubmitted(NamedTuple):
     job: int
     spec: JobSpec
     held: bool = False
@@ -55,7 +55,7 @@ class Prepared(NamedTuple):
     """Why there is no spec."""
 
 
-class Requested(NamedTuple):
+class ActionRequested(NamedTuple):
     action: Action
     job: int
     tasks: Sequence[range] | None = None
@@ -88,7 +88,7 @@ class Reconnected(NamedTuple):
 class Ended(NamedTuple):
     attempt: int
     time: float
-    result: Result
+    result: AttemptResult
     successor: int | None = None
 
 
@@ -99,20 +99,20 @@ class Withdrawn(NamedTuple):
 
 
 AttemptEvent = Began | Spawned | Resumed | Reconnected | Ended | Withdrawn
-Event = Submitted | Prepared | Requested | LimitChanged | AttemptEvent
+Event = JobSubmitted | Prepared | ActionRequested | LimitChanged | AttemptEvent
 
 
 # Orders for the runner
 
 
-class Launch(NamedTuple):
+class StartOrder(NamedTuple):
     job: Job
     mode: Literal["now", "gang", "standby"]
     attempts: list[tuple[Attempt, int]]
     """Each with the retries that its task has left."""
 
 
-class Tell(NamedTuple):
+class ControlOrder(NamedTuple):
     op: Literal["promote", "withdraw", "stop"]
     attempts: list[int]
 
@@ -120,7 +120,7 @@ class Tell(NamedTuple):
 # Explanations
 
 
-class Shortfall(NamedTuple):
+class QuotaShortfall(NamedTuple):
     quota: str
     limit: float
     usage: float
@@ -134,7 +134,7 @@ class Wait:
     """Why something is not running. Which fields are set depends on the reason."""
 
     reason: Reason
-    shortfalls: Sequence[Shortfall] = ()
+    shortfalls: Sequence[QuotaShortfall] = ()
     jobs: Sequence[int] = ()
     """The jobs that it comes after, or the one that has the reservation."""
     task: Task | None = None
@@ -219,10 +219,10 @@ class Effect:
 class Decisions:
     """To be stored in one transaction. Only then may the orders be sent, in this order."""
 
-    orders: list[Launch | Tell] = field(default_factory=list)
+    orders: list[StartOrder | ControlOrder] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
-    """One for each `Requested`."""
+    """One for each `ActionRequested`."""
     jobs: dict[int, Job] = field(default_factory=dict)
     runs: list[tuple[int, int, int | None]] = field(default_factory=list)
     """Job, first task, and phase or None for a run that is gone."""

@@ -13,25 +13,25 @@ from batch_backend.scheduler import dags, diary, outcomes, stopping
 from batch_backend.scheduler.entities import Decider, Hold, Job, NodeProgress, Stage
 from batch_backend.scheduler.messages import Effect, PostEnded, Prepared, TryEnded
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
-from batch_backend.scheduler.turns import Gate
-from batch_backend.scheduler.world import World
+from batch_backend.scheduler.turns import Throttle
+from batch_backend.scheduler.world import SchedulerState
 
 REMOVED, NOT_RUN = -1002, -1004
 """DAGMan's $RETURN for a job that was removed, and for one whose PRE script failed."""
-MOST_SCRIPTS = 20
-MOST_JOBS = 2000
+MAX_SCRIPTS = 20
+MAX_JOBS = 2000
 """Of one DAG's nodes that no MAXJOBS limits, so many are read and queued at a time."""
 
 
-def parts(job: Job) -> tuple[Node, NodeProgress]:
+def node_of(job: Job) -> tuple[Node, NodeProgress]:
     assert job.spec.node
     assert job.progress.node
     return job.spec.node, job.progress.node
 
 
-def add(world: World, dag: Job, first: int, specs: Sequence[JobSpec], held: bool) -> None:
+def add(world: SchedulerState, dag: Job, first: int, specs: Sequence[JobSpec], held: bool) -> None:
     dag.progress.first_node = first
-    dag.runs.reset(len(specs), Phase.BACKOFF)
+    dag.phases.reset(len(specs), Phase.BACKOFF)
     for index, spec in enumerate(specs):
         assert spec.node
         job = world.create(first + index, spec, held and not spec.node.done)
@@ -42,71 +42,71 @@ def add(world: World, dag: Job, first: int, specs: Sequence[JobSpec], held: bool
             node.decided_by = "done"
 
 
-def gate(job: Job) -> Gate | None:
-    rules, node = parts(job)
+def gate(job: Job) -> Throttle | None:
+    rules, node = node_of(job)
     if node.stage in ("pre", "post"):
-        return Gate(node.dag, node.stage, MOST_SCRIPTS)
+        return Throttle(node.dag, node.stage, MAX_SCRIPTS)
     if node.stage not in ("reading", "job"):
         return None
     if rules.category_limit is None:
-        return Gate(node.dag, "", MOST_JOBS)
-    return Gate(node.dag, f"MAXJOBS {rules.category or ''}".strip(), rules.category_limit)
+        return Throttle(node.dag, "", MAX_JOBS)
+    return Throttle(node.dag, f"MAXJOBS {rules.category or ''}".strip(), rules.category_limit)
 
 
 def state_between_jobs(job: Job) -> State:
-    node = parts(job)[1]
+    node = node_of(job)[1]
     if node.verdict:
         return node.verdict
     if node.cancelled:
         return State.CANCELLING
     if node.script:
         return State.HELD if node.script_held else State.RUNNING
-    if job.runs.counts[Phase.HELD]:
+    if job.phases.counts[Phase.HELD]:
         return State.HELD
     return State.RUNNING if node.admitted and job.progress.state == State.RUNNING else State.QUEUED
 
 
-def advance(world: World, job: Job) -> None:
+def advance(world: SchedulerState, job: Job) -> None:
     """Take the node as far as it can go now."""
-    node = parts(job)[1]
+    node = node_of(job)[1]
     while _step(world, job):
         world.out.jobs[job.id] = job
-    held = node.stage != "job" and bool(job.runs.counts[Phase.HELD])
+    held = node.stage != "job" and bool(job.phases.counts[Phase.HELD])
     if node.stage in ("pre", "reading") and held and not (node.script or job.progress.announced_below):
         node.admitted = False
-    world.turns.place(job, gate(job) if node.admitted or not held else None, node.admitted)
+    world.throttles.place(job, gate(job) if node.admitted or not held else None, node.admitted)
     if node.admitted and node.stage != "job" and not (node.script or held):
         world.to_prepare[job.id] = job
     else:
         world.to_prepare.pop(job.id, None)
 
 
-def admit(world: World) -> None:
-    for job_id in world.turns.admit():
-        parts(world.take(world.jobs[job_id]))[1].admitted = True
+def admit(world: SchedulerState) -> None:
+    for job_id in world.throttles.admit():
+        node_of(world.edit(world.jobs[job_id]))[1].admitted = True
 
 
 def _enter(job: Job, stage: Stage) -> None:
-    node = parts(job)[1]
+    node = node_of(job)[1]
     node.stage, node.admitted, node.script = stage, False, None
 
 
-def _step(world: World, job: Job) -> bool:
-    rules, node = parts(job)
+def _step(world: SchedulerState, job: Job) -> bool:
+    rules, node = node_of(job)
     if node.stage == "ended":
-        if revived := node.verdict == State.SKIPPED and not job.runs.counts[Phase.SKIPPED]:
+        if revived := node.verdict == State.SKIPPED and not job.phases.counts[Phase.SKIPPED]:
             node.stage, node.verdict = "waiting", None
         return revived
     if node.script:
         return _after_script(world, job, node.script)
     if node.stage == "job":
         return _after_job(world, job)
-    if node.cancelled or job.runs.counts[Phase.SKIPPED]:
+    if node.cancelled or job.phases.counts[Phase.SKIPPED]:
         _end(world, job, State.CANCELLED if node.cancelled else State.SKIPPED)
-    elif not job.runs.counts[Phase.READY]:
+    elif not job.phases.counts[Phase.READY]:
         return False
     elif node.stage == "reading" and rules.noop:
-        job.runs.reset(1, Phase.SUCCEEDED)
+        job.phases.reset(1, Phase.SUCCEEDED)
         _job_returned(world, job, 0, "noop")
     elif node.stage == "waiting" and _may_begin(world, job):
         _begin_try(job)
@@ -115,29 +115,29 @@ def _step(world: World, job: Job) -> bool:
     return True
 
 
-def _may_begin(world: World, job: Job) -> bool:
-    rules, node = parts(job)
+def _may_begin(world: SchedulerState, job: Job) -> bool:
+    rules, node = node_of(job)
     if job.progress.waiting_on:
         return False
     return rules.kind != "final" or not dags.count(world.jobs[node.dag], *UNFINISHED)
 
 
 def _begin_try(job: Job) -> None:
-    rules, node = parts(job)
+    rules, node = node_of(job)
     node.tries += 1
     node.pre_returned = node.cluster = job.progress.returned = None
     _enter(job, "pre" if rules.pre else "reading")
 
 
-def _after_script(world: World, job: Job, script_id: int) -> bool:
-    rules, node = parts(job)
+def _after_script(world: SchedulerState, job: Job, script_id: int) -> bool:
+    rules, node = node_of(job)
     script = world.peek(script_id)
     assert script
-    if script.runs.count(*UNFINISHED):
-        node.script_held = bool(script.runs.counts[Phase.HELD])
+    if script.phases.count(*UNFINISHED):
+        node.script_held = bool(script.phases.counts[Phase.HELD])
         job.progress.started = job.progress.started or script.progress.started
         return False
-    code = REMOVED if script.runs.counts[Phase.CANCELLED] else script.progress.returned or 0
+    code = REMOVED if script.phases.counts[Phase.CANCELLED] else script.progress.returned or 0
     if node.cancelled:
         _end(world, job, State.CANCELLED)
     elif node.stage == "post":
@@ -157,19 +157,19 @@ def _after_script(world: World, job: Job, script_id: int) -> bool:
     return True
 
 
-def _after_job(world: World, job: Job) -> bool:
-    rules, node = parts(job)
+def _after_job(world: SchedulerState, job: Job) -> bool:
+    rules, node = node_of(job)
     progress = job.progress
-    if not dags.is_dag(job) and (progress.returned or job.runs.counts[Phase.CANCELLED]):
+    if not dags.is_dag(job) and (progress.returned or job.phases.counts[Phase.CANCELLED]):
         stopping.cancel(world, job, None)  # the first failure removes its siblings
-    if job.runs.count(*UNFINISHED):
+    if job.phases.count(*UNFINISHED):
         return False
     if dags.is_dag(job):
         dags.note_end(world, job)
         ending = dags.state_of(job)
         code = {State.SUCCEEDED: 0, State.CANCELLED: REMOVED}.get(ending, progress.returned or 1)
     else:
-        code = progress.returned or (REMOVED if job.runs.counts[Phase.CANCELLED] else 0)
+        code = progress.returned or (REMOVED if job.phases.counts[Phase.CANCELLED] else 0)
     diary.end(world, job)
     if node.cancelled and (code or rules.post):
         _end(world, job, State.CANCELLED)
@@ -178,16 +178,16 @@ def _after_job(world: World, job: Job) -> bool:
     return True
 
 
-def _job_returned(world: World, job: Job, code: int, by: Decider) -> None:
+def _job_returned(world: SchedulerState, job: Job, code: int, by: Decider) -> None:
     job.progress.returned = code
-    if parts(job)[0].post:
+    if node_of(job)[0].post:
         _enter(job, "post")
     else:
         _conclude(world, job, code, by)
 
 
-def _conclude(world: World, job: Job, result: int, by: Decider) -> None:
-    rules, node = parts(job)
+def _conclude(world: SchedulerState, job: Job, result: int, by: Decider) -> None:
+    rules, node = node_of(job)
     node.result, node.decided_by, dag = result, by, world.jobs[node.dag]
     aborts = result == rules.abort_on and by != "pre-skip" and rules.kind != "final"
     again = bool(result) and not aborts and result != rules.unless_exit and node.retry < rules.retries
@@ -200,33 +200,33 @@ def _conclude(world: World, job: Job, result: int, by: Decider) -> None:
         return
     _end(world, job, {0: State.SUCCEEDED, REMOVED: State.CANCELLED}.get(result, State.FAILED))
     if aborts and dag.progress.aborted_by is None:
-        world.take(dag).progress.aborted_by = job.id
+        world.edit(dag).progress.aborted_by = job.id
         dag.progress.returned = result if rules.abort_return is None else rules.abort_return
         _cancel_nodes(world, dag, spare_final=True)
 
 
-def _end(world: World, job: Job, verdict: State) -> None:
+def _end(world: SchedulerState, job: Job, verdict: State) -> None:
     """Tasks that never ran take the node's result; those that did keep their own."""
     diary.end(world, job)
-    if job.runs.count(*UNFINISHED):
-        job.runs.reset(job.spec.task_count, Phase[verdict.name])
+    if job.phases.count(*UNFINISHED):
+        job.phases.reset(job.spec.task_count, Phase[verdict.name])
     _enter(job, "ended")
-    parts(job)[1].verdict = verdict
+    node_of(job)[1].verdict = verdict
 
 
-def _reset(world: World, job: Job) -> None:
+def _reset(world: SchedulerState, job: Job) -> None:
     progress = job.progress
     world.out.forgiven.append((job.id, range(job.spec.task_count)))
-    job.runs.reset(job.spec.task_count, Phase.HELD if progress.held else Phase.READY)
+    job.phases.reset(job.spec.task_count, Phase.HELD if progress.held else Phase.READY)
     progress.stopped_by = progress.first_node = progress.aborted_by = None
 
 
-def on_prepared(world: World, event: Prepared) -> None:
-    job = world.take(world.jobs[event.node])
-    node = parts(job)[1]
+def on_prepared(world: SchedulerState, event: Prepared) -> None:
+    job = world.edit(world.jobs[event.node])
+    node = node_of(job)[1]
     if event.spec is None:
         outcomes.note_hold(world, job, 0, Hold("cannot-start", event.fault))
-        job.runs.move((Phase.READY,), Phase.HELD)
+        job.phases.move((Phase.READY,), Phase.HELD)
     elif node.stage != "reading":
         world.create(event.number, event.spec, False).progress.script_of = job.id
         node.script = node.scripts[node.stage] = event.number
@@ -235,8 +235,8 @@ def on_prepared(world: World, event: Prepared) -> None:
         _queue(world, job, event.spec, event)
 
 
-def _queue(world: World, job: Job, spec: JobSpec, event: Prepared) -> None:
-    node, progress = parts(job)[1], job.progress
+def _queue(world: SchedulerState, job: Job, spec: JobSpec, event: Prepared) -> None:
+    node, progress = node_of(job)[1], job.progress
     job.spec, node.stage = spec, "job"
     node.readings += 1
     world.admit(job)
@@ -245,39 +245,39 @@ def _queue(world: World, job: Job, spec: JobSpec, event: Prepared) -> None:
         return
     again, node.cluster = node.cluster is not None, node.cluster or event.number
     node.last_cluster = node.cluster
-    job.runs.reset(spec.task_count, Phase.HELD if event.held and not again else Phase.READY)
+    job.phases.reset(spec.task_count, Phase.HELD if event.held and not again else Phase.READY)
     if not again:
         diary.begin(world, job)
     if spec.max_launches and not again:  # on a pool each try is a new job, with a new count
         for index in range(min(spec.task_count, progress.recorded_below)):
-            task = world.task(job, index)
+            task = world.edit_task(job, index)
             task.launch_allowance = task.launches + spec.max_launches
 
 
-def tend(world: World, dag: Job) -> None:
+def finish_extras(world: SchedulerState, dag: Job) -> None:
     """When the graph has run its course, stop the SERVICE nodes and let FINAL begin."""
     assert dag.spec.dag
-    dag.progress.started = dag.progress.started or (world.now if dag.runs.count(*LIVE) else None)
+    dag.progress.started = dag.progress.started or (world.now if dag.phases.count(*LIVE) else None)
     if dags.count(dag, *UNFINISHED):
         return
     for index in dag.spec.dag.extras:
-        if not (job := world.jobs.get(dags.node_id(dag, index))) or parts(job)[1].stage == "ended":
+        if not (job := world.jobs.get(dags.node_id(dag, index))) or node_of(job)[1].stage == "ended":
             continue
         if index == dag.spec.dag.final:
             world.touch(job)
-        elif not parts(job)[1].cancelled and not job.progress.waiting_on:
-            cancel(world, world.take(job))
+        elif not node_of(job)[1].cancelled and not job.progress.waiting_on:
+            cancel(world, world.edit(job))
 
 
 # What people ask for
 
 
-def cancel(world: World, job: Job) -> Effect:
+def cancel(world: SchedulerState, job: Job) -> Effect:
     """A DAG or a node. As on a pool, FINAL still runs; a second cancel stops that too."""
     node = job.progress.node
-    if (node.stage == "ended") if node else not job.runs.count(*UNFINISHED):
+    if (node.stage == "ended") if node else not job.phases.count(*UNFINISHED):
         return Effect()
-    if node and node.script and (script := world.job(node.script)):
+    if node and node.script and (script := world.edit_job(node.script)):
         effect = stopping.cancel(world, script, None)
     elif dags.is_dag(job):
         begun = job.progress.started is not None and not job.progress.stopped_by
@@ -290,24 +290,24 @@ def cancel(world: World, job: Job) -> Effect:
     return effect
 
 
-def _cancel_nodes(world: World, dag: Job, *, spare_final: bool) -> Effect:
+def _cancel_nodes(world: SchedulerState, dag: Job, *, spare_final: bool) -> Effect:
     effect = Effect()
     for job_id in dags.node_ids(dag, UNFINISHED):
         job = world.jobs[job_id]
-        rules, node = parts(job)
+        rules, node = node_of(job)
         if spare_final and rules.kind == "final" and node.stage == "waiting" and not job.progress.held:
             continue
-        if (one := cancel(world, world.take(job))).applied:
+        if (one := cancel(world, world.edit(job))).applied:
             effect.stopped += bool(one.stopped)
             effect.moved += not one.stopped
     return effect
 
 
-def may_restart(world: World, job: Job) -> bool:
-    return parts(job)[1].verdict in (State.FAILED, State.CANCELLED) and _may_reopen(world, job)
+def may_restart(world: SchedulerState, job: Job) -> bool:
+    return node_of(job)[1].verdict in (State.FAILED, State.CANCELLED) and _may_reopen(world, job)
 
 
-def _may_reopen(world: World, job: Job) -> bool:
+def _may_reopen(world: SchedulerState, job: Job) -> bool:
     """Not while its DAG is being stopped, nor once a SUBDAG has gone on to its POST script or next try."""
     if not (dag := dags.dag_of(world, job)) or dag.progress.state == State.CANCELLING:
         return False
@@ -315,35 +315,35 @@ def _may_reopen(world: World, job: Job) -> bool:
     return not outer or (outer.stage in ("job", "ended") and _may_reopen(world, dag))
 
 
-def restart(world: World, job: Job) -> list[Job]:
+def restart(world: SchedulerState, job: Job) -> list[Job]:
     """Begin again with all its retries, as after a rescue file. Return its DAGs, from the inside out."""
     _start_over(world, job)
     reopened = []
     while job.progress.node and (dag := dags.dag_of(world, job)):
-        job, progress = world.take(dag), dag.progress
+        job, progress = world.edit(dag), dag.progress
         reopened.append(dag)
         progress.stopped_by = progress.aborted_by = progress.returned = None
         if (outer := progress.node) and outer.stage == "ended":
             outer.stage, outer.admitted, outer.verdict, outer.cancelled = "job", True, None, False
         assert dag.spec.dag
         for index in dag.spec.dag.extras:
-            if dag.runs[index] not in UNFINISHED and (extra := world.job(dags.node_id(dag, index))):
+            if dag.phases[index] not in UNFINISHED and (extra := world.edit_job(dags.node_id(dag, index))):
                 _start_over(world, extra)
     return reopened
 
 
-def _start_over(world: World, job: Job) -> None:
-    node = parts(job)[1]
+def _start_over(world: SchedulerState, job: Job) -> None:
+    node = node_of(job)[1]
     job.progress.held, node.retry, node.cancelled = False, 0, False
     node.verdict = node.result = node.decided_by = None
     job.progress.round += 1
     _reset(world, job)
     _enter(job, "waiting")
-    dags.show(world, job, State.QUEUED)
+    dags.update_parent(world, job, State.QUEUED)
 
 
 def released(job: Job, could_not_start: bool) -> None:
     """If none of its tasks could start, the fix may be in the submit file, so that is read again."""
-    node = parts(job)[1]
-    if could_not_start and node.stage == "job" and job.runs.counts[Phase.READY] == job.spec.task_count:
+    node = node_of(job)[1]
+    if could_not_start and node.stage == "job" and job.phases.counts[Phase.READY] == job.spec.task_count:
         node.stage = "reading"

@@ -2,7 +2,7 @@
 
 from batch_backend.model.states import Outcome, State
 from batch_backend.scheduler import diary, stopping
-from batch_backend.scheduler.entities import Attempt, Hold, Job, Result, Setback, Task
+from batch_backend.scheduler.entities import Attempt, AttemptResult, GangFailure, Hold, Job, Task
 from batch_backend.scheduler.messages import (
     AttemptEvent,
     Began,
@@ -14,13 +14,13 @@ from batch_backend.scheduler.messages import (
     Withdrawn,
 )
 from batch_backend.scheduler.phases import Phase
-from batch_backend.scheduler.world import World
+from batch_backend.scheduler.world import SchedulerState
 
-MOST_LOST_IN_A_ROW = 5
-MOST_DOUBLINGS = 3
+MAX_LOST_IN_A_ROW = 5
+MAX_DOUBLINGS = 3
 
 
-def on_report(world: World, event: AttemptEvent) -> None:
+def on_report(world: SchedulerState, event: AttemptEvent) -> None:
     attempt = world.attempts.get(event.attempt)
     if not attempt:
         return
@@ -36,9 +36,9 @@ def on_report(world: World, event: AttemptEvent) -> None:
         case Spawned():
             attempt.processes.append(event.process)
         case Resumed():
-            world.task(job, attempt.task).checkpoint_resumes += 1
+            world.edit_task(job, attempt.task).checkpoint_resumes += 1
         case Reconnected():
-            world.task(job, attempt.task).reconnects += 1
+            world.edit_task(job, attempt.task).reconnects += 1
         case Withdrawn():
             _on_withdrawn(world, job, attempt)
         case Ended():
@@ -50,30 +50,30 @@ def out_of_launches(job: Job, task: Task) -> bool:
     return limit is not None and task.launches >= max(limit, task.launch_allowance)
 
 
-def note_hold(world: World, job: Job, index: int, hold: Hold) -> None:
-    task = world.task(job, index)
+def note_hold(world: SchedulerState, job: Job, index: int, hold: Hold) -> None:
+    task = world.edit_task(job, index)
     task.hold = hold
     world.out.notices.append(TaskHeld(job, task))
 
 
-def _on_began(world: World, job: Job, attempt: Attempt, time: float) -> None:
+def _on_began(world: SchedulerState, job: Job, attempt: Attempt, time: float) -> None:
     attempt.began = time
-    task = world.task(job, attempt.task)
+    task = world.edit_task(job, attempt.task)
     task.launches += 1
     task.attempts = attempt.index + 1
     job.progress.started = job.progress.started or time
-    if job.runs[attempt.task] == Phase.ASSIGNED:
+    if job.phases[attempt.task] == Phase.ASSIGNED:
         world.move(job, attempt.task, Phase.RUNNING)
         world.set_state(job, State.RUNNING)
     else:
         diary.began_regardless(job, attempt.task)
 
 
-def _on_withdrawn(world: World, job: Job, attempt: Attempt) -> None:
+def _on_withdrawn(world: SchedulerState, job: Job, attempt: Attempt) -> None:
     world.close(job, attempt)
     del world.out.attempts[attempt.id]
     world.out.withdrawn.append(attempt)
-    if job.runs[attempt.task] == Phase.CANCELLING:
+    if job.phases[attempt.task] == Phase.CANCELLING:
         _finish(world, job, attempt, Phase.CANCELLED)
     elif job.spec.gang:
         _settle_member(world, job, attempt, None)
@@ -82,7 +82,7 @@ def _on_withdrawn(world: World, job: Job, attempt: Attempt) -> None:
     _regroup(world, job)
 
 
-def _on_ended(world: World, job: Job, attempt: Attempt, event: Ended) -> None:
+def _on_ended(world: SchedulerState, job: Job, attempt: Attempt, event: Ended) -> None:
     result = attempt.result = event.result
     attempt.ended = event.time
     if job.spec.success_exit and result.outcome in (Outcome.SUCCEEDED, Outcome.FAILED):
@@ -93,7 +93,7 @@ def _on_ended(world: World, job: Job, attempt: Attempt, event: Ended) -> None:
     if attempt.gpus:
         _retry_gpu_waiters(world)
 
-    task = world.task(job, attempt.task)
+    task = world.edit_task(job, attempt.task)
     task.attempts = attempt.index + 1
     if result.outcome == Outcome.LOST:
         task.exceptions += 1
@@ -102,7 +102,7 @@ def _on_ended(world: World, job: Job, attempt: Attempt, event: Ended) -> None:
         task.lost_in_a_row = 0
     _measure(job, attempt, result)
 
-    if job.runs[attempt.task] == Phase.CANCELLING:
+    if job.phases[attempt.task] == Phase.CANCELLING:
         succeeded = result.outcome == Outcome.SUCCEEDED
         _finish(world, job, attempt, Phase.SUCCEEDED if succeeded else Phase.CANCELLED)
     elif job.spec.gang:
@@ -112,7 +112,7 @@ def _on_ended(world: World, job: Job, attempt: Attempt, event: Ended) -> None:
     _regroup(world, job)
 
 
-def _measure(job: Job, attempt: Attempt, result: Result) -> None:
+def _measure(job: Job, attempt: Attempt, result: AttemptResult) -> None:
     progress = job.progress
     progress.log_bytes += result.log_bytes
     if result.seconds is None:
@@ -125,7 +125,7 @@ def _measure(job: Job, attempt: Attempt, result: Result) -> None:
         progress.retried_successes += attempt.index > 0
 
 
-def _retry_gpu_waiters(world: World) -> None:
+def _retry_gpu_waiters(world: SchedulerState) -> None:
     """A device has come free, so there is no point in sitting out a back-off."""
     for job in sorted(world.short_of_gpu, key=lambda job: job.id):
         if job.id in world.jobs and job.progress.shortage and not job.progress.state.finished:
@@ -134,8 +134,8 @@ def _retry_gpu_waiters(world: World) -> None:
     world.short_of_gpu.clear()
 
 
-def _finish(world: World, job: Job, attempt: Attempt, phase: Phase) -> None:
-    stopping.wipe(world.task(job, attempt.task))
+def _finish(world: SchedulerState, job: Job, attempt: Attempt, phase: Phase) -> None:
+    stopping.wipe(world.edit_task(job, attempt.task))
     world.move(job, attempt.task, phase)
     if job.is_part and attempt.result and phase != Phase.CANCELLED:
         code = -attempt.result.signal if attempt.result.signal else attempt.result.exit_code
@@ -145,18 +145,20 @@ def _finish(world: World, job: Job, attempt: Attempt, phase: Phase) -> None:
 
 
 def retry_delay(job: Job, failures: int) -> float:
-    return job.spec.retry_delay * 2.0 ** min(failures - 1, MOST_DOUBLINGS)
+    return job.spec.retry_delay * 2.0 ** min(failures - 1, MAX_DOUBLINGS)
 
 
-def _policy_hold(job: Job, task: Task, result: Result | None) -> Hold | None:
+def _policy_hold(job: Job, task: Task, result: AttemptResult | None) -> Hold | None:
     if result and result.outcome == Outcome.HELD:
         return Hold("cannot-start" if result.exit_code is None else "no-output", result.detail or "")
     if out_of_launches(job, task):
         return Hold("launch-limit")
-    return Hold("lost-too-often") if task.lost_in_a_row >= MOST_LOST_IN_A_ROW else None
+    return Hold("lost-too-often") if task.lost_in_a_row >= MAX_LOST_IN_A_ROW else None
 
 
-def _settle_task(world: World, job: Job, attempt: Attempt, task: Task, result: Result) -> None:
+def _settle_task(
+    world: SchedulerState, job: Job, attempt: Attempt, task: Task, result: AttemptResult
+) -> None:
     spec = job.spec
     if result.outcome == Outcome.SUCCEEDED:
         return _finish(world, job, attempt, Phase.SUCCEEDED)
@@ -178,7 +180,7 @@ def _settle_task(world: World, job: Job, attempt: Attempt, task: Task, result: R
     return world.move(job, task.index, Phase.READY)
 
 
-def _settle_member(world: World, job: Job, attempt: Attempt, result: Result | None) -> None:
+def _settle_member(world: SchedulerState, job: Job, attempt: Attempt, result: AttemptResult | None) -> None:
     """One member of a gang is out. With no result, it never began."""
     progress = job.progress
     if result and result.outcome == Outcome.SUCCEEDED:
@@ -192,29 +194,29 @@ def _settle_member(world: World, job: Job, attempt: Attempt, result: Result | No
         result.detail = f"stopped with its gang, because of task {progress.setback.task}"
     if progress.setback.then == "fail":
         return _finish(world, job, attempt, Phase.FAILED)
-    if hold := _policy_hold(job, world.task(job, attempt.task), result):
+    if hold := _policy_hold(job, world.edit_task(job, attempt.task), result):
         note_hold(world, job, attempt.task, hold)
     return world.move(job, attempt.task, Phase.BACKOFF)
 
 
-def _setback(job: Job, attempt: Attempt, result: Result | None) -> Setback:
+def _setback(job: Job, attempt: Attempt, result: AttemptResult | None) -> GangFailure:
     if not result or result.outcome != Outcome.FAILED:
-        return Setback(attempt.task, "again")
+        return GangFailure(attempt.task, "again")
     retry = job.progress.gang_failures < job.spec.retries and job.spec.may_retry(result.exit_code)
-    return Setback(attempt.task, "retry" if retry else "fail")
+    return GangFailure(attempt.task, "retry" if retry else "fail")
 
 
-def _regroup(world: World, job: Job) -> None:
+def _regroup(world: SchedulerState, job: Job) -> None:
     """When the last member of a broken gang has stopped, all go back together, the successful too."""
     progress = job.progress
-    if not progress.setback or job.holders or not job.runs.counts[Phase.BACKOFF]:
+    if not progress.setback or job.holders or not job.phases.counts[Phase.BACKOFF]:
         return
     if job.spec.max_launches:
-        for index in (index for span in job.runs.find((Phase.SUCCEEDED,)) for index in span):
+        for index in (index for span in job.phases.find((Phase.SUCCEEDED,)) for index in span):
             if out_of_launches(job, world.peek_task(job, index)):
                 note_hold(world, job, index, Hold("launch-limit"))
     held = progress.held or any(task.hold for task in job.tasks.values())
-    job.runs.move((Phase.BACKOFF, Phase.SUCCEEDED), Phase.HELD if held else Phase.READY)
+    job.phases.move((Phase.BACKOFF, Phase.SUCCEEDED), Phase.HELD if held else Phase.READY)
     if progress.setback.then == "retry" and job.spec.retry_delay and not held:
         progress.not_before = world.now + retry_delay(job, progress.gang_failures)
         world.wake_at(progress.not_before, job)

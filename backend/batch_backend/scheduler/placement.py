@@ -6,9 +6,9 @@ from batch_backend.model.quotas import GPUS, MEMORY
 from batch_backend.model.states import Reason, State
 from batch_backend.scheduler import fitting, outcomes, stopping
 from batch_backend.scheduler.entities import Attempt, Hold, Job, Shortage
-from batch_backend.scheduler.messages import Launch, StockedOut
+from batch_backend.scheduler.messages import StartOrder, StockedOut
 from batch_backend.scheduler.phases import WAITING, Phase
-from batch_backend.scheduler.world import Reservation, World
+from batch_backend.scheduler.world import Reservation, SchedulerState
 
 FIRST_STOCKOUT_DELAY = 2.0
 LONGEST_STOCKOUT_DELAY = 120.0
@@ -16,25 +16,25 @@ SHORT_TASK_SECONDS = 0.1
 STANDBY_DEPTH = 64
 
 
-def update_place(world: World, job: Job) -> None:
-    ready = job.runs_tasks and (job.runs.counts[Phase.READY] or _promotable(job))
+def update_place(world: SchedulerState, job: Job) -> None:
+    ready = job.runs_tasks and (job.phases.counts[Phase.READY] or _promotable(job))
     obstacle = fitting.own_obstacle(world, job) if ready else None
     world.too_big.pop(job.id, None)
     if obstacle and obstacle.reason == Reason.NEVER_FITS:
         world.too_big[job.id] = job
     if ready and not obstacle:
-        world.line.put(job, world.ledger.share(job.id))
+        world.ready_queue.put(job, world.ledger.share(job.id))
     else:
-        world.line.discard(job)
+        world.ready_queue.discard(job)
         job.progress.reserving = []
 
 
-def next_to_start(world: World) -> Job | None:
+def next_to_start(world: SchedulerState) -> Job | None:
     """The first job in the line that fits. The first that does not makes the reservation."""
     world.reservation = None
     if world.machine.halt:
         return None
-    for job_id in world.line.candidates(lambda family: fitting.hopeless(world, family)):
+    for job_id in world.ready_queue.candidates(lambda family: fitting.is_exhausted(world, family)):
         job = world.jobs[job_id]
         wait = fitting.quota_obstacle(world, job)
         if not wait:
@@ -46,11 +46,11 @@ def next_to_start(world: World) -> Job | None:
     return None
 
 
-def start(world: World, job: Job) -> None:
+def start(world: SchedulerState, job: Job) -> None:
     """Start the job's next task, or its whole gang, unless a launch limit or a stock-out forbids it."""
     world.touch(job)
     job.progress.reserving = []
-    first = job.runs.first(Phase.READY) or 0
+    first = job.phases.first(Phase.READY) or 0
     tasks = range(first, first + job.unit)
     if job.spec.max_launches and _hold_at_launch_limit(world, job, tasks):
         return
@@ -73,25 +73,25 @@ def start(world: World, job: Job) -> None:
         world.hold_quota(job, attempt, job.demand)
 
 
-def _grant(world: World, job: Job, index: int, mode: Literal["now", "gang", "standby"]) -> Attempt:
+def _grant(world: SchedulerState, job: Job, index: int, mode: Literal["now", "gang", "standby"]) -> Attempt:
     task = world.peek_task(job, index)
     world.last_attempt_id += 1
     attempt = Attempt(world.last_attempt_id, job.id, index, task.attempts, world.now)
     world.attempts[attempt.id] = world.out.attempts[attempt.id] = attempt
     last = world.out.orders[-1] if world.out.orders else None
-    if not (isinstance(last, Launch) and last.job is job and last.mode == mode):
-        world.out.orders.append(last := Launch(job, mode, []))
+    if not (isinstance(last, StartOrder) and last.job is job and last.mode == mode):
+        world.out.orders.append(last := StartOrder(job, mode, []))
     spent = job.progress.gang_failures if job.spec.gang else task.failures
     last.attempts.append((attempt, job.spec.retries - spent + job.node_retries_left))
     return attempt
 
 
-def _hold_at_launch_limit(world: World, job: Job, tasks: range) -> bool:
+def _hold_at_launch_limit(world: SchedulerState, job: Job, tasks: range) -> bool:
     spent = [index for index in tasks if outcomes.out_of_launches(job, world.peek_task(job, index))]
     for index in spent:
         outcomes.note_hold(world, job, index, Hold("launch-limit"))
     if spent:
-        job.runs.set(tasks, Phase.HELD)
+        job.phases.set(tasks, Phase.HELD)
     return bool(spent)
 
 
@@ -99,7 +99,7 @@ def stockout_delay(stockouts: int) -> float:
     return min(FIRST_STOCKOUT_DELAY * 2.0 ** min(stockouts - 1, 16), LONGEST_STOCKOUT_DELAY)
 
 
-def _stock_out(world: World, job: Job, shortage: Shortage) -> None:
+def _stock_out(world: SchedulerState, job: Job, shortage: Shortage) -> None:
     progress, fatal = job.progress, job.spec.on_stockout == "fail"
     progress.shortage = shortage
     world.out.notices.append(StockedOut(job, shortage, fatal))
@@ -123,7 +123,7 @@ def _promotable(job: Job) -> Attempt | None:
     return next((it for it in job.standby.values() if not (it.recalled or it.stopping)), None)
 
 
-def _may_grant_ahead(world: World, job: Job) -> bool:
+def _may_grant_ahead(world: SchedulerState, job: Job) -> bool:
     spec, progress = job.spec, job.progress
     if progress.recent_seconds is None or progress.recent_seconds > SHORT_TASK_SECONDS or not job.holders:
         return False
@@ -137,11 +137,11 @@ def _may_grant_ahead(world: World, job: Job) -> bool:
         or world.machine.halt
     ):
         return False
-    unopposed = len(world.line) == (job in world.line)
+    unopposed = len(world.ready_queue) == (job in world.ready_queue)
     return unopposed and all(world.ledger.free(name) >= 0 for name in job.demand)
 
 
-def adjust_standby(world: World) -> None:
+def adjust_standby(world: SchedulerState) -> None:
     for job in sorted(world.with_standby.union(world.out.jobs.values()), key=lambda job: job.id):
         if not _may_grant_ahead(world, job):
             for attempt in job.standby.values():
@@ -154,10 +154,10 @@ def adjust_standby(world: World) -> None:
             world.with_standby.discard(job)
 
 
-def _top_up(world: World, job: Job) -> None:
-    while len(job.standby) < STANDBY_DEPTH and (number := job.runs.phases.find(Phase.READY)) >= 0:
-        tasks = job.runs.span(number)[: STANDBY_DEPTH - len(job.standby)]
-        job.runs.set(tasks, Phase.STANDBY)
+def _top_up(world: SchedulerState, job: Job) -> None:
+    while len(job.standby) < STANDBY_DEPTH and (number := job.phases.phases.find(Phase.READY)) >= 0:
+        tasks = job.phases.span(number)[: STANDBY_DEPTH - len(job.standby)]
+        job.phases.set(tasks, Phase.STANDBY)
         for index in tasks:
             attempt = _grant(world, job, index, "standby")
             job.standby[attempt.id] = attempt

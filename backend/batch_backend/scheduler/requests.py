@@ -3,22 +3,22 @@
 from batch_backend.model.states import Action, State
 from batch_backend.scheduler import dags, nodes, outcomes, standing, stopping
 from batch_backend.scheduler.entities import Job
-from batch_backend.scheduler.messages import Effect, Requested
+from batch_backend.scheduler.messages import ActionRequested, Effect
 from batch_backend.scheduler.phases import UNFINISHED, WAITING, Phase
 from batch_backend.scheduler.stopping import Selection
-from batch_backend.scheduler.world import World
+from batch_backend.scheduler.world import SchedulerState
 
 _RERUN = (Phase.FAILED, Phase.CANCELLED)
 
 
-def on_request(world: World, request: Requested) -> Effect:
-    job = world.job(request.job)
+def on_request(world: SchedulerState, request: ActionRequested) -> Effect:
+    job = world.edit_job(request.job)
     if not job:
         return Effect()
     return _carry_out(world, job, request.action, request.tasks)
 
 
-def _carry_out(world: World, job: Job, action: Action, selection: Selection) -> Effect:
+def _carry_out(world: SchedulerState, job: Job, action: Action, selection: Selection) -> Effect:
     node = job.progress.node
     if dags.is_dag(job) and (not node or node.stage == "job"):
         return _on_dag(world, job, action, _widened(job, selection))
@@ -29,15 +29,15 @@ def _carry_out(world: World, job: Job, action: Action, selection: Selection) -> 
     return _HANDLERS[action](world, job, _widened(job, selection))
 
 
-def _on_dag(world: World, dag: Job, action: Action, selection: Selection) -> Effect:
+def _on_dag(world: SchedulerState, dag: Job, action: Action, selection: Selection) -> Effect:
     """Each node counts as one task."""
     if action == Action.CANCEL and selection is None:
         return nodes.cancel(world, dag)
-    if action in (Action.HOLD, Action.RELEASE) and selection is None and dag.runs.count(*UNFINISHED):
+    if action in (Action.HOLD, Action.RELEASE) and selection is None and dag.phases.count(*UNFINISHED):
         dag.progress.held = action == Action.HOLD
     phases = (*_RERUN, Phase.RUNNING, Phase.HELD) if action == Action.RETRY else UNFINISHED
     effect = Effect()
-    for job in filter(None, map(world.job, dags.node_ids(dag, phases, selection))):
+    for job in filter(None, map(world.edit_job, dags.node_ids(dag, phases, selection))):
         one = _carry_out(world, job, action, None)
         effect.stopped += bool(one.stopped)
         effect.moved += bool(one.moved and not one.stopped)
@@ -45,9 +45,9 @@ def _on_dag(world: World, dag: Job, action: Action, selection: Selection) -> Eff
     return effect
 
 
-def _on_node(world: World, job: Job, action: Action, selection: Selection) -> Effect:
+def _on_node(world: SchedulerState, job: Job, action: Action, selection: Selection) -> Effect:
     """Cancelling its tasks, as against the node, is like condor_rm: POST and retries follow."""
-    node = nodes.parts(job)[1]
+    node = nodes.node_of(job)[1]
     if action == Action.RETRY:
         if not nodes.may_restart(world, job):
             return Effect()
@@ -58,7 +58,7 @@ def _on_node(world: World, job: Job, action: Action, selection: Selection) -> Ef
         if selection is not None and node.stage == "job":
             return stopping.cancel(world, job, selection)
         return nodes.cancel(world, job)
-    if action == Action.RELEASE and node.script_held and (script := world.job(node.script or 0)):
+    if action == Action.RELEASE and node.script_held and (script := world.edit_job(node.script or 0)):
         return _release(world, script, None)
     faulty = any(task.hold and task.hold.kind in ("cannot-start", "no-output") for task in job.tasks.values())
     effect = _HANDLERS[action](world, job, _widened(job, selection))
@@ -72,8 +72,8 @@ def preview(job: Job, action: Action, selection: Selection) -> Effect:
 
     def count(*phases: Phase) -> int:
         if selection is None:
-            return job.runs.count(*phases)
-        return sum(len(span) for part in selection for span in job.runs.find(phases, part))
+            return job.phases.count(*phases)
+        return sum(len(span) for part in selection for span in job.phases.find(phases, part))
 
     match action:
         case Action.CANCEL:
@@ -104,7 +104,7 @@ def _widened(job: Job, selection: Selection) -> Selection:
     return None if whole else selection
 
 
-def _cancel(world: World, job: Job, selection: Selection) -> Effect:
+def _cancel(world: SchedulerState, job: Job, selection: Selection) -> Effect:
     effect = stopping.cancel(world, job, selection)
     if effect.applied and selection is None:
         job.progress.stopped_by = job.progress.stopped_by or "user"
@@ -112,14 +112,16 @@ def _cancel(world: World, job: Job, selection: Selection) -> Effect:
 
 
 def _rerun_phases(job: Job) -> tuple[Phase, ...]:
-    if job.progress.stopped_by and job.runs.counts[Phase.CANCELLING]:
+    if job.progress.stopped_by and job.phases.counts[Phase.CANCELLING]:
         return ()
     if not job.spec.gang:
         return _RERUN
-    return (*_RERUN, Phase.SUCCEEDED) if job.runs.count(*_RERUN) and not job.runs.count(*UNFINISHED) else ()
+    return (
+        (*_RERUN, Phase.SUCCEEDED) if job.phases.count(*_RERUN) and not job.phases.count(*UNFINISHED) else ()
+    )
 
 
-def _retry(world: World, job: Job, selection: Selection) -> Effect:
+def _retry(world: SchedulerState, job: Job, selection: Selection) -> Effect:
     progress = job.progress
     held = progress.held and not progress.state.finished
     spans = stopping.move(job, selection, _rerun_phases(job), Phase.HELD if held else Phase.READY)
@@ -131,10 +133,10 @@ def _retry(world: World, job: Job, selection: Selection) -> Effect:
     return Effect(moved=sum(map(len, spans)), applied=bool(spans))
 
 
-def _hold(world: World, job: Job, selection: Selection) -> Effect:
+def _hold(world: SchedulerState, job: Job, selection: Selection) -> Effect:
     """Running tasks go on; holding the whole job also holds their retries."""
     effect = Effect()
-    if selection is None and job.runs.count(*UNFINISHED) and not job.progress.held:
+    if selection is None and job.phases.count(*UNFINISHED) and not job.progress.held:
         job.progress.held = effect.applied = True
     if job.spec.gang and job.holders:
         return effect
@@ -151,10 +153,10 @@ def _hold(world: World, job: Job, selection: Selection) -> Effect:
     return effect
 
 
-def _release(world: World, job: Job, selection: Selection) -> Effect:
+def _release(world: SchedulerState, job: Job, selection: Selection) -> Effect:
     """Releasing a task that is held at its launch limit is a person's decision to allow one more."""
     effect = Effect()
-    if selection is None and job.progress.held and job.runs.count(*UNFINISHED):
+    if selection is None and job.progress.held and job.phases.count(*UNFINISHED):
         job.progress.held, effect.applied = False, True
     for task in stopping.open_tasks(world, job, selection, (Phase.HELD,)):
         if task.hold and task.hold.kind == "launch-limit" and outcomes.out_of_launches(job, task):

@@ -12,7 +12,7 @@ from batch_backend.scheduler.phases import TRANSITIONS, InvalidTransition, Phase
 _PHASES = tuple(Phase)
 
 
-class Runs:
+class TaskPhases:
     __slots__ = ("changes", "counts", "phases", "size", "starts", "trail")
 
     def __init__(self, size: int, stored: Iterable[tuple[int, int]]) -> None:

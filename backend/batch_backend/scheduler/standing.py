@@ -4,7 +4,7 @@ from batch_backend.model.states import State
 from batch_backend.scheduler import dags, nodes, stopping
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import UNFINISHED, WAITING, Phase
-from batch_backend.scheduler.world import World
+from batch_backend.scheduler.world import SchedulerState
 
 _FEW_PARENTS = 16
 
@@ -14,8 +14,8 @@ def state_of(job: Job) -> State:
         return nodes.state_between_jobs(job)
     if dags.is_dag(job):
         return dags.state_of(job)
-    counts, progress = job.runs.counts, job.progress
-    if not job.runs.count(*UNFINISHED):
+    counts, progress = job.phases.counts, job.progress
+    if not job.phases.count(*UNFINISHED):
         if counts[Phase.CANCELLED] and (progress.stopped_by == "user" or not counts[Phase.FAILED]):
             return State.CANCELLED
         return (
@@ -25,33 +25,33 @@ def state_of(job: Job) -> State:
             if counts[Phase.SKIPPED]
             else State.SUCCEEDED
         )
-    if counts[Phase.CANCELLING] == job.runs.count(*UNFINISHED) and progress.stopped_by != "fail-fast":
+    if counts[Phase.CANCELLING] == job.phases.count(*UNFINISHED) and progress.stopped_by != "fail-fast":
         return State.CANCELLING
     if counts[Phase.RUNNING] or counts[Phase.CANCELLING]:
         return State.RUNNING
     if counts[Phase.ASSIGNED]:
         return State.RUNNING if progress.state == State.RUNNING else State.SCHEDULED
-    next_up = job.runs.first(*UNFINISHED) or 0
-    if counts[Phase.HELD] == job.runs.count(*UNFINISHED) or (
-        job.spec.in_order and job.runs[next_up] == Phase.HELD
+    next_up = job.phases.first(*UNFINISHED) or 0
+    if counts[Phase.HELD] == job.phases.count(*UNFINISHED) or (
+        job.spec.in_order and job.phases[next_up] == Phase.HELD
     ):
         return State.HELD
     return State.QUEUED
 
 
-def settle(world: World, job: Job) -> None:
+def settle(world: SchedulerState, job: Job) -> None:
     """Notice that the job has finished, or has been brought back, and pass that on."""
     progress = job.progress
     if progress.waiting_on:
         _check_dependencies(world, job)
     if dags.is_dag(job):
-        nodes.tend(world, job)
+        nodes.finish_extras(world, job)
     if progress.node:
         nodes.advance(world, job)
-        dags.show(world, job, state_of(job))
+        dags.update_parent(world, job, state_of(job))
     elif progress.script_of:
-        world.job(progress.script_of)
-    finished = progress.node.stage == "ended" if progress.node else not job.runs.count(*UNFINISHED)
+        world.edit_job(progress.script_of)
+    finished = progress.node.stage == "ended" if progress.node else not job.phases.count(*UNFINISHED)
     if finished == progress.state.finished and (not finished or progress.state == state_of(job)):
         return
     world.set_state(job, state_of(job))
@@ -65,7 +65,7 @@ def settle(world: World, job: Job) -> None:
         progress.started = progress.ended = progress.shortage = None
     for dependent in (*world.archive.dependents(job.id), *world.new_dependents.get(job.id, ())):
         if not (progress.node and finished) or _is_news(job, world.jobs.get(dependent)):
-            world.job(dependent)
+            world.edit_job(dependent)
 
 
 def _is_news(node: Job, dependent: Job | None) -> bool:
@@ -86,7 +86,7 @@ def satisfies(state: State, when: str) -> bool:
     return state.finished and state == wanted
 
 
-def review_dependencies(world: World, job: Job) -> tuple[list[tuple[int, str]], int | None]:
+def review_dependencies(world: SchedulerState, job: Job) -> tuple[list[tuple[int, str]], int | None]:
     """Those not yet met, and the first job that can no longer meet its one."""
     unmet, impossible = [], None
     for other_id, when in job.progress.waiting_on:
@@ -99,7 +99,7 @@ def review_dependencies(world: World, job: Job) -> tuple[list[tuple[int, str]], 
     return unmet, impossible
 
 
-def _check_dependencies(world: World, job: Job) -> None:
+def _check_dependencies(world: SchedulerState, job: Job) -> None:
     """A dependency that was met stays met. One that cannot be skips the job, until that changes."""
     progress = job.progress
     progress.waiting_on, progress.skipped_by = review_dependencies(world, job)
@@ -108,4 +108,4 @@ def _check_dependencies(world: World, job: Job) -> None:
     if progress.skipped_by is not None:
         stopping.drop(world, job, None, WAITING, Phase.SKIPPED)
     else:
-        job.runs.move((Phase.SKIPPED,), Phase.HELD if progress.held else Phase.READY)
+        job.phases.move((Phase.SKIPPED,), Phase.HELD if progress.held else Phase.READY)

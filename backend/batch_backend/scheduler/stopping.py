@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from batch_backend.scheduler.entities import Attempt, Job, Task
 from batch_backend.scheduler.messages import Effect
 from batch_backend.scheduler.phases import WAITING, Phase
-from batch_backend.scheduler.world import World
+from batch_backend.scheduler.world import SchedulerState
 
 Selection = Sequence[range] | None
 """Some of a job's tasks, in order and without overlap; or None for all."""
@@ -17,13 +17,15 @@ def selects(selection: Selection, index: int) -> bool:
 
 def move(job: Job, selection: Selection, sources: Collection[Phase], new: Phase) -> list[range]:
     parts = [None] if selection is None else selection
-    return [span for part in parts for span in job.runs.move(sources, new, part)]
+    return [span for part in parts for span in job.phases.move(sources, new, part)]
 
 
-def open_tasks(world: World, job: Job, selection: Selection, phases: Collection[Phase]) -> Iterator[Task]:
+def open_tasks(
+    world: SchedulerState, job: Job, selection: Selection, phases: Collection[Phase]
+) -> Iterator[Task]:
     for index in list(job.tasks):
-        if job.runs[index] in phases and selects(selection, index):
-            yield world.task(job, index)
+        if job.phases[index] in phases and selects(selection, index):
+            yield world.edit_task(job, index)
 
 
 def wipe(task: Task) -> None:
@@ -32,27 +34,29 @@ def wipe(task: Task) -> None:
     task.hold = task.not_before = None
 
 
-def drop(world: World, job: Job, selection: Selection, sources: Collection[Phase], new: Phase) -> int:
+def drop(
+    world: SchedulerState, job: Job, selection: Selection, sources: Collection[Phase], new: Phase
+) -> int:
     """Finish tasks that the runner does not have."""
     for task in open_tasks(world, job, selection, sources):
         wipe(task)
     return sum(map(len, move(job, selection, sources, new)))
 
 
-def stop(world: World, attempt: Attempt) -> None:
+def stop(world: SchedulerState, attempt: Attempt) -> None:
     if not attempt.stopping:
         attempt.stopping = True
         world.tell("stop", attempt)
 
 
-def recall(world: World, job: Job, attempt: Attempt) -> None:
+def recall(world: SchedulerState, job: Job, attempt: Attempt) -> None:
     if not (attempt.recalled or attempt.stopping):
         attempt.recalled = True
         world.tell("withdraw", attempt)
         world.touch(job)
 
 
-def cancel(world: World, job: Job, selection: Selection) -> Effect:
+def cancel(world: SchedulerState, job: Job, selection: Selection) -> Effect:
     """A task that the runner has stays CANCELLING, and keeps its quota, until it has really stopped."""
     effect = Effect(moved=drop(world, job, selection, WAITING, Phase.CANCELLED))
     # Standby attempts first, or one would take the place of a sibling that has just been stopped.
@@ -62,7 +66,7 @@ def cancel(world: World, job: Job, selection: Selection) -> Effect:
                 effect.moved += 1
             else:
                 effect.stopped += 1
-            if job.runs[attempt.task] != Phase.CANCELLING:
+            if job.phases[attempt.task] != Phase.CANCELLING:
                 world.move(job, attempt.task, Phase.CANCELLING)
             stop(world, attempt)
     effect.applied = bool(effect.moved or effect.stopped)

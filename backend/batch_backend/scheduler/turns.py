@@ -8,7 +8,7 @@ from sortedcontainers import SortedList
 from batch_backend.scheduler.entities import Job
 
 
-class Gate(NamedTuple):
+class Throttle(NamedTuple):
     dag: int
     name: str
     limit: int
@@ -20,15 +20,15 @@ class _Crowd:
     outside: SortedList[tuple[int, int]] = field(default_factory=SortedList)
 
 
-class Turns:
+class Throttles:
     """Nothing here is stored: each node says where it stands whenever it is settled."""
 
     def __init__(self) -> None:
-        self._crowds: dict[Gate, _Crowd] = {}
-        self._places: dict[int, tuple[Gate, tuple[int, int]]] = {}
-        self._changed: dict[Gate, None] = {}
+        self._crowds: dict[Throttle, _Crowd] = {}
+        self._places: dict[int, tuple[Throttle, tuple[int, int]]] = {}
+        self._changed: dict[Throttle, None] = {}
 
-    def place(self, job: Job, gate: Gate | None, inside: bool) -> None:
+    def place(self, job: Job, gate: Throttle | None, inside: bool) -> None:
         if old := self._places.pop(job.id, None):
             self._crowds[old[0]].inside.discard(job.id)
             self._crowds[old[0]].outside.discard(old[1])
@@ -42,7 +42,7 @@ class Turns:
             else:
                 crowd.outside.add(rank)
 
-    def inside(self, gate: Gate) -> list[int]:
+    def inside(self, gate: Throttle) -> list[int]:
         return sorted(self._crowds[gate].inside) if gate in self._crowds else []
 
     def admit(self) -> list[int]:

@@ -8,12 +8,12 @@ from typing import Literal
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import State
 from batch_backend.scheduler.entities import Amounts, Attempt, Job, Progress, Task
-from batch_backend.scheduler.ledger import Ledger
-from batch_backend.scheduler.line import Line
-from batch_backend.scheduler.messages import Archive, Decisions, Machine, StateChanged, Tell
+from batch_backend.scheduler.ledger import QuotaLedger
+from batch_backend.scheduler.line import ReadyQueue
+from batch_backend.scheduler.messages import Archive, Capacity, ControlOrder, Decisions, StateChanged
 from batch_backend.scheduler.phases import Phase
-from batch_backend.scheduler.runs import Runs
-from batch_backend.scheduler.turns import Turns
+from batch_backend.scheduler.runs import TaskPhases
+from batch_backend.scheduler.turns import Throttles
 
 WHOLE_JOB = -1
 
@@ -27,12 +27,12 @@ class Reservation:
     needed_at: float | Literal["not worked out"] | None = "not worked out"
 
 
-class World:
-    def __init__(self, archive: Archive, limits: Mapping[str, float], now: float, machine: Machine) -> None:
+class SchedulerState:
+    def __init__(self, archive: Archive, limits: Mapping[str, float], now: float, machine: Capacity) -> None:
         self.archive = archive
         self.now, self.machine = now, machine
-        self.ledger = Ledger(limits)
-        self.line = Line()
+        self.ledger = QuotaLedger(limits)
+        self.ready_queue = ReadyQueue()
         self.jobs: dict[int, Job] = {}
         """The unfinished ones, and any that the current decision has looked at."""
         self.attempts: dict[int, Attempt] = {}
@@ -48,7 +48,7 @@ class World:
         """Changed since their place in the line, and whether they are finished, was last worked out."""
         self.new_dependents: dict[int, list[int]] = {}
         """Jobs submitted in this decision, by the job they come after. The archive lacks them as yet."""
-        self.turns = Turns()
+        self.throttles = Throttles()
         self.to_prepare: dict[int, Job] = {}
         """Nodes that wait for a `Prepared` event, in the order of their turns."""
         self.out = Decisions()
@@ -57,12 +57,12 @@ class World:
         """The job, to be read only."""
         return self.jobs.get(job_id) or self.archive.job(job_id)
 
-    def job(self, job_id: int) -> Job | None:
+    def edit_job(self, job_id: int) -> Job | None:
         """The job, to be changed."""
         job = self.peek(job_id)
-        return job and self.take(job)
+        return job and self.edit(job)
 
-    def take(self, job: Job) -> Job:
+    def edit(self, job: Job) -> Job:
         """A job that was peeked at, to be changed."""
         if job.id not in self.jobs:
             self.admit(job)
@@ -72,7 +72,7 @@ class World:
     def draft(self, job_id: int, spec: JobSpec, held: bool) -> Job:
         """A job as it would be if it were submitted now."""
         phase = Phase.HELD if held else Phase.READY
-        runs = Runs(spec.task_count, [(0, phase)])
+        runs = TaskPhases(spec.task_count, [(0, phase)])
         runs.changes[0] = phase
         waiting_on: list[tuple[int, str]] = [(int(other.job), other.when) for other in spec.after]
         progress = Progress(self.now, held=held, waiting_on=waiting_on)
@@ -82,13 +82,13 @@ class World:
         job = self.jobs[job_id] = self.draft(job_id, spec, held)
         for other, _ in job.progress.waiting_on:
             self.new_dependents.setdefault(other, []).append(job_id)
-        return self.take(job)
+        return self.edit(job)
 
     def admit(self, job: Job) -> None:
         self.jobs[job.id] = job
         job.demand = self.ledger.demand(job.spec)
-        if job.progress.announced_below and job.runs.trail is None:
-            job.runs.trail = []
+        if job.progress.announced_below and job.phases.trail is None:
+            job.phases.trail = []
 
     def touch(self, job: Job) -> None:
         self.stale[job.id] = self.out.jobs[job.id] = job
@@ -99,14 +99,14 @@ class World:
             task = self.archive.task(job.id, index)
         return task or Task(index)
 
-    def task(self, job: Job, index: int) -> Task:
+    def edit_task(self, job: Job, index: int) -> Task:
         """The task's record, to be changed."""
         task = self.out.tasks[job.id, index] = job.tasks[index] = self.peek_task(job, index)
         job.progress.recorded_below = max(job.progress.recorded_below, index + 1)
         return task
 
     def move(self, job: Job, index: int, phase: Phase) -> None:
-        job.runs.set(range(index, index + 1), phase)
+        job.phases.set(range(index, index + 1), phase)
 
     def set_state(self, job: Job, state: State) -> None:
         if state != job.progress.state:
@@ -120,10 +120,10 @@ class World:
     def tell(self, op: Literal["promote", "withdraw", "stop"], attempt: Attempt) -> None:
         self.out.attempts[attempt.id] = attempt
         last = self.out.orders[-1] if self.out.orders else None
-        if isinstance(last, Tell) and last.op == op:
+        if isinstance(last, ControlOrder) and last.op == op:
             last.attempts.append(attempt.id)
         else:
-            self.out.orders.append(Tell(op, [attempt.id]))
+            self.out.orders.append(ControlOrder(op, [attempt.id]))
 
     def hold_quota(self, job: Job, attempt: Attempt, needs: Amounts) -> None:
         """Make the attempt a holder: it is now handed to the runner to be started."""
@@ -131,8 +131,8 @@ class World:
         job.standby.pop(attempt.id, None)
         job.holders[attempt.id] = self.out.attempts[attempt.id] = attempt
         self.ledger.add(attempt)
-        self.task(job, attempt.task).dispatches += 1
-        if job.runs[attempt.task] != Phase.CANCELLING:
+        self.edit_task(job, attempt.task).dispatches += 1
+        if job.phases[attempt.task] != Phase.CANCELLING:
             self.move(job, attempt.task, Phase.ASSIGNED)
 
     def close(self, job: Job, attempt: Attempt) -> None:

@@ -33,8 +33,8 @@ class _Server(uvicorn.Server):
         super().__init__(config)
 
     def request_stop(self) -> None:
-        self._engine.say_goodbye()
-        self._registry.say_goodbye()
+        self._engine.close_streams()
+        self._registry.close_streams()
         self.should_exit = True
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:

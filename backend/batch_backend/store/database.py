@@ -22,7 +22,7 @@ class CannotWrite(BatchError):
     """The transaction was rolled back."""
 
 
-class Refused(Unreachable):
+class UnusableDatabase(Unreachable):
     """The file is not one that this version may use."""
 
     def __init__(self, message: str, connection: sqlite3.Connection | None) -> None:
@@ -73,7 +73,9 @@ class Database:
             fault = f"is corrupt ({error}). Restore it from a backup, or move it away to start afresh"
         if not had_log:
             self._connection.close()
-        raise Refused(f"{self._path} {fault}. It was left untouched.", self._connection if had_log else None)
+        raise UnusableDatabase(
+            f"{self._path} {fault}. It was left untouched.", self._connection if had_log else None
+        )
 
     def run(self, sql: str, *parameters: object) -> sqlite3.Cursor:
         return self._connection.execute(sql, parameters)

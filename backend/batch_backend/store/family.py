@@ -9,7 +9,7 @@ from batch_backend.store.database import Database
 from batch_backend.store.submissions import Submissions, spec_text
 
 
-class Family:
+class DagJobs:
     def __init__(self, database: Database, submissions: Submissions) -> None:
         self._db, self._submissions = database, submissions
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from batch_backend.model.states import EventType, Level, Outcome, Reason
-from batch_backend.scheduler.entities import Attempt, Result
+from batch_backend.scheduler.entities import Attempt, AttemptResult
 from batch_backend.store.database import Database
 
 NONE = -1
@@ -21,7 +21,7 @@ class PastAttempt(NamedTuple):
     ended: float
     gpus: list[str]
     line: str | None
-    result: Result
+    result: AttemptResult
 
 
 class Cause(NamedTuple):
@@ -34,7 +34,7 @@ class Cause(NamedTuple):
     first: int
 
 
-class Happening(NamedTuple):
+class NewEvent(NamedTuple):
     job: int
     type: EventType
     description: str
@@ -56,7 +56,7 @@ class PastEvent(NamedTuple):
     repeats: int
 
 
-class Spell(NamedTuple):
+class WaitPeriod(NamedTuple):
     reason: Reason
     text: str
     since: float
@@ -67,7 +67,7 @@ class Spell(NamedTuple):
 
 def _attempt(row: Sequence[Any]) -> PastAttempt:
     task, number, began, ended, gpus, line, outcome, *rest = row
-    return PastAttempt(task, number, began, ended, gpus.split(), line, Result(Outcome(outcome), *rest))
+    return PastAttempt(task, number, began, ended, gpus.split(), line, AttemptResult(Outcome(outcome), *rest))
 
 
 class History:
@@ -110,10 +110,10 @@ class History:
             WHERE job = ? AND task = ? ORDER BY id"""
         return [PastEvent(*row) for row in self._db.run(query, job, task)]
 
-    def reasons(self, job: int) -> list[Spell]:
+    def reasons(self, job: int) -> list[WaitPeriod]:
         query = """SELECT reason, text, since, seconds, spells, current_since FROM reasons
             WHERE job = ? ORDER BY since"""
-        return [Spell(*row) for row in self._db.run(query, job)]
+        return [WaitPeriod(*row) for row in self._db.run(query, job)]
 
     def next_unannounced(self) -> int | None:
         job: int | None = self._db.value("SELECT min(job) FROM finished_unannounced")
@@ -121,7 +121,7 @@ class History:
 
     # Writing, inside a transaction
 
-    def add_attempts(self, ended: Sequence[tuple[Attempt, Result, str | None]]) -> None:
+    def add_attempts(self, ended: Sequence[tuple[Attempt, AttemptResult, str | None]]) -> None:
         self._db.run_many(
             f"REPLACE INTO attempts (job, {_ATTEMPT_COLUMNS}) VALUES ({','.join('?' * 15)})",
             (
@@ -134,7 +134,7 @@ class History:
             ),
         )
 
-    def add_failure(self, attempt: Attempt, result: Result, key: str, line: str | None) -> None:
+    def add_failure(self, attempt: Attempt, result: AttemptResult, key: str, line: str | None) -> None:
         self._db.run(
             """INSERT INTO causes (job, key, outcome, exit_code, signal, line) VALUES (?, ?, ?, ?, ?, ?)
             ON CONFLICT DO NOTHING""",
@@ -149,7 +149,7 @@ class History:
         rows = ((job, span.start, span.stop) for job, span in tasks)
         self._db.run_many("DELETE FROM failures WHERE job = ? AND task >= ? AND task < ?", rows)
 
-    def add_events(self, happenings: Sequence[Happening]) -> None:
+    def add_events(self, happenings: Sequence[NewEvent]) -> None:
         self._db.run_many(
             """INSERT INTO events (job, type, description, key, time, task, attempt, level, last_time)
             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (job, task, attempt, key)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from batch_backend.store.database import Database
 
 
-class Letter(NamedTuple):
+class PendingWrite(NamedTuple):
     job: int
     kind: Literal["append", "replace", "retire"]
     path: str
@@ -21,14 +21,14 @@ class Outbox:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def letters(self) -> list[tuple[int, Letter]]:
+    def letters(self) -> list[tuple[int, PendingWrite]]:
         rows = self._db.run("SELECT id, job, kind, path, text, size, umask FROM outbox ORDER BY id")
         return [
-            (number, Letter(job, kind, os.fsdecode(path), os.fsdecode(text), *rest))
+            (number, PendingWrite(job, kind, os.fsdecode(path), os.fsdecode(text), *rest))
             for number, job, kind, path, text, *rest in rows
         ]
 
-    def add(self, letters: list[Letter]) -> None:
+    def add(self, letters: list[PendingWrite]) -> None:
         self._db.run_many(
             """INSERT INTO outbox (job, kind, path, text, size, umask)
                 VALUES (?1, ?2, ?3, ?4, ?5, (SELECT umask FROM specs WHERE job = ?1))""",

@@ -10,7 +10,7 @@ _JOBS = """SELECT served.job, served.name, created, deleting, labels, state, uid
 _OPERATIONS_KEPT = 7 * 86400
 
 
-class ServedJob(NamedTuple):
+class GoogleJobRecord(NamedTuple):
     job: int
     name: str
     """`projects/P/locations/L/jobs/J`."""
@@ -31,18 +31,18 @@ class Operation(NamedTuple):
     ended: float | None = None
 
 
-class Served:
+class GoogleJobs:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def named(self, name: str) -> ServedJob | None:
-        return next(map(ServedJob._make, self._db.run(f"{_JOBS} WHERE served.name = ?", name)), None)
+    def named(self, name: str) -> GoogleJobRecord | None:
+        return next(map(GoogleJobRecord._make, self._db.run(f"{_JOBS} WHERE served.name = ?", name)), None)
 
-    def following(self, column: str, descending: bool, last: object, most: int) -> list[ServedJob]:
+    def following(self, column: str, descending: bool, last: object, most: int) -> list[GoogleJobRecord]:
         """In order of `job` or `name`, from just past `last`."""
         past = "" if last is None else f"WHERE served.{column} {'<' if descending else '>'} ?"
         query = f"{_JOBS} {past} ORDER BY served.{column} {'DESC' * descending} LIMIT {most}"
-        return list(map(ServedJob._make, self._db.run(query, *[last] * (last is not None))))
+        return list(map(GoogleJobRecord._make, self._db.run(query, *[last] * (last is not None))))
 
     def body(self, job: int) -> str:
         return str(self._db.value("SELECT body FROM served WHERE job = ?", job))

@@ -12,7 +12,7 @@ from batch_backend.model.states import FINISHED, State
 from batch_backend.scheduler.entities import Attempt, Hold, Job, Progress, Task
 from batch_backend.scheduler.messages import Decisions
 from batch_backend.scheduler.phases import Phase
-from batch_backend.scheduler.runs import Runs
+from batch_backend.scheduler.runs import TaskPhases
 from batch_backend.store.database import Database
 
 _PROGRESS = TypeAdapter(Progress)
@@ -59,7 +59,7 @@ class StateStore:
             self._mixed_jobs.move_to_end(job_id)
             return self._mixed_jobs[job_id]
         job = next(self._jobs("id = ?", job_id), None)
-        if job and len(job.runs.starts) > _WORTH_CACHING and job.progress.state.finished:
+        if job and len(job.phases.starts) > _WORTH_CACHING and job.progress.state.finished:
             self._mixed_jobs[job_id] = job
             if len(self._mixed_jobs) > _CACHED_JOBS:
                 self._mixed_jobs.popitem(last=False)
@@ -96,7 +96,7 @@ class StateStore:
     def limits(self) -> dict[str, float]:
         return dict(self._db.run("SELECT name, amount FROM limits"))
 
-    def recall(self, key: str, default: Any) -> Any:
+    def get_meta(self, key: str, default: Any) -> Any:
         value = self._db.value("SELECT value FROM meta WHERE key = ?", key)
         return default if value is None else value
 
@@ -106,11 +106,11 @@ class StateStore:
         for job_id, spec_json, progress in self._db.run(query, *parameters).fetchall():
             spec = JobSpec.model_validate(json.loads(spec_json))
             runs = self._db.run("SELECT first, phase FROM runs WHERE job = ? ORDER BY first", job_id)
-            yield Job(job_id, spec, Runs(spec.task_count, runs), _PROGRESS.validate_json(progress))
+            yield Job(job_id, spec, TaskPhases(spec.task_count, runs), _PROGRESS.validate_json(progress))
 
     # Writing, inside a transaction
 
-    def remember(self, key: str, value: int | str) -> None:
+    def set_meta(self, key: str, value: int | str) -> None:
         self._db.run("REPLACE INTO meta VALUES (?, ?)", key, value)
 
     def set_limit(self, name: str, amount: float | None) -> None:
@@ -136,7 +136,7 @@ class StateStore:
 
     def _save_job(self, job: Job) -> None:
         progress = job.progress
-        troubled = bool(job.runs.count(Phase.FAILED, Phase.HELD, Phase.SKIPPED))
+        troubled = bool(job.phases.count(Phase.FAILED, Phase.HELD, Phase.SKIPPED))
         self._db.run(
             "UPDATE jobs SET state = ?, troubled = ?, started = ?, ended = ?, log_bytes = ? WHERE id = ?",
             *(progress.state, troubled, progress.started, progress.ended, progress.log_bytes, job.id),

@@ -3,10 +3,10 @@
 from batch_backend.home import Home
 from batch_backend.store.catalog import Catalog
 from batch_backend.store.database import Database
-from batch_backend.store.family import Family
+from batch_backend.store.family import DagJobs
 from batch_backend.store.history import History
 from batch_backend.store.outbox import Outbox
-from batch_backend.store.served import Served
+from batch_backend.store.served import GoogleJobs
 from batch_backend.store.state import StateStore
 from batch_backend.store.submissions import Submissions
 
@@ -16,8 +16,8 @@ class Store:
         self.database = Database(home.database, home.ballast)
         self.state = StateStore(self.database)
         self.submissions = Submissions(self.database)
-        self.served = Served(self.database)
+        self.google_jobs = GoogleJobs(self.database)
         self.history = History(self.database)
         self.catalog = Catalog(self.database)
-        self.family = Family(self.database, self.submissions)
+        self.dag_jobs = DagJobs(self.database, self.submissions)
         self.outbox = Outbox(self.database)

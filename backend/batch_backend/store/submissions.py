@@ -17,7 +17,7 @@ TaskInput = str | dict[str, str]
 """A task's item, or its variables."""
 
 
-class Context(NamedTuple):
+class Captured(NamedTuple):
     uid: str
     environment: dict[str, str]
     umask: int
@@ -37,12 +37,12 @@ class Submissions:
         job: int | None = self._db.value("SELECT job FROM specs WHERE request_id = ?", request_id)
         return job
 
-    def context(self, job: int) -> Context:
+    def captured(self, job: int) -> Captured:
         query = """SELECT uid, environments.body, umask,
             EXISTS (SELECT 1 FROM inputs WHERE inputs.job = specs.job)
             FROM specs JOIN environments ON environments.id = environment WHERE job = ?"""
         uid, environment, umask, has_inputs = self._db.run(query, job).fetchone()
-        return Context(uid, json.loads(environment), umask, bool(has_inputs))
+        return Captured(uid, json.loads(environment), umask, bool(has_inputs))
 
     def task_input(self, job: int, index: int) -> TaskInput | None:
         chunk, place = divmod(index, INPUTS_PER_ROW)

@@ -9,7 +9,7 @@ import click
 from batch_backend import __version__
 from batch_backend.model.errors import BadInput, BatchError
 from batch_backend.model.text import inert
-from batch_tui.imports import uncollected
+from batch_tui.imports import gc_paused
 
 _VERBS = {
     "run": "cli.submitting",
@@ -43,7 +43,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _VERBS:
             return None
-        with uncollected():
+        with gc_paused():
             module = importlib.import_module(f"batch_tui.{_VERBS[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)
         return command

@@ -20,7 +20,7 @@ from batch_tui import drafts
 from batch_tui.cli import output
 from batch_tui.cli.options import DURATION, SIZE, Parsed, complete_job, job_argument, verb, whole_job
 from batch_tui.cli.waiting import wait_for
-from batch_tui.imports import uncollected
+from batch_tui.imports import gc_paused
 
 _COUNT = click.IntRange(min=1)
 
@@ -297,7 +297,7 @@ def submit(client: Client, as_json: bool, file: str, force: bool, **options: Any
     if file == "-":
         submission = read_job(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "stdin", folder, force=force, on=on)
     else:
-        with uncollected():
+        with gc_paused():
             submission = read_job_file(Path(file), folder, force=force, on=on)
     return _send(client, drafts.captured(submission), as_json, **options)
 

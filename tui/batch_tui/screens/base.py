@@ -24,12 +24,12 @@ _TYPE_AHEAD = 0.25
 """How long the next key waits for a command that is asking the daemon something."""
 
 
-class Commanded(Screen[T]):
+class CommandScreen(Screen[T]):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
 
-    def doers(self) -> Sequence[object]:
+    def handlers(self) -> Sequence[object]:
         """Where `do_<command>` methods are looked for, in order."""
         return [self]
 
@@ -66,7 +66,7 @@ class Commanded(Screen[T]):
                 await asyncio.wait_for(done.wait(), 1)
 
     async def run(self, name: str, *arguments: str) -> bool:
-        handler = next(filter(None, (getattr(it, f"do_{name}", None) for it in self.doers())), None)
+        handler = next(filter(None, (getattr(it, f"do_{name}", None) for it in self.handlers())), None)
         if not handler:
             return False
         if name in COMMANDS and (obstacle := self.session.obstacle(COMMANDS[name])):
@@ -105,7 +105,7 @@ class Commanded(Screen[T]):
         await self.run(message.name, *message.arguments)
 
 
-class Dialog(Commanded[T], ModalScreen[T]):
+class Dialog(CommandScreen[T], ModalScreen[T]):
     def dismiss(self, result: T | None = None) -> AwaitComplete:
         """Textual closes whichever screen is on top, so a double click would take the main one too."""
         return super().dismiss(result) if self.is_active else AwaitComplete()

@@ -19,7 +19,7 @@ from batch_backend.model.units import format_duration, plural
 from batch_backend.model.views import ActionResult
 from batch_tui import looks, summaries
 from batch_tui.background import off_thread
-from batch_tui.screens.base import Commanded, Dialog
+from batch_tui.screens.base import CommandScreen, Dialog
 from batch_tui.session import Session
 from batch_tui.widgets.bars import Buttons
 from batch_tui.widgets.lines import KEY, Piece
@@ -28,7 +28,7 @@ _NAMED = 12
 
 
 async def act(
-    screen: Commanded[Any],
+    screen: CommandScreen[Any],
     action: Action,
     targets: Sequence[str],
     *,
@@ -40,7 +40,7 @@ async def act(
     session = screen.session
 
     async def go_ahead() -> None:
-        results = await off_thread(lambda: session.awake().act(action, *targets))
+        results = await off_thread(lambda: session.live_client().act(action, *targets))
         screen.tell(summaries.outcome(action, results), bad=not any(it.applied for it in results))
         then()
 
@@ -51,7 +51,7 @@ async def act(
     if action == Action.HOLD and len(targets) == 1:
         await go_ahead()
         return
-    preview = await off_thread(lambda: session.awake().act(action, *targets, preview=True))
+    preview = await off_thread(lambda: session.live_client().act(action, *targets, preview=True))
     if not any(result.applied for result in preview):
         raise BatchError(summaries.outcome(action, preview))
     await screen.app.push_screen(Confirmation(session, action, preview, hidden, unit), answered)

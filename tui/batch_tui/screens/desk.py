@@ -15,7 +15,7 @@ from batch_tui.widgets.tasks_table import TasksTable
 NARROW_BELOW = 110
 
 
-class Desk:
+class Panes:
     def __init__(self, session: Session) -> None:
         self.jobs, self.tasks, self.logs = JobsTable(session), TasksTable(session), Logs(session)
         self.tables = Horizontal(self.jobs, self.tasks, id="tables")

@@ -15,17 +15,17 @@ from batch_backend.model.units import MIB, format_number, format_size
 from batch_backend.model.views import JobDetail, TaskDetail, Usage
 from batch_tui import reports
 from batch_tui.background import Loader, off_thread
-from batch_tui.screens.reading import Reading
+from batch_tui.screens.reading import TextDialog
 from batch_tui.session import Session
 from batch_tui.widgets.lines import MUTED, Line, Piece, cell
-from batch_tui.widgets.painted import Painted
+from batch_tui.widgets.painted import LineWidget
 
 _SAMPLE_EVERY = 1.0
 _SAMPLES = 120
 _HEIGHTS = "▁▂▃▄▅▆▇█"
 
 
-class Sparklines(Painted):
+class Sparklines(LineWidget):
     """What running tasks are measured to use, against what they asked for, since the dialog opened."""
 
     def __init__(self) -> None:
@@ -62,7 +62,7 @@ class Sparklines(Painted):
         return lines
 
 
-class Details(Reading):
+class Details(TextDialog):
     def __init__(self, session: Session, job: str, task: int | None) -> None:
         super().__init__(session)
         self._job, self._index = job, task

@@ -36,7 +36,7 @@ class EnginesDialog(Dialog[str]):
         hint = Choice([Piece("Installed clusters appear here; others are named in config.toml.", MUTED)])
         pane.offer([Choice([]), *choices, Choice([]), hint])
 
-    def doers(self) -> Sequence[object]:
+    def handlers(self) -> Sequence[object]:
         return [self, self._list]
 
     def do_engine(self) -> None:

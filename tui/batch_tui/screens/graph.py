@@ -174,7 +174,7 @@ class GraphDialog(Dialog[str]):
     def on_resize(self) -> None:
         self._loader.now()
 
-    def doers(self) -> Sequence[object]:
+    def handlers(self) -> Sequence[object]:
         return [self, self._pane]
 
     def reload(self) -> None:

@@ -9,7 +9,7 @@ from textual.widgets import Static
 from batch_backend.model.states import State
 from batch_tui import looks
 from batch_tui.keys import GROUPS
-from batch_tui.screens.reading import Reading
+from batch_tui.screens.reading import TextDialog
 from batch_tui.widgets.lines import KEY, MUTED
 
 _ORDER = ("Act", "Find", "Logs", "Views", "Move")
@@ -17,7 +17,7 @@ _STATES = [state for state in looks.STATES if state not in (State.PENDING, State
 _ROOM_FOR_NAMES = 100
 
 
-class Help(Reading):
+class Help(TextDialog):
     def compose(self) -> ComposeResult:
         session, named = self.session, self.app.size.width >= _ROOM_FOR_NAMES
         table = Table.grid(padding=(0, 2))

@@ -11,13 +11,13 @@ from batch_backend.model.states import FINISHED
 from batch_backend.model.views import Ending
 from batch_tui import looks, summaries
 from batch_tui.background import Loader, off_thread
-from batch_tui.screens.base import Commanded
-from batch_tui.screens.desk import Desk
+from batch_tui.screens.base import CommandScreen
+from batch_tui.screens.desk import Panes
 from batch_tui.screens.operations import Operations
 from batch_tui.screens.views import Views
-from batch_tui.session import Heard, Lost, Session
+from batch_tui.session import ConnectionLost, DaemonChanged, Session
 from batch_tui.widgets.bars import Alert, Gauges, Header, KeyBar, WhyLine
-from batch_tui.widgets.painted import Painted, Pane
+from batch_tui.widgets.painted import LineWidget, Pane
 from batch_tui.widgets.table import Table
 
 _ACTS = (("submit", "submit"), ("cancel", "cancel"), ("retry", "retry"))
@@ -40,11 +40,11 @@ _TOASTS_AT_ONCE = 2
 _TOAST_PAUSE = 1.0
 
 
-class MainScreen(Commanded[None]):
+class MainScreen(CommandScreen[None]):
     def __init__(self, session: Session, *, first: bool = False) -> None:
         super().__init__(session)
         self._first = first
-        self.desk = Desk(session)
+        self.desk = Panes(session)
         self._doers = Operations(self, self.desk), Views(self, self.desk)
         self._status = Header(session), Gauges(session), Alert(session)
         self._why, self._keys = WhyLine(session), KeyBar(session)
@@ -72,7 +72,7 @@ class MainScreen(Commanded[None]):
         self.after_command()
         self.query_one(Alert).repaint()
 
-    def doers(self) -> Sequence[object]:
+    def handlers(self) -> Sequence[object]:
         desk = self.desk
         return [self, desk, desk.active, desk.table, desk.logs, *self._doers, self.app]
 
@@ -85,7 +85,7 @@ class MainScreen(Commanded[None]):
 
     # Keeping up with the daemon
 
-    def on_heard(self, message: Heard) -> None:
+    def on_daemon_changed(self, message: DaemonChanged) -> None:
         change, was_lost = message.change, self.session.lost
         self.session.lost = None
         if was_lost or change.revision != self._revision:
@@ -97,7 +97,7 @@ class MainScreen(Commanded[None]):
             self._ended += change.ended
             self._toaster.soon()
 
-    def on_lost(self, message: Lost) -> None:
+    def on_connection_lost(self, message: ConnectionLost) -> None:
         if message.fatal and self._first:
             self.app.exit(message.error)
         self.session.note_loss(message.error)
@@ -123,7 +123,7 @@ class MainScreen(Commanded[None]):
         for bar in self._status:
             bar.repaint()
         for dialog in self.app.screen_stack:
-            if isinstance(dialog, Commanded) and dialog is not self:
+            if isinstance(dialog, CommandScreen) and dialog is not self:
                 dialog.reload()
         if before and sum(overview.counts.values()) < sum(before.counts.values()):
             await self.desk.jobs.drop_marks_of_deleted_jobs()
@@ -134,7 +134,7 @@ class MainScreen(Commanded[None]):
             self.notify(text, severity="error" if bad else "information", markup=False, timeout=4)
 
     def _repaint_all(self) -> None:
-        for widget in self.query(Painted):
+        for widget in self.query(LineWidget):
             widget.repaint()
 
     # Selection

@@ -6,14 +6,14 @@ from batch_backend.model.targets import format_ranges, merged, ranges_of
 from batch_backend.model.views import JobRow, Submitted, TaskRow
 from batch_tui import drafts
 from batch_tui.background import off_thread
-from batch_tui.screens.base import Commanded
+from batch_tui.screens.base import CommandScreen
 from batch_tui.screens.confirm import act
-from batch_tui.screens.desk import Desk
+from batch_tui.screens.desk import Panes
 from batch_tui.widgets.tasks_table import span
 
 
 class Operations:
-    def __init__(self, screen: Commanded[None], desk: Desk) -> None:
+    def __init__(self, screen: CommandScreen[None], desk: Panes) -> None:
         self._screen, self._desk, self._session = screen, desk, screen.session
 
     async def _rows(self) -> list[JobRow] | list[TaskRow]:
@@ -27,7 +27,7 @@ class Operations:
 
     def _targets(self, job: JobRow | None, rows: list[JobRow] | list[TaskRow]) -> list[str]:
         """A failure group becomes the tasks that are in it now, so that it cannot grow. This blocks."""
-        client, tasks = self._session.awake(), [row for row in rows if isinstance(row, TaskRow)]
+        client, tasks = self._session.live_client(), [row for row in rows if isinstance(row, TaskRow)]
         if not tasks or not job:
             return [row.key for row in rows]
         spans = [span(row) for row in tasks if row.failure is None]
@@ -87,14 +87,14 @@ class Operations:
 
         await self._desk.caught_up()
         job = self._desk.job.id
-        original = await off_thread(lambda: self._session.awake().describe_job(job))
+        original = await off_thread(lambda: self._session.live_client().describe_job(job))
         await self._screen.app.push_screen(SubmitDialog(self._session, original), self._submitted)
 
     async def do_sample(self) -> None:
         from batch_tui import samples
 
         folder = drafts.working_folder()
-        jobs = await off_thread(lambda: samples.submit_pipeline(self._session.awake(), folder))
+        jobs = await off_thread(lambda: samples.submit_pipeline(self._session.live_client(), folder))
         self._desk.go_to(jobs[1])
 
     async def do_start_daemon(self) -> None:

@@ -98,7 +98,7 @@ class QuotasDialog(Dialog[str]):
         self._field.cursor_blink = False
         self.reload()
 
-    def doers(self) -> Sequence[object]:
+    def handlers(self) -> Sequence[object]:
         return [self, self._list]
 
     def reload(self) -> None:
@@ -179,7 +179,7 @@ class QuotasDialog(Dialog[str]):
             limit = parse_amount(name, amount) if amount else None
         except ValueError as error:
             raise BadInput(f"{error}.") from None
-        await off_thread(lambda: self.session.awake().set_limit(name, limit))
+        await off_thread(lambda: self.session.live_client().set_limit(name, limit))
         self._chosen = name
         if self._prompt.display:
             self.do_back()

@@ -5,7 +5,7 @@ from textual.containers import VerticalScroll
 from batch_tui.screens.base import Dialog
 
 
-class Reading(Dialog[None]):
+class TextDialog(Dialog[None]):
     def _scroll(self, rows: int = 0, pages: int = 0) -> None:
         area = self.query_one(VerticalScroll)
         area.scroll_relative(y=rows + pages * area.size.height, animate=False, immediate=True)

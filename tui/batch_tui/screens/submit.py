@@ -145,7 +145,9 @@ class SubmitDialog(Dialog[Submitted]):
             self._outcome.update(
                 _forecast(
                     await off_thread(
-                        lambda: self.session.awake().dry_run(form.submission(self.session.awake().kind()))
+                        lambda: self.session.live_client().dry_run(
+                            form.submission(self.session.live_client().kind())
+                        )
                     )
                 )
             )
@@ -175,7 +177,7 @@ class SubmitDialog(Dialog[Submitted]):
         try:
             form = self._form()
             job = await off_thread(
-                lambda: self.session.awake().submit(form.submission(self.session.awake().kind()))
+                lambda: self.session.live_client().submit(form.submission(self.session.live_client().kind()))
             )
         except BatchError as error:
             await self._preview.done()

@@ -4,14 +4,14 @@ from batch_backend.model.errors import BatchError
 from batch_backend.model.units import plural
 from batch_tui import looks
 from batch_tui.background import off_thread
-from batch_tui.screens.base import Commanded
-from batch_tui.screens.desk import Desk
+from batch_tui.screens.base import CommandScreen
+from batch_tui.screens.desk import Panes
 from batch_tui.session import EngineChosen
 from batch_tui.widgets.log_pane import LogPane
 
 
 class Views:
-    def __init__(self, screen: Commanded[None], desk: Desk) -> None:
+    def __init__(self, screen: CommandScreen[None], desk: Panes) -> None:
         self._screen, self._desk, self._session = screen, desk, screen.session
 
     def _go_to(self, job: str | None) -> None:

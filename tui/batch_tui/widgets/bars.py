@@ -13,7 +13,7 @@ from batch_tui import looks
 from batch_tui.keys import COMMANDS
 from batch_tui.session import Session
 from batch_tui.widgets.lines import ACCENT, KEY, MUTED, Line, Piece, joined, restyled, spread, width_of
-from batch_tui.widgets.painted import Painted
+from batch_tui.widgets.painted import LineWidget
 
 _TALLIES = {
     "running": (State.RUNNING, State.SCHEDULED, State.CANCELLING),
@@ -24,7 +24,7 @@ _TALLIES = {
 _GAUGE_CELLS = (12, 8, 5, 0)
 
 
-class Bar(Painted):
+class Bar(LineWidget):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
@@ -171,7 +171,7 @@ class KeyBar(Bar):
         return [spread([Piece(" "), *joined(wanted, gap)], right, width)]
 
 
-class Buttons(Painted):
+class Buttons(LineWidget):
     def __init__(self, *buttons: Line) -> None:
         super().__init__()
         self._buttons = buttons

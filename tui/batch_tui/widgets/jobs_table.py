@@ -11,7 +11,7 @@ from batch_tui import looks
 from batch_tui.background import off_thread
 from batch_tui.session import Session
 from batch_tui.widgets.lines import ACCENT, KEY, MUTED, Line, Piece
-from batch_tui.widgets.table import Column, Sift, Table
+from batch_tui.widgets.table import Column, RowFilter, Table
 from batch_tui.widgets.viewport import Place
 
 _BAR_CELLS = 10
@@ -35,14 +35,14 @@ class JobsTable(Table[JobRow]):
         self._outside = self.sift
         """How the jobs were sifted before a DAG was opened."""
 
-    def fetch(self, sift: Sift, place: Place) -> Page[JobRow]:
+    def fetch(self, sift: RowFilter, place: Place) -> Page[JobRow]:
         query = JobQuery.model_validate(sift._asdict() | dict(place))
         query.parent = self.dag.id if self.dag else None
         return self.session.client.job_page(query)
 
     def go_to(self, job: str) -> None:
-        self.sift, self.view.key, self._sought = Sift(self.sift.order), job, job
-        self._outside = Sift(self._outside.order)
+        self.sift, self.view.key, self._sought = RowFilter(self.sift.order), job, job
+        self._outside = RowFilter(self._outside.order)
         self.reload()
 
     async def load(self) -> None:
@@ -64,7 +64,7 @@ class JobsTable(Table[JobRow]):
     def _enter(self, dag: JobRow | None, key: str | None = None) -> None:
         if not self.dag:
             self._outside = self.sift
-        self.dag, self.sift = dag, Sift("oldest") if dag else self._outside
+        self.dag, self.sift = dag, RowFilter("oldest") if dag else self._outside
         self.start_over(key)
 
     def open_row(self) -> bool:

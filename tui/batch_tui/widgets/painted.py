@@ -31,7 +31,7 @@ class Clicked(Message):
         self.name, *self.arguments = command.split(" ", 1)
 
 
-class Painted(Widget):
+class LineWidget(Widget):
     def __init__(self, name: str | None = None) -> None:
         super().__init__(id=name)
         self.lines: list[Line] = []
@@ -65,7 +65,7 @@ class Painted(Widget):
                 return
 
 
-class Pane(Painted):
+class Pane(LineWidget):
     """In a frame, heavy when it has the keys, with captions at its corners."""
 
     class Touched(Message):

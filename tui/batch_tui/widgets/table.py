@@ -26,7 +26,7 @@ class Column(NamedTuple):
     right: bool = False
 
 
-class Sift(NamedTuple):
+class RowFilter(NamedTuple):
     """Which rows are shown, and in what order."""
 
     order: str
@@ -53,8 +53,8 @@ class Table(Pane, Generic[Row]):
         super().__init__(name)
         self.session = session
         self.view: Viewport[Row] = Viewport()
-        self.sift = Sift(next(iter(self.ORDERS)))
-        self.marks: dict[str, tuple[Row, Sift]] = {}
+        self.sift = RowFilter(next(iter(self.ORDERS)))
+        self.marks: dict[str, tuple[Row, RowFilter]] = {}
         """By key, each with the filter under which it was made."""
         self.loader = Loader(self, self.load)
         self.tabs: Line = []
@@ -64,7 +64,7 @@ class Table(Pane, Generic[Row]):
 
     # What a kind of table says
 
-    def fetch(self, sift: Sift, place: Place) -> Page[Row]:
+    def fetch(self, sift: RowFilter, place: Place) -> Page[Row]:
         """Called off the thread that draws."""
         raise NotImplementedError
 
@@ -251,7 +251,7 @@ class Table(Pane, Generic[Row]):
     def step_back(self) -> bool:
         """Undo the latest narrowing, if there is any."""
         if self.sift.narrows:
-            self.sift = Sift(self.sift.order)
+            self.sift = RowFilter(self.sift.order)
         elif self.marks:
             self.marks = {}
         else:

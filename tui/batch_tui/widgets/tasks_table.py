@@ -9,7 +9,7 @@ from batch_backend.model.views import JobRow, Page, TaskRow
 from batch_tui import looks
 from batch_tui.session import Session
 from batch_tui.widgets.lines import MUTED, Line, Piece
-from batch_tui.widgets.table import Column, Sift, Table
+from batch_tui.widgets.table import Column, RowFilter, Table
 from batch_tui.widgets.viewport import Place
 
 _WORTH_OPENING = (State.FAILED, State.HELD, State.RUNNING)
@@ -19,7 +19,7 @@ class _Inside(NamedTuple):
     """A row of several tasks that has been opened, and what to go back to."""
 
     row: TaskRow
-    sift: Sift
+    sift: RowFilter
     key: str | None
 
 
@@ -42,7 +42,7 @@ class TasksTable(Table[TaskRow]):
         """If nobody has chosen a task or is `reading` one, a job's first failure takes the cursor."""
         before, self.job = self.job, job
         if (before and before.id) != (job and job.id):
-            self._inside, self._steered, self.sift = None, False, Sift(self.sift.order)
+            self._inside, self._steered, self.sift = None, False, RowFilter(self.sift.order)
             self.start_over()
         elif before and job and job.task_count > 1 and not (self._steered or reading or self.marks):
             failed = [it.counts.get(State.FAILED, 0) for it in (before, job)]
@@ -60,7 +60,7 @@ class TasksTable(Table[TaskRow]):
     def covers(self, row: TaskRow, key: str) -> bool:
         return row.key == key or (row.failure is None and key.isdigit() and int(key) in span(row))
 
-    def fetch(self, sift: Sift, place: Place) -> Page[TaskRow]:
+    def fetch(self, sift: RowFilter, place: Place) -> Page[TaskRow]:
         job, inside = self.job, self._inside
         if not job:
             return Page[TaskRow](rows=[], offset=0, total=0)
@@ -89,7 +89,7 @@ class TasksTable(Table[TaskRow]):
             return False
         key = None if row.failure is not None else str(self.index)
         self._inside, self._steered = _Inside(row, self.sift, self.view.key), True
-        self.sift = Sift(self.sift.order)
+        self.sift = RowFilter(self.sift.order)
         self.start_over(key)
         return True
 

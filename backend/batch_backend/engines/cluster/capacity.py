@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from batch_backend.engines.cluster.rows import because
-from batch_backend.engines.local.wording import listing, short_amount
+from batch_backend.engines.cluster.rows import make_why
+from batch_backend.engines.local.wording import join_names, short_amount
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.model import views
 from batch_backend.model.quotas import BUILT_IN, GPUS
@@ -76,7 +76,7 @@ def _lacking(amounts: Sequence[Sequence[float]], needs: Mapping[str, float]) -> 
 
 
 def _most(amounts: Sequence[Sequence[float]], names: list[str]) -> str:
-    return listing([short_amount(name, max(it[BUILT_IN.index(name)] for it in amounts)) for name in names])
+    return join_names([short_amount(name, max(it[BUILT_IN.index(name)] for it in amounts)) for name in names])
 
 
 def room_words(
@@ -87,13 +87,13 @@ def room_words(
         return None
     where = f" in {pool}" if pool else ""
     if names := _lacking(totals := [it.total for it in usable], needs):
-        wants = listing([short_amount(name, needs[name]) for name in names])
+        wants = join_names([short_amount(name, needs[name]) for name in names])
         text = f"Wants {wants} on one machine, and the most that any{where} has is {_most(totals, names)}."
-        return because(Reason.NEVER_FITS, f"{text} Submit it again with less.", "never fits")
+        return make_why(Reason.NEVER_FITS, f"{text} Submit it again with less.", "never fits")
     if not (names := _lacking(free := [it.free for it in usable], needs)):
         return None
-    wants = listing([short_amount(name, needs[name]) for name in names])
-    why = because(
+    wants = join_names([short_amount(name, needs[name]) for name in names])
+    why = make_why(
         Reason.QUOTA,
         f"Wants {wants}, and the most free on one machine{where} is {_most(free, names)}.",
         wants,
@@ -112,5 +112,5 @@ def room_words(
         if others := quota.usage - sum(it.amount for it in quota.holders):
             held.append(f"others ({format_amount(quota.name, others)})")
         used = f"{format_amount(quota.name, quota.usage)} of {short_amount(quota.name, quota.limit or 0)}"
-        why.text += f" {used} is in use" + (f", by {listing(held)}." if held else ".")
+        why.text += f" {used} is in use" + (f", by {join_names(held)}." if held else ".")
     return why

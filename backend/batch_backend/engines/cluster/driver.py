@@ -10,17 +10,17 @@ from typing import Any
 
 from batch_backend.engines.cluster import logs
 from batch_backend.engines.cluster.capacity import gauges
-from batch_backend.engines.cluster.explain import Explainer, explained
+from batch_backend.engines.cluster.explain import ClusterExplainer, explained
 from batch_backend.engines.cluster.folder import JobFolder
-from batch_backend.engines.cluster.jobs import Known, is_scripted
+from batch_backend.engines.cluster.jobs import MirrorSnapshot, is_scripted
 from batch_backend.engines.cluster.operations import Operator
-from batch_backend.engines.cluster.options import Options
-from batch_backend.engines.cluster.site import Site
-from batch_backend.engines.cluster.submitter import Submitter, new_job
-from batch_backend.engines.remote.driver import Aim, Done, Driver
+from batch_backend.engines.cluster.options import ClusterOptions
+from batch_backend.engines.cluster.site import ClusterAdapter
+from batch_backend.engines.cluster.submitter import ClusterSubmitter, new_job
+from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget, Driver
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.records import RemoteJob, Survey
+from batch_backend.engines.remote.records import RemoteJob, Snapshot
 from batch_backend.formats.document import Document
 from batch_backend.formats.validation import validate
 from batch_backend.model import views
@@ -32,8 +32,8 @@ _MACHINES_EVERY = 4
 """In intervals, while what runs of ours stays the same."""
 
 
-def cluster_driver(kind: type[Site], name: str, given: Mapping[str, Any], folder: Path) -> Driver:
-    options = validate(Options, Document(f"the settings' [engines.{name}]", dict(given)))
+def cluster_driver(kind: type[ClusterAdapter], name: str, given: Mapping[str, Any], folder: Path) -> Driver:
+    options = validate(ClusterOptions, Document(f"the settings' [engines.{name}]", dict(given)))
     return ClusterDriver(kind(options, Path(options.folder) if options.folder else folder / "jobs"))
 
 
@@ -44,8 +44,8 @@ class ClusterDriver(Driver):
         Action.DELETE: "it is forgotten here; files that it named itself stay",
     }
 
-    def __init__(self, site: Site) -> None:
-        self._site, self._submitter = site, Submitter(site)
+    def __init__(self, site: ClusterAdapter) -> None:
+        self._site, self._submitter = site, ClusterSubmitter(site)
         self._operator = Operator(site, self._submitter)
         self.scope = site.tools.environment.get(site.configuration, "")
         self.interval, self.timeout = site.options.interval, 5 * site.options.timeout
@@ -53,11 +53,11 @@ class ClusterDriver(Driver):
         self._machines_read, self._running = float("-inf"), list[object]()
         self._first_survey = True
 
-    async def survey(self, mirror: Mirror) -> Survey:
-        site, known, memo = self._site, Known(mirror), dict(mirror.memo)
+    async def poll(self, mirror: Mirror) -> Snapshot:
+        site, known, memo = self._site, MirrorSnapshot(mirror), dict(mirror.memo)
         if self._first_survey:
             await asyncio.to_thread(self._adopt, known)
-        jobs = await site.look(known, memo)
+        jobs = await site.list_jobs(known, memo)
         self._first_survey = False
         unfinished = [job for job in jobs.values() if not job.state.finished]
         running: list[object] = [
@@ -71,14 +71,14 @@ class ClusterDriver(Driver):
             with suppress(Unreachable):  # the jobs are fresh all the same
                 site.machines = await site.read_machines()
         quotas = gauges(site.machines, unfinished)
-        explainer = Explainer(jobs, site.machines, quotas)
+        explainer = ClusterExplainer(jobs, site.machines, quotas)
         answers = [(job, *explainer.why(job)) for job in unfinished if job.memo.get("waits")]
         analyses = await site.analyse([job for job, _, has_room in answers if has_room])
         for job, why, has_room in answers:
             jobs[job.key] = explained(job, analyses.get(job.key, why) if has_room else why)
-        return Survey(jobs=list(jobs.values()), quotas=quotas, memo=memo)
+        return Snapshot(jobs=list(jobs.values()), quotas=quotas, memo=memo)
 
-    def _adopt(self, known: Known) -> None:
+    def _adopt(self, known: MirrorSnapshot) -> None:
         """Jobs that a daemon submitted and did not live to record, even if the cluster has forgotten them."""
         for request_id in known.specs.keys() - {job.request_id for job in known.jobs.values()}:
             folder = JobFolder(self._site.root, request_id)
@@ -93,10 +93,12 @@ class ClusterDriver(Driver):
     async def submit(self, submission: Submission, mirror: Mirror) -> tuple[RemoteJob, list[str]]:
         return await self._submitter.submit(submission, mirror), []
 
-    async def act(self, action: Action, aims: list[Aim], mirror: Mirror) -> list[Done]:
+    async def act(self, action: Action, aims: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
         return await self._operator.act(action, aims, mirror)
 
-    def confirm(self, action: Action, aim: Aim, done: Done, job: RemoteJob) -> Done:
+    def confirm(
+        self, action: Action, aim: ActionTarget, done: ActionOutcome, job: RemoteJob
+    ) -> ActionOutcome:
         return self._operator.confirm(action, aim, done, job)
 
     async def discard(self, jobs: Sequence[RemoteJob]) -> None:

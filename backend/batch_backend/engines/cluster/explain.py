@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from batch_backend.engines.cluster.capacity import Machine, room_words
-from batch_backend.engines.local.wording import clock_words, listing
+from batch_backend.engines.local.wording import clock_words, join_names
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.model import views
 from batch_backend.model.states import Reason
@@ -14,7 +14,7 @@ _WANTED = {"success": "succeed", "any": "end", "failure": "fail"}
 def waits_for(parents: Sequence[tuple[str, RemoteJob]]) -> views.Why | None:
     if not parents:
         return None
-    text = listing([f"{job.id} {job.spec.name} to {_WANTED[when]}" for when, job in parents])
+    text = join_names([f"{job.id} {job.spec.name} to {_WANTED[when]}" for when, job in parents])
     note = f"after {', '.join(job.id for _, job in parents)}"
     return views.Why(reason=Reason.DEPENDENCY, text=f"Waits for {text}.", note=note)
 
@@ -24,7 +24,7 @@ def estimate_words(start: float | None) -> str:
     return f" The cluster expects it to start by {clock_words(start, 0)}." if start else ""
 
 
-class Explainer:
+class ClusterExplainer:
     """For one survey. Jobs that wait alike share the work."""
 
     def __init__(

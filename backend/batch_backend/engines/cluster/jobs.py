@@ -9,9 +9,9 @@ from typing import Generic, TypeVar
 
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.rows import Listing, event, moment
-from batch_backend.engines.cluster.tasks import Reckoning
+from batch_backend.engines.cluster.tasks import TaskReconciler
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.records import RemoteJob, Tasks, folded
+from batch_backend.engines.remote.records import RemoteJob, TaskRange, folded
 from batch_backend.model import views
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Reason, State
@@ -31,13 +31,13 @@ def is_scripted(spec: JobSpec | None) -> bool:
     return spec is not None and not spec.runnables[0].native
 
 
-def state_of(tasks: Sequence[Tasks]) -> State:
+def state_of(tasks: Sequence[TaskRange]) -> State:
     states = {it.state for it in tasks}
     state = next((it for it in _PRECEDENCE if it in states), State.UNKNOWN)
     return _JOB_STATES.get(state, state)
 
 
-def why_of(tasks: Sequence[Tasks], state: State) -> views.Why | None:
+def why_of(tasks: Sequence[TaskRange], state: State) -> views.Why | None:
     """What holds most of its tasks, or else what the first that waits is waiting for."""
     if state.finished:
         return next((it.why for it in tasks if it.state == state), None)
@@ -54,7 +54,7 @@ def why_of(tasks: Sequence[Tasks], state: State) -> views.Why | None:
     return next((it.why for it in tasks if it.state == State.PENDING and it.why), None)
 
 
-def with_tasks(job: RemoteJob, tasks: list[Tasks], state: State | None = None) -> RemoteJob:
+def with_tasks(job: RemoteJob, tasks: list[TaskRange], state: State | None = None) -> RemoteJob:
     """The job, with all that follows from its tasks."""
     state = state or state_of(tasks)
     starts = [it.attempts[0].start_time for it in tasks if it.attempts and it.attempts[0].start_time]
@@ -85,8 +85,8 @@ def with_tasks(job: RemoteJob, tasks: list[Tasks], state: State | None = None) -
     return job.model_copy(update=changes | {"memo": memo})
 
 
-def reckoned(listing: Listing, old: RemoteJob | None, key: str, folder: JobFolder | None) -> RemoteJob:
-    tasks = Reckoning(listing, old, folder).tasks()
+def reconcile(listing: Listing, old: RemoteJob | None, key: str, folder: JobFolder | None) -> RemoteJob:
+    tasks = TaskReconciler(listing, old, folder).tasks()
     created = datetime.fromtimestamp(listing.created, UTC)
     job = old or RemoteJob(
         key=key,
@@ -111,7 +111,7 @@ def unlisted(job: RemoteJob) -> Listing:
     return Listing(job.id, job.request_id, job.spec, job.create_time.timestamp(), job.needs, [])
 
 
-class Known:
+class MirrorSnapshot:
     """The mirror as it stood when a survey began, fit to be read in another thread."""
 
     def __init__(self, mirror: Mirror) -> None:
@@ -126,7 +126,7 @@ class Known:
         return key, self.jobs.get(key)
 
 
-class Ledger(Generic[Raw]):
+class JobCache(Generic[Raw]):
     def __init__(self, root: Path) -> None:
         self._root = root
         self._seen: dict[str, tuple[Raw, RemoteJob]] = {}
@@ -135,7 +135,7 @@ class Ledger(Generic[Raw]):
         return JobFolder(self._root, request) if request is not None and is_scripted(spec) else None
 
     def jobs(
-        self, groups: Mapping[str, Raw], read: Callable[[Raw], Listing], known: Known
+        self, groups: Mapping[str, Raw], read: Callable[[Raw], Listing], known: MirrorSnapshot
     ) -> dict[str, RemoteJob]:
         """By key, from what was printed of each job."""
         found, seen = {}, {}
@@ -155,7 +155,7 @@ class Ledger(Generic[Raw]):
         self._seen = seen
         return found
 
-    def job(self, listing: Listing, known: Known) -> RemoteJob:
+    def job(self, listing: Listing, known: MirrorSnapshot) -> RemoteJob:
         key, old = known.find(listing.request, listing.id, listing.created)
         if spec := known.specs.get((old.request_id if old else listing.request) or ""):
             if is_scripted(spec):
@@ -166,9 +166,9 @@ class Ledger(Generic[Raw]):
                     for name in ("runnables", "folder", "site", "labels", "priority")
                 }
                 listing = listing._replace(spec=listing.spec.model_copy(update=stated))
-        return reckoned(listing, old, key, self.folder(listing.request, spec))
+        return reconcile(listing, old, key, self.folder(listing.request, spec))
 
-    def vanished(self, found: Mapping[str, RemoteJob], known: Known) -> dict[str, RemoteJob]:
+    def vanished(self, found: Mapping[str, RemoteJob], known: MirrorSnapshot) -> dict[str, RemoteJob]:
         """The last word on jobs that are no longer listed. Journals and orders may tell how they ended."""
         return {
             key: self.job(unlisted(job)._replace(pool=job.memo.get("pool", "")), known)

@@ -15,7 +15,7 @@ _MOST_RESUMES_TOLD = 20
 
 
 @dataclass
-class Journal:
+class TaskJournal:
     attempts: list[views.AttemptRow] = field(default_factory=list)
     events: list[views.Event] = field(default_factory=list)
     resumes: int = 0
@@ -85,8 +85,8 @@ def ended(
     return attempt.model_copy(update=changes)
 
 
-def read_journal(path: str, wave: str) -> Journal:
-    journal = Journal()
+def read_journal(path: str, wave: str) -> TaskJournal:
+    journal = TaskJournal()
     with suppress(OSError), open(path, errors="replace") as file:
         for line in file:
             with suppress(ValueError, IndexError):  # a worker may die in the middle of a line

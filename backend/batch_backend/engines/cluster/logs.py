@@ -8,7 +8,7 @@ from typing import Any
 
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.remote.log_copy import LogCopy
-from batch_backend.engines.remote.records import Tasks
+from batch_backend.engines.remote.records import TaskRange
 
 CHUNK = 4 * 2**20
 _HEAD = 256
@@ -45,7 +45,7 @@ def note_once(copy: LogCopy, task: int, attempt: int, text: str) -> None:
         copy.note(task, attempt, text, time.time())
 
 
-def copy_ours(folder: JobFolder, task: int, tasks: Tasks, copy: LogCopy) -> bool:
+def copy_ours(folder: JobFolder, task: int, tasks: TaskRange, copy: LogCopy) -> bool:
     """Every attempt has files of its own. What the cluster itself printed joins the `system` stream."""
     for attempt in range(copy.cursor.get("attempt", 0), len(tasks.attempts)):
         copy.cursor["attempt"] = attempt
@@ -59,7 +59,7 @@ def copy_ours(folder: JobFolder, task: int, tasks: Tasks, copy: LogCopy) -> bool
     return False
 
 
-def copy_theirs(task: int, tasks: Tasks, paths: Sequence[str], copy: LogCopy) -> bool:
+def copy_theirs(task: int, tasks: TaskRange, paths: Sequence[str], copy: LogCopy) -> bool:
     """Each run writes over the one before, so of earlier runs we have what was copied at the time."""
     attempt, more = max(0, len(tasks.attempts) - 1), False
     if not any(paths):

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.jobs import is_scripted, with_tasks
 from batch_backend.engines.cluster.rows import Order
-from batch_backend.engines.cluster.site import Pick, Site
-from batch_backend.engines.cluster.submitter import Submitter, parents_of, unmeetable
-from batch_backend.engines.cluster.tasks import awaited, painted, part
-from batch_backend.engines.cluster.tools import Refused
-from batch_backend.engines.local.wording import listing
+from batch_backend.engines.cluster.site import ClusterAdapter, Selection
+from batch_backend.engines.cluster.submitter import ClusterSubmitter, parents_of, unmeetable
+from batch_backend.engines.cluster.tasks import overlay, part, unseen_tasks
+from batch_backend.engines.cluster.tools import CommandRefused
+from batch_backend.engines.local.wording import join_names
 from batch_backend.engines.remote.actions import APPLIES_TO
-from batch_backend.engines.remote.driver import Aim, Done
+from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.records import RemoteJob, Tasks
+from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.engines.remote.tables import within
 from batch_backend.engines.remote.wording import task_why
 from batch_backend.model.errors import BatchError
@@ -32,19 +32,19 @@ _ORDERS = {
 _PAST = {Action.CANCEL: "cancelled", Action.HOLD: "held", Action.RELEASE: "released"}
 
 
-def pick(action: Action, aim: Aim) -> Pick:
+def pick(action: Action, aim: ActionTarget) -> Selection:
     parts = [it for it in within(aim.job, aim.tasks) if it[1].state in APPLIES_TO[action]]
-    return Pick(aim.job, parts, aim.tasks is None)
+    return Selection(aim.job, parts, aim.tasks is None)
 
 
-def by_wave(parts: Sequence[tuple[range, Tasks]]) -> dict[str, list[range]]:
+def by_wave(parts: Sequence[tuple[range, TaskRange]]) -> dict[str, list[range]]:
     waves: dict[str, list[range]] = {}
     for span, tasks in parts:
         waves.setdefault(tasks.memo["wave"], []).append(span)
     return {wave: merged(spans) for wave, spans in waves.items()}
 
 
-def _orders(action: Action, chosen: Pick) -> Iterator[Order]:
+def _orders(action: Action, chosen: Selection) -> Iterator[Order]:
     if action == Action.RELEASE:
         for span, tasks in chosen.parts:
             if tasks.memo.get("held") == "launch-limit":
@@ -62,16 +62,16 @@ def _revised(job: RemoteJob, **memo: object) -> RemoteJob:
 
 
 class Operator:
-    def __init__(self, site: Site, submitter: Submitter) -> None:
+    def __init__(self, site: ClusterAdapter, submitter: ClusterSubmitter) -> None:
         self._site, self._submitter = site, submitter
         self._acting = asyncio.Lock()
 
-    async def act(self, action: Action, aims: list[Aim], mirror: Mirror) -> list[Done]:
+    async def act(self, action: Action, aims: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
         if action == Action.DELETE:
             return [
-                Done(False, f"it is part of the DAG {it.job.parent}; delete that")
+                ActionOutcome(False, f"it is part of the DAG {it.job.parent}; delete that")
                 if it.job.parent
-                else Done(True, "forgotten here, with the logs that we keep")
+                else ActionOutcome(True, "forgotten here, with the logs that we keep")
                 for it in aims
             ]
         async with self._acting:
@@ -80,10 +80,10 @@ class Operator:
             results = []
             for aim in aims:
                 try:
-                    now = Aim(mirror.jobs.get(aim.job.key, aim.job), aim.tasks)
-                    results.append(Done(True, await self._retry(pick(action, now), mirror)))
+                    now = ActionTarget(mirror.jobs.get(aim.job.key, aim.job), aim.tasks)
+                    results.append(ActionOutcome(True, await self._retry(pick(action, now), mirror)))
                 except BatchError as error:
-                    results.append(Done(False, str(error)))
+                    results.append(ActionOutcome(False, str(error)))
             return results
 
     async def _keep_orders(self, orders: dict[str, list[object]], mirror: Mirror) -> None:
@@ -95,7 +95,7 @@ class Operator:
                     JobFolder(self._site.root, job.request_id).write_orders, job.memo["orders"]
                 )
 
-    async def _tell(self, action: Action, aims: list[Aim], mirror: Mirror) -> list[Done]:
+    async def _tell(self, action: Action, aims: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
         picks, complaint = [pick(action, aim) for aim in aims], ""
         before = {it.job.key: mirror.jobs.get(it.job.key, it.job).memo.get("orders", []) for it in picks}
         after = dict(before)
@@ -103,15 +103,17 @@ class Operator:
             after[it.job.key] = [*after[it.job.key], *map(list, _orders(action, it))]
         try:
             await self._keep_orders(after, mirror)
-            await self._site.tell(action, picks)
-        except Refused as error:  # of some; the next survey tells which
+            await self._site.apply(action, picks)
+        except CommandRefused as error:  # of some; the next survey tells which
             complaint = error.said
         except BatchError:
             await self._keep_orders(before, mirror)
             raise
-        return [Done(True, f"{self._site.title} was asked to {action} it", complaint) for _ in picks]
+        return [ActionOutcome(True, f"{self._site.title} was asked to {action} it", complaint) for _ in picks]
 
-    def confirm(self, action: Action, aim: Aim, done: Done, job: RemoteJob) -> Done:
+    def confirm(
+        self, action: Action, aim: ActionTarget, done: ActionOutcome, job: RemoteJob
+    ) -> ActionOutcome:
         """The tools often say nothing of a job that they did not touch, so the queue decides."""
         if action not in _PAST:
             return done
@@ -128,22 +130,22 @@ class Operator:
         if job.spec.dag and aim.tasks is None and action != Action.RELEASE:
             wanted = (State.HELD,) if action == Action.HOLD else (State.CANCELLING, State.CANCELLED)
             if job.state in wanted:
-                return Done(True, f"the DAG is {job.state.lower()}")
+                return ActionOutcome(True, f"the DAG is {job.state.lower()}")
         if stuck:
             count, tasks = sum(len(span) for span, _ in stuck), stuck[0][1]
             said = (
                 f"{self._site.title} said: {done.complaint}" if done.complaint else task_why(job, tasks).text
             )
-            return Done(
+            return ActionOutcome(
                 False, f"not {_PAST[action]}: {plural(count, 'task')} still {tasks.state.lower()}. {said}"
             )
         if spans and not meant:
-            return Done(
-                False, f"not {_PAST[action]}: by then it was {listing([it.lower() for it in +states])}"
+            return ActionOutcome(
+                False, f"not {_PAST[action]}: by then it was {join_names([it.lower() for it in +states])}"
             )
-        return Done(True, f"{plural(meant, 'task')} {_PAST[action]}" if spans else _PAST[action])
+        return ActionOutcome(True, f"{plural(meant, 'task')} {_PAST[action]}" if spans else _PAST[action])
 
-    async def _retry(self, chosen: Pick, mirror: Mirror) -> str:
+    async def _retry(self, chosen: Selection, mirror: Mirror) -> str:
         job = chosen.job
         tasks = plural(count := sum(len(span) for span, _ in chosen.parts), "task")
         if not count:
@@ -154,7 +156,7 @@ class Operator:
                 return f"{tasks} requeued"
             if first := await mirror.submission(job):
                 anew.environment, anew.umask = first.environment, first.umask
-            await mirror.intend(anew)
+            await mirror.save_submission(anew)
             await mirror.put(new := await self._submitter.submit(anew, mirror))
             return f"what is left of it runs as the new job {new.id}"
         busy = sum(count for state, count in job.counts.items() if not state.finished)
@@ -167,10 +169,10 @@ class Operator:
         wave = await self._send_again(chosen, mirror)
         revived = await self._revive(job, mirror)
         return f"{tasks} will run again, as {self._site.title}'s job {wave}" + (
-            f"; so will {listing(revived)}" if revived else ""
+            f"; so will {join_names(revived)}" if revived else ""
         )
 
-    async def _send_again(self, chosen: Pick, mirror: Mirror) -> str:
+    async def _send_again(self, chosen: Selection, mirror: Mirror) -> str:
         """Under a new id of the cluster's, which is folded into the same job here."""
         submission = await mirror.submission(job := chosen.job)
         assert submission
@@ -180,11 +182,11 @@ class Operator:
         wave_id = await self._submitter.send(wave)
         job = mirror.jobs.get(job.key, job)
         fresh = [
-            awaited(wave_id, span).model_copy(update={"attempts": it.attempts, "counters": it.counters})
+            unseen_tasks(wave_id, span).model_copy(update={"attempts": it.attempts, "counters": it.counters})
             for span, it in chosen.parts
         ]
         layers = [*job.tasks, *fresh]
-        tasks = [part(layers[number], span) for span, number in painted([it.indexes for it in layers])]
+        tasks = [part(layers[number], span) for span, number in overlay([it.indexes for it in layers])]
         await mirror.put(_revised(with_tasks(job.model_copy(update={"end_time": None}), tasks)))
         return wave_id
 
@@ -200,7 +202,7 @@ class Operator:
             ):
                 continue
             if other.state == State.SKIPPED:
-                await self._send_again(pick(Action.RETRY, Aim(other, None)), mirror)
+                await self._send_again(pick(Action.RETRY, ActionTarget(other, None)), mirror)
                 revived += [f"{other.id} {other.spec.name}", *await self._revive(other, mirror)]
             elif other.state in (State.QUEUED, State.HELD):
                 await self._site.await_anew(other, parents_of(other.spec, mirror))

@@ -18,7 +18,7 @@ def _absolute(path: str) -> str:
 Folder = Annotated[str, AfterValidator(_absolute)]
 
 
-class Options(BaseModel):
+class ClusterOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     site: SiteOptions = Field(default_factory=dict)

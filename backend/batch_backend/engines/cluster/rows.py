@@ -78,5 +78,5 @@ def event(when: datetime, text: str, level: Level = Level.INFO) -> views.Event:
     )
 
 
-def because(reason: Reason, text: str, note: str, start: float | None = None) -> views.Why:
+def make_why(reason: Reason, text: str, note: str, start: float | None = None) -> views.Why:
     return views.Why(reason=reason, text=text, note=note, expected_start=moment(start))

@@ -92,7 +92,7 @@ def job_script(submission: Submission, here: str, dialect: Dialect) -> str:
     return heading(submission, here, dialect) + files(__package__).joinpath("task.sh").read_text()
 
 
-def travelling(submission: Submission) -> dict[str, str]:
+def exported_variables(submission: Submission) -> dict[str, str]:
     """The submitter's variables, without those that describe the machine or the job that they came from."""
     return {
         name: value
@@ -103,7 +103,7 @@ def travelling(submission: Submission) -> dict[str, str]:
 
 def _environment(submission: Submission) -> str:
     spec = submission.spec
-    variables = {"PYTHONUNBUFFERED": "1"} | travelling(submission) | spec.variables
+    variables = {"PYTHONUNBUFFERED": "1"} | exported_variables(submission) | spec.variables
     variables |= {"BATCH_JOB_ID": spec.name, "BATCH_JOB_UID": uid(submission.request_id)}
     variables["BATCH_TASK_COUNT"] = str(spec.task_count)
     # Values stay off command lines, which others can see, unless the shell cannot set them.

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from batch_backend.engines.cluster.capacity import Machine
 from batch_backend.engines.cluster.folder import JobFolder
-from batch_backend.engines.cluster.jobs import Known
-from batch_backend.engines.cluster.options import Options
+from batch_backend.engines.cluster.jobs import MirrorSnapshot
+from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.script import Dialect
 from batch_backend.engines.cluster.tools import Tools
 from batch_backend.engines.remote.log_copy import LogCopy
-from batch_backend.engines.remote.records import RemoteJob, Tasks
+from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.model import views
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import Action
@@ -21,7 +21,7 @@ Parents = Sequence[tuple[str, RemoteJob]]
 """Jobs that have not ended, each after how it must end."""
 
 
-class Wave(NamedTuple):
+class ClusterSubmission(NamedTuple):
     """One submission to the cluster: a job, or those of its tasks that are retried."""
 
     submission: Submission
@@ -39,7 +39,7 @@ class Wave(NamedTuple):
         return f"receipt-{self.number}"
 
 
-class Launch(NamedTuple):
+class SubmitCommand(NamedTuple):
     command: list[str]
     folder: str
     files: Mapping[str, str] = {}
@@ -48,15 +48,15 @@ class Launch(NamedTuple):
     """A command that goes first."""
 
 
-class Pick(NamedTuple):
+class Selection(NamedTuple):
     """The tasks of one job to which an action applies."""
 
     job: RemoteJob
-    parts: list[tuple[range, Tasks]]
+    parts: list[tuple[range, TaskRange]]
     whole: bool
 
 
-class Site(ABC):
+class ClusterAdapter(ABC):
     title: str
     dialect: Dialect
     configuration: str
@@ -65,12 +65,12 @@ class Site(ABC):
     """Whether the machines that it lists are all that it will ever have."""
     tools: Tools
 
-    def __init__(self, options: Options, root: Path) -> None:
+    def __init__(self, options: ClusterOptions, root: Path) -> None:
         self.options, self.root = options, root
         self.machines: list[Machine] = []
 
     @abstractmethod
-    async def look(self, known: Known, memo: dict[str, Any]) -> dict[str, RemoteJob]:
+    async def list_jobs(self, known: MirrorSnapshot, memo: dict[str, Any]) -> dict[str, RemoteJob]:
         """Every job, by key. `memo` is kept from one look to the next."""
 
     @abstractmethod
@@ -85,14 +85,14 @@ class Site(ABC):
         return ""
 
     @abstractmethod
-    def problems(self, wave: Wave) -> Iterator[str]: ...
+    def problems(self, wave: ClusterSubmission) -> Iterator[str]: ...
 
     @abstractmethod
-    async def forecast(self, wave: Wave, forecast: views.DryRun) -> None:
+    async def forecast(self, wave: ClusterSubmission, forecast: views.DryRun) -> None:
         """Add what the cluster says of a job in which we see no problem."""
 
     @abstractmethod
-    def launch(self, wave: Wave) -> Launch: ...
+    def launch(self, wave: ClusterSubmission) -> SubmitCommand: ...
 
     @abstractmethod
     def id_in(self, receipt: str) -> str | None: ...
@@ -101,11 +101,11 @@ class Site(ABC):
         return f"{self.title} refused it: {said}"
 
     @abstractmethod
-    async def tell(self, action: Action, picks: Sequence[Pick]) -> None:
+    async def apply(self, action: Action, picks: Sequence[Selection]) -> None:
         """Cancel, hold or release, in as few calls as will do."""
 
     @abstractmethod
-    async def rerun(self, pick: Pick) -> Submission | None:
+    async def rerun(self, pick: Selection) -> Submission | None:
         """Retry tasks that do not run our script, or give a new job that does so."""
 
     async def await_anew(self, job: RemoteJob, parents: Parents) -> None:
@@ -116,6 +116,6 @@ class Site(ABC):
         """Where stdout and stderr would be of a task that ran and left the queue unseen."""
         return ()
 
-    async def peek(self, task: int, tasks: Tasks, copy: LogCopy) -> None:
+    async def peek(self, task: int, tasks: TaskRange, copy: LogCopy) -> None:
         """Copy output that is still on the worker."""
         return

@@ -11,10 +11,10 @@ from batch_backend.engines.cluster.capacity import room_words
 from batch_backend.engines.cluster.explain import waits_for
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.jobs import is_scripted, with_tasks
-from batch_backend.engines.cluster.rows import because, moment
-from batch_backend.engines.cluster.site import Parents, Site, Wave
-from batch_backend.engines.cluster.tasks import BY_HAND, awaited
-from batch_backend.engines.cluster.tools import Refused
+from batch_backend.engines.cluster.rows import make_why, moment
+from batch_backend.engines.cluster.site import ClusterAdapter, ClusterSubmission, Parents
+from batch_backend.engines.cluster.tasks import BY_HAND, unseen_tasks
+from batch_backend.engines.cluster.tools import CommandRefused
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.formats.google.reader import KEPT_NOTE
@@ -58,23 +58,23 @@ def new_job(request_id: str, spec: JobSpec, job_id: str, created: float, hold: b
     job.memo = {"revision": 1, "pool": "", "watch": False}
     if not is_scripted(spec):
         return job.model_copy(update={"stated_counts": {State.PENDING: 1}})
-    tasks = awaited(job_id, range(spec.task_count), State.HELD if hold else State.PENDING)
+    tasks = unseen_tasks(job_id, range(spec.task_count), State.HELD if hold else State.PENDING)
     tasks.why = BY_HAND if hold else None
     return with_tasks(job, [tasks])
 
 
-class Submitter:
-    def __init__(self, site: Site) -> None:
+class ClusterSubmitter:
+    def __init__(self, site: ClusterAdapter) -> None:
         self._site = site
 
-    def wave(self, submission: Submission, mirror: Mirror) -> Wave:
+    def wave(self, submission: Submission, mirror: Mirror) -> ClusterSubmission:
         site, spec = self._site, submission.spec
         # What the cluster passes on to the job is the submitter's, and never the daemon's.
-        theirs = submission.environment if spec.runnables[0].native else script.travelling(submission)
+        theirs = submission.environment if spec.runnables[0].native else script.exported_variables(submission)
         environment = {"PATH": os.environ.get("PATH", os.defpath)} | site.tools.cleaned(theirs)
         if site.configuration in site.tools.environment:
             environment[site.configuration] = site.tools.environment[site.configuration]
-        return Wave(
+        return ClusterSubmission(
             submission,
             JobFolder(site.root, submission.request_id),
             [range(spec.task_count)],
@@ -83,7 +83,7 @@ class Submitter:
             original=mirror.by_id(submission.copy_of or ""),
         )
 
-    def _problems(self, wave: Wave, mirror: Mirror) -> Iterator[str]:
+    def _problems(self, wave: ClusterSubmission, mirror: Mirror) -> Iterator[str]:
         site, submission = self._site, wave.submission
         spec, name = submission.spec, site.configuration
         yield from support.problems(submission, site.title)
@@ -122,10 +122,10 @@ class Submitter:
             return forecast
         try:
             await site.forecast(wave, forecast)
-        except Refused as error:
+        except CommandRefused as error:
             forecast.problems.append(site.refusal(error.said))
         held = (
-            because(Reason.HELD, "It would be held until `batch-tui release`.", "held")
+            make_why(Reason.HELD, "It would be held until `batch-tui release`.", "held")
             if submission.hold
             else None
         )
@@ -134,7 +134,7 @@ class Submitter:
         forecast.verdict = Verdict.WOULD_WAIT if forecast.why else Verdict.STARTS_NOW
         return forecast
 
-    def _script(self, wave: Wave) -> str:
+    def _script(self, wave: ClusterSubmission) -> str:
         """All that would be run and written, but for the submitter's variables and the tasks' inputs."""
         launch, files = self._site.launch(wave), {}
         if is_scripted(wave.submission.spec):
@@ -162,7 +162,7 @@ class Submitter:
         known = mirror.jobs.get(submission.request_id)
         return known or new_job(submission.request_id, spec, job_id, time.time(), submission.hold)
 
-    async def send(self, wave: Wave) -> str:
+    async def send(self, wave: ClusterSubmission) -> str:
         site, launch = self._site, self._site.launch(wave)
         await asyncio.to_thread(wave.folder.write, launch.files)
         async with wave.folder.receipt(wave.receipt) as receipt:
@@ -178,7 +178,7 @@ class Submitter:
                             stdout=stdout,
                             umask=wave.submission.umask,
                         )
-            except Refused as error:
+            except CommandRefused as error:
                 raise BadInput(site.refusal(error.said)) from None
             except Unreachable as error:
                 raise Unreachable(

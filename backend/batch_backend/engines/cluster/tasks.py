@@ -6,9 +6,9 @@ from functools import cached_property
 from itertools import groupby, pairwise
 
 from batch_backend.engines.cluster.folder import JobFolder
-from batch_backend.engines.cluster.journal import Journal, ended, read_journal, unrecorded
-from batch_backend.engines.cluster.rows import Listing, Order, Row, because, event, moment
-from batch_backend.engines.remote.records import RemoteJob, Tasks, joined
+from batch_backend.engines.cluster.journal import TaskJournal, ended, read_journal, unrecorded
+from batch_backend.engines.cluster.rows import Listing, Order, Row, event, make_why, moment
+from batch_backend.engines.remote.records import RemoteJob, TaskRange, joined
 from batch_backend.model import views
 from batch_backend.model.states import Outcome, Reason, State
 from batch_backend.model.units import plural
@@ -23,19 +23,19 @@ _OUTCOMES = {
     State.FAILED: Outcome.FAILED,
     State.CANCELLED: Outcome.CANCELLED,
 }
-BY_HAND = because(Reason.HELD, "Held by request. `batch-tui release` lets it go.", "by you")
-_CANCELLED = because(Reason.CANCELLED, "Cancelled by request.", "by you")
-_FAIL_FAST = because(
+BY_HAND = make_why(Reason.HELD, "Held by request. `batch-tui release` lets it go.", "by you")
+_CANCELLED = make_why(Reason.CANCELLED, "Cancelled by request.", "by you")
+_FAIL_FAST = make_why(
     Reason.CANCELLED, "Cancelled, as another task failed and the job is fail-fast.", "fail-fast"
 )
 
 
-def awaited(wave: str, span: range, state: State = State.PENDING) -> Tasks:
+def unseen_tasks(wave: str, span: range, state: State = State.PENDING) -> TaskRange:
     """Tasks that have been submitted, and not yet seen."""
-    return Tasks(first=span.start, count=len(span), state=state, memo={"wave": wave, "unseen": True})
+    return TaskRange(first=span.start, count=len(span), state=state, memo={"wave": wave, "unseen": True})
 
 
-def painted(layers: Sequence[range]) -> Iterator[tuple[range, int]]:
+def overlay(layers: Sequence[range]) -> Iterator[tuple[range, int]]:
     """Each run of indexes, with the number of the last layer that covers it."""
     if all(one.stop <= other.start for one, other in pairwise(layers)):
         yield from ((span, number) for number, span in enumerate(layers))
@@ -51,13 +51,13 @@ def painted(layers: Sequence[range]) -> Iterator[tuple[range, int]]:
         start = stop
 
 
-def part(tasks: Tasks, span: range) -> Tasks:
+def part(tasks: TaskRange, span: range) -> TaskRange:
     return (
         tasks if span == tasks.indexes else tasks.model_copy(update={"first": span.start, "count": len(span)})
     )
 
 
-class Reckoning:
+class TaskReconciler:
     """`folder` is given for a job that runs our script."""
 
     def __init__(self, listing: Listing, old: RemoteJob | None, folder: JobFolder | None) -> None:
@@ -68,16 +68,16 @@ class Reckoning:
     def _journalled(self) -> set[int]:
         return self._folder.journalled() if self._folder else set()
 
-    def tasks(self) -> list[Tasks]:
+    def tasks(self) -> list[TaskRange]:
         listing = self._listing
         known = self._old.tasks if self._old else []
-        expected = [awaited(listing.id, range(listing.size))] if listing.size else []
-        sources: list[Tasks | Row] = [*expected, *known, *listing.rows]
+        expected = [unseen_tasks(listing.id, range(listing.size))] if listing.size else []
+        sources: list[TaskRange | Row] = [*expected, *known, *listing.rows]
         # The latest wave counts; within one, what is listed now.
         sources.sort(key=lambda it: int(it.wave if isinstance(it, Row) else it.memo["wave"]))
         layers = [it.tasks if isinstance(it, Row) else it.indexes for it in sources]
-        found: list[Tasks] = []
-        for span, number in painted(layers):
+        found: list[TaskRange] = []
+        for span, number in overlay(layers):
             source = sources[number]
             for piece in self._pieces(span, source):
                 found.append(
@@ -91,9 +91,9 @@ class Reckoning:
                 found[place] = tasks.model_copy(update={"state": before.state, "why": before.why})
         return joined(found)
 
-    def _pieces(self, span: range, source: Tasks | Row) -> list[range]:
+    def _pieces(self, span: range, source: TaskRange | Row) -> list[range]:
         """Cut where an order begins or ends, and around each task that has a past of its own."""
-        if len(span) == 1 or (isinstance(source, Tasks) and source.state.finished):
+        if len(span) == 1 or (isinstance(source, TaskRange) and source.state.finished):
             return [span]
         cuts = {edge for it in self._orders for edge in (it.first, it.last + 1)}
         cuts.update(edge for index in self._journalled if index in span for edge in (index, index + 1))
@@ -104,7 +104,7 @@ class Reckoning:
         about = (it for it in reversed(self._orders) if it.wave == wave and it.first <= index <= it.last)
         return next((it.verb for it in about if it.verb in verbs), None)
 
-    def _listed(self, row: Row, span: range) -> Tasks:
+    def _listed(self, row: Row, span: range) -> TaskRange:
         old = self._old.task(span.start) if self._old else None
         cancelled = self._ordered(row.wave, span.start, "cancel", "drop")
         if old and old.state.finished and old.memo["wave"] == row.wave and self._folder:
@@ -117,7 +117,7 @@ class Reckoning:
             row = row._replace(why=_CANCELLED)
         elif cancelled and row.state == State.RUNNING and row.end:
             row = row._replace(state=State.CANCELLING)
-        tasks = Tasks(
+        tasks = TaskRange(
             first=span.start, count=len(span), state=row.state, why=row.why, memo={"wave": row.wave}
         )
         tasks.cause, tasks.advice, tasks.counters = row.cause, row.advice, row.counters
@@ -131,7 +131,7 @@ class Reckoning:
             self._add_journal(tasks, row)
         return tasks
 
-    def _missing(self, old: Tasks, span: range) -> Tasks:
+    def _missing(self, old: TaskRange, span: range) -> TaskRange:
         wave, tasks = old.memo["wave"], part(old, span)
         if old.state.finished and not old.memo.get("watch"):
             return tasks
@@ -153,7 +153,7 @@ class Reckoning:
             tasks.attempts = [*tasks.attempts[:-1], last]
         return tasks
 
-    def _add_journal(self, tasks: Tasks, row: Row) -> None:
+    def _add_journal(self, tasks: TaskRange, row: Row) -> None:
         """The cluster says whether the task is still there. How it ended, the script knows better."""
         assert self._folder
         journal = read_journal(self._folder.task_file(tasks.first, "journal"), row.wave)
@@ -199,20 +199,20 @@ class Reckoning:
         if row.state == State.RUNNING or (may_follow and time.time() - (row.end or 0) < _LAG):
             tasks.memo["watch"] = True
 
-    def _hold_words(self, journal: Journal) -> views.Why:
+    def _hold_words(self, journal: TaskJournal) -> views.Why:
         spec = self._old.spec if self._old else self._listing.spec
         if journal.held == "launch-limit":
             launched = f"it was launched {plural(len(journal.attempts), 'time')}"
             text = f"{launched}, and its launch limit is {spec.max_launches}. If it is safe to run once more"
-            return because(Reason.HELD, f"Held: {text}, `batch-tui release` it.", "launch limit")
+            return make_why(Reason.HELD, f"Held: {text}, `batch-tui release` it.", "launch limit")
         if journal.held == "asked":
             return BY_HAND
         fault = "write its log" if journal.held == "cannot-write" else f"enter the folder {spec.folder!r}"
         text = f"Held: the worker cannot {fault}. Fix that, then `batch-tui release` it."
-        return because(Reason.HELD, text, "cannot start")
+        return make_why(Reason.HELD, text, "cannot start")
 
 
-def _add_runs(tasks: Tasks, row: Row, old: Tasks | None) -> None:
+def _add_runs(tasks: TaskRange, row: Row, old: TaskRange | None) -> None:
     """With no journal, the queue tells of the last run alone. Earlier ones are as we saw them."""
     before = old.attempts if old else []
     earlier_waves = (old.memo.get("base", 0) if old.memo["wave"] == row.wave else len(before)) if old else 0

@@ -11,7 +11,7 @@ from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 from typing import IO
 
-from batch_backend.engines.cluster.options import Options
+from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.model.errors import Unreachable
 from batch_backend.model.text import clip, one_line
 from batch_backend.model.units import format_duration
@@ -23,7 +23,7 @@ _NO_CONTACT = re.compile(
 )
 
 
-class Refused(Unreachable):
+class CommandRefused(Unreachable):
     """The cluster answered, and said no."""
 
     def __init__(self, message: str, said: str) -> None:
@@ -36,7 +36,7 @@ def shown(command: Sequence[str]) -> str:
 
 
 class Tools:
-    def __init__(self, options: Options, cleared: str, fixed: Mapping[str, str]) -> None:
+    def __init__(self, options: ClusterOptions, cleared: str, fixed: Mapping[str, str]) -> None:
         """Variables that match `cleared` would filter or reshape answers, unseen."""
         self._options, self._fixed = options, {**options.environment, **fixed}
         self._cleared = re.compile(cleared)
@@ -62,7 +62,7 @@ class Tools:
         timeout: float | None = None,
         umask: int = -1,
     ) -> tuple[bytes, str]:
-        """What it wrote to stdout and to stderr. It raises `Refused`, or else `Unreachable`."""
+        """What it wrote to stdout and to stderr. It raises `CommandRefused`, or else `Unreachable`."""
         timeout = timeout or self._options.timeout
         try:
             process = await asyncio.create_subprocess_exec(
@@ -93,7 +93,7 @@ class Tools:
         if process.returncode:
             said = one_line(clip(said or " ".join((written or b"").decode(errors="replace").split()), 600))
             message = f"`{shown(command)}` failed: {said or f'exit {process.returncode}'}"
-            raise Unreachable(message) if _NO_CONTACT.search(said) else Refused(message, said)
+            raise Unreachable(message) if _NO_CONTACT.search(said) else CommandRefused(message, said)
         return written or b"", said
 
     async def run(self, *command: str) -> str:
@@ -105,7 +105,7 @@ class Tools:
         for command in commands:
             try:
                 await self.output(*command)
-            except Refused as refusal:
+            except CommandRefused as refusal:
                 refusals.append(refusal)
         if refusals:
             raise refusals[0]

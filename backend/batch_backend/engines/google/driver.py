@@ -11,13 +11,13 @@ from typing import Any
 
 from batch_backend.engines.google import events, jobs, machines, quotas, scripts, translate
 from batch_backend.engines.google.logs import TOGETHER_UP_TO, CloudLogs
-from batch_backend.engines.google.options import Options
-from batch_backend.engines.google.rest import Refused, Rest
-from batch_backend.engines.local.wording import listing
-from batch_backend.engines.remote.driver import Aim, Done, Driver
+from batch_backend.engines.google.options import GoogleOptions
+from batch_backend.engines.google.rest import ApiRefused, Rest
+from batch_backend.engines.local.wording import join_names
+from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget, Driver
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.records import RemoteJob, Survey
+from batch_backend.engines.remote.records import RemoteJob, Snapshot
 from batch_backend.formats.document import Document
 from batch_backend.formats.google.reader import KEPT_NOTE
 from batch_backend.formats.google.wire import Json
@@ -36,7 +36,7 @@ _RETRIED = (State.FAILED, State.CANCELLED, State.SKIPPED, State.UNKNOWN)
 
 
 def create_driver(name: str, options: Mapping[str, Any], folder: Path) -> Driver:
-    return GoogleDriver(validate(Options, Document(f"the settings' [engines.{name}]", dict(options))))
+    return GoogleDriver(validate(GoogleOptions, Document(f"the settings' [engines.{name}]", dict(options))))
 
 
 def _job_id(name: str, request: uuid.UUID) -> str:
@@ -55,7 +55,7 @@ class GoogleDriver(Driver):
         Action.DELETE: "it is deleted from Google too; its entries in Cloud Logging stay",
     }
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: GoogleOptions) -> None:
         self._options, self._rest = options, Rest(options)
         self._parent = f"projects/{options.project}/locations/{options.location}"
         self._logs = CloudLogs(self._rest, options)
@@ -77,7 +77,7 @@ class GoogleDriver(Driver):
 
     # Reading
 
-    async def survey(self, mirror: Mirror) -> Survey:
+    async def poll(self, mirror: Mirror) -> Snapshot:
         if time.monotonic() - self._levels_read >= _QUOTAS_EVERY * self.interval:
             self._levels_read, self._reading_levels = float("inf"), asyncio.create_task(self._read_levels())
         known = dict(mirror.jobs)
@@ -98,7 +98,7 @@ class GoogleDriver(Driver):
                 job.why = events.quota_why(job.why.shortfalls, gauges)
             elif job.state == State.QUEUED:
                 job.why = _awaiting(job, mirror, found) or job.why
-        return Survey(jobs=list(found.values()), quotas=list(gauges.values()), alert=self._alert)
+        return Snapshot(jobs=list(found.values()), quotas=list(gauges.values()), alert=self._alert)
 
     async def _list(self, known: Mapping[str, RemoteJob]) -> tuple[list[Json], bool]:
         """Newest first. Finished jobs do not change, so it mostly stops once only those are left."""
@@ -125,7 +125,7 @@ class GoogleDriver(Driver):
                 it["metric"]: quotas.Level(float(it["limit"]), float(it.get("usage", 0))) for it in listed
             }
         except Unreachable as error:
-            absent = isinstance(error, Refused) and error.code == 404 and self._options.endpoint
+            absent = isinstance(error, ApiRefused) and error.code == 404 and self._options.endpoint
             trouble = None if absent else str(error)  # `serve` has no Compute Engine
         except (KeyError, TypeError, ValueError):
             trouble = f"GET {path}: the answer cannot be read"
@@ -147,7 +147,7 @@ class GoogleDriver(Driver):
         try:
             async for page in self._rest.pages(f"{self._path(job)}/taskGroups/group0/tasks", "tasks"):
                 raws += page
-        except Refused as error:
+        except ApiRefused as error:
             if error.code != 404:
                 raise
         changes: Json = {"tasks": await asyncio.to_thread(jobs.task_records, raws, job)}
@@ -219,7 +219,7 @@ class GoogleDriver(Driver):
         query = {"jobId": job_id, "requestId": str(request)}
         try:
             raw = await self._rest.call("POST", f"{version}/{self._parent}/jobs", query, body)
-        except Refused as error:
+        except ApiRefused as error:
             if error.code in (400, 413):
                 raise BadInput(f"Google refused the job: {error.reason}") from None
             if error.code != 409:
@@ -231,19 +231,19 @@ class GoogleDriver(Driver):
 
     # Acting
 
-    async def act(self, action: Action, aims: list[Aim], mirror: Mirror) -> list[Done]:
+    async def act(self, action: Action, aims: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
         room = asyncio.Semaphore(_CALLS_AT_ONCE)
 
-        async def one(aim: Aim) -> Done:
+        async def one(aim: ActionTarget) -> ActionOutcome:
             try:
                 async with room:
-                    return Done(True, await self._act(action, aim, mirror))
+                    return ActionOutcome(True, await self._act(action, aim, mirror))
             except BatchError as error:
-                return Done(False, str(error))
+                return ActionOutcome(False, str(error))
 
         return await asyncio.gather(*map(one, aims))
 
-    async def _act(self, action: Action, aim: Aim, mirror: Mirror) -> str:
+    async def _act(self, action: Action, aim: ActionTarget, mirror: Mirror) -> str:
         job, once = aim.job, {"requestId": str(uuid.uuid4())}
         if job.gone and action == Action.DELETE:
             return "forgotten here; Google no longer has it"
@@ -259,7 +259,7 @@ class GoogleDriver(Driver):
             raise BatchError(f"Google could not {action} it: {error.get('message', error)}")
         return "Google is cancelling it" if action == Action.CANCEL else "deleted, here and from Google"
 
-    async def _retry(self, aim: Aim, mirror: Mirror) -> str:
+    async def _retry(self, aim: ActionTarget, mirror: Mirror) -> str:
         job, spec = aim.job, aim.job.spec
         spans = aim.tasks or [tasks.indexes for tasks in job.tasks if tasks.state in _RETRIED]
         indexes = [index for span in spans for index in span]
@@ -289,6 +289,6 @@ def _awaiting(job: RemoteJob, mirror: Mirror, found: Mapping[str, RemoteJob]) ->
 
 
 def _waits_for(parents: list[RemoteJob]) -> views.Why | None:
-    text = f"Waits for {listing([f'{job.id} {job.spec.name}' for job in parents])} to end."
+    text = f"Waits for {join_names([f'{job.id} {job.spec.name}' for job in parents])} to end."
     note = f"after {', '.join(job.id for job in parents)}"
     return views.Why(reason=Reason.DEPENDENCY, text=text, note=note) if parents else None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
-from batch_backend.engines.local.wording import exit_words, listing, short_amount
+from batch_backend.engines.local.wording import exit_words, join_names, short_amount
 from batch_backend.engines.remote.records import folded
 from batch_backend.formats.google.wire import Json
 from batch_backend.model import views
@@ -97,7 +97,7 @@ def quota_why(short: list[views.Shortfall], quotas: Mapping[str, views.Quota]) -
         limit, usage, wanted = map(format_number, (it.limit, it.usage, it.wanted))
         parts.append(
             f"{it.quota}: limit {limit}, usage {usage}, wanted {wanted}"
-            + f"; held by {listing(held)}" * bool(held)
+            + f"; held by {join_names(held)}" * bool(held)
         )
     if never := next((it for it in short if it.wanted > it.limit), None):
         wanted, limit = format_number(never.wanted), format_number(never.limit)

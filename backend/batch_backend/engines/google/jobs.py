@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from batch_backend.engines.google import events, machines
-from batch_backend.engines.remote.records import RemoteJob, Tasks, joined
+from batch_backend.engines.remote.records import RemoteJob, TaskRange, joined
 from batch_backend.formats.document import Document
 from batch_backend.formats.google import schema
 from batch_backend.formats.google.reader import submission_of
@@ -151,25 +151,25 @@ def _why(state: State, name: str, told: list[Json]) -> views.Why | None:
     return None
 
 
-def task_records(raws: Iterable[Json], job: RemoteJob) -> list[Tasks]:
+def task_records(raws: Iterable[Json], job: RemoteJob) -> list[TaskRange]:
     """Google lists no task until the job is scheduled, so those that it leaves out are filled in."""
     listed = {(tasks := _task(raw, job)).first: tasks for raw in raws}
     records, expected = list(listed.values()), 0
     unlisted = State.SUCCEEDED if job.state == State.SUCCEEDED else _task_state("PENDING", job.state)
     for index in [*sorted(listed), job.spec.task_count]:
         if index > expected:
-            records.append(Tasks(first=expected, count=index - expected, state=unlisted))
+            records.append(TaskRange(first=expected, count=index - expected, state=unlisted))
         expected = index + 1
     return joined(records)
 
 
-def _task(raw: Json, job: RemoteJob) -> Tasks:
+def _task(raw: Json, job: RemoteJob) -> TaskRange:
     status = raw.get("status", {})
     told, state = events.in_order(status), _task_state(name_of(status.get("state"), TASK_STATES), job.state)
     stopped = job.memo["stopped"] if job.state in _CANCELLED else None
     if state == State.FAILED and stopped and told and events.time_of(told[-1]).timestamp() >= stopped:
         state = State.CANCELLED
-    tasks = Tasks(first=int(raw["name"].rpartition("/")[2]), state=state, attempts=_attempts(told, state))
+    tasks = TaskRange(first=int(raw["name"].rpartition("/")[2]), state=state, attempts=_attempts(told, state))
     if tasks.attempts:
         tasks.events = events.shown(told, fold=False)
     if state == State.FAILED and (code := tasks.exit_code) is not None:

@@ -6,8 +6,8 @@ import re
 import time
 from datetime import datetime
 
-from batch_backend.engines.google.options import Options
-from batch_backend.engines.google.rest import Pace, Refused, Rest
+from batch_backend.engines.google.options import GoogleOptions
+from batch_backend.engines.google.rest import ApiRefused, Pace, Rest
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.formats.google.wire import Json, timestamp
@@ -38,7 +38,7 @@ def _text(entry: Json) -> str:
 class CloudLogs:
     """The cursor is the time of receipt, not of printing, so a line that arrives late is not missed."""
 
-    def __init__(self, rest: Rest, options: Options) -> None:
+    def __init__(self, rest: Rest, options: GoogleOptions) -> None:
         self._rest, self._project = rest, f"projects/{options.project}"
         self._settle = min(_SETTLE, options.interval / 2)
         self._pace = _paces.setdefault(
@@ -103,7 +103,7 @@ class CloudLogs:
             return await self._rest.call(
                 "POST", "v2/entries:list", body=body, service="logging", pace=self._pace
             )
-        except Refused as error:
+        except ApiRefused as error:
             if error.code != 400 or not cursor.pop("token", None):
                 raise
         # The token has expired, as the reader left in the middle of a long log.

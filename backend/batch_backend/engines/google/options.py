@@ -19,7 +19,7 @@ def _endpoint(url: str) -> str:
 Endpoint = Annotated[str, AfterValidator(_endpoint)]
 
 
-class Options(BaseModel):
+class GoogleOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     project: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.:-]*$")]

@@ -11,7 +11,7 @@ from contextlib import suppress
 import httpx
 
 from batch_backend.engines.google.credentials import Credentials
-from batch_backend.engines.google.options import Options
+from batch_backend.engines.google.options import GoogleOptions
 from batch_backend.formats.google.wire import Json
 from batch_backend.model.base import to_json
 from batch_backend.model.errors import Unreachable
@@ -23,7 +23,7 @@ _LONGEST_PAUSE = 30.0
 _PAGE_SIZE = 500
 
 
-class Refused(Unreachable):
+class ApiRefused(Unreachable):
     """The service answered with an error."""
 
     def __init__(self, asked: str, code: int, reason: str) -> None:
@@ -46,7 +46,7 @@ class Pace:
 
 
 class Rest:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: GoogleOptions) -> None:
         self._options = options
         source = options.credentials or ("none" if options.endpoint else "default")
         self._credentials = None if source == "none" else Credentials(source, options.timeout)
@@ -91,7 +91,7 @@ class Rest:
                 answer = await asyncio.to_thread(_decoded, reply.content)
                 if reply.is_success and answer is not None:
                     return answer
-                failure = Refused(asked, reply.status_code, _reason(reply, answer))
+                failure = ApiRefused(asked, reply.status_code, _reason(reply, answer))
                 if reply.status_code == 401 and self._credentials and tries == 1:
                     self._credentials.expire()
                 elif reply.status_code != 429 and reply.status_code < 500:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from batch_backend.engines.cluster.capacity import Machine
-from batch_backend.engines.cluster.rows import Listing, Row, because
+from batch_backend.engines.cluster.rows import Listing, Row, make_why
 from batch_backend.engines.cluster.script import request_of
 from batch_backend.engines.cluster.tools import unreadable
 from batch_backend.engines.htcondor import reasons
@@ -109,7 +109,7 @@ def row(ad: Ad) -> Row:
     else:
         state = State.RUNNING
         why = (
-            because(Reason.RUNNING, "Suspended by its worker.", "suspended") if status == SUSPENDED else None
+            make_why(Reason.RUNNING, "Suspended by its worker.", "suspended") if status == SUSPENDED else None
         )
     dispatches = int(number(ad, "NumShadowStarts"))
     stays = text(ad, "ShouldTransferFiles") != "NO" and not ad.get("StreamOut") and state == State.RUNNING

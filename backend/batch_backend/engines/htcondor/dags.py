@@ -11,12 +11,19 @@ from contextlib import suppress
 from graphlib import TopologicalSorter
 from itertools import groupby
 
-from batch_backend.engines.cluster.jobs import Known, reckoned, state_of, unlisted, why_of, with_tasks
-from batch_backend.engines.cluster.rows import because, moment
+from batch_backend.engines.cluster.jobs import (
+    MirrorSnapshot,
+    reconcile,
+    state_of,
+    unlisted,
+    why_of,
+    with_tasks,
+)
+from batch_backend.engines.cluster.rows import make_why, moment
 from batch_backend.engines.htcondor import ads, dag_files
 from batch_backend.engines.htcondor.ads import Ad
-from batch_backend.engines.local.wording import listing
-from batch_backend.engines.remote.records import RemoteJob, Tasks
+from batch_backend.engines.local.wording import join_names
+from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.engines.remote.wording import job_why
 from batch_backend.formats.htcondor import words
 from batch_backend.formats.native import default_name
@@ -60,7 +67,7 @@ def _new_node(dag: RemoteJob, place: int, node: Node) -> RemoteJob:
     )
 
 
-def new_dag(ad: Ad, known: Known) -> tuple[RemoteJob, list[RemoteJob]]:
+def new_dag(ad: Ad, known: MirrorSnapshot) -> tuple[RemoteJob, list[RemoteJob]]:
     """Or the one that is known, with its nodes."""
     own = ads.listing([ad])
     key, old = known.find(own.request, own.id, own.created)
@@ -94,7 +101,7 @@ def new_dag(ad: Ad, known: Known) -> tuple[RemoteJob, list[RemoteJob]]:
     return dag, [_new_node(dag, *it) for it in enumerate(nodes)]
 
 
-def nodes_of(dag: RemoteJob, known: Known) -> list[RemoteJob]:
+def nodes_of(dag: RemoteJob, known: MirrorSnapshot) -> list[RemoteJob]:
     return [node for place in range(len(dag.nodes)) if (node := known.jobs.get(f"{dag.key}-{place}"))]
 
 
@@ -108,7 +115,7 @@ def _with_jobs(node: RemoteJob, found: Sequence[Ad]) -> RemoteJob:
     if not listings and tries and not all(it.state.finished for it in node.tasks):
         listings = [unlisted(node)._replace(id=tries[-1])]
     for one in listings:
-        node = reckoned(one._replace(spec=spec), node, node.key, None)
+        node = reconcile(one._replace(spec=spec), node, node.key, None)
         node.memo["tries"] = tries = list(dict.fromkeys([*tries, one.id]))
     return node
 
@@ -153,7 +160,7 @@ class Run:
             tried = node.memo["tries"]
             state, why = (self._tried if tried else self._untried)(node, rules, place in passed)
             if (state, why) != (node.state, node.why) or not node.tasks:
-                stand_in = Tasks(
+                stand_in = TaskRange(
                     first=0, state=_AS_A_TASK.get(state, state), why=why, memo={"wave": UNSUBMITTED}
                 )
                 node = with_tasks(node, node.tasks if tried else [stand_in], state)
@@ -172,11 +179,11 @@ class Run:
         post = self._posts.get(tries[-1]) if rules.post else None
         if self._said_done(rules, passed) or post == 0 or (state == State.SUCCEEDED and not rules.post):
             saved = rules.post and state == State.FAILED
-            return State.SUCCEEDED, because(
+            return State.SUCCEEDED, make_why(
                 Reason.SUCCEEDED, "Succeeded by its POST script.", "saved by POST"
             ) if saved else None
         if not self._state.finished and rules.post and post is None:
-            return State.RUNNING, because(Reason.STARTING, "Its POST script runs.", "POST script")
+            return State.RUNNING, make_why(Reason.STARTING, "Its POST script runs.", "POST script")
         code = post or next((it.exit_code for it in node.tasks if it.state == State.FAILED), None)
         if (
             not self._state.finished
@@ -184,28 +191,28 @@ class Run:
             and (code is None or code != rules.unless_exit)
         ):
             text = f"Try {len(tries)} of {rules.retries + 1} failed; DAGMan will submit it again."
-            return State.QUEUED, because(Reason.BACKOFF, text, "to be retried")
+            return State.QUEUED, make_why(Reason.BACKOFF, text, "to be retried")
         if post:
-            return State.FAILED, because(
+            return State.FAILED, make_why(
                 Reason.FAILED, f"Failed, as its POST script ended with {post}.", "POST script"
             )
         if state == State.SUCCEEDED:
-            return State.UNKNOWN, because(Reason.UNKNOWN, "DAGMan ended before its POST script did.", "")
+            return State.UNKNOWN, make_why(Reason.UNKNOWN, "DAGMan ended before its POST script did.", "")
         return state, why_of(node.tasks, state)
 
     def _untried(self, _: RemoteJob, rules: Node, passed: bool) -> Standing:
         parents = [self._nodes[it] for it in rules.parents]
         if rules.done:
-            return State.SUCCEEDED, because(Reason.SUCCEEDED, "It was done before this run.", "done earlier")
+            return State.SUCCEEDED, make_why(Reason.SUCCEEDED, "It was done before this run.", "done earlier")
         if blocker := next((it for it in parents if it.state in _BLOCKING), None):
             text = f"Never run, as node {blocker.spec.name} did not succeed."
-            return State.SKIPPED, because(Reason.SKIPPED, text, f"after {blocker.spec.name}")
+            return State.SKIPPED, make_why(Reason.SKIPPED, text, f"after {blocker.spec.name}")
         ready = all(it.state == State.SUCCEEDED for it in parents)
         if self._said_done(rules, passed) or (ready and rules.noop and not (rules.pre or rules.post)):
             return State.SUCCEEDED, None
         if rules.name in self._rescue.failed:
             cause = "its PRE script failed, or " * bool(rules.pre) + f"{rules.file} could not be submitted"
-            return State.FAILED, because(
+            return State.FAILED, make_why(
                 Reason.FAILED,
                 f"Failed before it ran: {one_line(cause)}.",
                 "PRE script or " * bool(rules.pre) + "submission",
@@ -221,14 +228,16 @@ class Run:
                 None,
             )
         if self._state == State.HELD:
-            return State.HELD, because(Reason.HELD, "Its DAG is held.", "DAG held")
+            return State.HELD, make_why(Reason.HELD, "Its DAG is held.", "DAG held")
         if not ready or rules.kind == "final":
-            names = listing([it.spec.name for it in parents if it.state != State.SUCCEEDED]) or "all others"
-            return State.QUEUED, because(Reason.DEPENDENCY, f"Waits for {names}.", f"after {names}")
+            names = (
+                join_names([it.spec.name for it in parents if it.state != State.SUCCEEDED]) or "all others"
+            )
+            return State.QUEUED, make_why(Reason.DEPENDENCY, f"Waits for {names}.", f"after {names}")
         text = "DAGMan has yet to submit it" + ("; its PRE script comes first." if rules.pre else ".")
-        return State.QUEUED, because(Reason.QUEUED, text, "PRE script" if rules.pre else "")
+        return State.QUEUED, make_why(Reason.QUEUED, text, "PRE script" if rules.pre else "")
 
-    def _task(self, place: int) -> Tasks:
+    def _task(self, place: int) -> TaskRange:
         node, name = self._nodes[place], self._nodes[place].spec.name
         shown = next((it for it in node.tasks if it.state == State.FAILED), node.tasks[0])
         why = job_why(node)
@@ -268,9 +277,9 @@ class Run:
             return self._own.why
         if self._state == State.FAILED:
             cause = dag.memo.get("fault") or f"{os.path.basename(self._path)}.dagman.out tells why"
-            return because(Reason.FAILED, f"DAGMan gave up: {one_line(cause)}", "DAGMan failed")
+            return make_why(Reason.FAILED, f"DAGMan gave up: {one_line(cause)}", "DAGMan failed")
         if self._state == State.PENDING:
-            return because(Reason.QUEUED, "DAGMan has yet to start, or is to be started again.", "")
+            return make_why(Reason.QUEUED, "DAGMan has yet to start, or is to be started again.", "")
         running = any(it.state == State.RUNNING for it in dag.tasks)
         telling = (
             it.why

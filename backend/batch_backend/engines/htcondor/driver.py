@@ -15,18 +15,18 @@ from typing import Any
 from batch_backend.engines.cluster import logs
 from batch_backend.engines.cluster.capacity import Machine
 from batch_backend.engines.cluster.driver import cluster_driver
-from batch_backend.engines.cluster.jobs import Known, is_scripted
+from batch_backend.engines.cluster.jobs import MirrorSnapshot, is_scripted
 from batch_backend.engines.cluster.operations import by_wave
-from batch_backend.engines.cluster.options import Options
+from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.script import uid
-from batch_backend.engines.cluster.site import Launch, Pick, Site, Wave
-from batch_backend.engines.cluster.tools import Refused, Tools
+from batch_backend.engines.cluster.site import ClusterAdapter, ClusterSubmission, Selection, SubmitCommand
+from batch_backend.engines.cluster.tools import CommandRefused, Tools
 from batch_backend.engines.htcondor import ads, dag_files, reasons, submit
 from batch_backend.engines.htcondor.ads import GATE, HELD, IDLE, INDEX, Ad
 from batch_backend.engines.htcondor.queue import Queue
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.log_copy import LogCopy
-from batch_backend.engines.remote.records import RemoteJob, Tasks
+from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.formats.document import read_file
 from batch_backend.formats.htcondor.workflow import read_dag
 from batch_backend.model import views
@@ -58,7 +58,7 @@ def create_driver(name: str, options: Mapping[str, Any], folder: Path) -> Driver
     return cluster_driver(HTCondor, name, options, folder)
 
 
-def _clauses(action: Action, pick: Pick) -> Iterator[str]:
+def _clauses(action: Action, pick: Selection) -> Iterator[str]:
     job = pick.job
     if job.spec.dag and pick.whole:
         if action == Action.RELEASE:
@@ -87,10 +87,10 @@ def _clauses(action: Action, pick: Pick) -> Iterator[str]:
         yield f'{GATE} =?= "{uid(job.request_id)}"'
 
 
-class HTCondor(Site):
+class HTCondor(ClusterAdapter):
     title, dialect, configuration, fixed_size = "HTCondor", submit.DIALECT, "CONDOR_CONFIG", False
 
-    def __init__(self, options: Options, root: Path) -> None:
+    def __init__(self, options: ClusterOptions, root: Path) -> None:
         super().__init__(options, root)
         self.tools = Tools(options, "_CONDOR_TOOL_DEBUG", {})
         self._queue = Queue(root)
@@ -106,7 +106,7 @@ class HTCondor(Site):
 
     # Reading
 
-    async def look(self, known: Known, memo: dict[str, Any]) -> dict[str, RemoteJob]:
+    async def list_jobs(self, known: MirrorSnapshot, memo: dict[str, Any]) -> dict[str, RemoteJob]:
         """In the order in which a job passes through, so that none is missed as it moves on."""
         began, factories = time.time(), None
         unfinished = (job for job in known.jobs.values() if not job.state.finished)
@@ -124,7 +124,7 @@ class HTCondor(Site):
         bounds = ("-scanlimit", str(self._scanned), "-since", since)
         try:
             found = await self._ads("condor_history", "-constraint", self._mine, *bounds, *_AS_JSON)
-        except Refused:  # a site may keep none
+        except CommandRefused:  # a site may keep none
             return []
         except Unreachable:
             self._scanned = max(1000, self._scanned // 4)
@@ -158,7 +158,7 @@ class HTCondor(Site):
                 )
         return {key: why for key, (_, why) in known.items() if why}
 
-    async def peek(self, task: int, tasks: Tasks, copy: LogCopy) -> None:
+    async def peek(self, task: int, tasks: TaskRange, copy: LogCopy) -> None:
         """condor_tail gives the end of a file, so only while that is all of it can it be fitted on."""
         handle, attempt, now = tasks.memo.get("handle"), len(tasks.attempts) - 1, time.monotonic()
         self._peeked = {
@@ -180,10 +180,10 @@ class HTCondor(Site):
 
     # Submitting
 
-    def problems(self, wave: Wave) -> Iterator[str]:
+    def problems(self, wave: ClusterSubmission) -> Iterator[str]:
         return submit.problems(wave, self.options.site)
 
-    async def forecast(self, wave: Wave, forecast: views.DryRun) -> None:
+    async def forecast(self, wave: ClusterSubmission, forecast: views.DryRun) -> None:
         spec = wave.submission.spec
         if not (native := spec.runnables[0].native):
             return
@@ -212,7 +212,7 @@ class HTCondor(Site):
             if found := re.search(rf"(?im)^Request{attribute}=(\d+)$", text):
                 forecast.needs[name] = float(found[1])
 
-    def launch(self, wave: Wave) -> Launch:
+    def launch(self, wave: ClusterSubmission) -> SubmitCommand:
         return submit.launch(wave, self)
 
     def id_in(self, receipt: str) -> str | None:
@@ -225,12 +225,12 @@ class HTCondor(Site):
 
     # Acting
 
-    async def tell(self, action: Action, picks: Sequence[Pick]) -> None:
+    async def apply(self, action: Action, picks: Sequence[Selection]) -> None:
         clauses = [f"({clause})" for pick in picks for clause in _clauses(action, pick)]
         batches = (clauses[at : at + _CLAUSES_A_CALL] for at in range(0, len(clauses), _CLAUSES_A_CALL))
         await self.tools.in_batches([(_VERBS[action], "-constraint", " || ".join(it)) for it in batches])
 
-    async def rerun(self, pick: Pick) -> Submission:
+    async def rerun(self, pick: Selection) -> Submission:
         job = pick.job
         if job.parent:
             raise BatchError(
@@ -248,7 +248,7 @@ class HTCondor(Site):
         return Submission(spec=spec, environment=self.tools.environment)
 
 
-def _review_dag(wave: Wave, native: NativeFile, forecast: views.DryRun) -> None:
+def _review_dag(wave: ClusterSubmission, native: NativeFile, forecast: views.DryRun) -> None:
     """DAGMan tells of a faulty graph only in its log. It may know better than we, so that is a note."""
     folder, force = wave.submission.spec.folder, native.force or wave.original is not None
     try:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from batch_backend.engines.cluster.jobs import Known, Ledger
+from batch_backend.engines.cluster.jobs import JobCache, MirrorSnapshot
 from batch_backend.engines.cluster.script import request_of
 from batch_backend.engines.htcondor import ads, dag_files, dags
 from batch_backend.engines.htcondor.ads import GATE, INDEX, REQUEST, Ad
@@ -13,11 +13,11 @@ from batch_backend.engines.remote.records import RemoteJob
 
 class Queue:
     def __init__(self, root: Path) -> None:
-        self._ledger = Ledger[list[Ad]](root)
+        self._ledger = JobCache[list[Ad]](root)
         self._dags_seen: dict[str, object] = {}
 
     def jobs(
-        self, live: Sequence[Ad], history: Sequence[Ad], factories: Sequence[Ad] | None, known: Known
+        self, live: Sequence[Ad], history: Sequence[Ad], factories: Sequence[Ad] | None, known: MirrorSnapshot
     ) -> dict[str, RemoteJob]:
         """`factories` is None if they were not asked for. Then any cluster that had one may still."""
         for ad in history:

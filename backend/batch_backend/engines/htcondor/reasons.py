@@ -4,7 +4,7 @@ import os
 import re
 from contextlib import suppress
 
-from batch_backend.engines.cluster.rows import because
+from batch_backend.engines.cluster.rows import make_why
 from batch_backend.engines.cluster.tasks import BY_HAND
 from batch_backend.model import views
 from batch_backend.model.states import Reason, State
@@ -12,12 +12,12 @@ from batch_backend.model.text import clip, one_line
 from batch_backend.model.units import MIB, format_size
 
 SKIP_MARK = "batch-tui skips it: "
-UNMATCHED = because(Reason.QUOTA, "Waits for HTCondor to match it with a slot.", "no slot yet")
-THROTTLED = because(Reason.PARALLELISM, "The job has as many tasks in the queue as it may.", "parallelism")
-BEHIND_HELD = because(
+UNMATCHED = make_why(Reason.QUOTA, "Waits for HTCondor to match it with a slot.", "no slot yet")
+THROTTLED = make_why(Reason.PARALLELISM, "The job has as many tasks in the queue as it may.", "parallelism")
+BEHIND_HELD = make_why(
     Reason.HELD, "The held tasks take up all the job's places in the queue.", "behind held tasks"
 )
-GATED = because(
+GATED = make_why(
     Reason.DEPENDENCY,
     "What it comes after has ended, and its gate, a small job in the queue, is about to act on that. "
     "If the gate was removed, cancel this job and retry it.",
@@ -57,7 +57,7 @@ def held(code: int, said: str, exit_code: int | None, stderr: str, peak_mib: flo
     if code in (1, 15):
         return BY_HAND
     if code == 16:
-        return because(Reason.HELD, "Held while its input is spooled; that ends by itself.", "spooling")
+        return make_why(Reason.HELD, "Held while its input is spooled; that ends by itself.", "spooling")
     cause, note, fix = _HOLDS.get(code, (f"code {code}", f"code {code}", "Fix that"))
     text = f"Held: {cause} ({clip(said, 400).rstrip('.')})."
     if code == 12 and exit_code is not None:
@@ -66,13 +66,13 @@ def held(code: int, said: str, exit_code: int | None, stderr: str, peak_mib: flo
         text += f" Its stderr ends: {line.rstrip('.')}."
     if code == 34 and peak_mib:
         text += f" Its peak was {format_size(peak_mib * MIB)}."
-    return because(Reason.HELD, f"{text} {fix}{'' if code == 3 else ', then `batch-tui release` it'}.", note)
+    return make_why(Reason.HELD, f"{text} {fix}{'' if code == 3 else ', then `batch-tui release` it'}.", note)
 
 
 def removed(said: str) -> tuple[State, views.Why]:
     if found := re.search(rf"{SKIP_MARK}(.*?)( \(by user .*)?$", said):
-        return State.SKIPPED, because(Reason.SKIPPED, f"Never run, as {found[1]}.", "dependency")
-    return State.CANCELLED, because(
+        return State.SKIPPED, make_why(Reason.SKIPPED, f"Never run, as {found[1]}.", "dependency")
+    return State.CANCELLED, make_why(
         Reason.CANCELLED, f"Removed: {clip(said, 400).rstrip('.') or 'no reason given'}.", ""
     )
 
@@ -92,14 +92,14 @@ def analyses(output: str) -> dict[str, views.Why]:
             clause = one_line(clip(" ".join(unmet[0].split()), 200))
             shared = " That is, none shares your file system." if "FileSystemDomain" in clause else ""
             text = f"No slot meets its requirement {clause}, so it waits until one appears.{shared}"
-            found[cluster] = because(Reason.NEVER_FITS, text, "no slot matches")
+            found[cluster] = make_why(Reason.NEVER_FITS, text, "no slot matches")
         elif willing := count("able to run|would match|serving other|already running"):
             text = f"{willing:,} of the pool's slots could run it; it waits its turn for one."
-            found[cluster] = because(Reason.QUOTA, text, "its turn")
+            found[cluster] = make_why(Reason.QUOTA, text, "its turn")
         elif refusing := count("their own requirements"):
             text = f"The slots that suit it ({refusing:,}) will not take it, by their own policy."
-            found[cluster] = because(Reason.STOCKOUT, text, "slots refuse it")
+            found[cluster] = make_why(Reason.STOCKOUT, text, "slots refuse it")
         elif count("rejected by your job"):
             text = "Each of its requirements is met by some slot, but no slot meets them all."
-            found[cluster] = because(Reason.NEVER_FITS, text, "no slot matches")
+            found[cluster] = make_why(Reason.NEVER_FITS, text, "no slot matches")
     return found

@@ -11,7 +11,7 @@ from batch_backend.engines.cluster import support
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.jobs import is_scripted
 from batch_backend.engines.cluster.script import GRACE, HOLD_STATUS, Dialect, uid
-from batch_backend.engines.cluster.site import Launch, Site, Wave
+from batch_backend.engines.cluster.site import ClusterAdapter, ClusterSubmission, SubmitCommand
 from batch_backend.engines.htcondor.ads import GATE, INDEX, READY, REQUEST
 from batch_backend.engines.htcondor.reasons import SKIP_MARK
 from batch_backend.formats.native import default_name
@@ -30,7 +30,7 @@ def _plain(name: str) -> str:
     return re.sub(r"[^\w.+-]", "_", name)
 
 
-def problems(wave: Wave, defaults: Mapping[str, str]) -> Iterator[str]:
+def problems(wave: ClusterSubmission, defaults: Mapping[str, str]) -> Iterator[str]:
     spec = wave.submission.spec
     if not (native := spec.runnables[0].native):
         for name in filter(_OURS.fullmatch, {**defaults, **spec.site}):
@@ -49,7 +49,7 @@ def _lines(commands: Mapping[str, object]) -> list[str]:
     return [f"{name} = {value}" for name, value in commands.items() if value is not None]
 
 
-def _description(wave: Wave, defaults: Mapping[str, str]) -> str:
+def _description(wave: ClusterSubmission, defaults: Mapping[str, str]) -> str:
     spec, count = wave.submission.spec, sum(map(len, wave.tasks))
     limited = spec.width < count
     site = {name.lower(): value for name, value in {**defaults, **spec.site}.items()}
@@ -89,7 +89,7 @@ def _description(wave: Wave, defaults: Mapping[str, str]) -> str:
     return "\n".join([*_lines(given), *queue, ""])
 
 
-def _gate(wave: Wave, site: Site) -> dict[str, str]:
+def _gate(wave: ClusterSubmission, site: ClusterAdapter) -> dict[str, str]:
     waits = []
     for when, job in wave.parents:
         words = [when, job.id, str(1 if job.spec.dag else job.spec.task_count), f"ClusterId == {job.id}"]
@@ -133,7 +133,7 @@ def _gate(wave: Wave, site: Site) -> dict[str, str]:
     }
 
 
-def _passed_on(wave: Wave, native: NativeFile) -> Launch:
+def _passed_on(wave: ClusterSubmission, native: NativeFile) -> SubmitCommand:
     """Only our tag is added, and what was asked for by a flag."""
     spec, is_dag = wave.submission.spec, native.kind == "dag"
     added: dict[str, object] = {
@@ -151,10 +151,12 @@ def _passed_on(wave: Wave, native: NativeFile) -> Launch:
     # DAGMan names its files after the path as it is given.
     path = str(wave.folder.path / "job.sub") if native.text else re.sub("^-", "./-", native.path)
     program = ["condor_submit_dag"] if is_dag else ["condor_submit", "-terse"]
-    return Launch([*program, *options, path], spec.folder, {"job.sub": native.text} if native.text else {})
+    return SubmitCommand(
+        [*program, *options, path], spec.folder, {"job.sub": native.text} if native.text else {}
+    )
 
 
-def launch(wave: Wave, site: Site) -> Launch:
+def launch(wave: ClusterSubmission, site: ClusterAdapter) -> SubmitCommand:
     if native := wave.submission.spec.runnables[0].native:
         return _passed_on(wave, native)
     texts = {"job.sub": _description(wave, site.options.site)} | (_gate(wave, site) if wave.parents else {})
@@ -162,4 +164,4 @@ def launch(wave: Wave, site: Site) -> Launch:
         texts[f"tasks-{wave.number}"] = "".join(f"{index}\n" for span in wave.tasks for index in span)
     # The gate goes first: a job that had none would wait for ever.
     before = ["condor_submit", "gate.sub"] if wave.parents else None
-    return Launch(["condor_submit", "-terse", "job.sub"], str(wave.folder.path), texts, before)
+    return SubmitCommand(["condor_submit", "-terse", "job.sub"], str(wave.folder.path), texts, before)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from batch_backend.engines.local import holders, wording
 from batch_backend.engines.local.housekeeping import Housekeeper
-from batch_backend.engines.local.shell import Shell
+from batch_backend.engines.local.shell import Dispatcher
 from batch_backend.model.errors import BadInput
 from batch_backend.model.queries import ActionRequest
 from batch_backend.model.states import Action, EventType, State
@@ -15,10 +15,10 @@ from batch_backend.model.units import plural
 from batch_backend.model.views import ActionResult
 from batch_backend.scheduler import requests, stopping
 from batch_backend.scheduler.entities import Job
-from batch_backend.scheduler.messages import Decisions, Effect, Requested
+from batch_backend.scheduler.messages import ActionRequested, Decisions, Effect
 from batch_backend.scheduler.phases import UNFINISHED, Phase
 from batch_backend.store.database import BALLAST_BYTES
-from batch_backend.store.history import NONE, Happening
+from batch_backend.store.history import NONE, NewEvent
 
 _DEPENDENTS_NAMED = 50
 
@@ -31,9 +31,9 @@ class _Aim(NamedTuple):
     """Before the action."""
 
 
-class Actions:
-    def __init__(self, shell: Shell, housekeeper: Housekeeper) -> None:
-        self._shell, self._site, self._housekeeper = shell, shell.site, housekeeper
+class LocalActions:
+    def __init__(self, shell: Dispatcher, housekeeper: Housekeeper) -> None:
+        self._dispatcher, self._context, self._housekeeper = shell, shell.context, housekeeper
 
     def act(self, request: ActionRequest) -> list[ActionResult]:
         action, aims, results = request.action, [], []
@@ -61,20 +61,20 @@ class Actions:
     def cancel_everything(self) -> None:
         """A DAG is cancelled twice, as the first time spares its FINAL node."""
         for again in (False, True):
-            jobs = (it for it in self._site.world.jobs.values() if not it.is_part)
+            jobs = (it for it in self._context.state.jobs.values() if not it.is_part)
             if targets := [str(job.id) for job in jobs if job.spec.dag or not again]:
                 self.act(ActionRequest(action=Action.CANCEL, targets=targets))
 
     def _aim(self, ref: str, request: ActionRequest) -> _Aim:
-        job, tasks = self._site.target(ref)
+        job, tasks = self._context.target(ref)
         if request.failure is not None:
-            tasks = ranges_of(self._site.store.history.failed_tasks(job.id, request.failure))
+            tasks = ranges_of(self._context.store.history.failed_tasks(job.id, request.failure))
         if request.action == Action.DELETE and tasks is not None:
             raise BadInput(f"only a whole job can be deleted; write {job.id}, not {one_line(ref)}")
         result = ActionResult(
             target=one_line(ref), job=str(job.id), name=job.spec.name, applied=False, message=""
         )
-        result.kept = job.spec.task_count - job.runs.count(*UNFINISHED)
+        result.kept = job.spec.task_count - job.phases.count(*UNFINISHED)
         result.dependents = self._dependents(job, request.action)
         if request.action == Action.CANCEL:
             held: Counter[str] = Counter()
@@ -86,7 +86,7 @@ class Actions:
 
     def _dependents(self, job: Job, action: Action) -> list[str]:
         """The jobs that a cancel would skip, or a retry bring back."""
-        world = self._site.world
+        world = self._context.state
         found: dict[int, None] = {}
         queue = deque([job.id] if action in (Action.CANCEL, Action.RETRY) else [])
         while queue and len(found) < _DEPENDENTS_NAMED:
@@ -102,31 +102,31 @@ class Actions:
                 if hit and other.id not in found:
                     found[other.id] = None
                     queue.append(other.id)
-        return list(map(self._site.label, found))
+        return list(map(self._context.label, found))
 
     def _request(self, action: Action, aims: list[_Aim]) -> list[Effect]:
         def also(decisions: Decisions) -> None:
             applied = (aim for aim, effect in zip(aims, decisions.effects, strict=True) if effect.applied)
-            self._site.store.history.add_events(
+            self._context.store.history.add_events(
                 [event for aim in applied for event in self._events(action, aim)]
             )
 
-        events = [Requested(action, aim.job.id, aim.tasks) for aim in aims]
-        decisions = self._shell.decide(events, also, ballast=BALLAST_BYTES)
+        events = [ActionRequested(action, aim.job.id, aim.tasks) for aim in aims]
+        decisions = self._dispatcher.decide(events, also, ballast=BALLAST_BYTES)
         for aim, effect in zip(aims, decisions.effects, strict=True):
             if aim.state == State.SKIPPED and decisions.jobs[aim.job.id].progress.state != State.SKIPPED:
                 effect.applied = True  # by the retry of another target
         return decisions.effects
 
-    def _events(self, action: Action, aim: _Aim) -> list[Happening]:
-        now = self._site.world.now
+    def _events(self, action: Action, aim: _Aim) -> list[NewEvent]:
+        now = self._context.state.now
         text = f"A {action} was requested" + (
             f" for tasks {format_ranges(aim.tasks, 8)}." if aim.tasks else "."
         )
         one = aim.tasks and len(aim.tasks) == len(aim.tasks[0]) == 1
         tasks = [NONE, aim.tasks[0].start] if aim.tasks and one else [NONE]
         return [
-            Happening(aim.job.id, EventType.STATUS_CHANGED, text, f"{action} {now}", now, task)
+            NewEvent(aim.job.id, EventType.STATUS_CHANGED, text, f"{action} {now}", now, task)
             for task in tasks
         ]
 
@@ -146,7 +146,7 @@ class Actions:
             case Action.RETRY:
                 text = f"{tasks} will run again" if effect.moved else "is back in the queue"
                 if aim.result.dependents:
-                    text += f"; brings back {wording.listing(aim.result.dependents)}"
+                    text += f"; brings back {wording.join_names(aim.result.dependents)}"
                 if spec.max_launches:
                     text += "; a task at its launch limit is held until you release it"
             case Action.HOLD:
@@ -160,8 +160,8 @@ class Actions:
     def _not_done(self, action: Action, aim: _Aim) -> str:
         job, state = aim.job, aim.state
         if job.is_part and (action == Action.DELETE or (action == Action.RETRY and job.progress.script_of)):
-            root = self._site.store.family.root(job.id) or 0
-            text = f"is part of the DAG {self._site.label(root)}; {action} that"
+            root = self._context.store.dag_jobs.root(job.id) or 0
+            text = f"is part of the DAG {self._context.label(root)}; {action} that"
         elif job.is_part and action == Action.RETRY and state in (State.FAILED, State.CANCELLED):
             text = "cannot be retried alone, as its DAG is being stopped or has moved on; retry the DAG"
         elif action == Action.DELETE:
@@ -172,11 +172,11 @@ class Actions:
             over = state.finished or action == Action.CANCEL
             text = "had already finished" if over else "has nothing waiting that is not held"
         elif state == State.SKIPPED:
-            culprit = self._site.label(job.progress.skipped_by or 0)
+            culprit = self._context.label(job.progress.skipped_by or 0)
             text = f"was skipped because of {culprit}; retry that, or resubmit"
-        elif job.runs.counts[Phase.CANCELLING] or (job.spec.gang and job.runs.counts[Phase.FAILED]):
+        elif job.phases.counts[Phase.CANCELLING] or (job.spec.gang and job.phases.counts[Phase.FAILED]):
             text = "is still stopping; retry it when it has"
-        elif job.runs.counts[Phase.HELD]:
+        elif job.phases.counts[Phase.HELD]:
             text = "has nothing failed or cancelled; what is held needs `release`"
         else:
             text = "has nothing failed or cancelled to retry" + (

@@ -8,17 +8,17 @@ from contextlib import suppress
 import psutil
 
 from batch_backend.engines.local import holders, logout, strays
-from batch_backend.engines.local.actions import Actions
+from batch_backend.engines.local.actions import LocalActions
 from batch_backend.engines.local.graph import graph
 from batch_backend.engines.local.hooks import FinishHook
 from batch_backend.engines.local.housekeeping import Housekeeper
-from batch_backend.engines.local.htcondor.preparer import Preparer
+from batch_backend.engines.local.htcondor.preparer import NodeLoader
 from batch_backend.engines.local.intake import Intake
 from batch_backend.engines.local.job_views import JobViews
 from batch_backend.engines.local.log_views import LogViews
-from batch_backend.engines.local.reasons import Explainer
-from batch_backend.engines.local.shell import Shell
-from batch_backend.engines.local.site import Site
+from batch_backend.engines.local.reasons import LocalExplainer
+from batch_backend.engines.local.shell import Dispatcher
+from batch_backend.engines.local.site import Context
 from batch_backend.engines.local.supervisor import Supervisor
 from batch_backend.engines.local.task_views import TaskViews
 from batch_backend.home import Home
@@ -42,15 +42,15 @@ class LocalEngine:
         self.info = views.EngineInfo(
             name="local", host=socket.gethostname(), actions=list(Action), kill_grace=settings.kill_grace
         )
-        self.site = Site(home, settings)
-        self._shell = Shell(self.site)
-        self.supervisor = Supervisor(self._shell)
-        self.housekeeper = Housekeeper(self._shell)
-        self._actions = Actions(self._shell, self.housekeeper)
-        self.intake = Intake(self._shell)
-        self._jobs = JobViews(self.site)
-        self._tasks = TaskViews(self.site)
-        self._logs = LogViews(self.site, self._tasks, self._shell.feed)
+        self.context = Context(home, settings)
+        self._dispatcher = Dispatcher(self.context)
+        self.supervisor = Supervisor(self._dispatcher)
+        self.housekeeper = Housekeeper(self._dispatcher)
+        self._actions = LocalActions(self._dispatcher, self.housekeeper)
+        self.intake = Intake(self._dispatcher)
+        self._jobs = JobViews(self.context)
+        self._tasks = TaskViews(self.context)
+        self._logs = LogViews(self.context, self._tasks, self._dispatcher.feed)
         self._chores: list[asyncio.Task[None]] = []
         self.warning = self._untold = logout.warning()
 
@@ -58,9 +58,9 @@ class LocalEngine:
 
     async def start(self) -> None:
         """Return when the runner is attached, or at once if clearing up after the last one takes long."""
-        chores = [self.supervisor.run(), self.housekeeper.run(), Preparer(self._shell).run()]
-        if command := self.site.settings.on_finish:
-            chores.append(FinishHook(self._shell, command).run())
+        chores = [self.supervisor.run(), self.housekeeper.run(), NodeLoader(self._dispatcher).run()]
+        if command := self.context.settings.on_finish:
+            chores.append(FinishHook(self._dispatcher, command).run())
         self._chores = list(map(asyncio.create_task, chores))
         with suppress(TimeoutError):
             await asyncio.wait_for(self.supervisor.attached.wait(), _PATIENCE_AT_START)
@@ -70,20 +70,20 @@ class LocalEngine:
 
     async def drain(self) -> None:
         """Cancel every job, and return when no task is left."""
-        async for _ in self._shell.feed.follow():
-            if not self.site.world.jobs:
+        async for _ in self._dispatcher.feed.follow():
+            if not self.context.state.jobs:
                 return
             self.cancel_everything()
 
-    def say_goodbye(self) -> None:
-        self._shell.feed.close()
+    def close_streams(self) -> None:
+        self._dispatcher.feed.close()
 
     async def stop(self) -> None:
         for chore in self._chores:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
-        idle = not self.site.world.attempts
-        self._shell.close()
+        idle = not self.context.state.attempts
+        self._dispatcher.close()
         if idle:  # the runner leaves as soon as it has neither a daemon nor a task
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.supervisor.reap_child(), _PATIENCE_AT_START)
@@ -91,19 +91,19 @@ class LocalEngine:
     # Reading
 
     async def overview(self) -> views.Overview:
-        halt = self.site.world.machine.halt
+        halt = self.context.state.machine.halt
         return views.Overview(
             engine=self.info,
-            counts=self.site.store.catalog.totals(),
-            quotas=holders.quotas(self.site),
-            alert=Explainer(self.site).halt(halt) if halt else None,
+            counts=self.context.store.catalog.totals(),
+            quotas=holders.quotas(self.context),
+            alert=LocalExplainer(self.context).halt(halt) if halt else None,
         )
 
     def changes(self, heartbeat: float) -> AsyncIterator[views.Change]:
-        return self._shell.feed.follow(heartbeat)
+        return self._dispatcher.feed.follow(heartbeat)
 
     async def resolve(self, ref: str) -> views.Target:
-        job, ranges = self.site.target(ref)
+        job, ranges = self.context.target(ref)
         tasks = None if ranges is None else [(span.start, span[-1]) for span in ranges]
         return views.Target(job=str(job.id), name=job.spec.name, task_count=job.spec.task_count, tasks=tasks)
 
@@ -117,17 +117,17 @@ class LocalEngine:
         return self._jobs.detail(self._job(job))
 
     async def tasks(self, job: str, query: queries.TaskQuery) -> views.Page[views.TaskRow]:
-        return self._tasks.page(self._job(job), query, self._shell.feed.revision)
+        return self._tasks.page(self._job(job), query, self._dispatcher.feed.revision)
 
     async def describe_task(self, job: str, task: int) -> views.TaskDetail:
         return self._tasks.detail(self._job(job, task), task)
 
     async def graph(self, job: str) -> views.Graph:
-        return graph(self.site, self._job(job))
+        return graph(self.context, self._job(job))
 
     async def why(self, job: str, task: int | None) -> views.Why:
         found = self._job(job, task)
-        return self._jobs.why(found) if task is None else Explainer(self.site).task(found, task)
+        return self._jobs.why(found) if task is None else LocalExplainer(self.context).task(found, task)
 
     async def usage(self, job: str, task: int | None) -> views.Usage:
         attempts = [it for it in self._job(job, task).holders.values() if task in (None, it.task)]
@@ -135,12 +135,12 @@ class LocalEngine:
         return await asyncio.to_thread(_measure, sessions, len(attempts))
 
     async def quotas(self) -> list[views.Quota]:
-        return holders.quotas(self.site)
+        return holders.quotas(self.context)
 
     def _job(self, job: str, task: int | None = None) -> Job:
-        found = self.site.job(job)
+        found = self.context.job(job)
         if task is not None:
-            self.site.check_task(found, task)
+            self.context.check_task(found, task)
         return found
 
     # Changing
@@ -169,11 +169,11 @@ class LocalEngine:
             name = quota_name(request.name)
         except ValueError as error:
             raise BadInput(one_line(str(error))) from None
-        limit = self._shell.probe.default_limits.get(name) if request.limit is None else request.limit
-        self._shell.decide(
-            [LimitChanged(name, limit)], lambda _: self.site.store.state.set_limit(name, request.limit)
+        limit = self._dispatcher.probe.default_limits.get(name) if request.limit is None else request.limit
+        self._dispatcher.decide(
+            [LimitChanged(name, limit)], lambda _: self.context.store.state.set_limit(name, request.limit)
         )
-        return holders.quota(self.site, name, stated=request.limit is not None)
+        return holders.quota(self.context, name, stated=request.limit is not None)
 
     # Logs
 

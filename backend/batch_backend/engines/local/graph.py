@@ -4,7 +4,7 @@ from collections import deque
 from itertools import chain, islice
 
 from batch_backend.engines.local.job_views import JobViews
-from batch_backend.engines.local.site import Site
+from batch_backend.engines.local.site import Context
 from batch_backend.model.states import State
 from batch_backend.model.views import Graph, GraphNode
 from batch_backend.scheduler import dags
@@ -14,43 +14,43 @@ from batch_backend.scheduler.phases import LIVE, Phase
 _MOST_NODES = 200
 
 
-def _nearest(site: Site, start: Job) -> tuple[list[Job], int]:
+def _nearest(context: Context, start: Job) -> tuple[list[Job], int]:
     """Those to show, and how many more are known to lie just beyond them."""
     seen, queue = {start.id}, deque([start.id])
     found: list[Job] = []
     while queue and len(found) < _MOST_NODES:
-        if job := site.world.peek(queue.popleft()):
+        if job := context.state.peek(queue.popleft()):
             found.append(job)
-            for other in [*(int(it.job) for it in job.spec.after), *site.world.archive.dependents(job.id)]:
+            for other in [*(int(it.job) for it in job.spec.after), *context.state.archive.dependents(job.id)]:
                 if other not in seen:
                     seen.add(other)
                     queue.append(other)
     return sorted(found, key=lambda job: job.id), len(queue)
 
 
-def _nodes(site: Site, dag: Job, near: Job | None) -> tuple[list[Job], int]:
+def _nodes(context: Context, dag: Job, near: Job | None) -> tuple[list[Job], int]:
     """Of a large DAG: those nearest to one node, which by default is one in trouble or at work."""
     everything, telling = dags.node_ids(dag, tuple(Phase)), ((Phase.HELD, Phase.FAILED), LIVE, tuple(Phase))
     wanted = []
     if dag.spec.task_count > _MOST_NODES:
         first = next(it for phases in telling for it in dags.node_ids(dag, phases))
-        nearest = _nearest(site, near or site.job(str(first)))[0]
+        nearest = _nearest(context, near or context.job(str(first)))[0]
         wanted = [it.id for it in nearest if it.progress.node and it.progress.node.dag == dag.id]
     shown = list(dict.fromkeys(chain(wanted, islice(everything, _MOST_NODES))))[:_MOST_NODES]
-    return list(filter(None, map(site.world.peek, sorted(shown)))), dag.spec.task_count - len(shown)
+    return list(filter(None, map(context.state.peek, sorted(shown)))), dag.spec.task_count - len(shown)
 
 
-def graph(site: Site, start: Job) -> Graph:
+def graph(context: Context, start: Job) -> Graph:
     if dags.is_dag(start):
-        jobs, left_out = _nodes(site, start, None)
-    elif dag := dags.dag_of(site.world, start):
-        jobs, left_out = _nodes(site, dag, start)
+        jobs, left_out = _nodes(context, start, None)
+    elif dag := dags.dag_of(context.state, start):
+        jobs, left_out = _nodes(context, dag, start)
     else:
-        jobs, left_out = _nearest(site, start)
+        jobs, left_out = _nearest(context, start)
     awaited = {other for job in jobs for other, _ in job.progress.waiting_on if not job.progress.stopped_by}
     nodes = [
         GraphNode(
-            **dict(JobViews(site).row(job)),
+            **dict(JobViews(context).row(job)),
             after=[it.job for it in job.spec.after],
             blocks=job.id in awaited
             and not job.progress.waiting_on

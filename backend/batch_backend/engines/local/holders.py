@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from batch_backend.engines.local.site import Site, moment
+from batch_backend.engines.local.site import Context, to_datetime
 from batch_backend.model import views
 from batch_backend.model.quotas import BUILT_IN
 from batch_backend.model.states import Reason
@@ -16,9 +16,9 @@ def amount(millionths: int) -> float:
     return round(millionths / ONE, 4)
 
 
-def holders(site: Site, quota: str) -> list[views.Holder]:
+def holders(context: Context, quota: str) -> list[views.Holder]:
     """The largest first."""
-    world, found = site.world, []
+    world, found = context.state, []
     for job_id, held in world.ledger.by_job.items():
         if held[quota]:
             job = world.jobs[job_id]
@@ -29,15 +29,15 @@ def holders(site: Site, quota: str) -> list[views.Holder]:
                 name=job.spec.name,
                 amount=amount(held[quota]),
                 tasks=len(attempts),
-                since=moment(min(attempt.granted for attempt in attempts)),
-                freed_by=None if None in ends else moment(max(filter(None, ends))),
+                since=to_datetime(min(attempt.granted for attempt in attempts)),
+                freed_by=None if None in ends else to_datetime(max(filter(None, ends))),
             )
             found.append(holder)
     return sorted(found, key=lambda holder: -holder.amount)
 
 
-def _waiter(site: Site, job: Job, name: str) -> views.Waiter | None:
-    world = site.world
+def _waiter(context: Context, job: Job, name: str) -> views.Waiter | None:
+    world = context.state
     wait = explain.why_not_started(world, job)
     shortfall = next((it for it in wait.shortfalls if it.quota == name), None)
     reservation = world.reservation
@@ -52,34 +52,34 @@ def _waiter(site: Site, job: Job, name: str) -> views.Waiter | None:
         short=max(0, round(amount(job.wants[name] - free) + (shortfall.reserved if shortfall else 0), 4)),
         reserved=amount(min(reserved, free)),
         never_fits=wait.reason == Reason.NEVER_FITS,
-        expected_start=moment(fitting.expected_start(world, job, wait)),
+        expected_start=to_datetime(fitting.expected_start(world, job, wait)),
     )
 
 
-def quota(site: Site, name: str, stated: bool) -> views.Quota:
-    world = site.world
-    in_line = [world.jobs[job] for job in islice(world.line.wanting(name), _WAITERS_SHOWN + 1)]
+def quota(context: Context, name: str, stated: bool) -> views.Quota:
+    world = context.state
+    in_line = [world.jobs[job] for job in islice(world.ready_queue.wanting(name), _WAITERS_SHOWN + 1)]
     too_big = islice((job for job in world.too_big.values() if name in job.demand), _WAITERS_SHOWN)
     waiters = [
-        waiter for job in [*in_line[:_WAITERS_SHOWN], *too_big] if (waiter := _waiter(site, job, name))
+        waiter for job in [*in_line[:_WAITERS_SHOWN], *too_big] if (waiter := _waiter(context, job, name))
     ]
     return views.Quota(
         name=name,
         limit=amount(world.ledger.limits[name]) if name in world.ledger.limits else None,
         usage=amount(world.ledger.usage[name]),
-        holders=holders(site, name),
+        holders=holders(context, name),
         waiters=waiters,
         more_waiters=bool(waiters) and len(in_line) > _WAITERS_SHOWN,
         default=not stated,
     )
 
 
-def quotas(site: Site) -> list[views.Quota]:
+def quotas(context: Context) -> list[views.Quota]:
     """The built-in ones, then any other that is limited or in use."""
-    ledger, stated = site.world.ledger, site.store.state.limits()
+    ledger, stated = context.state.ledger, context.store.state.limits()
     others = sorted({*ledger.limits, *+ledger.usage}.difference(BUILT_IN))
-    return [quota(site, name, name in stated) for name in (*BUILT_IN, *others)]
+    return [quota(context, name, name in stated) for name in (*BUILT_IN, *others)]
 
 
-def needs(site: Site, job: Job) -> dict[str, float]:
-    return {name: amount(each) for name, each in site.world.ledger.demand(job.spec).items()}
+def needs(context: Context, job: Job) -> dict[str, float]:
+    return {name: amount(each) for name, each in context.state.ledger.demand(job.spec).items()}

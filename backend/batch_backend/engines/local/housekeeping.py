@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from batch_backend.engines.local.machine import free_bytes
-from batch_backend.engines.local.shell import Shell
+from batch_backend.engines.local.shell import Dispatcher
 from batch_backend.model.queries import PruneRequest
 from batch_backend.model.views import Pruned, Storage
 from batch_backend.store.database import BALLAST_BYTES, CannotWrite
@@ -20,8 +20,8 @@ _BATCH = 200
 
 
 class Housekeeper:
-    def __init__(self, shell: Shell) -> None:
-        self._shell, self._site, self._store = shell, shell.site, shell.site.store
+    def __init__(self, shell: Dispatcher) -> None:
+        self._dispatcher, self._context, self._store = shell, shell.context, shell.context.store
         self._sweeping = asyncio.Lock()
 
     def storage(self) -> Storage:
@@ -29,7 +29,7 @@ class Housekeeper:
             jobs=sum(self._store.catalog.totals().values()),
             log_bytes=self._store.catalog.log_bytes(),
             database_bytes=self._store.database.size,
-            free_bytes=free_bytes(self._site.home.path) or 0,
+            free_bytes=free_bytes(self._context.home.path) or 0,
         )
 
     def discard(self, jobs: list[int]) -> None:
@@ -39,10 +39,10 @@ class Housekeeper:
                 self._store.state.forget(job)
 
         self._store.database.transact(write)
-        self._shell.feed.publish()
+        self._dispatcher.feed.publish()
 
     async def prune(self, request: PruneRequest, spare: float = 0) -> Pruned:
-        retention, now = self._site.settings.retention, time.time()
+        retention, now = self._context.settings.retention, time.time()
         max_age = (retention.max_age or None) if request.max_age is None else request.max_age
         max_size = (retention.max_size or None) if request.max_size is None else request.max_size
         size, freed, doomed = self._store.catalog.log_bytes(), 0, []
@@ -56,7 +56,9 @@ class Housekeeper:
                 freed += log_bytes
         for start in range(0, 0 if request.preview else len(doomed), _BATCH):
             # One may have been retried while the batch before was being swept.
-            self.discard([job for job in doomed[start : start + _BATCH] if job not in self._site.world.jobs])
+            self.discard(
+                [job for job in doomed[start : start + _BATCH] if job not in self._context.state.jobs]
+            )
             await self.sweep()
         return Pruned(jobs=len(doomed), log_bytes=freed, storage=self.storage())
 
@@ -80,7 +82,7 @@ class Housekeeper:
 
     def _remove_logs(self, jobs: list[int]) -> None:
         for job in jobs:
-            shutil.rmtree(self._site.home.logs(job), ignore_errors=True)
+            shutil.rmtree(self._context.home.logs(job), ignore_errors=True)
 
     def _sweep_some(self, jobs: list[int]) -> int:
         """Return how many are wholly gone. A DAG leaves too many small jobs for a commit each."""
@@ -92,7 +94,9 @@ class Housekeeper:
         pruned = time.monotonic() - _PRUNE_EVERY + _ROUND
         while True:
             await self.sweep()
-            if (free_bytes(self._site.home.path) or 0) > self._site.settings.min_free_disk + BALLAST_BYTES:
+            if (
+                free_bytes(self._context.home.path) or 0
+            ) > self._context.settings.min_free_disk + BALLAST_BYTES:
                 self._store.database.refill_ballast()
             if time.monotonic() - pruned >= _PRUNE_EVERY:
                 pruned = time.monotonic()

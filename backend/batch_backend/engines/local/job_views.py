@@ -4,8 +4,8 @@ import time
 from collections import Counter
 
 from batch_backend.engines.local import holders, wording
-from batch_backend.engines.local.reasons import Explainer
-from batch_backend.engines.local.site import Site, moment
+from batch_backend.engines.local.reasons import LocalExplainer
+from batch_backend.engines.local.site import Context, to_datetime
 from batch_backend.engines.local.task_views import event_view, straggles
 from batch_backend.logs import glance
 from batch_backend.model import views
@@ -20,18 +20,18 @@ _WAITS_ITS_TURN = (Reason.QUOTA, Reason.PARALLELISM, Reason.STARTING, Reason.RUN
 
 
 class JobViews:
-    def __init__(self, site: Site) -> None:
-        self._site, self._explainer = site, Explainer(site)
+    def __init__(self, context: Context) -> None:
+        self._context, self._explainer = context, LocalExplainer(context)
 
     def page(self, query: JobQuery) -> views.Page[views.JobRow]:
-        ids, offset, total, anchor = self._site.store.catalog.page(query, time.time())
-        rows = [self.row(job) for job in map(self._site.world.peek, ids) if job]
+        ids, offset, total, anchor = self._context.store.catalog.page(query, time.time())
+        rows = [self.row(job) for job in map(self._context.state.peek, ids) if job]
         return views.Page[views.JobRow](rows=rows, offset=offset, total=total, anchor=anchor)
 
     def why(self, job: Job) -> views.Why:
         """For a job that goes on with some tasks failed, those come first."""
         why = self._explainer.job(job)
-        if job.runs.counts[Phase.FAILED] and not job.progress.state.finished and job.runs_tasks:
+        if job.phases.counts[Phase.FAILED] and not job.progress.state.finished and job.runs_tasks:
             failures = self._explainer.failures(job)
             moving = why.reason in (Reason.RUNNING, Reason.PARALLELISM, Reason.STARTING)
             rest = " The rest go on." if moving else f" The rest: {why.text[0].lower()}{why.text[1:]}"
@@ -41,7 +41,7 @@ class JobViews:
     def row(self, job: Job) -> views.JobRow:
         progress, why = job.progress, self.why(job)
         counts: Counter[State] = Counter()
-        for phase, count in zip(Phase, job.runs.counts, strict=True):
+        for phase, count in zip(Phase, job.phases.counts, strict=True):
             if count:
                 counts[phase.state] += count
         note, remaining = why.note, None
@@ -62,9 +62,9 @@ class JobViews:
             note=note,
             task_count=job.spec.task_count,
             priority=job.spec.priority,
-            create_time=moment(progress.created),
-            start_time=moment(progress.started),
-            end_time=moment(progress.ended),
+            create_time=to_datetime(progress.created),
+            start_time=to_datetime(progress.started),
+            end_time=to_datetime(progress.ended),
             remaining_seconds=remaining,
             parent=str(progress.node.dag) if progress.node else None,
             node_count=job.spec.task_count if dags.is_dag(job) else 0,
@@ -76,13 +76,13 @@ class JobViews:
         elapsed = [now - (attempt.began or now) for attempt in job.holders.values()]
         if job.spec.task_count == 1 and job.holders:
             attempt = next(iter(job.holders.values()))
-            if percent := glance.progress(self._site.log_paths(job.id, 0, attempt.index)):
+            if percent := glance.progress(self._context.log_paths(job.id, 0, attempt.index)):
                 parts.append(f"{percent}%")
                 remaining = elapsed[0] * (100 - percent) / percent or None
             if attempt.index:
                 parts.append(f"attempt {attempt.index}")
         elif typical is not None and elapsed:
-            waiting = job.runs.count(Phase.READY, Phase.BACKOFF, Phase.STANDBY)
+            waiting = job.phases.count(Phase.READY, Phase.BACKOFF, Phase.STANDBY)
             remaining = (waiting * typical + sum(max(0, typical - it) for it in elapsed)) / len(
                 elapsed
             ) or None
@@ -93,13 +93,13 @@ class JobViews:
         return " · ".join(parts), remaining
 
     def detail(self, job: Job) -> views.JobDetail:
-        store, now = self._site.store, time.time()
-        context = store.submissions.context(job.id)
+        store, now = self._context.store, time.time()
+        captured = store.submissions.captured(job.id)
         reasons = [
             views.PastReason(
                 reason=it.reason,
                 text=it.text,
-                since=moment(it.since),
+                since=to_datetime(it.since),
                 seconds=round(it.seconds + max(0, now - (it.current_since or now)), 3),
                 count=it.spells,
                 current=it.current_since is not None,
@@ -119,17 +119,17 @@ class JobViews:
         ]
         return views.JobDetail(
             **dict(self.row(job)),
-            uid=context.uid,
+            uid=captured.uid,
             spec=job.spec,
-            needs=holders.needs(self._site, job),
-            captured_variables=len(context.environment),
+            needs=holders.needs(self._context, job),
+            captured_variables=len(captured.environment),
             has_items=isinstance(store.submissions.task_input(job.id, 0), str),
             events=list(map(event_view, store.history.events(job.id))),
             reasons=reasons,
             failures=failures,
             nodes=[
                 views.NodeRow(name=name, job=str(node), state=state, tries=tries)
-                for name, node, state, tries in (store.family.nodes(job.id) if dags.is_dag(job) else ())
+                for name, node, state, tries in (store.dag_jobs.nodes(job.id) if dags.is_dag(job) else ())
             ],
             log_bytes=job.progress.log_bytes,
         )

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from batch_backend.engines.feed import Feed
-from batch_backend.engines.local.site import Site
+from batch_backend.engines.local.site import Context
 from batch_backend.engines.local.task_views import TaskViews
 from batch_backend.engines.system_log import read_system
 from batch_backend.logs import glance
@@ -30,12 +30,12 @@ T = TypeVar("T")
 
 
 class LogViews:
-    def __init__(self, site: Site, tasks: TaskViews, feed: Feed) -> None:
-        self._site, self._tasks, self._feed = site, tasks, feed
+    def __init__(self, context: Context, tasks: TaskViews, feed: Feed) -> None:
+        self._context, self._tasks, self._feed = context, tasks, feed
         self._index: Callable[[str], Index] = lru_cache(maxsize=16)(lambda _stem: {})
 
     def _attempt(self, job: Job, task: int, wanted: int | None) -> int | None:
-        count = self._site.world.peek_task(job, task).attempts
+        count = self._context.state.peek_task(job, task).attempts
         if wanted is not None and wanted >= count:
             known = {0: "it has not run yet", 1: "its only attempt is 0"}.get(
                 count, f"its attempts are 0 to {count - 1}"
@@ -44,18 +44,18 @@ class LogViews:
         return (count - 1 if count else None) if wanted is None else wanted
 
     def _live(self, job_id: int, task: int, attempt: int) -> bool:
-        job = self._site.world.jobs.get(job_id)
-        running = self._site.live_attempt(job, task) if job else None
+        job = self._context.state.jobs.get(job_id)
+        running = self._context.live_attempt(job, task) if job else None
         return running is not None and running.index == attempt
 
     async def _browse(
         self, job: Job, task: int, attempt: int | None, query: logs.LogQuery, work: Callable[[Browser], T]
     ) -> T:
-        paths = self._site.log_paths(job.id, task, attempt or 0)
+        paths = self._context.log_paths(job.id, task, attempt or 0)
         index, live = self._index(paths.stem), attempt is None or self._live(job.id, task, attempt)
 
         def in_thread() -> T:
-            with AttemptLog(paths, self._site.settings.severity) as log:
+            with AttemptLog(paths, self._context.settings.severity) as log:
                 return work(Browser(log, query, index, live))
 
         return await asyncio.to_thread(in_thread)
@@ -78,7 +78,7 @@ class LogViews:
         attempt = self._attempt(job, task, query.attempt)
         around = range(max(0, (attempt or 0) - _NEIGHBOURS), (attempt or 0) + _NEIGHBOURS + 1)
         attempts, notes = self._tasks.attempts(job, task, around), self._system(job, task, attempt)[-_NOTES:]
-        past = self._site.store.history.attempts(job.id, task, range(attempt or 0, (attempt or 0) + 1))
+        past = self._context.store.history.attempts(job.id, task, range(attempt or 0, (attempt or 0) + 1))
         window, size = await self._browse(job, task, attempt, query, lambda it: (it.window(query), it.size))
         if Stream.SYSTEM in query.streams:
             said = [it for it in self._system(job, task, attempt) if it.level.rank >= query.level.rank]
@@ -100,7 +100,9 @@ class LogViews:
         while True:
             live = self._live(job.id, task, attempt)
             if Stream.SYSTEM in query.streams:
-                chunk = read_system(self._system(self._site.job(str(job.id)), task, attempt), attempt, query)
+                chunk = read_system(
+                    self._system(self._context.job(str(job.id)), task, attempt), attempt, query
+                )
             else:
                 read = await self._browse(job, task, attempt, query, lambda it: it.read(query))
                 chunk = logs.LogChunk(**read._asdict(), attempt=attempt, live=live)
@@ -125,7 +127,7 @@ class LogViews:
 
     async def growth(self, job: Job, task: int, attempt: int) -> AsyncIterator[int]:
         """Polled, not watched: that also works on a network file system."""
-        paths = self._site.log_paths(job.id, task, attempt)
+        paths = self._context.log_paths(job.id, task, attempt)
         size, grew, told = -1, 0.0, 0.0
         while True:
             live = self._live(job.id, task, attempt) and not self._feed.closed

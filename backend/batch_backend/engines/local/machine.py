@@ -16,7 +16,7 @@ from batch_backend.model.settings import Settings
 from batch_backend.model.states import Reason
 from batch_backend.model.units import MIB
 from batch_backend.runner.processes import DESCRIPTORS_PER_ATTEMPT, SPARE_DESCRIPTORS
-from batch_backend.scheduler.messages import Machine
+from batch_backend.scheduler.messages import Capacity
 
 _FRESH_FOR = 0.25
 
@@ -104,11 +104,11 @@ class Probe:
             (descriptors - SPARE_DESCRIPTORS) // DESCRIPTORS_PER_ATTEMPT if descriptors > 0 else 2**31
         )
 
-    def machine(self) -> Machine:
+    def machine(self) -> Capacity:
         if time.monotonic() - self._measured >= _FRESH_FOR:
             self._measured = time.monotonic()
             memory = min([psutil.virtual_memory().available, *(free for _, free in self._cgroup.memory())])
             full = (free_bytes(self._home) or 0) < self._min_free
             halt = Reason.DISK_FULL if full else None
-            self._machine = Machine(memory / MIB, _free_disk_gb, self._gpus, self._slots, halt)
+            self._machine = Capacity(memory / MIB, _free_disk_gb, self._gpus, self._slots, halt)
         return self._machine

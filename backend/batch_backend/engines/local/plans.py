@@ -6,7 +6,7 @@ import sys
 from functools import lru_cache
 
 from batch_backend.engines.local import containers, stand_ins
-from batch_backend.engines.local.htcondor.tasks import Tasks, reading_of
+from batch_backend.engines.local.htcondor.tasks import ProcPlanner, reading_of
 from batch_backend.formats.htcondor.words import Fault
 from batch_backend.home import Home
 from batch_backend.model.quotas import GPUS
@@ -14,7 +14,7 @@ from batch_backend.model.settings import Settings
 from batch_backend.model.spec import JobSpec, Runnable
 from batch_backend.runner.protocol import MARKER, Direct, Grant, Order, Plan, Start, Step
 from batch_backend.scheduler.entities import Attempt, Job
-from batch_backend.scheduler.messages import Launch, Tell
+from batch_backend.scheduler.messages import ControlOrder, StartOrder
 from batch_backend.store.submissions import Submissions
 
 ITEM = "BATCH_TASK_ITEM"
@@ -49,38 +49,38 @@ class Planner:
     def __init__(self, home: Home, settings: Settings, submissions: Submissions) -> None:
         self._home, self._settings, self._submissions = home, settings, submissions
         self._plan = lru_cache(maxsize=16)(self._make_plan)
-        self._submit_files = Tasks(settings, submissions)
+        self._submit_files = ProcPlanner(settings, submissions)
 
-    def translate(self, order: Launch | Tell) -> Order:
-        if isinstance(order, Tell):
+    def translate(self, order: StartOrder | ControlOrder) -> Order:
+        if isinstance(order, ControlOrder):
             return Direct(op=order.op, ids=order.attempts)
         plan, has_inputs = self._plan(order.job, reading_of(order.job))
         grants = [self._grant(order.job, plan, has_inputs, *attempt) for attempt in order.attempts]
         return Start(op="start", mode=order.mode, plan=plan, grants=grants)
 
     def _make_plan(self, job: Job, _reading: int) -> tuple[Plan, bool]:
-        spec, context = job.spec, self._submissions.context(job.id)
+        spec, captured = job.spec, self._submissions.captured(job.id)
         # A job submitted by a task must not take that task's item for its own.
-        captured = {name: value for name, value in context.environment.items() if name != ITEM}
+        inherited = {name: value for name, value in captured.environment.items() if name != ITEM}
         ours = {
             "BATCH_JOB_ID": spec.name,
-            "BATCH_JOB_UID": context.uid,
+            "BATCH_JOB_UID": captured.uid,
             "BATCH_TASK_COUNT": str(spec.task_count),
         }
         plan = Plan(
             job=job.id,
             steps=[_step(number, runnable) for number, runnable in enumerate(spec.runnables)],
             folder=spec.folder,
-            umask=context.umask,
-            environment={"PYTHONUNBUFFERED": "1"} | captured | {"PWD": spec.folder} | spec.variables | ours,
+            umask=captured.umask,
+            environment={"PYTHONUNBUFFERED": "1"} | inherited | {"PWD": spec.folder} | spec.variables | ours,
             timeout=spec.timeout,
             checkpoint_exit=spec.checkpoint_exit,
             kill_grace=self._settings.kill_grace,
             logs=str(self._home.logs(job.id)),
             log_cap=self._settings.log_cap,
         )
-        self._add_stand_ins(plan, spec, captured, spec.variables | ours)
-        return plan, context.has_inputs
+        self._add_stand_ins(plan, spec, inherited, spec.variables | ours)
+        return plan, captured.has_inputs
 
     def _add_stand_ins(
         self, plan: Plan, spec: JobSpec, captured: dict[str, str], stated: dict[str, str]

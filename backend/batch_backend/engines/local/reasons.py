@@ -6,7 +6,7 @@ from typing import NamedTuple
 from batch_backend.engines.local import holders, wording
 from batch_backend.engines.local.htcondor.reasons import DagExplainer
 from batch_backend.engines.local.machine import free_bytes
-from batch_backend.engines.local.site import Site, moment
+from batch_backend.engines.local.site import Context, to_datetime
 from batch_backend.logs import glance
 from batch_backend.model import views
 from batch_backend.model.states import Outcome, Reason
@@ -14,7 +14,7 @@ from batch_backend.model.text import one_line
 from batch_backend.model.units import format_duration, format_number, format_size, plural
 from batch_backend.scheduler import dags, explain, fitting
 from batch_backend.scheduler.entities import Job
-from batch_backend.scheduler.messages import Shortfall, Wait
+from batch_backend.scheduler.messages import QuotaShortfall, Wait
 from batch_backend.scheduler.phases import Phase
 from batch_backend.store.history import PastAttempt
 
@@ -26,16 +26,16 @@ class Words(NamedTuple):
     note: str
 
 
-class Explainer:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._dags = DagExplainer(site, self.job, self._by_tasks)
+class LocalExplainer:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._dags = DagExplainer(context, self.job, self._by_tasks)
 
     def job(self, job: Job) -> views.Why:
         return self._by_tasks(job) if job.runs_tasks else self._dags.explain(job)
 
     def _by_tasks(self, job: Job) -> views.Why:
-        return self.word(job, explain.explain_job(self._site.world, job))
+        return self.word(job, explain.explain_job(self._context.state, job))
 
     def task(self, job: Job, index: int) -> views.Why:
         if dags.is_dag(job):
@@ -44,21 +44,21 @@ class Explainer:
         if (
             node
             and not job.runs_tasks
-            and not (node.cluster and job.runs[index] in (Phase.FAILED, Phase.SUCCEEDED))
+            and not (node.cluster and job.phases[index] in (Phase.FAILED, Phase.SUCCEEDED))
         ):
             return self.job(job)
-        return self.word(job, explain.explain_task(self._site.world, job, index), index)
+        return self.word(job, explain.explain_task(self._context.state, job, index), index)
 
     def word(self, job: Job, wait: Wait, index: int | None = None) -> views.Why:
-        site = self._site
+        context = self._context
         shortfalls = [
-            views.Shortfall(**shortfall._asdict(), holders=holders.holders(site, shortfall.quota))
+            views.Shortfall(**shortfall._asdict(), holders=holders.holders(context, shortfall.quota))
             for shortfall in wait.shortfalls
         ]
         # Only the next task to start has an estimate; those behind it would need one for each ahead.
         behind = index is not None and wait.reason != Reason.BACKOFF and not job.spec.gang
-        behind = behind and index != job.runs.first(Phase.READY, Phase.STANDBY)
-        start = None if behind else fitting.expected_start(site.world, job, wait)
+        behind = behind and index != job.phases.first(Phase.READY, Phase.STANDBY)
+        start = None if behind else fitting.expected_start(context.state, job, wait)
         text, note = self._words(job, wait, index, shortfalls)
         if wait.reason in (Reason.QUOTA, Reason.RESERVED, Reason.PARALLELISM):
             when = start and wording.clock_words(max(start, time.time()), time.time())
@@ -67,7 +67,7 @@ class Explainer:
             reason=wait.reason,
             text=one_line(text),
             note=one_line(note),
-            expected_start=moment(start),
+            expected_start=to_datetime(start),
             shortfalls=shortfalls,
         )
 
@@ -85,10 +85,11 @@ class Explainer:
                 return self._stockout(job, wait)
             case Reason.DEPENDENCY:
                 needed = [
-                    f"{self._site.label(it)} to {_CONDITIONS[when]}" for it, when in job.progress.waiting_on
+                    f"{self._context.label(it)} to {_CONDITIONS[when]}"
+                    for it, when in job.progress.waiting_on
                 ]
                 note = "after " + ", ".join(map(str, wait.jobs[:8]))
-                return Words(f"Waits for {wording.listing(needed)}.", note)
+                return Words(f"Waits for {wording.join_names(needed)}.", note)
             case Reason.PARALLELISM:
                 width = job.spec.width
                 rule = "in order, one at a time" if job.spec.in_order else f"{width:,} at a time"
@@ -108,7 +109,7 @@ class Explainer:
             case Reason.CANCELLED:
                 return self._cancelled(job, index)
             case Reason.CANCELLING:
-                grace = format_duration(self._site.settings.kill_grace)
+                grace = format_duration(self._context.settings.kill_grace)
                 return Words(f"Being stopped: it was sent TERM, and gets KILL after {grace}.", "stopping")
             case Reason.STARTING:
                 return Words("It fits, and is being started.", "starting")
@@ -121,7 +122,7 @@ class Explainer:
     def halt(self, reason: Reason) -> str:
         if reason == Reason.RECOVERING:
             return "Nothing starts until what the last runner left behind has been stopped."
-        home, needed = self._site.home.path, format_size(self._site.settings.min_free_disk)
+        home, needed = self._context.home.path, format_size(self._context.settings.min_free_disk)
         return (
             f"The disk is full: {format_size(free_bytes(home) or 0)} is free under {one_line(str(home))}, "
             f"and nothing starts with less than {needed}. Free some, or run `batch-tui prune` or `delete`."
@@ -130,7 +131,7 @@ class Explainer:
     def _quota(self, job: Job, shortfalls: list[views.Shortfall]) -> Words:
         parts = []
         for short in shortfalls:
-            held = wording.listing([_holding(job, holder) for holder in short.holders])
+            held = wording.join_names([_holding(job, holder) for holder in short.holders])
             limit, usage, wanted = map(format_number, (short.limit, short.usage, short.wanted))
             parts.append(f"{short.quota}: limit {limit}, usage {usage}, wanted {wanted}; held by {held}")
         first = shortfalls[0]
@@ -138,15 +139,15 @@ class Explainer:
         text = f"Waits for quota {'. Also '.join(parts)}."
         if job.unit > 1:
             text, note = f"{text} Its {job.unit} tasks start together.", f"{note} · {job.unit} together"
-        reservation = self._site.world.reservation
+        reservation = self._context.state.reservation
         if reservation and reservation.job is job and any(it.usage < it.limit for it in shortfalls):
             text += " It is reserving what is free."
         return Words(text, note)
 
-    def _reserved(self, short: Shortfall, other: int) -> Words:
+    def _reserved(self, short: QuotaShortfall, other: int) -> Words:
         free, limit, reserved = map(format_number, (short.limit - short.usage, short.limit, short.reserved))
         text = (
-            f"Waits behind {self._site.label(other)}, which is reserving {reserved} of the {free} "
+            f"Waits behind {self._context.label(other)}, which is reserving {reserved} of the {free} "
             f"{short.quota} that is free (limit {limit}, wanted {format_number(short.wanted)}). "
             "Only a job whose time limit ends before it is needed may borrow it."
         )
@@ -184,21 +185,23 @@ class Explainer:
             return Words(f"Held by request. `batch-tui release {ref}` lets it run.", "by you")
         text, note = wording.hold_words(job, task, task.hold, ref)
         if task.hold.kind == "no-output" and (last := self._last(job, task.index)):
-            paths = self._site.log_paths(job.id, task.index, last.number)
-            line = glance.failure_line(paths, self._site.settings.severity) if last.result.log_bytes else None
+            paths = self._context.log_paths(job.id, task.index, last.number)
+            line = (
+                glance.failure_line(paths, self._context.settings.severity) if last.result.log_bytes else None
+            )
             text = f"it ended with {wording.with_line(f'exit {last.result.exit_code}', line)}, and {text}"
         if job.spec.task_count == 1 or index == task.index:
             return Words(f"Held: {text}.", note)
-        held = plural(job.runs.counts[Phase.HELD], "task")
+        held = plural(job.phases.counts[Phase.HELD], "task")
         return Words(f"{held} held. Task {task.index}: {text}.", note)
 
     def _skipped(self, job: Job) -> Words:
         other_id = job.progress.skipped_by or 0
-        other = self._site.world.peek(other_id)
+        other = self._context.state.peek(other_id)
         needed = next((_CONDITIONS[when] for it, when in job.progress.waiting_on if it == other_id), "end")
         state = other.progress.state.lower() if other else "deleted"
         fate = state if state in ("failed", "succeeded") else f"was {state}"
-        text = f"Skipped: it needs {self._site.label(other_id)} to {needed}, and that {fate}."
+        text = f"Skipped: it needs {self._context.label(other_id)} to {needed}, and that {fate}."
         if state in ("failed", "cancelled"):
             text += f" `batch-tui retry {other_id}` brings it back."
         return Words(text, f"job {other_id} {state}")
@@ -227,7 +230,7 @@ class Explainer:
 
     def failures(self, job: Job) -> Words:
         """About the failed tasks of an array, whether or not the job is over."""
-        history, failed = self._site.store.history, job.runs.counts[Phase.FAILED]
+        history, failed = self._context.store.history, job.phases.counts[Phase.FAILED]
         if job.progress.setback and (last := self._last(job, job.progress.setback.task)):
             text = f"Task {last.task} failed with {_how(last)}. The gang was stopped with it."
             return Words(text, f"task {last.task} broke the gang")
@@ -257,7 +260,7 @@ class Explainer:
         return Words(f"Failed on a stock-out, as it asked to: it {lack}.", f"stock-out: {note}".rstrip(": "))
 
     def _last(self, job: Job, index: int) -> PastAttempt | None:
-        return self._site.store.history.last_attempts(job.id, range(index, index + 1)).get(index)
+        return self._context.store.history.last_attempts(job.id, range(index, index + 1)).get(index)
 
 
 def _holding(waiter: Job, holder: views.Holder) -> str:

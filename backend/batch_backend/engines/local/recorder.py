@@ -5,13 +5,13 @@ from itertools import pairwise
 
 from batch_backend.engines.local import wording
 from batch_backend.engines.local.htcondor.reasons import result_words
-from batch_backend.engines.local.reasons import Explainer
-from batch_backend.engines.local.site import Site
+from batch_backend.engines.local.reasons import LocalExplainer
+from batch_backend.engines.local.site import Context
 from batch_backend.logs import glance
 from batch_backend.logs.causes import generalise
 from batch_backend.model.states import EventType, Level, Outcome, Reason, State
 from batch_backend.model.text import one_line
-from batch_backend.scheduler.entities import Attempt, Job, Result
+from batch_backend.scheduler.entities import Attempt, AttemptResult, Job
 from batch_backend.scheduler.messages import (
     Decisions,
     Notice,
@@ -21,7 +21,7 @@ from batch_backend.scheduler.messages import (
     TaskHeld,
     TryEnded,
 )
-from batch_backend.store.history import Happening
+from batch_backend.store.history import NewEvent
 
 _STOCKOUT_CYCLE = ("QUEUED", "SCHEDULED", "SCHEDULED_PENDING_QUEUED", "QUEUED")
 _EVENT_TYPES = {
@@ -33,8 +33,8 @@ _EVENT_TYPES = {
 
 
 class Recorder:
-    def __init__(self, site: Site, explainer: Explainer) -> None:
-        self._site, self._explainer, self._history = site, explainer, site.store.history
+    def __init__(self, context: Context, explainer: LocalExplainer) -> None:
+        self._context, self._explainer, self._history = context, explainer, context.store.history
 
     def record(self, decisions: Decisions) -> None:
         ended = [
@@ -49,18 +49,18 @@ class Recorder:
                 self._history.add_failure(attempt, result, f"{code} {generalise(line or '')}", line)
         self._history.add_events([event for notice in decisions.notices for event in self._events(notice)])
 
-    def _line(self, attempt: Attempt, result: Result) -> str | None:
+    def _line(self, attempt: Attempt, result: AttemptResult) -> str | None:
         if result.detail or result.outcome != Outcome.FAILED or not result.log_bytes:
             return result.detail
-        paths = self._site.log_paths(attempt.job, attempt.task, attempt.index)
-        return glance.failure_line(paths, self._site.settings.severity, killed=bool(result.signal))
+        paths = self._context.log_paths(attempt.job, attempt.task, attempt.index)
+        return glance.failure_line(paths, self._context.settings.severity, killed=bool(result.signal))
 
-    def _events(self, notice: Notice) -> Iterator[Happening]:
+    def _events(self, notice: Notice) -> Iterator[NewEvent]:
         job = notice.job
         match notice:
             case StateChanged(old=old, new=new):
                 yield self._transition(job, old, new)
-                if new.finished and self._site.settings.on_finish and not job.is_part:
+                if new.finished and self._context.settings.on_finish and not job.is_part:
                     self._history.set_unannounced(job.id, True)
             case ReasonChanged(wait=wait):
                 why = self._explainer.word(job, wait) if wait else None
@@ -87,14 +87,14 @@ class Recorder:
                 held = self._event(job, EventType.STATUS_CHANGED, f"Held: {text}.", f"held {task.hold.kind}")
                 yield held._replace(task=task.index, level=Level.WARNING)
 
-    def _transition(self, job: Job, old: str, new: str) -> Happening:
+    def _transition(self, job: Job, old: str, new: str) -> NewEvent:
         return self._event(
             job, EventType.STATUS_CHANGED, f"Job state is set from {old} to {new}.", f"{old} {new}"
         )
 
-    def _event(self, job: Job, kind: EventType, text: str, key: str) -> Happening:
-        return Happening(job.id, kind, text, f"{job.progress.round} {key}", self._now)
+    def _event(self, job: Job, kind: EventType, text: str, key: str) -> NewEvent:
+        return NewEvent(job.id, kind, text, f"{job.progress.round} {key}", self._now)
 
     @property
     def _now(self) -> float:
-        return self._site.world.now
+        return self._context.state.now

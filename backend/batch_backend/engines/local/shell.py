@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from batch_backend.engines.feed import Feed
-from batch_backend.engines.local.htcondor.paperwork import Paperwork
+from batch_backend.engines.local.htcondor.paperwork import OutputFiles
 from batch_backend.engines.local.machine import Probe
 from batch_backend.engines.local.plans import Planner
-from batch_backend.engines.local.reasons import Explainer
+from batch_backend.engines.local.reasons import LocalExplainer
 from batch_backend.engines.local.recorder import Recorder
-from batch_backend.engines.local.site import Site
+from batch_backend.engines.local.site import Context
 from batch_backend.model.states import Reason
 from batch_backend.model.views import Ending
 from batch_backend.runner.protocol import Order
 from batch_backend.scheduler.core import Scheduler
-from batch_backend.scheduler.messages import Decisions, Event, Machine, StateChanged
+from batch_backend.scheduler.messages import Capacity, Decisions, Event, StateChanged
 from batch_backend.store.database import BALLAST_BYTES, CannotWrite
 
 ROUTINE_BALLAST = BALLAST_BYTES // 2
@@ -27,32 +27,32 @@ _LONGEST_SLEEP = 5.0
 """Timers are in wall time but the loop's sleep is not, so it looks up now and then, as after a suspend."""
 
 
-class Shell:
-    def __init__(self, site: Site) -> None:
-        self.site = site
+class Dispatcher:
+    def __init__(self, context: Context) -> None:
+        self.context = context
         self.feed = Feed()
-        self.probe = Probe(site.home.path, site.settings)
+        self.probe = Probe(context.home.path, context.settings)
         self.send: Callable[[Order], None] | None = None
         """Set while a runner is connected. Without one, nothing is started."""
-        self.paperwork = Paperwork(site)
+        self.paperwork = OutputFiles(context)
         self.nodes_wait = asyncio.Event()
         """Set while a DAG's nodes wait to be prepared."""
-        self._planner = Planner(site.home, site.settings, site.store.submissions)
-        self._recorder = Recorder(site, Explainer(site))
+        self._planner = Planner(context.home, context.settings, context.store.submissions)
+        self._recorder = Recorder(context, LocalExplainer(context))
         self._timer: asyncio.TimerHandle | None = None
         self._load()
 
     def _load(self) -> None:
-        state = self.site.store.state
+        state = self.context.store.state
         self._scheduler = Scheduler(
             state, self.probe.default_limits | state.limits(), time.time(), self._machine()
         )
         self._scheduler.restore(
-            state.unfinished_jobs(), state.open_attempts(), state.recall("last_attempt", 0)
+            state.unfinished_jobs(), state.open_attempts(), state.get_meta("last_attempt", 0)
         )
-        self.site.world = self._scheduler.world
+        self.context.state = self._scheduler.world
 
-    def _machine(self) -> Machine:
+    def _machine(self) -> Capacity:
         machine = self.probe.machine()
         return machine if self.send or machine.halt else machine._replace(halt=Reason.RECOVERING)
 
@@ -68,7 +68,7 @@ class Shell:
         If anything fails, the scheduler is built again from the database, just as after a crash;
         so memory is never ahead of the disk, and the runner has heard of nothing.
         """
-        halted = self.site.world.machine.halt
+        halted = self.context.state.machine.halt
         try:
             decisions = self._scheduler.decide(events, time.time(), self._machine())
             if also or decisions.jobs or decisions.attempts:
@@ -81,30 +81,32 @@ class Shell:
             if self.send:
                 self.send(self._planner.translate(order))
         self.paperwork.deliver()  # before anyone is told that a DAG has ended
-        if self.site.world.to_prepare:
+        if self.context.state.to_prepare:
             self.nodes_wait.set()
-        if events or decisions.jobs or halted != self.site.world.machine.halt:
+        if events or decisions.jobs or halted != self.context.state.machine.halt:
             self.feed.publish(
                 Ending(id=str(notice.job.id), name=notice.job.spec.name, state=notice.new)
                 for notice in decisions.notices
                 if isinstance(notice, StateChanged) and notice.new.finished and not notice.job.is_part
             )
         wake_at = self._scheduler.wake_at
-        if self.site.world.machine.halt == Reason.DISK_FULL or (self.paperwork.pending and wake_at is None):
+        if self.context.state.machine.halt == Reason.DISK_FULL or (
+            self.paperwork.pending and wake_at is None
+        ):
             self._sleep(_RECHECK)
         else:
             self._sleep(None if wake_at is None else min(wake_at - time.time(), _LONGEST_SLEEP))
         return decisions
 
     def _commit(self, decisions: Decisions, also: Callable[[Decisions], None] | None, ballast: int) -> None:
-        store = self.site.store
+        store = self.context.store
 
         def write() -> None:
             if also:
                 also(decisions)
             store.state.save(decisions)
             if decisions.orders:
-                store.state.remember("last_attempt", self.site.world.last_attempt_id)
+                store.state.set_meta("last_attempt", self.context.state.last_attempt_id)
             self._recorder.record(decisions)
             self.paperwork.record(decisions)
 
@@ -121,4 +123,4 @@ class Shell:
 
     def close(self) -> None:
         self._sleep(None)
-        self.site.store.database.close()
+        self.context.store.database.close()

@@ -13,22 +13,22 @@ from batch_backend.model.targets import merged, parse_ranges
 from batch_backend.model.text import clip, one_line
 from batch_backend.scheduler import dags
 from batch_backend.scheduler.entities import Attempt, Job
-from batch_backend.scheduler.world import World
+from batch_backend.scheduler.world import SchedulerState
 from batch_backend.store.store import Store
 
 _LATEST_TIME = 2.5e11
 
 
 @overload
-def moment(seconds: float) -> datetime: ...
+def to_datetime(seconds: float) -> datetime: ...
 @overload
-def moment(seconds: float | None) -> datetime | None: ...
-def moment(seconds: float | None) -> datetime | None:
+def to_datetime(seconds: float | None) -> datetime | None: ...
+def to_datetime(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(min(seconds, _LATEST_TIME), UTC)
 
 
-class Site:
-    world: World
+class Context:
+    state: SchedulerState
     """The scheduler's state, to be read only. The shell replaces it when it reloads."""
 
     def __init__(self, home: Home, settings: Settings) -> None:
@@ -45,7 +45,7 @@ class Site:
 
     def _find(self, job: str) -> Job | None:
         job_id = int(job) if re.fullmatch("[0-9]{1,18}", job) else self.store.catalog.newest_named(job)
-        return None if job_id is None else self.world.peek(job_id)
+        return None if job_id is None else self.state.peek(job_id)
 
     def target(self, ref: str) -> tuple[Job, list[range] | None]:
         """Read `JOB[.TASK]`. A name such as `python3.11` is a name, if a job has it."""
@@ -54,7 +54,7 @@ class Site:
             return found, None
         ranges = parse_ranges(tail) if dot else None
         dag = self._find(head) if dot and ranges is None else None
-        if dag and (node := self.store.family.node_named(dag.id, one_line(tail))):
+        if dag and (node := self.store.dag_jobs.node_named(dag.id, one_line(tail))):
             return self.job(str(node)), None
         if ranges is None:
             if dot and self._find(head):
@@ -78,7 +78,7 @@ class Site:
 
     def label(self, job_id: int) -> str:
         """How a job is named in a sentence: `41 align`."""
-        job = self.world.jobs.get(job_id)
+        job = self.state.jobs.get(job_id)
         return f"{job_id} {job.spec.name if job else self.store.catalog.name(job_id) or '(deleted)'}"
 
     @staticmethod

@@ -12,17 +12,17 @@ from collections.abc import Sequence
 
 from batch_backend.engines.local import containers, plans, strays
 from batch_backend.engines.local.machine import boot_id
-from batch_backend.engines.local.shell import Shell
+from batch_backend.engines.local.shell import Dispatcher
 from batch_backend.home import listen
 from batch_backend.model.states import EventType, Level, Outcome
 from batch_backend.model.text import one_line
 from batch_backend.runner.journal import read_journal
 from batch_backend.runner.protocol import Acknowledge, Direct, Hello, Lines, Order, Record, encode
 from batch_backend.scheduler import messages
-from batch_backend.scheduler.entities import Attempt, Result
+from batch_backend.scheduler.entities import Attempt, AttemptResult
 from batch_backend.scheduler.messages import Decisions, Event
 from batch_backend.store.database import BALLAST_BYTES, CannotWrite
-from batch_backend.store.history import Happening
+from batch_backend.store.history import NewEvent
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def _event(record: Record) -> Event | None:
             return messages.Withdrawn(attempt)
         case "ended":
             it = record["result"]
-            result = Result(
+            result = AttemptResult(
                 *(
                     Outcome(it["outcome"]),
                     it["exit_code"],
@@ -56,16 +56,16 @@ def _event(record: Record) -> Event | None:
     return None
 
 
-def _remark(attempt: Attempt, when: float, text: str, level: Level = Level.INFO) -> Happening:
-    return Happening(
+def _remark(attempt: Attempt, when: float, text: str, level: Level = Level.INFO) -> NewEvent:
+    return NewEvent(
         attempt.job, EventType.OPERATIONAL_INFO, text, text, when, attempt.task, attempt.index, level
     )
 
 
 class Supervisor:
-    def __init__(self, shell: Shell) -> None:
-        self._shell, self._site, self._home = shell, shell.site, shell.site.home
-        self._applied: int = shell.site.store.state.recall("runner_seq", 0)
+    def __init__(self, shell: Dispatcher) -> None:
+        self._dispatcher, self._context, self._home = shell, shell.context, shell.context.home
+        self._applied: int = shell.context.store.state.get_meta("runner_seq", 0)
         self._child: subprocess.Popen[bytes] | None = None
         self._inherited = True
         self.runner_pid: int | None = None
@@ -131,10 +131,10 @@ class Supervisor:
             hello: Hello = json.loads(greeting)
             await self._deliver(hello["records"])
             await self._reconcile(hello)
-            self._shell.send, self.runner_pid = send, hello["pid"]
+            self._dispatcher.send, self.runner_pid = send, hello["pid"]
             for order in self._orders_that_may_be_lost():
                 send(order)
-            self._shell.tick()
+            self._dispatcher.tick()
             self.attached.set()
             lines = Lines()
             while True:
@@ -143,14 +143,14 @@ class Supervisor:
                     break
                 await self._deliver(json.loads(b"[%b]" % b",".join(lines.feed(data))))
         finally:
-            self._shell.send = self.runner_pid = None
+            self._dispatcher.send = self.runner_pid = None
             writer.close()
 
     async def _deliver(self, records: Sequence[Record]) -> None:
         """Apply each record exactly once: the last number is committed along with their effects."""
         if not (fresh := [record for record in records if record["seq"] > self._applied]):
             return
-        attempts, remarks = self._site.world.attempts, []
+        attempts, remarks = self._context.state.attempts, []
         for record in fresh:
             if record["type"] == "note" and (attempt := attempts.get(record["id"])):
                 remarks.append(
@@ -161,25 +161,25 @@ class Supervisor:
         await self._commit(list(filter(None, map(_event, fresh))), remarks, runner_seq=fresh[-1]["seq"])
         self._applied = fresh[-1]["seq"]
 
-    async def _commit(self, events: list[Event], remarks: list[Happening], **facts: int | str) -> None:
+    async def _commit(self, events: list[Event], remarks: list[NewEvent], **facts: int | str) -> None:
         """However long the disk is full: the runner keeps what it has told us until we acknowledge it."""
-        store = self._site.store
+        store = self._context.store
 
         def also(_: Decisions) -> None:
             store.history.add_events(remarks)
             for key, value in facts.items():
-                store.state.remember(key, value)
+                store.state.set_meta(key, value)
 
         while True:
             try:
-                self._shell.decide(events, also, ballast=_BALLAST)
+                self._dispatcher.decide(events, also, ballast=_BALLAST)
             except CannotWrite:
                 await asyncio.sleep(1)
             else:
                 return
 
     async def _reconcile(self, hello: Hello) -> None:
-        world, live = self._site.world, set(hello["live"])
+        world, live = self._context.state, set(hello["live"])
         world.last_attempt_id = max(world.last_attempt_id, hello["highest_id"])
         events: list[Event] = [messages.Withdrawn(it) for it in world.attempts if it not in live]
         found = [it for it in world.attempts.values() if it.id in live and it.began and self._inherited]
@@ -192,7 +192,7 @@ class Supervisor:
 
     def _orders_that_may_be_lost(self) -> list[Direct]:
         """The last daemon may have died between committing these and sending them. Repeats do no harm."""
-        attempts = sorted(self._site.world.attempts.values(), key=lambda it: it.needs is not None)
+        attempts = sorted(self._context.state.attempts.values(), key=lambda it: it.needs is not None)
         return [
             Direct(op="stop", ids=[it.id for it in attempts if it.stopping]),
             Direct(op="withdraw", ids=[it.id for it in attempts if it.recalled and it.needs is None]),
@@ -201,26 +201,26 @@ class Supervisor:
 
     async def _recover(self) -> None:
         """There is no runner. Take what the last one journalled, and settle what it left open (rule 10)."""
-        site = self._site
+        context = self._context
         await self._deliver(read_journal(self._home.journal))
-        rebooted = site.store.state.recall("runner_boot", None) != boot_id()
-        lost = [it for it in site.world.attempts.values() if it.began or rebooted]
+        rebooted = context.store.state.get_meta("runner_boot", None) != boot_id()
+        lost = [it for it in context.state.attempts.values() if it.began or rebooted]
         events: list[Event] = [
-            messages.Withdrawn(it.id) for it in site.world.attempts.values() if not (it.began or rebooted)
+            messages.Withdrawn(it.id) for it in context.state.attempts.values() if not (it.began or rebooted)
         ]
         if lost and not rebooted:
-            self._shell.tick()
-            uids = {job: site.store.submissions.context(job).uid for job in {it.job for it in lost}}
+            self._dispatcher.tick()
+            uids = {job: context.store.submissions.captured(job).uid for job in {it.job for it in lost}}
             leaders = [process for attempt in lost for process in attempt.processes]
             await strays.end(
-                leaders, {plans.marker(uids[it.job], it) for it in lost}, site.settings.kill_grace
+                leaders, {plans.marker(uids[it.job], it) for it in lost}, context.settings.kill_grace
             )
         await self._remove_containers(lost)
         cause = "the machine restarted" if rebooted else "its runner died"
         for attempt in lost:
             # Began changes nothing if it is known to have; if it is in doubt, it counts.
             events.append(messages.Began(attempt.id, attempt.granted))
-            events.append(messages.Ended(attempt.id, time.time(), Result(Outcome.LOST, detail=cause)))
+            events.append(messages.Ended(attempt.id, time.time(), AttemptResult(Outcome.LOST, detail=cause)))
         remarks = self._remarks(lost, f"{{}} was lost: {cause}", Level.WARNING)
         await self._commit(events, [it for it in remarks if it.task < 0])
         self._home.journal.unlink(missing_ok=True)
@@ -229,17 +229,17 @@ class Supervisor:
 
     async def _remove_containers(self, lost: list[Attempt]) -> None:
         for job in {attempt.job for attempt in lost}:
-            if any(step.container for step in self._site.world.jobs[job].spec.runnables):
-                context = self._site.store.submissions.context(job)
-                markers = [plans.marker(context.uid, it) for it in lost if it.job == job]
-                await containers.remove(self._site.settings, context.environment, markers)
+            if any(step.container for step in self._context.state.jobs[job].spec.runnables):
+                captured = self._context.store.submissions.captured(job)
+                markers = [plans.marker(captured.uid, it) for it in lost if it.job == job]
+                await containers.remove(self._context.settings, captured.environment, markers)
 
     @staticmethod
-    def _remarks(attempts: list[Attempt], pattern: str, level: Level) -> list[Happening]:
+    def _remarks(attempts: list[Attempt], pattern: str, level: Level) -> list[NewEvent]:
         """One for each attempt, and one for each job that has any."""
         now, sentence = time.time(), pattern.format("a task").capitalize() + "."
         on_jobs = [
-            Happening(job, EventType.OPERATIONAL_INFO, sentence, sentence, now, level=level)
+            NewEvent(job, EventType.OPERATIONAL_INFO, sentence, sentence, now, level=level)
             for job in {attempt.job for attempt in attempts}
         ]
         return on_jobs + [_remark(attempt, now, pattern.format("it"), level) for attempt in attempts]

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable, Iterator
 
 from batch_backend.engines.local import holders, wording
-from batch_backend.engines.local.reasons import Explainer
-from batch_backend.engines.local.site import Site, moment
+from batch_backend.engines.local.reasons import LocalExplainer
+from batch_backend.engines.local.site import Context, to_datetime
 from batch_backend.engines.local.task_layout import Layout
 from batch_backend.logs import glance
 from batch_backend.model import views
@@ -33,8 +33,8 @@ def straggles(job: Job, seconds: float) -> bool:
 
 def event_view(event: PastEvent) -> views.Event:
     return views.Event(
-        time=moment(event.time),
-        last_time=moment(event.last_time),
+        time=to_datetime(event.time),
+        last_time=to_datetime(event.last_time),
         type=event.type,
         level=event.level,
         description=event.description,
@@ -43,8 +43,8 @@ def event_view(event: PastEvent) -> views.Event:
 
 
 class TaskViews:
-    def __init__(self, site: Site) -> None:
-        self._site, self._explainer = site, Explainer(site)
+    def __init__(self, context: Context) -> None:
+        self._context, self._explainer = context, LocalExplainer(context)
         self._cached: tuple[object, int, float, Layout] | None = None
 
     def page(self, job: Job, query: TaskQuery, revision: int) -> views.Page[views.TaskRow]:
@@ -64,14 +64,16 @@ class TaskViews:
             if made_at == revision or (will_be_asked_again and time.monotonic() < good_until):
                 return layout
         began = time.monotonic()
-        layout = Layout(self._site, job, query)
+        layout = Layout(self._context, job, query)
         self._cached = key, revision, began + 10 * (time.monotonic() - began), layout
         return layout
 
     def _failure_rows(self, job: Job, query: TaskQuery) -> list[views.TaskRow]:
-        if not query.fold or query.text or job.runs.counts[Phase.FAILED] < 2:
+        if not query.fold or query.text or job.phases.counts[Phase.FAILED] < 2:
             return []
-        return [self._failure_row(cause) for cause in self._site.store.history.causes(job.id, _FAILURE_ROWS)]
+        return [
+            self._failure_row(cause) for cause in self._context.store.history.causes(job.id, _FAILURE_ROWS)
+        ]
 
     @staticmethod
     def _failure_row(cause: Cause) -> views.TaskRow:
@@ -90,7 +92,7 @@ class TaskViews:
         )
 
     def _folded(self, job: Job, span: range) -> views.TaskRow:
-        phase, why = job.runs[span.start], self._explainer.task(job, span.start)
+        phase, why = job.phases[span.start], self._explainer.task(job, span.start)
         return views.TaskRow(
             index=span.start,
             state=phase.state,
@@ -106,12 +108,12 @@ class TaskViews:
             yield from (self._node_row(job, index) for index in span)
             return
         recorded = range(span.start, min(span.stop, job.progress.recorded_below))
-        tasks = self._site.store.state.tasks(job.id, recorded) if recorded else {}
-        pasts = self._site.store.history.last_attempts(job.id, recorded) if recorded else {}
+        tasks = self._context.store.state.tasks(job.id, recorded) if recorded else {}
+        pasts = self._context.store.history.last_attempts(job.id, recorded) if recorded else {}
         live = {attempt.task: attempt for attempt in job.holders.values()}
-        first_waiting = job.runs.first(Phase.READY, Phase.STANDBY)
+        first_waiting = job.phases.first(Phase.READY, Phase.STANDBY)
         for index in span:
-            phase = job.runs[index]
+            phase = job.phases[index]
             if phase not in _SAME_FOR_ALL or index == first_waiting:
                 why = self._explainer.task(job, index)
             else:
@@ -119,11 +121,11 @@ class TaskViews:
             yield self._row(job, tasks.get(index) or Task(index), why, pasts.get(index), live.get(index))
 
     def _node_row(self, dag: Job, index: int) -> views.TaskRow:
-        job, why = self._site.job(str(dags.node_id(dag, index))), self._explainer.task(dag, index)
-        (rules, node), progress = nodes.parts(job), job.progress
+        job, why = self._context.job(str(dags.node_id(dag, index))), self._explainer.task(dag, index)
+        (rules, node), progress = nodes.node_of(job), job.progress
         return views.TaskRow(
             index=index,
-            state=dag.runs[index].state,
+            state=dag.phases[index].state,
             exit_code=node.result if node.verdict else None,
             reason=why.reason,
             why=None if why.reason in (Reason.RUNNING, Reason.SUCCEEDED) else why.text,
@@ -136,7 +138,7 @@ class TaskViews:
     def _row(
         self, job: Job, task: Task, why: views.Why, past: PastAttempt | None, live: Attempt | None
     ) -> views.TaskRow:
-        phase = job.runs[task.index]
+        phase = job.phases[task.index]
         spent = job.progress.gang_failures if job.spec.gang else task.failures
         to_come = job.spec.retries - spent + job.node_retries_left + (not (live and live.began))
         row = views.TaskRow(
@@ -167,7 +169,7 @@ class TaskViews:
         return row
 
     def _annotate_running(self, row: views.TaskRow, job: Job, attempt: Attempt, began: float) -> None:
-        paths, now = self._site.log_paths(job.id, attempt.task, attempt.index), time.time()
+        paths, now = self._context.log_paths(job.id, attempt.task, attempt.index), time.time()
         printed = glance.last_printed(paths)
         row.percent = glance.progress(paths) if printed else None
         parts = [f"{row.percent}%"] * (row.percent is not None)
@@ -185,22 +187,22 @@ class TaskViews:
                 outcome=past.result.outcome,
                 exit_code=past.result.exit_code,
                 signal=past.result.signal,
-                start_time=moment(past.began),
-                end_time=moment(past.ended),
+                start_time=to_datetime(past.began),
+                end_time=to_datetime(past.ended),
                 seconds=past.result.seconds,
                 cpu_seconds=past.result.cpu_seconds,
                 peak_memory_mib=past.result.peak_memory_mib,
                 gpus=past.gpus,
                 summary=wording.attempt_summary(past.result),
             )
-            for past in self._site.store.history.attempts(job.id, index, numbers)
+            for past in self._context.store.history.attempts(job.id, index, numbers)
         ]
-        live = self._site.live_attempt(job, index) if job.runs[index] in LIVE else None
+        live = self._context.live_attempt(job, index) if job.phases[index] in LIVE else None
         if live and live.began and live.index in numbers:
             running = views.AttemptRow(
                 index=live.index,
                 outcome=Outcome.RUNNING,
-                start_time=moment(live.began),
+                start_time=to_datetime(live.began),
                 seconds=round(max(0, time.time() - live.began), 3),
                 gpus=list(live.gpus),
                 summary="running",
@@ -214,7 +216,9 @@ class TaskViews:
         """Starts and ends are read off the attempts; only what they do not say is stored as events."""
         numbers = {attempt.index for attempt in attempts}
         stored = [
-            it for it in self._site.store.history.events(job.id, index) if it.attempt in numbers or not only
+            it
+            for it in self._context.store.history.events(job.id, index)
+            if it.attempt in numbers or not only
         ]
         for number, event in enumerate(stored):
             if event.attempt >= 0:
@@ -241,13 +245,13 @@ class TaskViews:
 
     def detail(self, job: Job, index: int) -> views.TaskDetail:
         attempts = self.attempts(job, index)
-        given = self._site.store.submissions.task_input(job.id, index)
+        given = self._context.store.submissions.task_input(job.id, index)
         return views.TaskDetail(
             **dict(next(self._rows(job, range(index, index + 1), {}))),
             job=str(job.id),
             name=job.spec.name,
             item=one_line(given) if isinstance(given, str) else None,
-            needs=holders.needs(self._site, job),
+            needs=holders.needs(self._context, job),
             events=self.events(job, index, attempts),
             attempts=attempts,
         )

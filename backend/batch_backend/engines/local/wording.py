@@ -7,9 +7,9 @@ from contextlib import suppress
 from batch_backend.model.quotas import short_name
 from batch_backend.model.states import TIME_LIMIT_EXIT, Outcome
 from batch_backend.model.units import MIB, format_amount, format_duration, format_number, format_size, plural
-from batch_backend.scheduler.entities import Hold, Job, Result, Shortage, Task
-from batch_backend.scheduler.messages import Shortfall
-from batch_backend.scheduler.outcomes import MOST_LOST_IN_A_ROW
+from batch_backend.scheduler.entities import AttemptResult, Hold, Job, Shortage, Task
+from batch_backend.scheduler.messages import QuotaShortfall
+from batch_backend.scheduler.outcomes import MAX_LOST_IN_A_ROW
 
 _SIGNAL_MEANINGS = {
     "SIGKILL": "often out of memory",
@@ -55,7 +55,7 @@ def with_line(words: str, line: str | None) -> str:
     return f"{words}: {line.rstrip('.')}" if line else words
 
 
-def attempt_summary(result: Result) -> str:
+def attempt_summary(result: AttemptResult) -> str:
     words = exit_words(result.outcome, result.exit_code, result.signal)
     if result.seconds is not None and result.outcome != Outcome.HELD:
         words += f" after {format_duration(result.seconds)}"
@@ -70,7 +70,7 @@ def hold_words(job: Job, task: Task, hold: Hold, ref: str) -> tuple[str, str]:
     if hold.kind == "no-output":
         return f"{hold.detail}. {release} runs it again", "output missing"
     if hold.kind == "lost-too-often":
-        died = f"its runner died in {MOST_LOST_IN_A_ROW} attempts in a row (see daemon.log in the home)"
+        died = f"its runner died in {MAX_LOST_IN_A_ROW} attempts in a row (see daemon.log in the home)"
         return f"{died}. {release} runs it again", "keeps being lost"
     lost = ", and the last run was lost with its runner" if task.lost_in_a_row else ""
     launched = f"it was launched {plural(task.launches, 'time')}, its launch limit is {job.spec.max_launches}"
@@ -91,7 +91,7 @@ def shortage_words(shortage: Shortage) -> tuple[str, str]:
     return f"wants to start {plural(int(wanted), 'task')} and {room}", "too many open files"
 
 
-def refusal_words(shortfall: Shortfall) -> str:
+def refusal_words(shortfall: QuotaShortfall) -> str:
     name, wanted = shortfall.quota, format_number(shortfall.wanted)
     return (
         f"wants {wanted} {name} at once, but the limit is {format_number(shortfall.limit)}. "
@@ -109,6 +109,6 @@ def clock_words(seconds: float, now: float) -> str:
     return time.strftime(style, time.localtime(seconds))
 
 
-def listing(items: list[str], most: int = 3) -> str:
+def join_names(items: list[str], most: int = 3) -> str:
     shown = items if len(items) <= most + 1 else [*items[:most], f"{len(items) - most:,} more"]
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))

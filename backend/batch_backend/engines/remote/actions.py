@@ -1,7 +1,7 @@
 """Cancel, retry, hold, release and delete on a remote engine, with a result for each target."""
 
 from batch_backend.engines.remote import tables, wording
-from batch_backend.engines.remote.driver import Aim, Done, Driver
+from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget, Driver
 from batch_backend.engines.remote.finder import Finder
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.poller import Poller
@@ -29,7 +29,7 @@ _NOTHING = {
 }
 
 
-class Actions:
+class RemoteActions:
     def __init__(
         self, info: EngineInfo, driver: Driver, mirror: Mirror, poller: Poller, finder: Finder
     ) -> None:
@@ -47,7 +47,7 @@ class Actions:
             can = ", ".join(self._info.actions)
             raise BatchError(f"{self._info.name} cannot {action} jobs; what it can do is {can}")
         if not request.preview:  # decide on what is so now
-            await self._poller.now()
+            await self._poller.refresh()
         for ref in dict.fromkeys(request.targets):
             results.append(result := ActionResult(target=one_line(ref), applied=False, message=""))
             try:
@@ -59,7 +59,7 @@ class Actions:
             await self._carry_out(action, aims)
         return results
 
-    async def _aim(self, ref: str, request: ActionRequest, result: ActionResult) -> Aim | None:
+    async def _aim(self, ref: str, request: ActionRequest, result: ActionResult) -> ActionTarget | None:
         action = request.action
         job, chosen = await self._finder.target(ref)
         if action == Action.RETRY or request.failure is not None:
@@ -95,9 +95,9 @@ class Actions:
             return None
         result.caveat = self._driver.caveats.get(action, "")
         result.message = f"{subject}: {(result.caveat or action) if request.preview else ''}"
-        return Aim(job, chosen)
+        return ActionTarget(job, chosen)
 
-    async def _carry_out(self, action: Action, aims: list[tuple[Aim, ActionResult]]) -> None:
+    async def _carry_out(self, action: Action, aims: list[tuple[ActionTarget, ActionResult]]) -> None:
         outcomes = await self._poller.call(self._driver.act(action, [aim for aim, _ in aims], self._mirror))
         if action == Action.DELETE:
             deleted = [aim.job for (aim, _), done in zip(aims, outcomes, strict=True) if done.applied]
@@ -105,13 +105,13 @@ class Actions:
             await self._driver.discard(deleted)
         doubt = ""
         try:
-            await self._poller.now()
+            await self._poller.refresh()
         except Unreachable as error:
             doubt = f", but whether that took is not known: {error}" * self._driver.confirms
         for (aim, result), done in zip(aims, outcomes, strict=True):
             if done.applied and (job := self._mirror.jobs.get(aim.job.key)):
                 done = (
-                    Done(False, done.message + doubt)
+                    ActionOutcome(False, done.message + doubt)
                     if doubt
                     else self._driver.confirm(action, aim, done, job)
                 )

@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.records import RemoteJob, Survey
+from batch_backend.engines.remote.records import RemoteJob, Snapshot
 from batch_backend.model import views
 from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action
 
 
-class Aim(NamedTuple):
+class ActionTarget(NamedTuple):
     job: RemoteJob
     tasks: list[range] | None
     """None is the whole job. Otherwise, only tasks to which the action applies."""
 
 
-class Done(NamedTuple):
+class ActionOutcome(NamedTuple):
     applied: bool
     message: str
     """Follows the job's id and name, and a colon."""
@@ -50,7 +50,7 @@ class Driver(ABC):
     """For how many of a job's failed tasks the log is fetched unasked, to group them by cause."""
 
     @abstractmethod
-    async def survey(self, mirror: Mirror) -> Survey:
+    async def poll(self, mirror: Mirror) -> Snapshot:
         """One batched look. An unfinished job that is left out becomes UNKNOWN; a finished one is kept."""
 
     async def inspect(self, job: RemoteJob) -> RemoteJob:
@@ -66,10 +66,12 @@ class Driver(ABC):
         """The new job, and notes. Surveys must give it the submission's `request_id` ever after."""
 
     @abstractmethod
-    async def act(self, action: Action, aims: list[Aim], mirror: Mirror) -> list[Done]:
+    async def act(self, action: Action, aims: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
         """A result for each aim. After a delete that is applied, the mirror forgets the job."""
 
-    def confirm(self, action: Action, aim: Aim, done: Done, job: RemoteJob) -> Done:
+    def confirm(
+        self, action: Action, aim: ActionTarget, done: ActionOutcome, job: RemoteJob
+    ) -> ActionOutcome:
         """The last word on an action that was sent, given the job as a later survey found it."""
         return done
 

@@ -9,7 +9,7 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 
 from batch_backend.engines.remote import tables, wording
-from batch_backend.engines.remote.actions import Actions
+from batch_backend.engines.remote.actions import RemoteActions
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.finder import Finder
 from batch_backend.engines.remote.log_views import RemoteLogs
@@ -39,7 +39,7 @@ class RemoteEngine:
         self._poller = Poller(info.name, driver, self._mirror)
         self._logs = RemoteLogs(driver, self._mirror, self._poller, settings)
         self._finder = Finder(info.name, driver, self._mirror, self._poller, self._logs)
-        self._actions = Actions(info, driver, self._mirror, self._poller, self._finder)
+        self._actions = RemoteActions(info, driver, self._mirror, self._poller, self._finder)
         self._submitting = asyncio.Lock()
         self._job_table: tuple[object, tables.JobTable] | None = None
         self._task_table: tuple[object, tables.TaskTable] | None = None
@@ -49,7 +49,7 @@ class RemoteEngine:
     async def start(self) -> None:
         await self._mirror.open()
 
-    def say_goodbye(self) -> None:
+    def close_streams(self) -> None:
         self._mirror.feed.close()
 
     async def stop(self) -> None:
@@ -81,7 +81,7 @@ class RemoteEngine:
         return views.Target(job=job.id, name=job.spec.name, task_count=job.spec.task_count, tasks=tasks)
 
     async def jobs(self, query: queries.JobQuery) -> views.Page[views.JobRow]:
-        await self._poller.rows()
+        await self._poller.ensure_loaded()
         page = await self._job_page(query)
         failed = (self._mirror.by_id(row.id) for row in page.rows if State.FAILED in row.counts)
         if self._driver.logs_at_hand and (unread := [job.id for job in failed if job and not job.lines]):
@@ -163,7 +163,7 @@ class RemoteEngine:
         return views.Usage(cpu_seconds=0, memory_mib=0, tasks=0)
 
     async def quotas(self) -> list[views.Quota]:
-        await self._poller.rows()
+        await self._poller.ensure_loaded()
         return self._mirror.quotas
 
     # Changing
@@ -204,14 +204,14 @@ class RemoteEngine:
         mirror = self._mirror
         async with self._submitting:
             if mirror.was_sent(submission.request_id):
-                await self._poller.now()
+                await self._poller.refresh()
                 if job := mirror.of_request(submission.request_id):
                     return views.Submitted(id=job.id, name=job.spec.name, notes=[])
             await self._poller.freshen()
             submission, forecast = await self._prepared(submission)
             if forecast.problems:
                 raise BadInput("\n".join(forecast.problems))
-            await mirror.intend(submission)
+            await mirror.save_submission(submission)
             job, notes = await self._poller.call(self._driver.submit(submission, mirror))
             await mirror.put(job)
             if job.spec.runnables[0].native:  # only the cluster knows what its file makes

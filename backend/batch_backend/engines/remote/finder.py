@@ -7,8 +7,8 @@ from itertools import islice
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.log_views import RemoteLogs
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.poller import PATIENCE, Poller
-from batch_backend.engines.remote.records import RemoteJob, Tasks, attempt_key
+from batch_backend.engines.remote.poller import POLL_TIMEOUT, Poller
+from batch_backend.engines.remote.records import RemoteJob, TaskRange, attempt_key
 from batch_backend.model.base import suggest
 from batch_backend.model.errors import BadInput, BatchError, NotFound, Unreachable
 from batch_backend.model.states import State
@@ -31,7 +31,7 @@ class Finder:
         )
 
     async def job(self, ref: str) -> RemoteJob:
-        await self._poller.rows()
+        await self._poller.ensure_loaded()
         if found := self._find(ref):
             return found
         if stale := self._poller.stale:
@@ -42,7 +42,7 @@ class Finder:
         raise NotFound(f"there is no job '{shown}' on {self._name}.{hint}")
 
     async def target(self, ref: str) -> tuple[RemoteJob, list[range] | None]:
-        await self._poller.rows()
+        await self._poller.ensure_loaded()
         head, dot, tail = ref.rpartition(".")
         if self._find(ref) or not (ranges := parse_ranges(tail) if dot else None):
             return await self.job(ref), None
@@ -54,7 +54,7 @@ class Finder:
         return job, merged(ranges)
 
     @staticmethod
-    def task(job: RemoteJob, index: int) -> Tasks:
+    def task(job: RemoteJob, index: int) -> TaskRange:
         if tasks := job.task(index):
             return tasks
         known = (
@@ -71,7 +71,7 @@ class Finder:
         if not inspection or (inspection.done() and done_in != self._poller.round):
             inspection = asyncio.create_task(self._inspect(job))
             self._inspections[job.key] = self._poller.round, inspection
-        await asyncio.wait([inspection], timeout=PATIENCE if job.tasks else None)
+        await asyncio.wait([inspection], timeout=POLL_TIMEOUT if job.tasks else None)
         job = self._mirror.jobs.get(job.key, job)
         if not job.tasks and inspection.done() and (error := inspection.result()):
             raise Unreachable(error)
@@ -83,7 +83,7 @@ class Finder:
         try:
             fuller = job if job.gone else await self._poller.call(self._driver.inspect(job))
         except BatchError as error:
-            self._poller.blame(error)
+            self._poller.mark_stale(error)
             return str(error)
         # Only what it added, since a survey may have come meanwhile.
         if changes := {name: value for name, value in fuller if value is not getattr(job, name)}:
@@ -110,7 +110,7 @@ class Finder:
             inspection.cancel()
 
 
-def _is_recent(tasks: Tasks) -> bool:
+def _is_recent(tasks: TaskRange) -> bool:
     """Its last lines may still be on their way."""
     ended = tasks.attempts[-1].end_time
     return ended is not None and time.time() - ended.timestamp() < 60

@@ -11,8 +11,8 @@ from typing import TypeVar
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.log_copy import LogCopy, read_notes
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.poller import PATIENCE, Poller, back_off
-from batch_backend.engines.remote.records import RemoteJob, Tasks
+from batch_backend.engines.remote.poller import POLL_TIMEOUT, Poller, back_off
+from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.engines.system_log import read_system
 from batch_backend.logs import glance
 from batch_backend.logs.attempt_log import AttemptLog
@@ -49,7 +49,7 @@ class _Fetch:
     """The job as it stood before the last fetch that reached the end."""
 
 
-def _is_over(tasks: Tasks | None, attempt: int) -> bool:
+def _is_over(tasks: TaskRange | None, attempt: int) -> bool:
     return tasks is None or tasks.state.finished or attempt < len(tasks.attempts) - 1
 
 
@@ -80,7 +80,7 @@ class RemoteLogs:
         try:
             copy = await asyncio.to_thread(LogCopy, self._mirror.logs(job), name, self._settings.log_cap)
             fetch.more = not copy.complete
-            while fetch.more and time.monotonic() - fetch.wanted < PATIENCE:
+            while fetch.more and time.monotonic() - fetch.wanted < POLL_TIMEOUT:
                 fetch.more = await self._poller.call(self._driver.fetch_log(job, task, copy))
                 await asyncio.to_thread(copy.commit)
             fetch.error, fetch.failures, fetch.saw = None, 0, fetch.saw if fetch.more else job
@@ -93,7 +93,9 @@ class RemoteLogs:
     def _has_all(fetch: _Fetch, task: int, attempt: int) -> bool:
         return fetch.saw is not None and _is_over(fetch.saw.task(task), attempt)
 
-    async def failure_line(self, job: RemoteJob, tasks: Tasks, patience: float) -> tuple[bool, str | None]:
+    async def failure_line(
+        self, job: RemoteJob, tasks: TaskRange, patience: float
+    ) -> tuple[bool, str | None]:
         """Whether the output has come, and the line of it that best says what went wrong."""
         attempt = max(0, len(tasks.attempts) - 1)
         if not self._has_all(await self._fetch(job, tasks.first, patience), tasks.first, attempt):
@@ -180,7 +182,7 @@ class RemoteLogs:
 
     async def read(self, job: RemoteJob, task: int, query: logs.ReadQuery) -> logs.LogChunk:
         attempt = self._attempt(job, task, query.attempt)
-        fetch = await self._fetch(job, task, PATIENCE)
+        fetch = await self._fetch(job, task, POLL_TIMEOUT)
         while query.tail is not None and not query.cursor and fetch.task:  # the tail is not here yet
             await self._fetch(job, task, _GLANCE)
         live, coming = not self._has_all(fetch, task, attempt or 0), bool(fetch.task)

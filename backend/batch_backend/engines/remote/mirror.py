@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from batch_backend.engines.feed import Feed
-from batch_backend.engines.remote.records import RemoteJob, Survey
+from batch_backend.engines.remote.records import RemoteJob, Snapshot
 from batch_backend.model import views
 from batch_backend.model.base import to_json
 from batch_backend.model.errors import Unreachable
@@ -119,7 +119,7 @@ class Mirror:
 
     # Writing
 
-    async def intend(self, submission: Submission) -> None:
+    async def save_submission(self, submission: Submission) -> None:
         """Before it is sent, so that the job is known for ours even if we die before the engine answers."""
 
         def write() -> None:
@@ -139,7 +139,7 @@ class Mirror:
         if job := self.jobs.get(key):
             await self._save(self._take([job.model_copy(update=changes)]))
 
-    async def merge(self, survey: Survey, began: float) -> None:
+    async def merge(self, survey: Snapshot, began: float) -> None:
         self._put_at = newer = {key: when for key, when in self._put_at.items() if when >= began}
         listed = {job.key for job in survey.jobs}
         self._forgotten &= listed

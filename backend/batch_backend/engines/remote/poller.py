@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-PATIENCE = 10.0
+POLL_TIMEOUT = 10.0
 """How long a reader waits for the engine before it is given old rows."""
 _LONGEST_BACK_OFF = 12
 """In intervals."""
@@ -53,14 +53,14 @@ class Poller:
 
     @property
     def stale(self) -> views.Stale | None:
-        slow = self._survey and time.monotonic() - self._began >= PATIENCE
-        if not (error := self._error or (self._silence(PATIENCE) if slow else None)):
+        slow = self._survey and time.monotonic() - self._began >= POLL_TIMEOUT
+        if not (error := self._error or (self._silence(POLL_TIMEOUT) if slow else None)):
             return None
         return views.Stale(
             since=datetime.fromtimestamp(self._mirror.surveyed or self._born, UTC), error=error
         )
 
-    def blame(self, error: BatchError) -> None:
+    def mark_stale(self, error: BatchError) -> None:
         """Some other call failed, so part of what is served is old until the next survey."""
         self._error = one_line(str(error))
         self._mirror.feed.publish()
@@ -78,9 +78,9 @@ class Poller:
         kept_fresh = self._followers and self._due_in > -2 * self._driver.interval
         if self._due_in <= 0 and not kept_fresh:
             survey = self._start()
-            await asyncio.wait([survey], timeout=max(0, self._began + PATIENCE + 0.01 - time.monotonic()))
+            await asyncio.wait([survey], timeout=max(0, self._began + POLL_TIMEOUT + 0.01 - time.monotonic()))
 
-    async def rows(self) -> None:
+    async def ensure_loaded(self) -> None:
         """Like `freshen`, but an engine that has never answered is an error, and not an empty table."""
         await self.freshen()
         if self._mirror.surveyed is None:
@@ -89,7 +89,7 @@ class Poller:
             if self._error:
                 raise Unreachable(self._error)
 
-    async def now(self) -> None:
+    async def refresh(self) -> None:
         """A survey that begins after this call, whatever the interval. Raises if it fails."""
         if self._survey:
             await asyncio.wait([self._survey])
@@ -104,9 +104,9 @@ class Poller:
 
     async def _look(self) -> None:
         feed, error = self._mirror.feed, None
-        overdue = asyncio.get_running_loop().call_later(PATIENCE + 0.01, feed.publish)
+        overdue = asyncio.get_running_loop().call_later(POLL_TIMEOUT + 0.01, feed.publish)
         try:
-            await self._mirror.merge(await self.call(self._driver.survey(self._mirror)), self._began)
+            await self._mirror.merge(await self.call(self._driver.poll(self._mirror)), self._began)
             self.round += 1
         except BatchError as failure:
             error = one_line(str(failure))

@@ -14,7 +14,7 @@ from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import State
 
 
-class Tasks(Model):
+class TaskRange(Model):
     """`count` neighbours of which the same is true. A task that has run has a record to itself."""
 
     first: int
@@ -60,7 +60,7 @@ class RemoteJob(Model):
     create_time: datetime
     start_time: datetime | None = None
     end_time: datetime | None = None
-    tasks: list[Tasks] = Field(default_factory=list)
+    tasks: list[TaskRange] = Field(default_factory=list)
     """By rising index, with gaps if the engine allows them. May be empty until `Driver.inspect`."""
     stated_counts: dict[State, int] | None = None
     """From an engine that counts tasks without listing them."""
@@ -88,15 +88,15 @@ class RemoteJob(Model):
             counts[tasks.state] += tasks.count
         return dict(counts)
 
-    def task(self, index: int) -> Tasks | None:
+    def task(self, index: int) -> TaskRange | None:
         place = bisect_right(self.tasks, index, key=lambda tasks: tasks.first) - 1
         return self.tasks[place] if place >= 0 and index in self.tasks[place].indexes else None
 
-    def line_of(self, tasks: Tasks) -> str | None:
+    def line_of(self, tasks: TaskRange) -> str | None:
         return self.lines.get(attempt_key(tasks))
 
 
-class Survey(Model):
+class Snapshot(Model):
     """Everything that the engine lists at this moment."""
 
     jobs: list[RemoteJob]
@@ -106,13 +106,13 @@ class Survey(Model):
     """The driver's own, such as how far it has read. It is kept only along with all the jobs."""
 
 
-def attempt_key(tasks: Tasks) -> str:
+def attempt_key(tasks: TaskRange) -> str:
     return f"{tasks.first}.{max(0, len(tasks.attempts) - 1)}"
 
 
-def joined(records: Iterable[Tasks]) -> list[Tasks]:
+def joined(records: Iterable[TaskRange]) -> list[TaskRange]:
     """The records by rising index, with like neighbours that have not run made one."""
-    result: list[Tasks] = []
+    result: list[TaskRange] = []
     for tasks in sorted(records, key=lambda tasks: tasks.first):
         if result and not tasks.attempts and result[-1].indexes.stop == tasks.first:
             longer = result[-1].model_copy(update={"count": result[-1].count + tasks.count})

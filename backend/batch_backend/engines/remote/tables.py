@@ -8,7 +8,7 @@ from typing import Any
 
 from batch_backend.engines.local.wording import with_line
 from batch_backend.engines.remote import wording
-from batch_backend.engines.remote.records import RemoteJob, Tasks
+from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.engines.rows import FOLD_ABOVE, Rows
 from batch_backend.model import views
 from batch_backend.model.queries import JobOrder, JobQuery, TaskQuery
@@ -118,7 +118,7 @@ def graph(jobs: Iterable[RemoteJob], start: RemoteJob) -> views.Graph:
     return views.Graph(nodes=nodes, left_out=len(found) - len(nodes))
 
 
-def _task_seconds(tasks: Tasks) -> float | None:
+def _task_seconds(tasks: TaskRange) -> float | None:
     if not tasks.attempts or tasks.state in (State.PENDING, State.HELD, State.UNKNOWN):
         return None
     last = tasks.attempts[-1]
@@ -129,7 +129,7 @@ def _task_seconds(tasks: Tasks) -> float | None:
     )
 
 
-def task_row(job: RemoteJob, tasks: Tasks, span: range, typical: float | None = None) -> views.TaskRow:
+def task_row(job: RemoteJob, tasks: TaskRange, span: range, typical: float | None = None) -> views.TaskRow:
     why, tries = wording.task_why(job, tasks), len(tasks.attempts)
     row = views.TaskRow(
         index=span.start,
@@ -191,7 +191,7 @@ def _failure_row(failure: views.Failure) -> views.TaskRow:
     )
 
 
-def _matching(job: RemoteJob, query: TaskQuery) -> Iterator[tuple[range, Tasks]]:
+def _matching(job: RemoteJob, query: TaskQuery) -> Iterator[tuple[range, TaskRange]]:
     states = _wanted(query.states) & (PROBLEMS if query.problems else set(State))
     among = None
     if text := query.text.strip().lower():
@@ -208,7 +208,7 @@ def _matching(job: RemoteJob, query: TaskQuery) -> Iterator[tuple[range, Tasks]]
     return ((span, tasks) for span, tasks in within(job, among) if tasks.state in states)
 
 
-def within(job: RemoteJob, among: list[range] | None) -> Iterator[tuple[range, Tasks]]:
+def within(job: RemoteJob, among: list[range] | None) -> Iterator[tuple[range, TaskRange]]:
     """Each record's share of the ranges, which are in order."""
     ranges, place = [range(2**62)] if among is None else among, 0
     for tasks in job.tasks:

@@ -3,8 +3,8 @@
 import zlib
 from collections import defaultdict
 
-from batch_backend.engines.local.wording import exit_words, listing, with_line
-from batch_backend.engines.remote.records import RemoteJob, Tasks
+from batch_backend.engines.local.wording import exit_words, join_names, with_line
+from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.logs.causes import generalise
 from batch_backend.model import views
 from batch_backend.model.states import Outcome, Reason, State
@@ -31,7 +31,7 @@ def _plain(state: State) -> views.Why:
     return views.Why(reason=_PLAIN[state][0], text=_PLAIN[state][1], note="")
 
 
-def _cause(tasks: Tasks) -> str:
+def _cause(tasks: TaskRange) -> str:
     signal = tasks.attempts[-1].signal if tasks.attempts else None
     known = tasks.exit_code is not None
     return tasks.cause or (exit_words(Outcome.FAILED, tasks.exit_code, signal) if known else "no exit code")
@@ -39,7 +39,7 @@ def _cause(tasks: Tasks) -> str:
 
 def failures(job: RemoteJob) -> list[views.Failure]:
     """The commonest first. An id depends only on the cause, so it holds from one survey to the next."""
-    groups: defaultdict[str, list[Tasks]] = defaultdict(list)
+    groups: defaultdict[str, list[TaskRange]] = defaultdict(list)
     for tasks in job.tasks:
         if tasks.state == State.FAILED:
             groups[f"{_cause(tasks)} {generalise(job.line_of(tasks) or '')}"].append(tasks)
@@ -73,7 +73,7 @@ def job_why(job: RemoteJob) -> views.Why:
     first = groups[0]
     lead = "Failed" if job.spec.task_count == 1 else share + (f", {first.count:,}" if len(groups) > 1 else "")
     if job.nodes:
-        names = listing([job.nodes[index].name for index in first.tasks])
+        names = join_names([job.nodes[index].name for index in first.tasks])
         lead = f"{'Node' if first.count == 1 else 'Nodes'} {names} failed"
     text = f"{lead} with {with_line(first.cause, first.line)}."
     text += tasks.advice if (tasks := job.task(first.tasks[0])) else ""
@@ -82,7 +82,7 @@ def job_why(job: RemoteJob) -> views.Why:
     return why.model_copy(update={"text": text, "note": first.line or first.cause})
 
 
-def task_why(job: RemoteJob, tasks: Tasks) -> views.Why:
+def task_why(job: RemoteJob, tasks: TaskRange) -> views.Why:
     if tasks.why:
         return tasks.why
     if tasks.state == State.FAILED:

@@ -11,12 +11,18 @@ from typing import Any
 from batch_backend.engines.cluster.capacity import Machine
 from batch_backend.engines.cluster.driver import cluster_driver
 from batch_backend.engines.cluster.explain import estimate_words
-from batch_backend.engines.cluster.jobs import Known, Ledger
+from batch_backend.engines.cluster.jobs import JobCache, MirrorSnapshot
 from batch_backend.engines.cluster.operations import by_wave
-from batch_backend.engines.cluster.options import Options
-from batch_backend.engines.cluster.rows import because
-from batch_backend.engines.cluster.site import Launch, Parents, Pick, Site, Wave
-from batch_backend.engines.cluster.tools import Refused, Tools, unreadable
+from batch_backend.engines.cluster.options import ClusterOptions
+from batch_backend.engines.cluster.rows import make_why
+from batch_backend.engines.cluster.site import (
+    ClusterAdapter,
+    ClusterSubmission,
+    Parents,
+    Selection,
+    SubmitCommand,
+)
+from batch_backend.engines.cluster.tools import CommandRefused, Tools, unreadable
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.engines.slurm import queue, sbatch
@@ -62,25 +68,25 @@ def _minutes(limit: str) -> float:
     return int(found[1] or 0) * 1440 + int(found[2] or 0) * 60 + int(found[3])
 
 
-def _ids(pick: Pick) -> Iterator[str]:
+def _ids(pick: Selection) -> Iterator[str]:
     for wave, spans in by_wave(pick.parts).items():
         yield f"{wave}_[{format_ranges(spans)}]" if pick.job.memo.get("array") else wave
 
 
-class Slurm(Site):
+class Slurm(ClusterAdapter):
     title, dialect, configuration, fixed_size = "Slurm", sbatch.DIALECT, "SLURM_CONF", True
 
-    def __init__(self, options: Options, root: Path) -> None:
+    def __init__(self, options: ClusterOptions, root: Path) -> None:
         super().__init__(options, root)
         self.tools = Tools(options, _CLEARED, _FIXED)
-        self._ledger = Ledger[list[str]](root)
+        self._ledger = JobCache[list[str]](root)
         self._has_accounts = True
         self._default_partition = ""
         self._time_limits: dict[str, float] = {}
 
     # Reading
 
-    async def look(self, known: Known, memo: dict[str, Any]) -> dict[str, RemoteJob]:
+    async def list_jobs(self, known: MirrorSnapshot, memo: dict[str, Any]) -> dict[str, RemoteJob]:
         began, groups = time.time(), queue.groups(await self.tools.run(*queue.SQUEUE))
         found = await asyncio.to_thread(self._jobs, groups, known)
         since = memo.get("looked", began - _LOOK_BACK)
@@ -90,7 +96,7 @@ class Slurm(Site):
         memo["looked"] = began
         return found
 
-    def _jobs(self, groups: Mapping[str, list[str]], known: Known) -> dict[str, RemoteJob]:
+    def _jobs(self, groups: Mapping[str, list[str]], known: MirrorSnapshot) -> dict[str, RemoteJob]:
         found = self._ledger.jobs(groups, queue.listing, known)
         return found | self._ledger.vanished(found, known)
 
@@ -131,7 +137,7 @@ class Slurm(Site):
     def pool(self, spec: JobSpec) -> str:
         return (self.options.site | spec.site).get("partition", "")
 
-    def problems(self, wave: Wave) -> Iterator[str]:
+    def problems(self, wave: ClusterSubmission) -> Iterator[str]:
         yield from sbatch.problems(wave, self.options.site)
         spec = wave.submission.spec
         pool = self.pool(spec) or wave.environment.get("SBATCH_PARTITION", self._default_partition)
@@ -144,7 +150,7 @@ class Slurm(Site):
                 f"allows {format_duration(most * 60)}"
             )
 
-    async def forecast(self, wave: Wave, forecast: views.DryRun) -> None:
+    async def forecast(self, wave: ClusterSubmission, forecast: views.DryRun) -> None:
         plain = wave._replace(parents=[], submission=wave.submission.model_copy(update={"hold": False}))
         native, folder = wave.submission.spec.runnables[0].native, wave.submission.spec.folder
         script = (
@@ -161,15 +167,15 @@ class Slurm(Site):
                 environment={**wave.environment, **_FIXED},
                 stdin=os.fsencode(native.text) if native and native.text else None,
             )
-        except Refused as error:
+        except CommandRefused as error:
             if not re.search("down, drained or reserved|partition not available", error.said):
                 raise
-            forecast.why = because(
+            forecast.why = make_why(
                 Reason.STOCKOUT, "The nodes that it needs are down, drained or reserved.", ""
             )
             return
         if (found := re.search(r"to start at (\d+) ", said)) and (start := int(found[1])) > time.time() + 60:
-            forecast.why = because(
+            forecast.why = make_why(
                 Reason.QUEUED, f"It would wait its turn.{estimate_words(start)}", "", start
             )
         if native and wave.original and wave.original.request_id is None:
@@ -177,14 +183,14 @@ class Slurm(Site):
                 "Options and arguments that were given to sbatch itself are not known, and so not repeated."
             )
 
-    def launch(self, wave: Wave) -> Launch:
+    def launch(self, wave: ClusterSubmission) -> SubmitCommand:
         command = ["sbatch", "--parsable", *sbatch.arguments(wave, self.options.site)]
         spec, script = wave.submission.spec, str(wave.folder.path / "job.sh")
         if not (native := spec.runnables[0].native):
-            return Launch([*command, script], str(wave.folder.path))
+            return SubmitCommand([*command, script], str(wave.folder.path))
         if native.text:
-            return Launch([*command, script], spec.folder, {"job.sh": native.text})
-        return Launch([*command, os.path.join(spec.folder, native.path)], spec.folder)
+            return SubmitCommand([*command, script], spec.folder, {"job.sh": native.text})
+        return SubmitCommand([*command, os.path.join(spec.folder, native.path)], spec.folder)
 
     def id_in(self, receipt: str) -> str | None:
         return found[1] if (found := re.search(r"(?m)^(\d+)(;.*)?$", receipt)) else None
@@ -199,7 +205,7 @@ class Slurm(Site):
 
     # Acting
 
-    async def tell(self, action: Action, picks: Sequence[Pick]) -> None:
+    async def apply(self, action: Action, picks: Sequence[Selection]) -> None:
         ids = [
             it
             for pick in picks
@@ -210,13 +216,13 @@ class Slurm(Site):
         )
 
     @staticmethod
-    def _waves(pick: Pick) -> list[str]:
+    def _waves(pick: Selection) -> list[str]:
         return list(by_wave(pick.parts)) or [pick.job.id]
 
-    async def rerun(self, pick: Pick) -> None:
+    async def rerun(self, pick: Selection) -> None:
         try:
             await self.tools.run("scontrol", "requeue", *_ids(pick))
-        except Refused as error:
+        except CommandRefused as error:
             forgotten = pick.job.gone or "Invalid job id" in error.said
             why = "no longer has it" if forgotten else f"will not requeue it ({error.said})"
             raise BatchError(f"Slurm {why}; `batch-tui resubmit` runs it anew") from None
@@ -228,7 +234,7 @@ class Slurm(Site):
             )
 
 
-def _lost_track(found: Mapping[str, RemoteJob], known: Known) -> bool:
+def _lost_track(found: Mapping[str, RemoteJob], known: MirrorSnapshot) -> bool:
     def unknown(job: RemoteJob | None) -> int:
         return job.counts.get(State.UNKNOWN, 0) if job else 0
 

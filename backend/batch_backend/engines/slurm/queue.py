@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from batch_backend.engines.cluster.rows import Listing, Row, because
+from batch_backend.engines.cluster.rows import Listing, Row, make_why
 from batch_backend.engines.cluster.script import request_of, uid
 from batch_backend.engines.cluster.tools import unreadable
 from batch_backend.engines.remote.records import RemoteJob
@@ -194,12 +194,12 @@ def _rows(line: Line) -> Iterator[Row]:
         row = row._replace(state=state, why=why)
     elif line.state == "CANCELLED" and line.reason == "DependencyNeverSatisfied":
         text = f"Never run, as {reasons.unmet(line.dependency)}."
-        row = row._replace(state=State.SKIPPED, why=because(Reason.SKIPPED, text, "dependency"), end=end)
+        row = row._replace(state=State.SKIPPED, why=make_why(Reason.SKIPPED, text, "dependency"), end=end)
     elif line.state in _RUNNING:
         row = row._replace(state=State.RUNNING, end=end if line.state == "COMPLETING" else None)
         if line.state in ("SUSPENDED", "STOPPED"):
             row = row._replace(
-                why=because(Reason.RUNNING, "Suspended by Slurm; it goes on later.", "suspended")
+                why=make_why(Reason.RUNNING, "Suspended by Slurm; it goes on later.", "suspended")
             )
     elif row.state.finished:
         code, signal = (TIME_LIMIT_EXIT, None) if line.state == "TIMEOUT" else exit_of(line.exit_code)
@@ -216,7 +216,7 @@ def _rows(line: Line) -> Iterator[Row]:
         elif row.state == State.FAILED and line.state != "FAILED":
             row = row._replace(
                 state=State.UNKNOWN,
-                why=because(Reason.UNKNOWN, f"Slurm calls it {one_line(line.state)}.", ""),
+                why=make_why(Reason.UNKNOWN, f"Slurm calls it {one_line(line.state)}.", ""),
             )
     if start and line.state not in _WAITING and line.batchhost not in ("n/a", "", "(null)"):
         row = row._replace(runs=row.runs + 1, start=start, host=one_line(line.batchhost))

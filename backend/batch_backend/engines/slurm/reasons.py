@@ -3,7 +3,7 @@
 import re
 
 from batch_backend.engines.cluster.explain import estimate_words
-from batch_backend.engines.cluster.rows import because
+from batch_backend.engines.cluster.rows import make_why
 from batch_backend.model import views
 from batch_backend.model.states import Reason, State
 
@@ -66,22 +66,22 @@ def unmet(dependency: str) -> str:
 
 def waiting(reason: str, dependency: str, pool: str, start: float | None) -> tuple[State, views.Why]:
     if reason in _HOLDS or "held" in reason.lower():
-        return State.HELD, because(Reason.HELD, *_HOLDS.get(reason, (f"Held: {reason}. {_RELEASE}", "held")))
+        return State.HELD, make_why(Reason.HELD, *_HOLDS.get(reason, (f"Held: {reason}. {_RELEASE}", "held")))
     if reason == "DependencyNeverSatisfied":
         text = f"It will never start, as {unmet(dependency)}. Cancel it."
-        return State.PENDING, because(Reason.SKIPPED, text, "will never start")
+        return State.PENDING, make_why(Reason.SKIPPED, text, "will never start")
     if reason == "Dependency":
-        return State.PENDING, because(Reason.DEPENDENCY, f"Waits for {dependency}.", "dependency")
+        return State.PENDING, make_why(Reason.DEPENDENCY, f"Waits for {dependency}.", "dependency")
     if owner := next((words for prefix, words in _LIMITED.items() if reason.startswith(prefix)), None):
         kind = Reason.NEVER_FITS if "PerJob" in reason else Reason.QUEUED
-        return State.PENDING, because(kind, f"A limit of {owner} is in the way: {reason}.", reason)
+        return State.PENDING, make_why(kind, f"A limit of {owner} is in the way: {reason}.", reason)
     if reason.startswith(("ReqNodeNotAvail", "NodeDown", "Nodes required")):
         text = f"The nodes that it needs are down, drained or reserved ({reason})."
-        return State.PENDING, because(Reason.STOCKOUT, text, "nodes unavailable")
+        return State.PENDING, make_why(Reason.STOCKOUT, text, "nodes unavailable")
     if reason in _WAITS:
         kind, text, note = _WAITS[reason]
-        return State.PENDING, because(kind, text.format(pool=pool) + estimate_words(start), note, start)
+        return State.PENDING, make_why(kind, text.format(pool=pool) + estimate_words(start), note, start)
     # A requeued job may still show how its last run ended.
-    return State.PENDING, because(
+    return State.PENDING, make_why(
         Reason.QUEUED, f"Queued; Slurm says {reason}.{estimate_words(start)}", "", start
     )

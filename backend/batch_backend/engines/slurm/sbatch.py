@@ -8,7 +8,7 @@ from pathlib import Path
 from batch_backend.engines.cluster import support
 from batch_backend.engines.cluster.operations import by_wave
 from batch_backend.engines.cluster.script import GRACE, Dialect, uid
-from batch_backend.engines.cluster.site import Parents, Wave
+from batch_backend.engines.cluster.site import ClusterSubmission, Parents
 from batch_backend.engines.slurm.queue import TAG
 from batch_backend.formats.document import read_file
 from batch_backend.formats.native import default_name
@@ -50,7 +50,7 @@ def dependency(parents: Parents) -> str:
     return ",".join(conditions)
 
 
-def problems(wave: Wave, defaults: Mapping[str, str]) -> Iterator[str]:
+def problems(wave: ClusterSubmission, defaults: Mapping[str, str]) -> Iterator[str]:
     spec = wave.submission.spec
     native = spec.runnables[0].native
     if native and native.kind != "slurm":
@@ -73,7 +73,7 @@ def problems(wave: Wave, defaults: Mapping[str, str]) -> Iterator[str]:
         yield f"Slurm cannot write logs under {wave.folder.path}; set `folder` to a path with no backslash"
 
 
-def _translated(wave: Wave) -> dict[str, object]:
+def _translated(wave: ClusterSubmission) -> dict[str, object]:
     spec, count = wave.submission.spec, sum(map(len, wave.tasks))
     stem = str(wave.folder.path).replace("%", "%%")
     limit = f"%{spec.width}" if spec.width < count else ""
@@ -94,7 +94,7 @@ def _translated(wave: Wave) -> dict[str, object]:
     }
 
 
-def _passed_on(wave: Wave) -> dict[str, object]:
+def _passed_on(wave: ClusterSubmission) -> dict[str, object]:
     """Only what was asked for by a flag, and our tag unless the script has a comment of its own."""
     spec, native = wave.submission.spec, wave.submission.spec.runnables[0].native
     assert native
@@ -109,7 +109,7 @@ def _passed_on(wave: Wave) -> dict[str, object]:
     return options
 
 
-def arguments(wave: Wave, defaults: Mapping[str, str]) -> list[str]:
+def arguments(wave: ClusterSubmission, defaults: Mapping[str, str]) -> list[str]:
     spec = wave.submission.spec
     options = _passed_on(wave) if spec.runnables[0].native else {**defaults, **_given(_translated(wave))}
     options["nice"] = -spec.priority or options.get("nice")

@@ -9,7 +9,7 @@ from typing import Any
 from batch_backend.formats.document import quoted
 from batch_backend.formats.htcondor import node_commands, words
 from batch_backend.formats.htcondor.node_commands import ALL_NODES, Draft, split, whole
-from batch_backend.formats.htcondor.source import Line, NotYet, Sources, lines_of, statements
+from batch_backend.formats.htcondor.source import NotYet, SourceLine, Sources, lines_of, statements
 from batch_backend.formats.htcondor.words import Fault
 from batch_backend.model.base import suggest
 from batch_backend.model.limits import MAX_EDGES, MAX_NODES
@@ -28,12 +28,12 @@ _PINS = ("CONNECT", "PIN_IN", "PIN_OUT")
 KEYWORDS = (*_KINDS, *_FOR_A_POOL, *_OTHERS, *_PINS, *node_commands.COMMANDS)
 
 
-def keyword_of(line: Line) -> str:
+def keyword_of(line: SourceLine) -> str:
     return line.text.split(None, 1)[0].upper().replace("-", "_")
 
 
 @dataclass
-class Graph:
+class ParsedDag:
     nodes: list[Draft] = field(default_factory=list)
     limits: dict[str, int] = field(default_factory=dict)
     """MAXJOBS, by category."""
@@ -45,8 +45,8 @@ class Graph:
     edges: int = 0
 
 
-def parse_dag(text: str, file: str, folder: str, sources: Sources) -> Graph:
-    graph = Graph()
+def parse_dag(text: str, file: str, folder: str, sources: Sources) -> ParsedDag:
+    graph = ParsedDag()
     _Scope(graph, sources, "", folder).read(lines_of(text, file), 0)
     return graph
 
@@ -54,18 +54,18 @@ def parse_dag(text: str, file: str, folder: str, sources: Sources) -> Graph:
 class _Scope:
     """One file with its includes, or one splice of a file. Names are its own."""
 
-    def __init__(self, graph: Graph, sources: Sources, prefix: str, folder: str) -> None:
+    def __init__(self, graph: ParsedDag, sources: Sources, prefix: str, folder: str) -> None:
         self._graph, self._sources, self._prefix, self._folder = graph, sources, prefix, folder
         self._nodes: dict[str, Draft] = {}
         self._splices: dict[str, _Scope] = {}
         self._descriptions: dict[str, dict[str, Any]] = {}
-        self._later: list[Line] = []
+        self._later: list[SourceLine] = []
         """A node may be spoken of before it is declared."""
         self.first: list[Draft] = []
         self.last: list[Draft] = []
         self.pins: dict[tuple[str, int], list[Draft]] = {}
 
-    def read(self, lines: Iterator[Line], depth: int) -> None:
+    def read(self, lines: Iterator[SourceLine], depth: int) -> None:
         start = len(self._graph.nodes)
         self._declare(lines, depth)
         for node in self._nodes.values():
@@ -83,14 +83,14 @@ class _Scope:
             self.first = [node for node in inside if not node.parents]
             self.last = [node for node in inside if node.place not in parents]
 
-    def _declare(self, lines: Iterator[Line], depth: int) -> None:
+    def _declare(self, lines: Iterator[SourceLine], depth: int) -> None:
         for line in statements(lines):
             try:
                 self._declaration(keyword_of(line), line, lines, depth)
             except Fault as fault:
                 raise line.refusal(fault.explained(line.text)) from None
 
-    def _declaration(self, keyword: str, line: Line, lines: Iterator[Line], depth: int) -> None:
+    def _declaration(self, keyword: str, line: SourceLine, lines: Iterator[SourceLine], depth: int) -> None:
         graph = self._graph
         if keyword in _KINDS:
             return self._node(keyword, split(line.text)[1:], line, lines)
@@ -123,7 +123,7 @@ class _Scope:
                 raise Fault(f"{quoted(word)} is no DAG command.{suggest(word[:30], KEYWORDS)}")
         return None
 
-    def _configure(self, file: str, line: Line) -> None:
+    def _configure(self, file: str, line: SourceLine) -> None:
         try:
             text = self._sources.file(file, self._folder, line)
         except NotYet as missing:
@@ -142,7 +142,7 @@ class _Scope:
             raise Fault(f"{quoted(name)} is no name: use up to 1,000 printable characters, and no space")
         return self._prefix + name
 
-    def _node(self, keyword: str, parts: list[str], line: Line, lines: Iterator[Line]) -> None:
+    def _node(self, keyword: str, parts: list[str], line: SourceLine, lines: Iterator[SourceLine]) -> None:
         graph, kind = self._graph, _KINDS[keyword]
         if keyword == "SUBDAG":
             parts = parts[1:] if parts and parts[0].upper() == "EXTERNAL" else []
@@ -175,7 +175,7 @@ class _Scope:
         self._nodes[name] = Draft(len(graph.nodes), line, fields)
         graph.nodes.append(self._nodes[name])
 
-    def _splice(self, name: str, file: str, folder: str, line: Line, depth: int) -> None:
+    def _splice(self, name: str, file: str, folder: str, line: SourceLine, depth: int) -> None:
         scope = _Scope(self._graph, self._sources, f"{self._new_name(name)}+", os.path.normpath(folder))
         scope.read(lines_of(self._sources.file(file, folder, line, depth), file), depth + 1)
         self._splices[name] = scope
@@ -191,7 +191,7 @@ class _Scope:
             raise Fault(f"there is no node {quoted(name)}.{hint}")
         return self._nodes[name]
 
-    def _relate(self, keyword: str, line: Line) -> None:
+    def _relate(self, keyword: str, line: SourceLine) -> None:
         if keyword in node_commands.COMMANDS:
             name, changes = node_commands.read(keyword, line.text)
             self._graph.kept |= changes.pop("kept", {})
@@ -224,14 +224,14 @@ class _Scope:
             found += getattr(self._splices[name], end) if name in self._splices else [self._one(name)]
         return found
 
-    def _connect(self, source: "_Scope", sink: "_Scope", line: Line) -> None:
+    def _connect(self, source: "_Scope", sink: "_Scope", line: SourceLine) -> None:
         pins = {pin for kind, pin in source.pins if kind == "PIN_OUT"}
         if pins != {pin for kind, pin in sink.pins if kind == "PIN_IN"}:
             raise Fault("the PIN_OUT numbers of the first splice are not the PIN_IN numbers of the second")
         for pin in pins:
             self._join(source.pins["PIN_OUT", pin], sink.pins["PIN_IN", pin], line)
 
-    def _join(self, parents: list[Draft], children: list[Draft], line: Line) -> None:
+    def _join(self, parents: list[Draft], children: list[Draft], line: SourceLine) -> None:
         self._graph.edges += len(parents) * len(children)
         if self._graph.edges > MAX_EDGES:
             raise Fault(
@@ -259,7 +259,7 @@ _USAGE = {
 }
 
 
-def _inline(opening: str, start: Line, lines: Iterator[Line]) -> tuple[dict[str, Any], list[str]]:
+def _inline(opening: str, start: SourceLine, lines: Iterator[SourceLine]) -> tuple[dict[str, Any], list[str]]:
     """A description in the DAG file itself, and the words after its end."""
     end = "}" if opening == "{" else f"@{opening[2:]}"
     found: list[str] = []

@@ -9,7 +9,7 @@ from batch_backend.model.text import one_line
 _HOST = "<127.0.0.1:0?alias=batch-tui>"
 
 
-class Run(NamedTuple):
+class Execution(NamedTuple):
     """How an execution ended, and what it used."""
 
     exit_code: int
@@ -20,7 +20,7 @@ class Run(NamedTuple):
     memory_mib: float
 
 
-class Requested(NamedTuple):
+class RequestedResources(NamedTuple):
     cpus: float
     disk_kib: float
     memory_mib: float
@@ -45,14 +45,14 @@ class Entry(NamedTuple):
     def executing(self) -> str:
         return self._record(1, f"Job executing on host: {_HOST}", "\tSlotName: slot1@localhost")
 
-    def evicted(self, run: Run, requested: Requested, *, requeued: bool) -> str:
+    def evicted(self, run: Execution, requested: RequestedResources, *, requeued: bool) -> str:
         """`requeued` is an execution that ended by itself and is to be retried."""
         how = "(0) Job terminated and was requeued" if requeued else "(0) CPU times"
         details = [f"\t{how}", *_usage("Run", run.cpu_seconds), *_bytes("Run")]
         ending = [*_ending(run.exit_code, run.signal), "\tIt has retries left"] if requeued else []
         return self._record(4, "Job was evicted.", *details, *ending, *_table(run, requested))
 
-    def terminated(self, run: Run, requested: Requested) -> str:
+    def terminated(self, run: Execution, requested: RequestedResources) -> str:
         return self._record(
             5,
             "Job terminated.",
@@ -101,7 +101,7 @@ def _bytes(span: str) -> list[str]:
     return [f"\t0  -  {span} Bytes {way} By Job" for way in ("Sent", "Received")]
 
 
-def _table(run: Run, requested: Requested) -> list[str]:
+def _table(run: Execution, requested: RequestedResources) -> list[str]:
     rows = [
         ("Cpus", f"{run.cpu_seconds / run.seconds:.2f}" if run.seconds else "0", requested.cpus),
         ("Disk (KB)", "", requested.disk_kib),

@@ -14,7 +14,7 @@ from batch_backend.formats.htcondor import commands, policy, words
 from batch_backend.formats.htcondor.macros import NeedsPool
 from batch_backend.formats.htcondor.procs import STANDARD_RESOURCES, Cluster, Proc
 from batch_backend.formats.htcondor.source import NotYet, Sources, as_text, lines_of
-from batch_backend.formats.htcondor.submit import Parsed, parse_submit
+from batch_backend.formats.htcondor.submit import ParsedSubmitFile, parse_submit
 from batch_backend.formats.htcondor.words import Fault
 from batch_backend.model.base import first_problem
 from batch_backend.model.htcondor import Description, Node
@@ -69,7 +69,13 @@ def read_node(
 
 class _Review:
     def __init__(
-        self, parsed: Parsed, source: str, folder: str, environment: Mapping[str, str], *, is_node: bool
+        self,
+        parsed: ParsedSubmitFile,
+        source: str,
+        folder: str,
+        environment: Mapping[str, str],
+        *,
+        is_node: bool,
     ) -> None:
         self._parsed, self._source, self._folder, self._is_node = parsed, source, folder, is_node
         self._cluster = Cluster(parsed.queues, 1, folder, environment)

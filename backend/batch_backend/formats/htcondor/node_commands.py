@@ -6,7 +6,7 @@ from typing import Any
 
 from batch_backend.formats.document import quoted
 from batch_backend.formats.htcondor.macros import canonical
-from batch_backend.formats.htcondor.source import Line
+from batch_backend.formats.htcondor.source import SourceLine
 from batch_backend.formats.htcondor.words import Fault, unquoted
 from batch_backend.model.htcondor import Script
 
@@ -29,9 +29,9 @@ class Draft:
     """A node while its DAG is being read."""
 
     place: int
-    line: Line
+    line: SourceLine
     fields: dict[str, Any]
-    parents: dict[int, Line] = field(default_factory=dict)
+    parents: dict[int, SourceLine] = field(default_factory=dict)
 
     def change(self, changes: dict[str, Any]) -> None:
         for name, value in changes.items():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from batch_backend.formats.document import quoted
 from batch_backend.formats.htcondor import expressions
-from batch_backend.formats.htcondor.source import Line, Sources, lines_of
+from batch_backend.formats.htcondor.source import SourceLine, Sources, lines_of
 from batch_backend.formats.htcondor.words import Fault
 
 _KEYWORD = re.compile(r"(?:^|(?<=[\s,]))(in|from|matching)(?=[\s(\[]|$)", re.IGNORECASE)
@@ -26,7 +26,9 @@ class Listing(NamedTuple):
     """Where the rows stood in the list, before it was sliced."""
 
 
-def read_queue(text: str, line: Line, following: Iterator[Line], folder: str, sources: Sources) -> Listing:
+def read_queue(
+    text: str, line: SourceLine, following: Iterator[SourceLine], folder: str, sources: Sources
+) -> Listing:
     """`text` is what follows the word, expanded. A list in brackets may go on in the `following` lines."""
     if not (keyword := _KEYWORD.search(text)):
         return Listing(_count(text), [], None)
@@ -71,7 +73,7 @@ def _count(text: str) -> int:
     return int(count)
 
 
-def _bracketed(first: str, following: Iterator[Line]) -> list[str]:
+def _bracketed(first: str, following: Iterator[SourceLine]) -> list[str]:
     if first.endswith(")"):
         return [it for it in [first[:-1].strip()] if it]
     rows = [first.strip()] if first.strip() else []

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from batch_backend.formats.document import quoted, read_file
-from batch_backend.formats.htcondor.source import Line, as_text, lines_of, statements
+from batch_backend.formats.htcondor.source import SourceLine, as_text, lines_of, statements
 
 _HIGHEST = 100
 """DAGMan looks no further, and writes over the last."""
@@ -27,7 +27,7 @@ def retire(dag_file: str) -> None:
         os.replace(path, f"{path}.old")
 
 
-def read_done(path: str) -> dict[str, Line]:
+def read_done(path: str) -> dict[str, SourceLine]:
     """RETRY lines are passed over, as retries start afresh."""
     done, name = {}, os.path.basename(path)
     for line in statements(lines_of(as_text(read_file(Path(path)), name), name)):

@@ -14,7 +14,7 @@ from batch_backend.formats.htcondor.words import Fault, split_quoted
 from batch_backend.model.errors import BadInput
 from batch_backend.model.limits import MAX_FILE_BYTES, MAX_NESTING
 
-COMMAND_PATIENCE = 60
+COMMAND_TIMEOUT = 60
 
 
 class NotYet(BadInput):
@@ -25,7 +25,7 @@ class NotRun(Exception):
     """The file asks for a command's output, and this reading was to run none."""
 
 
-class Line(NamedTuple):
+class SourceLine(NamedTuple):
     file: str
     number: int
     text: str
@@ -48,12 +48,12 @@ def as_text(data: bytes, source: str) -> str:
     return text
 
 
-def lines_of(text: str, file: str, first: int = 1) -> Iterator[Line]:
+def lines_of(text: str, file: str, first: int = 1) -> Iterator[SourceLine]:
     for number, line in enumerate(text.removesuffix("\n").split("\n") if text else (), first):
-        yield Line(file, number, line.strip())
+        yield SourceLine(file, number, line.strip())
 
 
-def statements(lines: Iterator[Line]) -> Iterator[Line]:
+def statements(lines: Iterator[SourceLine]) -> Iterator[SourceLine]:
     """Drop comments and blank lines, and join continued ones. It never reads ahead of what it yields."""
     for line in lines:
         if not line.text or line.text.startswith("#"):
@@ -73,12 +73,12 @@ class Sources:
         self.environment, self._run_commands = environment, run_commands
         self._size = 0
 
-    def spend(self, size: int, line: Line) -> None:
+    def spend(self, size: int, line: SourceLine) -> None:
         self._size += size
         if self._size > MAX_FILE_BYTES:
             raise too_large(line.file, ", with what it includes and expands to", line.number)
 
-    def file(self, name: str, folder: str, line: Line, depth: int = 0) -> str:
+    def file(self, name: str, folder: str, line: SourceLine, depth: int = 0) -> str:
         if depth >= MAX_NESTING:
             raise line.refusal(
                 f"files include each other deeper than the limit of {MAX_NESTING}; does one include itself?"
@@ -90,7 +90,7 @@ class Sources:
         self.spend(len(text) + 100, line)  # an empty file costs time too
         return text
 
-    def output(self, command: str, folder: str, line: Line) -> str:
+    def output(self, command: str, folder: str, line: SourceLine) -> str:
         if not self._run_commands:
             raise NotRun
         try:
@@ -112,13 +112,13 @@ def _run(arguments: list[str], folder: str, environment: Mapping[str, str], outp
         arguments, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=output, process_group=0
     )
     try:
-        for _ in range(COMMAND_PATIENCE * 20):
+        for _ in range(COMMAND_TIMEOUT * 20):
             try:
                 return process.wait(0.05)
             except subprocess.TimeoutExpired:
                 if os.fstat(output).st_size > MAX_FILE_BYTES:
                     return 0  # the caller refuses it by its size
-        raise Fault(f"it was still running after {COMMAND_PATIENCE}s")
+        raise Fault(f"it was still running after {COMMAND_TIMEOUT}s")
     finally:
         if process.returncode is None:
             os.killpg(process.pid, signal.SIGKILL)

@@ -11,7 +11,7 @@ from batch_backend.formats.document import quoted, refusal
 from batch_backend.formats.htcondor import expressions
 from batch_backend.formats.htcondor.macros import Macros, canonical, with_old_value
 from batch_backend.formats.htcondor.queues import read_queue
-from batch_backend.formats.htcondor.source import Line, Sources, lines_of, statements
+from batch_backend.formats.htcondor.source import SourceLine, Sources, lines_of, statements
 from batch_backend.formats.htcondor.words import Fault, truth
 from batch_backend.model.base import suggest
 from batch_backend.model.htcondor import Queue
@@ -42,11 +42,11 @@ def built_in(name: str) -> str | None:
 
 
 @dataclass
-class Parsed:
+class ParsedSubmitFile:
     queues: list[Queue] = field(default_factory=list)
     items: list[str] | None = None
     """A row for each task, if any statement has a list."""
-    places: dict[str, Line] = field(default_factory=dict)
+    places: dict[str, SourceLine] = field(default_factory=dict)
     """The last definition of each macro."""
     mentioned: set[str] = field(default_factory=set)
     """Every word that stands inside a macro's brackets or in a condition."""
@@ -56,7 +56,7 @@ class Parsed:
 
 @dataclass
 class _Branch:
-    line: Line
+    line: SourceLine
     live: bool
     settled: bool
     """No later arm can be taken."""
@@ -64,7 +64,7 @@ class _Branch:
 
 
 def parse_submit(
-    lines: Iterator[Line],
+    lines: Iterator[SourceLine],
     file: str,
     folder: str,
     sources: Sources,
@@ -72,7 +72,7 @@ def parse_submit(
     before: Mapping[str, str] | None = None,
     after: Mapping[str, str] | None = None,
     implicit_queue: bool = False,
-) -> Parsed:
+) -> ParsedSubmitFile:
     """A DAG's variables are defined `before` the file's own, or `after` them."""
     reader = _Reader(folder, sources, after or {})
     for name, value in (before or {}).items():
@@ -80,7 +80,7 @@ def parse_submit(
     reader.given = {name: time.strftime(style) for name, style in _DATES.items()} | {"submit_file": file}
     reader.read(lines, 0)
     if not reader.queued and implicit_queue:
-        reader.queue("", Line(file, 0, ""), lines)
+        reader.queue("", SourceLine(file, 0, ""), lines)
     if not reader.queued:
         raise refusal(file, "there is no queue statement, so nothing would run; end the file with `queue`")
     parsed = reader.parsed
@@ -99,7 +99,7 @@ class _Reader:
         self._item_bytes = 0
         self.given: dict[str, str] = {}
         self.fresh: dict[str, str] = {}
-        self.parsed = Parsed()
+        self.parsed = ParsedSubmitFile()
         self.queued = False
 
     def define(self, name: str, value: str) -> int:
@@ -116,14 +116,14 @@ class _Reader:
     def _raw(self, name: str) -> str | None:
         return self._macros.get(name, self.given.get(name, built_in(name)))
 
-    def _expand(self, text: str, line: Line) -> str:
+    def _expand(self, text: str, line: SourceLine) -> str:
         self._mention(text)
         macros = Macros(self._raw, self._sources.environment, self._folder, "")
         expanded = macros.expand(text)
         self._sources.spend(macros.work, line)
         return expanded.strip()
 
-    def read(self, lines: Iterator[Line], depth: int) -> None:
+    def read(self, lines: Iterator[SourceLine], depth: int) -> None:
         branches: list[_Branch] = []
         for line in statements(lines):
             try:
@@ -133,7 +133,9 @@ class _Reader:
         if branches and not (self.queued and branches[-1].live):
             raise branches[-1].line.refusal("this `if` has no `endif`")
 
-    def _statement(self, line: Line, lines: Iterator[Line], branches: list[_Branch], depth: int) -> None:
+    def _statement(
+        self, line: SourceLine, lines: Iterator[SourceLine], branches: list[_Branch], depth: int
+    ) -> None:
         live = not branches or branches[-1].live
         if definition := _DEFINITION.fullmatch(line.text):
             name, sign, value = definition.groups()
@@ -163,7 +165,7 @@ class _Reader:
                 hint = suggest(word[:20], _STATEMENTS) if word.lower() not in _STATEMENTS else ""
                 raise Fault(f"{quoted(line.text)} is neither `name = value` nor a statement.{hint}")
 
-    def _branch(self, word: str, condition: str, line: Line, branches: list[_Branch]) -> None:
+    def _branch(self, word: str, condition: str, line: SourceLine, branches: list[_Branch]) -> None:
         if word == "if":
             if len(branches) >= MAX_NESTING:
                 raise Fault(f"`if` nests deeper than the limit of {MAX_NESTING}")
@@ -179,7 +181,7 @@ class _Reader:
         branch.live = not branch.settled and (word == "else" or self._holds(condition, line))
         branch.settled, branch.had_else = branch.settled or branch.live, word == "else"
 
-    def _holds(self, condition: str, line: Line) -> bool:
+    def _holds(self, condition: str, line: SourceLine) -> bool:
         text = self._expand(condition, line)
         self._mention(f"${text}")
         bare = text.removeprefix("!").strip()
@@ -200,7 +202,7 @@ class _Reader:
             )
         return holds != text.startswith("!")
 
-    def _include(self, options: list[str], subject: str, line: Line, depth: int) -> None:
+    def _include(self, options: list[str], subject: str, line: SourceLine, depth: int) -> None:
         if "command" in options or subject.endswith("|"):
             if depth >= MAX_NESTING:
                 raise Fault(f"includes nest deeper than the limit of {MAX_NESTING}")
@@ -211,7 +213,7 @@ class _Reader:
             text = self._sources.file(subject, self._folder, line, depth)
         self.read(lines_of(text, subject), depth + 1)
 
-    def queue(self, text: str, line: Line, lines: Iterator[Line]) -> None:
+    def queue(self, text: str, line: SourceLine, lines: Iterator[SourceLine]) -> None:
         for name, value in self._appended.items():
             self.define(name, value)
         self._appended = {}
@@ -249,7 +251,7 @@ class _Reader:
         self.fresh = {}
 
 
-def _block(tag: str, lines: Iterator[Line]) -> str:
+def _block(tag: str, lines: Iterator[SourceLine]) -> str:
     found: list[str] = []
     for line in lines:
         if line.text == f"@{tag}":

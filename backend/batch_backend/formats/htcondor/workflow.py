@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from batch_backend.formats.document import refusal
 from batch_backend.formats.htcondor import rescue, words
-from batch_backend.formats.htcondor.dag import Graph, keyword_of, parse_dag
+from batch_backend.formats.htcondor.dag import ParsedDag, keyword_of, parse_dag
 from batch_backend.formats.htcondor.job import read_node
 from batch_backend.formats.htcondor.node_commands import Draft, split
 from batch_backend.formats.htcondor.source import NotRun, NotYet, Sources, as_text, lines_of, statements
@@ -110,7 +110,7 @@ def _names(nodes: list[Draft]) -> str:
     return shown + (f" and {len(nodes) - _NAMES_SHOWN:,} more" if len(nodes) > _NAMES_SHOWN else "")
 
 
-def _resume(graph: Graph, path: str, force: bool) -> list[str]:
+def _resume(graph: ParsedDag, path: str, force: bool) -> list[str]:
     if not (files := rescue.existing(path)):
         return []
     if force:
@@ -129,7 +129,7 @@ def _resume(graph: Graph, path: str, force: bool) -> list[str]:
     ]
 
 
-def _finished(graph: Graph) -> list[Node]:
+def _finished(graph: ParsedDag) -> list[Node]:
     appends = words.truth(graph.settings.get("DAGMAN_DEFAULT_APPEND_VARS", ""))
     most = graph.settings.get("DAGMAN_MAX_JOBS_SUBMITTED", "")
     overall = int(most) if most.isascii() and most.isdigit() and len(most) < 9 else 0

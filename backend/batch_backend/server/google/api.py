@@ -25,7 +25,7 @@ from batch_backend.server.google.filters import Field, Filter
 from batch_backend.server.google.operations import Operations, new_operation
 from batch_backend.server.google.paging import Paging
 from batch_backend.server.google.resources import Resources
-from batch_backend.store.served import Operation, ServedJob
+from batch_backend.store.served import GoogleJobRecord, Operation
 
 _JOB_ID = "[a-z]([a-z0-9-]{0,61}[a-z0-9])?"
 _PROJECT = r"projects/[\w.:-]{1,100}"
@@ -80,7 +80,7 @@ def _missing(name: str) -> NotFound:
 
 class GoogleApi:
     def __init__(self, engine: LocalEngine) -> None:
-        self._engine, self._site, self._served = engine, engine.site, engine.site.store.served
+        self._engine, self._context, self._served = engine, engine.context, engine.context.store.google_jobs
         self._operations = Operations(engine)
         operation = f"{_PARENT}/operations/[^/:]+"
         self._routes: list[tuple[str, Callable[[_Request], Awaitable[Json]]]] = [
@@ -116,7 +116,7 @@ class GoogleApi:
             status = _STATUSES.get(type(error))
             return Reply.error(error.http_status if status else 503, status or "UNAVAILABLE", str(error))
 
-    def _named(self, name: str) -> ServedJob:
+    def _named(self, name: str) -> GoogleJobRecord:
         if served := self._served.named(name):
             return served
         raise _missing(name)
@@ -134,7 +134,7 @@ class GoogleApi:
     # Jobs
 
     async def _get_job(self, request: _Request) -> Json:
-        return Resources(self._site, self._named(request.name)).job()
+        return Resources(self._context, self._named(request.name)).job()
 
     async def _create_job(self, request: _Request) -> Json:
         key, job_id = (
@@ -148,7 +148,7 @@ class GoogleApi:
         name = f"{request.name}/jobs/{job_id}"
         submission, body = await asyncio.to_thread(_read_job, request.call, name)
         if earlier := self._served.operation("request", key):
-            return Resources(self._site, self._named(earlier.target)).job()
+            return Resources(self._context, self._named(earlier.target)).job()
         if self._served.named(name):
             raise _AlreadyExists(f"Resource '{name}' already exists")
         for dependency in submission.spec.after:
@@ -160,7 +160,7 @@ class GoogleApi:
             self._served.record(new_operation("create", key, job, name))
 
         self._engine.intake.submit(submission, also)
-        return Resources(self._site, self._named(name)).job()
+        return Resources(self._context, self._named(name)).job()
 
     async def _list_jobs(self, request: _Request) -> Json:
         order = re.fullmatch(
@@ -170,7 +170,7 @@ class GoogleApi:
             raise BadInput("orderBy must be name or create_time, with or without ' desc'")
         column = "name" if order[1] == "name" else "job"
         paging = Paging(request.name, request.query, str if column == "name" else int)
-        wanted = Filter[ServedJob](request.query.get("filter", ""), _JOB_FIELDS)
+        wanted = Filter[GoogleJobRecord](request.query.get("filter", ""), _JOB_FIELDS)
         jobs: list[Json] = []
         last = paging.last
         while rows := self._served.following(column, order[2] == " desc", last, _ROWS_PER_READ):
@@ -178,7 +178,7 @@ class GoogleApi:
                 if request.covers(row.name) and wanted.matches(row):
                     if len(jobs) == paging.size:
                         return paging.reply("jobs", jobs, last)
-                    jobs.append(Resources(self._site, row).job())
+                    jobs.append(Resources(self._context, row).job())
                 last = getattr(row, column)
             await asyncio.sleep(0)  # the scheduler shares this loop
         return paging.reply("jobs", jobs, None)
@@ -206,14 +206,14 @@ class GoogleApi:
 
     async def _get_task(self, request: _Request) -> Json:
         job, _, index = request.name.partition("/taskGroups/group0/tasks/")
-        view = Resources(self._site, self._named(job))
+        view = Resources(self._context, self._named(job))
         if int(index) >= view.local.spec.task_count:
             raise _missing(request.name)
         return view.task(int(index))
 
     async def _list_tasks(self, request: _Request) -> Json:
         view, paging = (
-            Resources(self._site, self._named(request.name)),
+            Resources(self._context, self._named(request.name)),
             Paging(request.name, request.query, int),
         )
         wanted, job = Filter[str](request.query.get("filter", ""), _TASK_FIELDS), view.local
@@ -222,7 +222,7 @@ class GoogleApi:
         }
 
         def matching() -> Iterator[tuple[int, Json]]:
-            for span in job.runs.find(
+            for span in job.phases.find(
                 phases, range(0 if paging.last is None else max(0, paging.last + 1), job.spec.task_count)
             ):
                 for index in span:
@@ -255,7 +255,7 @@ class GoogleApi:
 
     async def _delete_operation(self, request: _Request) -> Json:
         name = self._operation(request).name
-        self._site.store.database.transact(lambda: self._served.drop_operation(name))
+        self._context.store.database.transact(lambda: self._served.drop_operation(name))
         return {}
 
     async def _cancel_operation(self, request: _Request) -> Json:

@@ -8,7 +8,7 @@ from batch_backend.engines.local.engine import LocalEngine
 from batch_backend.formats.google.wire import Json, timestamp
 from batch_backend.model.queries import ActionRequest
 from batch_backend.model.states import Action
-from batch_backend.store.served import Operation, ServedJob
+from batch_backend.store.served import GoogleJobRecord, Operation
 
 _TYPES = "type.googleapis.com/google."
 
@@ -21,16 +21,16 @@ def new_operation(verb: str, request: str, job: int, target: str) -> Operation:
 
 class Operations:
     def __init__(self, engine: LocalEngine) -> None:
-        self._engine, self._site, self._store = engine, engine.site, engine.site.store
+        self._engine, self._context, self._store = engine, engine.context, engine.context.store
         self._deleter: asyncio.Task[None] | None = None
 
-    async def begin(self, verb: str, request: str, served: ServedJob) -> Operation:
+    async def begin(self, verb: str, request: str, served: GoogleJobRecord) -> Operation:
         operation = new_operation(verb, request, served.job, served.name)
 
         def write() -> None:
-            self._store.served.record(operation)
+            self._store.google_jobs.record(operation)
             if verb == "delete":
-                self._store.served.mark_deleting(served.job)
+                self._store.google_jobs.mark_deleting(served.job)
 
         # The cancel first: doing that twice is harmless, and an operation on record is never begun again.
         await self._engine.act(ActionRequest(action=Action.CANCEL, targets=[str(served.job)]))
@@ -45,7 +45,7 @@ class Operations:
 
     async def _delete_stopped(self) -> bool:
         """Return whether any is left."""
-        if not (jobs := self._store.served.being_deleted()):
+        if not (jobs := self._store.google_jobs.being_deleted()):
             return False
         results = await self._engine.act(ActionRequest(action=Action.DELETE, targets=list(map(str, jobs))))
         return not all(result.applied for result in results)
@@ -58,11 +58,11 @@ class Operations:
     def view(self, operation: Operation, version: str) -> Json:
         cancel = operation.verb == "cancel"
         going = (
-            operation.job in self._site.world.jobs if cancel else self._store.catalog.exists(operation.job)
+            operation.job in self._context.state.jobs if cancel else self._store.catalog.exists(operation.job)
         )
         if not going and operation.ended is None:
             operation = operation._replace(ended=time.time())
-            self._store.database.transact(lambda: self._store.served.record(operation))
+            self._store.database.transact(lambda: self._store.google_jobs.record(operation))
         metadata = {
             "@type": f"{_TYPES}cloud.batch.{version}.OperationMetadata",
             "createTime": timestamp(operation.created),

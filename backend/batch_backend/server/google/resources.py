@@ -6,13 +6,13 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-from batch_backend.engines.local.site import Site
+from batch_backend.engines.local.site import Context
 from batch_backend.formats.google.wire import Json, duration, timestamp
 from batch_backend.model.states import TIME_LIMIT_EXIT, EventType, Outcome, State
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import Phase
 from batch_backend.store.history import PastAttempt, PastEvent
-from batch_backend.store.served import ServedJob
+from batch_backend.store.served import GoogleJobRecord
 
 _JOB_STATES = {"HELD": "QUEUED", "SKIPPED": "FAILED", "CANCELLING": "CANCELLATION_IN_PROGRESS"}
 _TASK_STATES = {
@@ -31,7 +31,7 @@ _SHORTFALL = re.compile(r"([\w.-]+): limit ([\d.]+), usage ([\d.]+), wanted ([\d
 _MOST_PARALLEL = 5000
 
 
-def job_state(served: ServedJob) -> str:
+def job_state(served: GoogleJobRecord) -> str:
     return "DELETION_IN_PROGRESS" if served.deleting else _JOB_STATES.get(served.state, served.state)
 
 
@@ -54,9 +54,9 @@ def completed(body: Json, name: str, task_count: int, width: int) -> Json:
 
 
 class Resources:
-    def __init__(self, site: Site, served: ServedJob) -> None:
-        self._site, self._served, self._history = site, served, site.store.history
-        self.local: Job = site.job(str(served.job))
+    def __init__(self, context: Context, served: GoogleJobRecord) -> None:
+        self._context, self._served, self._history = context, served, context.store.history
+        self.local: Job = context.job(str(served.job))
         self._place = f"zones/{served.name.split('/')[3]}-a/instances/{served.job}"
 
     def job(self) -> Json:
@@ -69,15 +69,15 @@ class Resources:
         status["taskGroups"] = {"group0": {"counts": self._counts()}}
         created = timestamp(served.created)
         updated = max([created, *(event["eventTime"] for event in events[-1:])])
-        body: Json = json.loads(self._site.store.served.body(served.job))
+        body: Json = json.loads(self._context.store.google_jobs.body(served.job))
         return body | {"uid": served.uid, "status": status, "createTime": created, "updateTime": updated}
 
     def _counts(self) -> dict[str, str]:
         job, counts = self.local, Counter[str]()
-        for phase, count in zip(Phase, job.runs.counts, strict=True):
+        for phase, count in zip(Phase, job.phases.counts, strict=True):
             counts[task_state(phase, False)] += count
-        if job.runs.counts[Phase.CANCELLED]:
-            spans = job.runs.find({Phase.CANCELLED}, range(job.spec.task_count))
+        if job.phases.counts[Phase.CANCELLED]:
+            spans = job.phases.find({Phase.CANCELLED}, range(job.spec.task_count))
             stopped = sum(len(self._history.last_attempts(job.id, span)) for span in spans)
             counts.update(FAILED=stopped, UNEXECUTED=-stopped)
         return {state: str(count) for state, count in counts.items() if count}
@@ -113,7 +113,7 @@ class Resources:
     def _failure(self) -> str:
         if self.local.progress.skipped_by:
             return "Job failed because a dependency can never be met."
-        index = self.local.runs.first(Phase.FAILED)
+        index = self.local.phases.first(Phase.FAILED)
         if index is None or not (events := self.task(index)["status"].get("statusEvents")):
             return ""
         return (
@@ -124,11 +124,11 @@ class Resources:
     def task(self, index: int) -> Json:
         job = self.local
         past = self._history.attempts(job.id, index) if index < job.progress.recorded_below else []
-        state, events = task_state(job.runs[index], bool(past)), []
+        state, events = task_state(job.phases[index], bool(past)), []
         for attempt in past:
             events += self._start(attempt.began or attempt.ended)
-            events.append(self._end(attempt, attempt is past[-1] and job.runs[index].state.finished))
-        if job.runs[index].state == State.RUNNING and (live := self._site.live_attempt(job, index)):
+            events.append(self._end(attempt, attempt is past[-1] and job.phases[index].state.finished))
+        if job.phases[index].state == State.RUNNING and (live := self._context.live_attempt(job, index)):
             events += self._start(live.began or live.granted)
         status = {"state": state} | ({"statusEvents": events} if events else {})
         return {"name": f"{self._served.name}/taskGroups/group0/tasks/{index}", "status": status}

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from batch_backend.engines.local.htcondor.tasks import Tasks, cluster_of
-from batch_backend.engines.local.site import Site
+from batch_backend.engines.local.htcondor.tasks import ProcPlanner, cluster_of
+from batch_backend.engines.local.site import Context
 from batch_backend.formats.htcondor import rescue
-from batch_backend.formats.htcondor.eventlog import Entry, Requested, Run
+from batch_backend.formats.htcondor.eventlog import Entry, Execution, RequestedResources
 from batch_backend.formats.htcondor.words import Fault
 from batch_backend.model.htcondor import Dag
 from batch_backend.model.quotas import CPUS, GPUS, MEMORY
@@ -20,29 +20,34 @@ from batch_backend.scheduler.entities import Attempt, Job
 from batch_backend.scheduler.messages import DagEnded, Decisions, Enqueued, Moved, PostEnded
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
 from batch_backend.store.database import CannotWrite
-from batch_backend.store.history import Happening
-from batch_backend.store.outbox import Letter
+from batch_backend.store.history import NewEvent
+from batch_backend.store.outbox import PendingWrite
 
 _HOLD_CODES = {"cannot execute": 6, "cannot open": 7, "output": 12, "input": 13, "there is no initialdir": 14}
 _BY_USER, _BY_POLICY = 1, 3
 
 
-class Paperwork:
-    def __init__(self, site: Site) -> None:
-        self._site, self._store = site, site.store
-        self._tasks = Tasks(site.settings, site.store.submissions)
+class OutputFiles:
+    def __init__(self, context: Context) -> None:
+        self._context, self._store = context, context.store
+        self._tasks = ProcPlanner(context.settings, context.store.submissions)
         self._doubtful = {number for number, _ in self._store.outbox.letters()}
         """Letters that may be written already, in whole or in part."""
         self.pending = bool(self._doubtful)
 
     # Inside the transaction
 
-    def post(self, letters: list[Letter]) -> None:
+    def post(self, letters: list[PendingWrite]) -> None:
         self.pending |= bool(letters)
         self._store.outbox.add(letters)
 
     def open_dag(self, job: int, dag: Dag) -> None:
-        self.post([*[Letter(job, "retire", dag.file)] * dag.force, Letter(job, "replace", dag.nodes_log)])
+        self.post(
+            [
+                *[PendingWrite(job, "retire", dag.file)] * dag.force,
+                PendingWrite(job, "replace", dag.nodes_log),
+            ]
+        )
 
     def record(self, decisions: Decisions) -> None:
         logs: dict[str, list[str]] = defaultdict(list)
@@ -55,7 +60,7 @@ class Paperwork:
                     self.post([self._rescue(notice)])
                 case PostEnded() if job.spec.node and notice.cluster:
                     for path in self._nodes_log(job):
-                        entry = Entry(notice.cluster, 0, self._site.world.now)
+                        entry = Entry(notice.cluster, 0, self._context.state.now)
                         logs[path].append(entry.post_script(job.spec.node.name, notice.returned))
                         owners[path] = job.id
                 case Enqueued() | Moved():
@@ -66,22 +71,22 @@ class Paperwork:
                         for path in self._logs(job, index):
                             logs[path].append(text)
                             owners[path] = job.id
-        self.post([Letter(owners[it], "append", it, "".join(logs[it]), _size(it)) for it in logs])
+        self.post([PendingWrite(owners[it], "append", it, "".join(logs[it]), _size(it)) for it in logs])
 
-    def _rescue(self, notice: DagEnded) -> Letter:
-        job, names = notice.job, self._store.family.node_names
+    def _rescue(self, notice: DagEnded) -> PendingWrite:
+        job, names = notice.job, self._store.dag_jobs.node_names
         assert job.spec.dag
         if notice.done is None:
-            return Letter(job.id, "retire", job.spec.dag.file)
-        path, now = rescue.next_path(job.spec.dag.file), self._site.world.now
+            return PendingWrite(job.id, "retire", job.spec.dag.file)
+        path, now = rescue.next_path(job.spec.dag.file), self._context.state.now
         when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(now))
         said = one_line(f"Rescue file: {path}.")
-        self._store.history.add_events([Happening(job.id, EventType.OPERATIONAL_INFO, said, said, now)])
+        self._store.history.add_events([NewEvent(job.id, EventType.OPERATIONAL_INFO, said, said, now)])
         text = rescue.text(job.spec.task_count, names(notice.done), names(notice.failed), when)
-        return Letter(job.id, "replace", path, text)
+        return PendingWrite(job.id, "replace", path, text)
 
     def _nodes_log(self, job: Job) -> list[str]:
-        dag = self._site.world.peek(job.progress.node.dag) if job.progress.node else None
+        dag = self._context.state.peek(job.progress.node.dag) if job.progress.node else None
         return [dag.spec.dag.nodes_log] if dag and dag.spec.dag else []
 
     def _logs(self, job: Job, index: int) -> set[str]:
@@ -93,7 +98,7 @@ class Paperwork:
 
     def _records(self, notice: Enqueued | Moved, index: int, attempt: Attempt | None) -> Iterator[str]:
         job = notice.job
-        entry = Entry(cluster_of(job), index, self._site.world.now)
+        entry = Entry(cluster_of(job), index, self._context.state.now)
         if isinstance(notice, Enqueued) or notice.old not in UNFINISHED:
             yield entry.submitted(job.spec.node.name if job.spec.node else None)
             return
@@ -110,7 +115,7 @@ class Paperwork:
                     self._run(attempt), _requested(job), requeued=result.outcome == Outcome.FAILED
                 )
         if notice.new == Phase.HELD:
-            hold = self._site.world.peek_task(job, index).hold
+            hold = self._context.state.peek_task(job, index).hold
             reason = (hold.detail or hold.kind) if hold else "via batch-tui hold"
             known = (code for start, code in _HOLD_CODES.items() if reason.startswith(start))
             yield entry.held(reason, next(known, _BY_POLICY if hold else _BY_USER))
@@ -119,15 +124,17 @@ class Paperwork:
         elif notice.old == Phase.HELD:
             yield entry.released()
 
-    def _run(self, attempt: Attempt) -> Run:
-        it, job = attempt.result, self._site.world.peek(attempt.job)
+    def _run(self, attempt: Attempt) -> Execution:
+        it, job = attempt.result, self._context.state.peek(attempt.job)
         assert it
         assert job
         cpu_seconds = it.cpu_seconds or 0
         earlier = self._store.history.attempts(job.id, attempt.task, range(attempt.index))
         before = 0 if job.spec.node else sum(past.result.cpu_seconds or 0 for past in earlier)
         memory = it.peak_memory_mib or 0
-        return Run(it.exit_code or 0, it.signal, it.seconds or 0, cpu_seconds, before + cpu_seconds, memory)
+        return Execution(
+            it.exit_code or 0, it.signal, it.seconds or 0, cpu_seconds, before + cpu_seconds, memory
+        )
 
     # After the commit
 
@@ -148,7 +155,7 @@ class Paperwork:
                     done.append(number)
                 text = one_line(f"Cannot write {letter.path}: {error.strerror}.")
                 kind, now = EventType.OPERATIONAL_INFO, time.time()
-                complaints.append(Happening(letter.job, kind, text, text, now, level=Level.WARNING))
+                complaints.append(NewEvent(letter.job, kind, text, text, now, level=Level.WARNING))
             else:
                 done.append(number)
             self._doubtful.add(number)
@@ -169,10 +176,10 @@ def _earliest(decisions: Decisions) -> dict[tuple[int, int], Attempt]:
     return {(it.job, it.task): it for it in latest_first}
 
 
-def _requested(job: Job) -> Requested:
+def _requested(job: Job) -> RequestedResources:
     needs = job.spec.needs
     disk_kib = round(job.spec.disk_gb * 1e9 / 1024)
-    return Requested(needs.get(CPUS, 1), disk_kib, needs.get(MEMORY, 0), needs.get(GPUS, 0))
+    return RequestedResources(needs.get(CPUS, 1), disk_kib, needs.get(MEMORY, 0), needs.get(GPUS, 0))
 
 
 def _size(path: str) -> int:
@@ -181,13 +188,13 @@ def _size(path: str) -> int:
     return 0
 
 
-def _share(descriptor: int, letter: Letter) -> None:
+def _share(descriptor: int, letter: PendingWrite) -> None:
     """The daemon's own umask keeps everything private."""
     with suppress(OSError):  # some file systems have no modes
         os.fchmod(descriptor, 0o666 & ~letter.umask)
 
 
-def _write(letter: Letter, doubtful: bool) -> None:
+def _write(letter: PendingWrite, doubtful: bool) -> None:
     data = os.fsencode(letter.text)
     if letter.kind == "retire":
         rescue.retire(letter.path)

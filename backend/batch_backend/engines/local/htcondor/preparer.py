@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from batch_backend.engines.local import stand_ins
 from batch_backend.engines.local.htcondor import specs
-from batch_backend.engines.local.shell import Shell
+from batch_backend.engines.local.shell import Dispatcher
 from batch_backend.formats.document import read_file
 from batch_backend.formats.htcondor.job import read_node
 from batch_backend.formats.htcondor.source import NotRun
@@ -25,14 +25,14 @@ from batch_backend.scheduler import admission, nodes
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import Decisions, Prepared
 from batch_backend.store.database import CannotWrite
-from batch_backend.store.history import Happening
+from batch_backend.store.history import NewEvent
 
 log = logging.getLogger(__name__)
 
 _BATCH = 64
 
 
-class _Errand(NamedTuple):
+class _Load(NamedTuple):
     job: int
     step: tuple[object, ...]
     """Where the node stood. If it has moved on by the time the answer is in, that is dropped."""
@@ -48,11 +48,11 @@ _Answer = Submission | str | None
 
 
 def _step(job: Job) -> tuple[object, ...]:
-    node = nodes.parts(job)[1]
+    node = nodes.node_of(job)[1]
     return node.stage, node.tries, node.readings
 
 
-def _read(errand: _Errand, *, run_commands: bool) -> _Answer:
+def _read(errand: _Load, *, run_commands: bool) -> _Answer:
     rules, dag = errand.rules, errand.dag
     if errand.macros is None:
         return None
@@ -67,7 +67,7 @@ def _read(errand: _Errand, *, run_commands: bool) -> _Answer:
         return str(error)
 
 
-def _read_quick(errands: list[_Errand]) -> dict[int, _Answer]:
+def _read_quick(errands: list[_Load]) -> dict[int, _Answer]:
     """Leaves out the files that run a command, which may take long."""
     answers = {}
     for errand in errands:
@@ -78,27 +78,27 @@ def _read_quick(errands: list[_Errand]) -> dict[int, _Answer]:
     return answers
 
 
-class Preparer:
+class NodeLoader:
     """Files are read off the loop. The stage is in the database, so a new daemon simply reads again."""
 
-    def __init__(self, shell: Shell) -> None:
-        self._shell, self._site, self._store = shell, shell.site, shell.site.store
+    def __init__(self, shell: Dispatcher) -> None:
+        self._dispatcher, self._context, self._store = shell, shell.context, shell.context.store
         self._slow: dict[int, asyncio.Task[None]] = {}
 
     async def run(self) -> None:
         while True:
-            await self._shell.nodes_wait.wait()
-            self._shell.nodes_wait.clear()
+            await self._dispatcher.nodes_wait.wait()
+            self._dispatcher.nodes_wait.clear()
             try:
                 await self._round()
             except Exception as error:
                 if not isinstance(error, CannotWrite):
                     log.exception("nodes could not be prepared")
                 await asyncio.sleep(1)
-                self._shell.tick()
+                self._dispatcher.tick()
 
     async def _round(self) -> None:
-        waiting = (job for job in self._site.world.to_prepare.values() if job.id not in self._slow)
+        waiting = (job for job in self._context.state.to_prepare.values() if job.id not in self._slow)
         if not (errands := list(map(self._errand, islice(waiting, _BATCH)))):
             return
         answers = await asyncio.to_thread(_read_quick, errands)
@@ -107,29 +107,29 @@ class Preparer:
                 self._slow[errand.job] = asyncio.create_task(self._read_slowly(errand))
         self._commit([(it, answers[it.job]) for it in errands if it.job in answers])
 
-    async def _read_slowly(self, errand: _Errand) -> None:
+    async def _read_slowly(self, errand: _Load) -> None:
         try:
             self._commit([(errand, await asyncio.to_thread(_read, errand, run_commands=True))])
         except CannotWrite:
             await asyncio.sleep(1)
         finally:
             del self._slow[errand.job]
-            self._shell.nodes_wait.set()
+            self._dispatcher.nodes_wait.set()
 
-    def _errand(self, job: Job) -> _Errand:
-        rules, node = nodes.parts(job)
-        dag = self._site.world.jobs[node.dag].spec.dag
+    def _errand(self, job: Job) -> _Load:
+        rules, node = nodes.node_of(job)
+        dag = self._context.state.jobs[node.dag].spec.dag
         assert dag
-        macros = specs.macros(self._site, job) if node.stage == "reading" else None
-        return _Errand(
-            job.id, _step(job), rules, dag, macros, self._store.submissions.context(job.id).environment
+        macros = specs.macros(self._context, job) if node.stage == "reading" else None
+        return _Load(
+            job.id, _step(job), rules, dag, macros, self._store.submissions.captured(job.id).environment
         )
 
-    def _commit(self, answers: list[tuple[_Errand, _Answer]]) -> None:
+    def _commit(self, answers: list[tuple[_Load, _Answer]]) -> None:
         events, writes = [], []
-        last: int = self._store.state.recall("last_job", 0)
+        last: int = self._store.state.get_meta("last_job", 0)
         for errand, answer in answers:
-            job = self._site.world.to_prepare.get(errand.job)
+            job = self._context.state.to_prepare.get(errand.job)
             if job and _step(job) == errand.step:
                 event, write = self._prepared(job, errand, answer, last + 1)
                 last = max(last, event.number + max(0, len(event.nodes) - 1))
@@ -137,24 +137,26 @@ class Preparer:
                 writes.append(write)
 
         def also(_: Decisions) -> None:
-            self._store.state.remember("last_job", last)
+            self._store.state.set_meta("last_job", last)
             for write in writes:
                 write()
 
-        self._shell.decide(events, also if events else None)
+        self._dispatcher.decide(events, also if events else None)
 
     def _prepared(
-        self, job: Job, errand: _Errand, answer: _Answer, number: int
+        self, job: Job, errand: _Load, answer: _Answer, number: int
     ) -> tuple[Prepared, Callable[[], None]]:
         """`number` is the first job id that is free."""
-        site, node = self._site, nodes.parts(job)[1]
+        context, node = self._context, nodes.node_of(job)[1]
         if answer is None:
-            spec = specs.script_spec(site, job)
-            write = partial(self._store.family.add, job.id, number, [spec], errand.environment, listed=False)
+            spec = specs.script_spec(context, job)
+            write = partial(
+                self._store.dag_jobs.add, job.id, number, [spec], errand.environment, listed=False
+            )
             return Prepared(job.id, spec, number), write
         if isinstance(answer, Submission):
             answer.environment = errand.environment
-            faults = answer.problems or stand_ins.resolve(answer, site.settings)[1]
+            faults = answer.problems or stand_ins.resolve(answer, context.settings)[1]
             answer = faults[0] if faults else answer
         if isinstance(answer, str):
             return Prepared(job.id, None, fault=one_line(answer)), lambda: None
@@ -168,7 +170,7 @@ class Preparer:
             spec.dag.fit, spec.dag.depth = errand.dag.fit, errand.dag.depth + 1
             inner = specs.node_specs(spec, answer.nodes or [], number)
         else:
-            spec = admission.fit(site.world, spec)[0] if errand.dag.fit else spec
+            spec = admission.fit(context.state, spec)[0] if errand.dag.fit else spec
             # Each try is a new cluster, so a later one takes a number that no job will have.
             number = node.cluster or (number if node.readings else job.id)
         answer.spec = spec
@@ -177,10 +179,10 @@ class Preparer:
         )
 
     def _save(self, job: Job, answer: Submission, first: int, inner: list[JobSpec]) -> None:
-        store, now = self._store, self._site.world.now
+        store, now = self._store, self._context.state.now
         store.submissions.revise(job.id, answer)
         if dag := answer.spec.dag:
-            store.family.add(job.id, first, inner, answer.environment | dag.variables)
-            self._shell.paperwork.open_dag(job.id, dag)
+            store.dag_jobs.add(job.id, first, inner, answer.environment | dag.variables)
+            self._dispatcher.paperwork.open_dag(job.id, dag)
         notes = map(one_line, answer.notes)
-        store.history.add_events([Happening(job.id, EventType.OPERATIONAL_INFO, it, it, now) for it in notes])
+        store.history.add_events([NewEvent(job.id, EventType.OPERATIONAL_INFO, it, it, now) for it in notes])

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import islice
 
 from batch_backend.engines.local import wording
-from batch_backend.engines.local.site import Site
+from batch_backend.engines.local.site import Context
 from batch_backend.model.states import Reason, State
 from batch_backend.model.text import one_line
 from batch_backend.model.units import plural
@@ -32,9 +32,9 @@ def _lower(text: str) -> str:
 
 
 class DagExplainer:
-    def __init__(self, site: Site, any_job: Callable[[Job], Why], plain: Callable[[Job], Why]) -> None:
+    def __init__(self, context: Context, any_job: Callable[[Job], Why], plain: Callable[[Job], Why]) -> None:
         """`plain` explains a job by its tasks alone."""
-        self._site, self._any_job, self._plain = site, any_job, plain
+        self._context, self._any_job, self._plain = context, any_job, plain
 
     def explain(self, job: Job) -> Why:
         node = job.progress.node
@@ -43,14 +43,14 @@ class DagExplainer:
         return self._dag(job) if dags.is_dag(job) else self._plain(job)
 
     def _job(self, job_id: int) -> Job:
-        job = self._site.world.peek(job_id)
+        job = self._context.state.peek(job_id)
         assert job
         return job
 
     # A node
 
     def _between_jobs(self, job: Job) -> Why:
-        node, state = nodes.parts(job)[1], job.progress.state
+        node, state = nodes.node_of(job)[1], job.progress.state
         script = node.stage.upper()
         if node.verdict:
             return self._ended(job)
@@ -74,7 +74,7 @@ class DagExplainer:
         if (gate := nodes.gate(job)) and not node.admitted:
             what = f"{script} scripts" if node.stage != "reading" else "nodes"
             rule = f" ({gate.name})" if gate.name.startswith("MAXJOBS") else ""
-            inside = self._site.world.turns.inside(gate)
+            inside = self._context.state.throttles.inside(gate)
             ahead = f" It is behind {self._listing(inside)}." if inside else ""
             text = f"Waits its turn: the DAG has at most {gate.limit:,} {what} under way{rule}.{ahead}"
             return _why(Reason.PARALLELISM, text, f"{gate.limit:,} at a time")
@@ -82,10 +82,10 @@ class DagExplainer:
 
     def _listing(self, jobs: list[int]) -> str:
         more = [f"{len(jobs) - _NAMED:,} more"] * (len(jobs) > _NAMED)
-        return wording.listing([*map(self._site.label, jobs[:_NAMED]), *more], _NAMED)
+        return wording.join_names([*map(self._context.label, jobs[:_NAMED]), *more], _NAMED)
 
     def _waiting(self, job: Job) -> Why:
-        progress, unfinished = job.progress, self._site.world.jobs
+        progress, unfinished = job.progress, self._context.state.jobs
         if not progress.waiting_on:
             return _why(Reason.DEPENDENCY, "The FINAL node waits for every other node to end.", "runs last")
         if any(when != "success" for _, when in progress.waiting_on):
@@ -95,7 +95,7 @@ class DagExplainer:
         return _why(Reason.DEPENDENCY, f"Waits for {self._listing(parents)} to succeed.", f"after {names}")
 
     def _ended(self, job: Job) -> Why:
-        rules, node = nodes.parts(job)
+        rules, node = nodes.node_of(job)
         if node.verdict == State.SUCCEEDED:
             text, note = {
                 "done": ("Already done, by a rescue file or a DONE mark.", "already done"),
@@ -112,7 +112,7 @@ class DagExplainer:
             return self._plain(job)
         if node.verdict == State.CANCELLED:
             if culprit := self._job(node.dag).progress.aborted_by:
-                text = f"Cancelled, as {self._site.label(culprit)} aborted the DAG."
+                text = f"Cancelled, as {self._context.label(culprit)} aborted the DAG."
                 return _why(Reason.CANCELLED, text, "DAG aborted")
             if rules.kind == "service" and not self._job(node.dag).progress.stopped_by:
                 return _why(Reason.CANCELLED, "Stopped: a SERVICE node ends with its DAG.", "service over")
@@ -120,7 +120,7 @@ class DagExplainer:
         return self._failed(job)
 
     def _failed(self, job: Job) -> Why:
-        rules, node = nodes.parts(job)
+        rules, node = nodes.node_of(job)
         if node.decided_by in ("pre", "post"):
             script, name = node.scripts[node.decided_by], node.decided_by.upper()
             why = self._plain(self._job(script))
@@ -130,7 +130,7 @@ class DagExplainer:
             why.text += f" That was try {node.retry + 1} of {rules.retries + 1}." * bool(rules.retries)
         elif dags.is_dag(job):
             why = self._dag(job)
-        elif job.runs.counts[Phase.FAILED]:
+        elif job.phases.counts[Phase.FAILED]:
             why = self._plain(job)
         else:
             text = f"Failed: {result_words(node.result or 0, 'job')}, and DAGMan takes only 0 for success."
@@ -154,11 +154,11 @@ class DagExplainer:
         """A SERVICE node's fate says nothing about the DAG."""
         assert dag.spec.dag
         services = dag.spec.dag.services
-        indexes = (it for span in dag.runs.find(phases) for it in span if it not in services)
+        indexes = (it for span in dag.phases.find(phases) for it in span if it not in services)
         return next((dags.node_id(dag, index) for index in indexes), None)
 
     def _dag(self, dag: Job) -> Why:
-        state, runs = dags.state_of(dag), dag.runs
+        state, runs = dags.state_of(dag), dag.phases
         if state.finished:
             return self._dag_ended(dag, state)
         if state == State.CANCELLING:
@@ -181,7 +181,7 @@ class DagExplainer:
 
     def _next_up(self, dag: Job, index: int) -> int:
         """If it waits for a parent, then the ancestor that waits for something else."""
-        job, unfinished = self._job(dags.node_id(dag, index)), self._site.world.jobs
+        job, unfinished = self._job(dags.node_id(dag, index)), self._context.state.jobs
         for _ in range(1000):
             parents = (unfinished.get(it) for it, _ in job.progress.waiting_on)
             inside = (it for it in parents if it and it.progress.node and it.progress.node.dag == dag.id)
@@ -192,7 +192,7 @@ class DagExplainer:
 
     def _dag_ended(self, dag: Job, state: State) -> Why:
         assert dag.spec.dag
-        runs, reason, final = dag.runs, Reason[state.name], dag.spec.dag.final
+        runs, reason, final = dag.phases, Reason[state.name], dag.spec.dag.final
         resume = f" `batch-tui retry {dag.id}`, or submitting it again, runs what is left."
         if dag.progress.stopped_by == "user":
             done = f"{runs.counts[Phase.SUCCEEDED]:,} of {plural(runs.size, 'node')} done"

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 
-from batch_backend.engines.local.site import Site
+from batch_backend.engines.local.site import Context
 from batch_backend.model.htcondor import Description, Node
 from batch_backend.model.quotas import CPUS
 from batch_backend.model.spec import Dependency, JobSpec, Runnable, name_from
@@ -41,24 +41,24 @@ def node_specs(dag: JobSpec, declared: list[Node], first: int) -> list[JobSpec]:
     return specs
 
 
-def macros(site: Site, job: Job) -> dict[str, str]:
+def macros(context: Context, job: Job) -> dict[str, str]:
     """For the node's submit file."""
-    node = nodes.parts(job)[1]
-    dag, parents = site.world.jobs[node.dag], [int(it.job) for it in job.spec.after[:_MOST_PARENTS_NAMED]]
+    node = nodes.node_of(job)[1]
+    dag, parents = context.state.jobs[node.dag], [int(it.job) for it in job.spec.after[:_MOST_PARENTS_NAMED]]
     return {
         "retry": str(node.retry),
         "dag_status": str(dags.status(dag)),
-        "failed_count": str(dag.runs.counts[Phase.FAILED]),
+        "failed_count": str(dag.phases.counts[Phase.FAILED]),
         "dagmanjobid": str(dag.id),
-        "dag_parent_names": ",".join(site.store.family.node_names(parents)),
+        "dag_parent_names": ",".join(context.store.dag_jobs.node_names(parents)),
     }
 
 
-def script_spec(site: Site, job: Job) -> JobSpec:
-    rules, node = nodes.parts(job)
+def script_spec(context: Context, job: Job) -> JobSpec:
+    rules, node = nodes.node_of(job)
     script = rules.pre if node.stage == "pre" else rules.post
     assert script
-    facts = _script_facts(site, job)
+    facts = _script_facts(context, job)
     program, *arguments = (str(facts.get(word.upper(), word)) for word in script.command)
     return JobSpec(
         name=name_from(f"{node.stage.upper()} {rules.name}"),
@@ -72,9 +72,9 @@ def script_spec(site: Site, job: Job) -> JobSpec:
     )
 
 
-def _script_facts(site: Site, job: Job) -> dict[str, object]:
-    rules, node = nodes.parts(job)
-    dag = site.world.jobs[node.dag]
+def _script_facts(context: Context, job: Job) -> dict[str, object]:
+    rules, node = nodes.node_of(job)
+    dag = context.state.jobs[node.dag]
     facts: dict[str, object] = {
         "$JOB": rules.name,
         "$NODE": rules.name,
@@ -83,16 +83,16 @@ def _script_facts(site: Site, job: Job) -> dict[str, object]:
         "$DAGID": dag.id,
         "$DAG_STATUS": dags.status(dag),
         "$NODE_COUNT": dag.spec.task_count,
-        "$QUEUED_COUNT": max(0, dag.runs.count(Phase.READY, Phase.HELD, *LIVE) - 1),
-        "$DONE_COUNT": dag.runs.counts[Phase.SUCCEEDED],
-        "$FAILED_COUNT": dag.runs.counts[Phase.FAILED],
-        "$FUTILE_COUNT": dag.runs.counts[Phase.SKIPPED],
+        "$QUEUED_COUNT": max(0, dag.phases.count(Phase.READY, Phase.HELD, *LIVE) - 1),
+        "$DONE_COUNT": dag.phases.counts[Phase.SUCCEEDED],
+        "$FAILED_COUNT": dag.phases.counts[Phase.FAILED],
+        "$FUTILE_COUNT": dag.phases.counts[Phase.SKIPPED],
     }
     if node.stage == "pre":
         return facts
     count = job.spec.task_count
-    pasts = site.store.history.last_attempts(job.id, range(count)).values() if node.cluster else ()
-    ended = (it for it in pasts if job.runs[it.task] in (Phase.SUCCEEDED, Phase.FAILED))
+    pasts = context.store.history.last_attempts(job.id, range(count)).values() if node.cluster else ()
+    ended = (it for it in pasts if job.phases[it.task] in (Phase.SUCCEEDED, Phase.FAILED))
     codes = sorted(Counter(it.result.exit_code or 0 for it in ended).items())
     return facts | {
         "$RETURN": job.progress.returned or 0,
@@ -100,7 +100,7 @@ def _script_facts(site: Site, job: Job) -> dict[str, object]:
         "$JOBID": f"{node.cluster}.{count - 1}" if node.cluster else "-1.-1",
         "$CLUSTERID": node.cluster or -1,
         "$JOB_COUNT": count,
-        "$JOB_ABORT_COUNT": job.runs.counts[Phase.CANCELLED],
+        "$JOB_ABORT_COUNT": job.phases.counts[Phase.CANCELLED],
         "$SUCCESS": not job.progress.returned,
         "$EXIT_CODES": ",".join(str(code) for code, _ in codes),
         "$EXIT_CODE_COUNTS": ",".join(f"{code}:{times}" for code, times in codes),

@@ -10,7 +10,7 @@ from batch_backend.formats.htcondor import words
 from batch_backend.formats.htcondor.procs import Cluster, Proc
 from batch_backend.formats.htcondor.submit import SCRATCH
 from batch_backend.model.settings import Settings
-from batch_backend.runner.protocol import Launch, Plan, Step, Transfer
+from batch_backend.runner.protocol import Plan, Step, SubmitFileRun, Transfer
 from batch_backend.scheduler.entities import Job
 from batch_backend.store.submissions import Submissions
 
@@ -37,16 +37,16 @@ def reading_of(job: Job) -> int:
     return job.progress.node.readings if job.progress.node else 0
 
 
-class Tasks:
+class ProcPlanner:
     def __init__(self, settings: Settings, submissions: Submissions) -> None:
         self._settings, self._submissions = settings, submissions
         self._cluster = lru_cache(maxsize=16)(self._make_cluster)
 
     def _make_cluster(self, job: Job, _reading: int) -> tuple[Cluster, dict[str, str], bool]:
-        description, context = job.spec.runnables[0].htcondor, self._submissions.context(job.id)
+        description, captured = job.spec.runnables[0].htcondor, self._submissions.captured(job.id)
         assert description
-        cluster = Cluster(description.queues, cluster_of(job), job.spec.folder, context.environment)
-        return cluster, context.environment, context.has_inputs
+        cluster = Cluster(description.queues, cluster_of(job), job.spec.folder, captured.environment)
+        return cluster, captured.environment, captured.has_inputs
 
     def proc(self, job: Job, index: int) -> Proc:
         cluster, _, has_items = self._cluster(job, reading_of(job))
@@ -89,7 +89,7 @@ class Tasks:
         )
         if proc.image:
             self._contain(step, job, proc, scratch, captured, given | stated, inherited)
-        launch = Launch(
+        launch = SubmitFileRun(
             cluster=cluster_of(job),
             folder=proc.folder,
             scratch=scratch,
