@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batch_backend.model.errors import BadInput
-from batch_tui import graph_layout, looks
+from batch_tui import formatting, graph_layout
 from batch_tui.keys import COMMANDS, Keymap
 from batch_tui.widgets.lines import Piece, fit, fold, skip, width_of
 
@@ -30,7 +30,9 @@ def test_folding_loses_nothing_and_overruns_nothing(line, width):
 
 
 def test_one_failure_in_a_million_gets_a_cell():
-    assert "".join(text for text, _ in looks.bar({"SUCCEEDED": 999_999, "FAILED": 1}, 10)) == "■" * 9 + "x"
+    assert (
+        "".join(text for text, _ in formatting.bar({"SUCCEEDED": 999_999, "FAILED": 1}, 10)) == "■" * 9 + "x"
+    )
 
 
 def test_no_two_commands_share_a_key_and_none_that_destroys_is_easy_to_hit():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from batch_backend.logs.rules import RULES, Rule
 from batch_backend.logs.severity import Classifier, Judged, candidates, rule_for
-from batch_backend.logs.stated import FIELD_FORMS, WORD_FORMS, Form, stated_level
+from batch_backend.logs.stated_level import FIELD_FORMS, WORD_FORMS, Form, stated_level
 from batch_backend.logs.terminal import clean
 from batch_backend.logs.traces import TRACES, Trace
 from batch_backend.model.settings import SeverityRule

@@ -3,10 +3,10 @@
 from collections import Counter
 from pathlib import Path
 
-from batch_backend.engines.local.job_views import JobViews
-from batch_backend.engines.local.reasons import LocalExplainer
+from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.recorder import Recorder
-from batch_backend.engines.local.site import Context
+from batch_backend.engines.local.views.jobs import JobViews
+from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.home import Home
 from batch_backend.model.settings import Settings
 from batch_backend.model.spec import Dependency, JobSpec, Runnable, Submission

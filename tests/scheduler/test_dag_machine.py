@@ -11,17 +11,17 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from batch_backend.engines.local.graph import graph
-from batch_backend.engines.local.htcondor import preparer
-from batch_backend.engines.local.htcondor.paperwork import OutputFiles
+from batch_backend.engines.local.htcondor import node_loader
+from batch_backend.engines.local.htcondor.output_files import OutputFiles
 from batch_backend.engines.local.intake import Intake
-from batch_backend.engines.local.job_views import JobViews
-from batch_backend.engines.local.task_views import TaskViews
+from batch_backend.engines.local.views.graph import job_graph
+from batch_backend.engines.local.views.jobs import JobViews
+from batch_backend.engines.local.views.tasks import TaskViews
 from batch_backend.formats.htcondor import rescue
 from batch_backend.formats.jobfile import read_job
 from batch_backend.model.queries import TaskQuery
 from batch_backend.model.states import Outcome, State
-from batch_backend.scheduler import dags
+from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import AttemptResult
 from batch_backend.scheduler.messages import StartOrder
 from tests.scheduler.rig import Rig
@@ -66,9 +66,9 @@ class WithDags(Rig):
             )
 
     def prepare(self, most=None):
-        it = preparer.NodeLoader(self.shell)
+        it = node_loader.NodeLoader(self.shell)
         errands = list(map(it._errand, self.world.to_prepare.values()))[:most]
-        it._commit([(errand, preparer._read(errand, run_commands=False)) for errand in errands])
+        it._commit([(errand, node_loader._read(errand, run_commands=False)) for errand in errands])
 
 
 class Workflow(RuleBasedStateMachine):
@@ -145,8 +145,8 @@ class Workflow(RuleBasedStateMachine):
             row = JobViews(site).detail(job)
             assert row.why or row.state in (State.RUNNING, State.SUCCEEDED)
             tasks = TaskViews(site).page(job, TaskQuery(), 0).rows
-            if dags.is_dag(job):
-                assert len(graph(site, job).nodes) == len(tasks)
+            if graph.is_dag(job):
+                assert len(job_graph(site, job).nodes) == len(tasks)
                 for task, node in zip(tasks, row.nodes, strict=True):
                     assert task.state == node.state or not (task.state.finished or node.state.finished)
 

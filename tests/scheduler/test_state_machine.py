@@ -8,8 +8,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from batch_backend.engines.local import holders
-from batch_backend.engines.local.task_views import TaskViews
+from batch_backend.engines.local.views import quotas
+from batch_backend.engines.local.views.tasks import TaskViews
 from batch_backend.model.queries import TaskQuery
 from batch_backend.model.quotas import SKIP_QUOTA_LABEL
 from batch_backend.model.states import Outcome, Reason, State
@@ -183,7 +183,7 @@ class Scheduling(RuleBasedStateMachine):
                 gpus.update({device: min(attempt.needs["GPUS"], ONE) for device in attempt.gpus})
         assert +total == +world.ledger.usage
         assert all(load <= ONE for load in gpus.values())
-        for quota in holders.quotas(self.rig.site):
+        for quota in quotas.quotas(self.rig.site):
             assert abs(quota.usage - sum(it.amount for it in quota.holders)) < 0.001
 
     @invariant()

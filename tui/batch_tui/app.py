@@ -15,7 +15,7 @@ from textual.widgets import Static
 
 from batch_backend.model.errors import BatchError
 from batch_tui import themes
-from batch_tui.imports import gc_paused
+from batch_tui.gc_pause import gc_paused
 
 if TYPE_CHECKING:
     from batch_tui.session import EngineChosen, Session

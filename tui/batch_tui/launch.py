@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from batch_backend.model.errors import BadInput
-from batch_tui.imports import gc_paused
+from batch_tui.gc_pause import gc_paused
 
 
 def require_terminal() -> None:

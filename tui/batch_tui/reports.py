@@ -14,7 +14,7 @@ from batch_backend.model.targets import format_ranges, ranges_of
 from batch_backend.model.text import clip, inert, one_line
 from batch_backend.model.units import MIB, format_amount, format_duration, format_number, format_size, plural
 from batch_backend.model.views import AttemptRow, Event, JobDetail, JobRow, TaskDetail, TaskRow
-from batch_tui import looks
+from batch_tui import formatting
 
 _MOST_ROWS = 50
 _SCRIPT_LINES = 12
@@ -45,7 +45,7 @@ def _section(
 
 
 def _heading(ref: str, row: JobRow | TaskRow) -> RenderableType:
-    return Text.assemble((ref, "bold"), "  ", looks.state_cell(row), f"\n{row.why}" if row.why else "")
+    return Text.assemble((ref, "bold"), "  ", formatting.state_cell(row), f"\n{row.why}" if row.why else "")
 
 
 def _facts(facts: Iterable[tuple[str, str | None]]) -> RenderableType:
@@ -57,8 +57,8 @@ def _events(events: list[Event]) -> Iterator[RenderableType]:
     for event in events:
         text = Text(event.description, _EVENT_COLOURS.get(event.level, ""))
         if event.count > 1:
-            text.append(f"  ×{event.count:,}, last at {looks.local_time(event.last_time)}", "bold")
-        rows.append((Text(looks.local_time(event.time), "dim"), text))
+            text.append(f"  ×{event.count:,}, last at {formatting.local_time(event.last_time)}", "bold")
+        rows.append((Text(formatting.local_time(event.time), "dim"), text))
     return _section("Events", rows)
 
 
@@ -112,7 +112,7 @@ def job_report(job: JobDetail) -> Iterator[RenderableType]:
             ("Nodes" if job.node_count else "Tasks", counts),
             *_runnables(spec),
             ("Folder", one_line(spec.folder) if job.inherits else None),
-            ("Each task", None if job.node_count else looks.amounts(job.needs)),
+            ("Each task", None if job.node_count else formatting.amounts(job.needs)),
             ("Node of", job.parent),
             ("Policy", _policies(spec)),
             ("After", ", ".join(f"{it.job} ({it.when})" for it in spec.after)),
@@ -121,7 +121,7 @@ def job_report(job: JobDetail) -> Iterator[RenderableType]:
                 ", ".join([*captured, *map(one_line, spec.variables)]),
             ),
             ("Labels", one_line(", ".join(f"{key}={value}" for key, value in spec.labels.items()))),
-            ("Times", ", ".join(f"{what} {looks.local_time(when)}" for what, when in times if when)),
+            ("Times", ", ".join(f"{what} {formatting.local_time(when)}" for what, when in times if when)),
             ("Logs", format_size(job.log_bytes) if job.log_bytes else None),
         ]
     )
@@ -129,7 +129,7 @@ def job_report(job: JobDetail) -> Iterator[RenderableType]:
     yield from _section("Nodes", nodes, ("JOB", "NAME", "STATE", "TRIES"))
     reasons = [
         (
-            Text(looks.local_time(it.since), "dim"),
+            Text(formatting.local_time(it.since), "dim"),
             format_duration(it.seconds) + (" so far" if it.current else ""),
             it.reason + (f" ×{it.count:,}" if it.count > 1 else ""),
             it.text,
@@ -148,7 +148,7 @@ def _attempt(attempt: AttemptRow, needs: dict[str, float]) -> Sequence[Cell]:
     if attempt.peak_memory_mib:
         asked = f" of {format_amount(MEMORY, needs[MEMORY])}" if MEMORY in needs else ""
         memory = format_size(attempt.peak_memory_mib * MIB) + asked
-    started = looks.local_time(attempt.start_time) if attempt.start_time else ""
+    started = formatting.local_time(attempt.start_time) if attempt.start_time else ""
     return str(attempt.index), started, cpu, memory, attempt.summary
 
 
@@ -163,7 +163,7 @@ def task_report(task: TaskDetail) -> Iterator[RenderableType]:
     ]
     yield _heading(f"{task.job}.{task.index} {task.name}", task)
     yield _facts(
-        [("Item", task.item), ("Needs", looks.amounts(task.needs)), ("Counters", ", ".join(counters))]
+        [("Item", task.item), ("Needs", formatting.amounts(task.needs)), ("Counters", ", ".join(counters))]
     )
     attempts = [_attempt(attempt, task.needs) for attempt in task.attempts]
     yield from _section("Attempts", attempts, ("#", "STARTED", "CPU TIME", "PEAK MEMORY", "RESULT"))

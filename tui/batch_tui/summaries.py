@@ -7,7 +7,7 @@ from batch_backend.model.states import Action, State
 from batch_backend.model.text import clip
 from batch_backend.model.units import plural
 from batch_backend.model.views import ActionResult, Ending, JobRow, TaskRow
-from batch_tui import looks
+from batch_tui import formatting
 
 _PAST = {
     Action.CANCEL: "cancelled",
@@ -27,18 +27,17 @@ def _uneventful(state: State, time: str, remarks: Sequence[str]) -> str:
 def of_job(job: JobRow) -> tuple[str, str]:
     """Its name, and the scheduler's reason; with none, how it is getting on."""
     done = f"{job.counts.get(State.SUCCEEDED, 0):,} of {job.task_count:,} done" if job.task_count > 1 else ""
-    text = job.why or _uneventful(job.state, looks.elapsed(job), [done, looks.job_note(job)])
+    text = job.why or _uneventful(job.state, formatting.elapsed(job), [done, formatting.job_note(job)])
     if job.why and job.state == State.RUNNING and State.FAILED not in job.counts:
-        text = (
-            f"{_uneventful(job.state, looks.elapsed(job), [done])} The next task: {text[0].lower()}{text[1:]}"
-        )
+        progress = _uneventful(job.state, formatting.elapsed(job), [done])
+        text = f"{progress} The next task: {text[0].lower()}{text[1:]}"
     return f"{job.id} {clip(job.name, _LONGEST_NAME)}", text
 
 
 def of_task(job: JobRow, task: TaskRow) -> tuple[str, str]:
-    subject = of_job(job)[0] if task.failure is not None else f"{job.id}.{looks.task_indexes(task)}"
+    subject = of_job(job)[0] if task.failure is not None else f"{job.id}.{formatting.task_indexes(task)}"
     retried = f"attempt {task.tries - 1}" if task.tries > 1 and task.count == 1 else ""
-    return subject, task.why or _uneventful(task.state, looks.task_time(task), [retried, task.note])
+    return subject, task.why or _uneventful(task.state, formatting.task_time(task), [retried, task.note])
 
 
 def endings(ended: Sequence[Ending], most: int) -> list[tuple[str, bool]]:
@@ -48,7 +47,10 @@ def endings(ended: Sequence[Ending], most: int) -> list[tuple[str, bool]]:
         text = ", ".join(f"{count:,} {state.lower()}" for state, count in states.most_common())
         return [(f"{plural(len(ended), 'job')} ended: {text}", State.FAILED in states)]
     return [
-        (f"{looks.STATES[it.state].glyph} {it.id} {it.name} {it.state.lower()}", it.state == State.FAILED)
+        (
+            f"{formatting.STATES[it.state].glyph} {it.id} {it.name} {it.state.lower()}",
+            it.state == State.FAILED,
+        )
         for it in ended
     ]
 

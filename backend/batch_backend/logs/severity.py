@@ -6,8 +6,8 @@ from functools import cache, lru_cache
 from itertools import accumulate, compress, count
 from typing import NamedTuple
 
-from batch_backend.logs import rules, stated, traces
-from batch_backend.logs.cues import Prefilter, outline, uncoloured
+from batch_backend.logs import rules, stated_level, traces
+from batch_backend.logs.prefilter import Prefilter, outline, uncoloured
 from batch_backend.logs.traces import Trace
 from batch_backend.model.settings import SeverityRule
 from batch_backend.model.states import Level
@@ -25,10 +25,10 @@ _HEAD, _TAIL = 600, 200
 _MOST_BLANKS = 2
 _LONGEST_MESSAGE = 12
 
-_STATED_CUES = frozenset(stated.CUES)
+_STATED_CUES = frozenset(stated_level.CUES)
 _CUES = {
     cue: cue.encode()
-    for cues in (stated.CUES, *(entry.cues for entry in (*rules.RULES, *traces.TRACES)))
+    for cues in (stated_level.CUES, *(entry.cues for entry in (*rules.RULES, *traces.TRACES)))
     for cue in cues
 }
 _PYTHON_HEADER = re.compile(traces.PYTHON_HEADER)
@@ -133,7 +133,7 @@ class Classifier:
         if _R_WARNINGS.match(self._previous):
             return True
         return bool(_WARNING_BODY.match(body)) and not (
-            _trace_opened(body, cues) or stated.stated_level(body)
+            _trace_opened(body, cues) or stated_level.stated_level(body)
         )
 
     def _extended(self, trace: Trace, body: str, cues: frozenset[str]) -> Trace | None:
@@ -156,7 +156,7 @@ class Classifier:
         if not _PYTHON_LAST.match(body) or self._previous.endswith("-----"):  # a group has no last line
             return False
         # A traceback can be cut short, or be a stack that was printed for information.
-        return not body[:4].isupper() or stated.stated_level(body) is None
+        return not body[:4].isupper() or stated_level.stated_level(body) is None
 
     def _begin(self, text: str, body: str, cues: frozenset[str]) -> Judged:
         frames_due = self._frames_due
@@ -164,7 +164,7 @@ class Classifier:
         if _first(rules.QUOTING, body, cues) and not _PYTHON_HEADER.search(body):
             self._frames_due = max(frames_due - 1, 0)
             return _INFO
-        found = stated.stated_level(text)
+        found = stated_level.stated_level(text)
         level = found[0] if found else None
         if level is Level.INFO or level is Level.DEBUG:
             return Judged(level, False)

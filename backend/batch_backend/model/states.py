@@ -28,6 +28,12 @@ FINISHED = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED, State.SKIP
 PROBLEMS = frozenset({State.FAILED, State.HELD, State.SKIPPED, State.UNKNOWN})
 
 
+def satisfies(state: State, when: str) -> bool:
+    """Return whether a job in `state` meets a dependency on its "success", its "failure" or "any" end."""
+    wanted = {"success": State.SUCCEEDED, "failure": State.FAILED}.get(when, state)
+    return state.finished and state == wanted
+
+
 class Outcome(StrEnum):
     """How an attempt ended."""
 

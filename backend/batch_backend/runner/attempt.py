@@ -10,10 +10,10 @@ from typing import NamedTuple, Protocol
 from batch_backend.logs.layout import LogPaths
 from batch_backend.model.states import TIME_LIMIT_EXIT
 from batch_backend.model.units import format_duration, format_size
-from batch_backend.runner import commands, containers, launches
+from batch_backend.runner import commands, containers, submit_file
 from batch_backend.runner.barrier import Barriers
 from batch_backend.runner.capture import Capture
-from batch_backend.runner.chores import CleanupCommand, CleanupQueue
+from batch_backend.runner.cleanup import CleanupCommand, CleanupQueue
 from batch_backend.runner.loop import Callback, Loop, Timer
 from batch_backend.runner.processes import Exit, Sessions, signal_group
 from batch_backend.runner.protocol import MARKER, ContainerStep, Ending, Grant, Plan, Result
@@ -146,7 +146,10 @@ class RunningAttempt:
             else:
                 argv = [*plan.get("wrapper", ()), *argv]
             if launch := plan.get("launch"):
-                argv, environment = launches.command(launch, argv, environment), {MARKER: environment[MARKER]}
+                argv, environment = (
+                    submit_file.command(launch, argv, environment),
+                    {MARKER: environment[MARKER]},
+                )
             ours = os.umask(plan["umask"])
             try:
                 pid = commands.spawn(argv, environment, self._capture.writers)
@@ -182,7 +185,7 @@ class RunningAttempt:
 
     def _judge(self, leader: _Leader, status: int) -> None:
         step = self.plan["steps"][leader.step]
-        if "launch" in self.plan and (held := launches.hold_reason(self.plan["launch"])):
+        if "launch" in self.plan and (held := submit_file.hold_reason(self.plan["launch"])):
             self._halt(_Verdict("HELD", held[0], None, held[1]))
         elif leader.timed_out:
             detail = f"{step['label']} ran over its time limit of {format_duration(step['timeout'] or 0)}"

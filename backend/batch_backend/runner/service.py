@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast
 
-from batch_backend.runner import launches, processes
+from batch_backend.runner import processes, submit_file
 from batch_backend.runner.attempt import RunningAttempt
 from batch_backend.runner.barrier import Barriers
 from batch_backend.runner.journal import Journal
@@ -114,7 +114,7 @@ class Runner:
         except OSError as error:
             return self._cannot_start(granted, f"its folder {folder} cannot be entered: {error.strerror}")
         launch = granted.plan.get("launch")
-        if obstacle := granted.grant.get("refusal") or (launch and launches.obstacle(launch)):
+        if obstacle := granted.grant.get("refusal") or (launch and submit_file.obstacle(launch)):
             return self._cannot_start(granted, obstacle)
         if not self._record(granted.grant["id"], "starting", or_not_at_all=True):
             return self._turn_down(granted, "withdrawn")

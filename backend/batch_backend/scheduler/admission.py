@@ -6,10 +6,10 @@ from typing import NamedTuple
 from batch_backend.model.quotas import CPUS, DISK_QUOTAS, GPUS, MEMORY, is_gpu_quota
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Reason
-from batch_backend.scheduler import explain, fitting, standing
+from batch_backend.scheduler import explain, fitting, job_state
 from batch_backend.scheduler.entities import ONE, Job
 from batch_backend.scheduler.messages import QuotaShortfall, Wait
-from batch_backend.scheduler.world import SchedulerState
+from batch_backend.scheduler.state import SchedulerState
 
 _SHARE_OF_WHAT_IS_FREE = 0.8
 """Free memory and disk vary from moment to moment, so a fitted job leaves a margin."""
@@ -28,7 +28,7 @@ def refusal(world: SchedulerState, job: Job) -> list[QuotaShortfall]:
 
 def forecast(world: SchedulerState, job: Job) -> Wait:
     """What the job would be told if it were submitted now."""
-    job.progress.waiting_on, job.progress.skipped_by = standing.review_dependencies(world, job)
+    job.progress.waiting_on, job.progress.skipped_by = job_state.review_dependencies(world, job)
     if job.progress.skipped_by is not None:
         return Wait(Reason.SKIPPED)
     if job.progress.held:

@@ -5,15 +5,8 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 
 from batch_backend.model.states import Reason
-from batch_backend.scheduler import (
-    diary,
-    explain,
-    nodes,
-    outcomes,
-    placement,
-    requests,
-    standing,
-)
+from batch_backend.scheduler import event_log, explain, job_state, outcomes, placement, requests
+from batch_backend.scheduler.dag import nodes
 from batch_backend.scheduler.entities import Attempt, Job, millionths
 from batch_backend.scheduler.messages import (
     ActionRequested,
@@ -27,7 +20,7 @@ from batch_backend.scheduler.messages import (
     ReasonChanged,
 )
 from batch_backend.scheduler.phases import Phase
-from batch_backend.scheduler.world import WHOLE_JOB, SchedulerState
+from batch_backend.scheduler.state import WHOLE_JOB, SchedulerState
 
 STARTS_PER_DECISION = 256
 """More wait for the next decision, which follows at once; so a cancel never queues behind thousands."""
@@ -93,7 +86,7 @@ class Scheduler:
                 if event.nodes:
                     nodes.add(world, job, job.id + 1, event.nodes, event.held)
                 elif (description := event.spec.runnables[0].htcondor) and description.logged:
-                    diary.begin(world, job)
+                    event_log.begin(world, job)
             case Prepared():
                 nodes.on_prepared(world, event)
             case ActionRequested():
@@ -151,7 +144,7 @@ class Scheduler:
         while world.stale:
             stale, world.stale = world.stale, {}
             for job in stale.values():
-                standing.settle(world, job)
+                job_state.settle(world, job)
                 placement.update_place(world, job)
             if not world.stale:  # only now is it known who all want a turn
                 nodes.admit(world)
@@ -174,8 +167,8 @@ class Scheduler:
         """
         world = self.world
         for job in list(world.out.jobs.values()):
-            world.set_state(job, standing.state_of(job))
-            diary.flush(world, job)
+            world.set_state(job, job_state.state_of(job))
+            event_log.flush(world, job)
             self._record_reason(job)
             self._review_later(job)
         for _ in range(min(REVIEWS_PER_DECISION, len(self._to_review))):

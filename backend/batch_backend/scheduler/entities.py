@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Outcome, Reason, State
-from batch_backend.scheduler.runs import TaskPhases
+from batch_backend.scheduler.task_phases import TaskPhases
 
 ONE = 1_000_000
 """Amounts are whole millionths, so that thirds of a CPU add up and cancel exactly."""

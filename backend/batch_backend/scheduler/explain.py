@@ -7,7 +7,7 @@ from batch_backend.scheduler import fitting
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import Wait
 from batch_backend.scheduler.phases import Phase
-from batch_backend.scheduler.world import SchedulerState
+from batch_backend.scheduler.state import SchedulerState
 
 _BACKOFFS_LOOKED_AT = 50
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from batch_backend.model.quotas import GPUS, MEMORY
 from batch_backend.model.states import Reason
 from batch_backend.scheduler.entities import ONE, Attempt, Job, Shortage
-from batch_backend.scheduler.line import QuotaGroup, rank
 from batch_backend.scheduler.messages import QuotaShortfall, Wait
 from batch_backend.scheduler.phases import UNFINISHED, Phase
-from batch_backend.scheduler.world import SchedulerState
+from batch_backend.scheduler.ready_queue import QuotaGroup, rank
+from batch_backend.scheduler.state import SchedulerState
 
 
 def _shortfall(world: SchedulerState, name: str, wanted: int, reserved: int = 0) -> QuotaShortfall:

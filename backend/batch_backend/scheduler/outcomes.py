@@ -1,7 +1,7 @@
 """What follows from the runner's reports (rules 8, 9 and 10)."""
 
 from batch_backend.model.states import Outcome, State
-from batch_backend.scheduler import diary, stopping
+from batch_backend.scheduler import event_log, stopping
 from batch_backend.scheduler.entities import Attempt, AttemptResult, GangFailure, Hold, Job, Task
 from batch_backend.scheduler.messages import (
     AttemptEvent,
@@ -14,7 +14,7 @@ from batch_backend.scheduler.messages import (
     Withdrawn,
 )
 from batch_backend.scheduler.phases import Phase
-from batch_backend.scheduler.world import SchedulerState
+from batch_backend.scheduler.state import SchedulerState
 
 MAX_LOST_IN_A_ROW = 5
 MAX_DOUBLINGS = 3
@@ -66,7 +66,7 @@ def _on_began(world: SchedulerState, job: Job, attempt: Attempt, time: float) ->
         world.move(job, attempt.task, Phase.RUNNING)
         world.set_state(job, State.RUNNING)
     else:
-        diary.began_regardless(job, attempt.task)
+        event_log.began_regardless(job, attempt.task)
 
 
 def _on_withdrawn(world: SchedulerState, job: Job, attempt: Attempt) -> None:

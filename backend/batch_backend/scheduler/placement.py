@@ -8,7 +8,7 @@ from batch_backend.scheduler import fitting, outcomes, stopping
 from batch_backend.scheduler.entities import Attempt, Hold, Job, Shortage
 from batch_backend.scheduler.messages import StartOrder, StockedOut
 from batch_backend.scheduler.phases import WAITING, Phase
-from batch_backend.scheduler.world import Reservation, SchedulerState
+from batch_backend.scheduler.state import Reservation, SchedulerState
 
 FIRST_STOCKOUT_DELAY = 2.0
 LONGEST_STOCKOUT_DELAY = 120.0

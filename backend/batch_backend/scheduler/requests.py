@@ -1,12 +1,13 @@
 """What people ask for: cancel, retry, hold and release."""
 
 from batch_backend.model.states import Action, State
-from batch_backend.scheduler import dags, nodes, outcomes, standing, stopping
+from batch_backend.scheduler import job_state, outcomes, stopping
+from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import ActionRequested, Effect
 from batch_backend.scheduler.phases import UNFINISHED, WAITING, Phase
+from batch_backend.scheduler.state import SchedulerState
 from batch_backend.scheduler.stopping import Selection
-from batch_backend.scheduler.world import SchedulerState
 
 _RERUN = (Phase.FAILED, Phase.CANCELLED)
 
@@ -20,7 +21,7 @@ def on_request(world: SchedulerState, request: ActionRequested) -> Effect:
 
 def _carry_out(world: SchedulerState, job: Job, action: Action, selection: Selection) -> Effect:
     node = job.progress.node
-    if dags.is_dag(job) and (not node or node.stage == "job"):
+    if graph.is_dag(job) and (not node or node.stage == "job"):
         return _on_dag(world, job, action, _widened(job, selection))
     if node:
         return _on_node(world, job, action, selection)
@@ -37,7 +38,7 @@ def _on_dag(world: SchedulerState, dag: Job, action: Action, selection: Selectio
         dag.progress.held = action == Action.HOLD
     phases = (*_RERUN, Phase.RUNNING, Phase.HELD) if action == Action.RETRY else UNFINISHED
     effect = Effect()
-    for job in filter(None, map(world.edit_job, dags.node_ids(dag, phases, selection))):
+    for job in filter(None, map(world.edit_job, graph.node_ids(dag, phases, selection))):
         one = _carry_out(world, job, action, None)
         effect.stopped += bool(one.stopped)
         effect.moved += bool(one.moved and not one.stopped)
@@ -52,7 +53,7 @@ def _on_node(world: SchedulerState, job: Job, action: Action, selection: Selecti
         if not nodes.may_restart(world, job):
             return Effect()
         for dag in nodes.restart(world, job):
-            standing.settle(world, dag)  # now, as a NOOP node would end it again unnoticed
+            job_state.settle(world, dag)  # now, as a NOOP node would end it again unnoticed
         return Effect(moved=job.spec.task_count, applied=True)
     if action == Action.CANCEL:
         if selection is not None and node.stage == "job":

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from batch_backend.scheduler.entities import Attempt, Job, Task
 from batch_backend.scheduler.messages import Effect
 from batch_backend.scheduler.phases import WAITING, Phase
-from batch_backend.scheduler.world import SchedulerState
+from batch_backend.scheduler.state import SchedulerState
 
 Selection = Sequence[range] | None
 """Some of a job's tasks, in order and without overlap; or None for all."""

@@ -12,7 +12,7 @@ from batch_backend.model.states import FINISHED, State
 from batch_backend.scheduler.entities import Attempt, Hold, Job, Progress, Task
 from batch_backend.scheduler.messages import Decisions
 from batch_backend.scheduler.phases import Phase
-from batch_backend.scheduler.runs import TaskPhases
+from batch_backend.scheduler.task_phases import TaskPhases
 from batch_backend.store.database import Database
 
 _PROGRESS = TypeAdapter(Progress)

@@ -2,11 +2,11 @@
 
 from batch_backend.home import Home
 from batch_backend.store.catalog import Catalog
+from batch_backend.store.dag_jobs import DagJobs
 from batch_backend.store.database import Database
-from batch_backend.store.family import DagJobs
+from batch_backend.store.google_jobs import GoogleJobs
 from batch_backend.store.history import History
 from batch_backend.store.outbox import Outbox
-from batch_backend.store.served import GoogleJobs
 from batch_backend.store.state import StateStore
 from batch_backend.store.submissions import Submissions
 

@@ -9,7 +9,7 @@ import click
 from batch_backend import __version__
 from batch_backend.model.errors import BadInput, BatchError
 from batch_backend.model.text import inert
-from batch_tui.imports import gc_paused
+from batch_tui.gc_pause import gc_paused
 
 _VERBS = {
     "run": "cli.submitting",
@@ -19,14 +19,14 @@ _VERBS = {
     "tasks": "cli.listing",
     "describe": "cli.describing",
     "why": "cli.describing",
-    "logs": "cli.reading",
+    "logs": "cli.logs",
     "wait": "cli.waiting",
-    "cancel": "cli.acting",
-    "retry": "cli.acting",
-    "hold": "cli.acting",
-    "release": "cli.acting",
-    "delete": "cli.acting",
-    "prune": "cli.acting",
+    "cancel": "cli.actions",
+    "retry": "cli.actions",
+    "hold": "cli.actions",
+    "release": "cli.actions",
+    "delete": "cli.actions",
+    "prune": "cli.actions",
     "quota": "cli.quotas",
     "daemon": "cli.daemons",
     "serve": "cli.serving",

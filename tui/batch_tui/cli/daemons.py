@@ -6,7 +6,7 @@ from batch_backend.client import Client
 from batch_backend.model.text import one_line
 from batch_backend.model.views import DaemonStatus
 from batch_tui.cli import output
-from batch_tui.cli.acting import space_used
+from batch_tui.cli.actions import space_used
 from batch_tui.cli.options import verb
 
 

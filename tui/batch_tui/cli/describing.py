@@ -6,7 +6,7 @@ from batch_backend.client import Client
 from batch_backend.model.errors import BadInput
 from batch_backend.model.units import format_number, plural
 from batch_backend.model.views import Target
-from batch_tui import looks
+from batch_tui import formatting
 from batch_tui.cli import output
 from batch_tui.cli.options import indexes, job_argument, verb
 
@@ -62,8 +62,8 @@ def why(client: Client, as_json: bool, ref: str) -> None:
             (
                 *(short.quota, f"{it.job} {it.name}", format_number(it.amount), plural(it.tasks, "task")),
                 *(
-                    looks.local_time(it.since),
-                    looks.local_time(it.freed_by) if it.freed_by else "no estimate",
+                    formatting.local_time(it.since),
+                    formatting.local_time(it.freed_by) if it.freed_by else "no estimate",
                 ),
             )
             for short in answers[0].shortfalls

@@ -11,7 +11,7 @@ from batch_backend.model.base import suggest
 from batch_backend.model.queries import MAX_PAGE, JobQuery, TaskQuery
 from batch_backend.model.states import State
 from batch_backend.model.views import JobRow, TaskRow
-from batch_tui import looks
+from batch_tui import formatting
 from batch_tui.cli import output
 from batch_tui.cli.options import INDEX, Parsed, job_argument, verb
 
@@ -45,7 +45,7 @@ def _say_what_is_left(rest: Iterator[object], limit: int | None) -> None:
 
 
 def _state(row: JobRow | TaskRow) -> output.Cell:
-    return [looks.state_cell(row)] if output.on_terminal() else row.state
+    return [formatting.state_cell(row)] if output.on_terminal() else row.state
 
 
 @click.command()
@@ -64,7 +64,14 @@ def jobs(
         output.print_json_rows(islice(rows, most))
         return
     cells = [
-        (it.id, it.name, _state(it), looks.done(it), looks.elapsed(it), it.why or looks.job_note(it))
+        (
+            it.id,
+            it.name,
+            _state(it),
+            formatting.done(it),
+            formatting.elapsed(it),
+            it.why or formatting.job_note(it),
+        )
         for it in islice(rows, most)
     ]
     if cells or not output.on_terminal():
@@ -103,8 +110,8 @@ def tasks(
         return
     cells = (
         (
-            *(looks.task_indexes(it), _state(it), "" if it.exit_code is None else str(it.exit_code)),
-            *(looks.tries(it), looks.task_time(it), it.why or it.note),
+            *(formatting.task_indexes(it), _state(it), "" if it.exit_code is None else str(it.exit_code)),
+            *(formatting.tries(it), formatting.task_time(it), it.why or it.note),
         )
         for it in islice(rows, most)
     )

@@ -20,7 +20,7 @@ from batch_tui import drafts
 from batch_tui.cli import output
 from batch_tui.cli.options import DURATION, SIZE, Parsed, complete_job, job_argument, verb, whole_job
 from batch_tui.cli.waiting import wait_for
-from batch_tui.imports import gc_paused
+from batch_tui.gc_pause import gc_paused
 
 _COUNT = click.IntRange(min=1)
 

@@ -10,7 +10,7 @@ from batch_backend.client import Client
 from batch_backend.model.states import Reason, State
 from batch_backend.model.text import clip
 from batch_backend.model.views import JobRow
-from batch_tui import looks
+from batch_tui import formatting
 from batch_tui.cli import output
 from batch_tui.cli.options import DURATION, job_argument, verb, whole_job
 
@@ -20,9 +20,9 @@ _ERASE_LINE = "\r\x1b[K"
 
 
 def _progress_line(job: JobRow) -> str:
-    bar = "".join(text for text, _ in looks.bar(job.counts, 20))
-    tail = looks.job_note(job) if job.state == State.RUNNING else job.why or ""
-    line = f"{job.id} {job.name} {bar} {looks.done(job)} {looks.elapsed(job)}  {tail}"
+    bar = "".join(text for text, _ in formatting.bar(job.counts, 20))
+    tail = formatting.job_note(job) if job.state == State.RUNNING else job.why or ""
+    line = f"{job.id} {job.name} {bar} {formatting.done(job)} {formatting.elapsed(job)}  {tail}"
     return clip(line, shutil.get_terminal_size().columns - 1)
 
 

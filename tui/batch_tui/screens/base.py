@@ -16,7 +16,7 @@ from batch_backend.model.errors import BatchError
 from batch_backend.model.text import inert
 from batch_tui.keys import COMMANDS
 from batch_tui.session import Session
-from batch_tui.widgets.painted import Clicked
+from batch_tui.widgets.line_widget import Clicked
 
 T = TypeVar("T")
 

@@ -17,7 +17,7 @@ from batch_backend.model.states import Action
 from batch_backend.model.text import clip, one_line
 from batch_backend.model.units import format_duration, plural
 from batch_backend.model.views import ActionResult
-from batch_tui import looks, summaries
+from batch_tui import formatting, summaries
 from batch_tui.background import off_thread
 from batch_tui.screens.base import CommandScreen, Dialog
 from batch_tui.session import Session
@@ -89,7 +89,7 @@ class Confirmation(Dialog[bool]):
                 yield "Drops", tasks and f"{plural(tasks, unit)} waiting to run"
                 yield "Skips", dependents and f"{dependents}, which cannot run without it"
                 yield "Keeps", f"{plural(kept, 'result')} and every log" if kept else "every log"
-                yield "Frees", looks.amounts(sum((Counter(it.frees) for it in hit), Counter()))
+                yield "Frees", formatting.amounts(sum((Counter(it.frees) for it in hit), Counter()))
             case Action.RETRY:
                 yield (
                     "Reruns",

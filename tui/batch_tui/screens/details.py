@@ -15,10 +15,10 @@ from batch_backend.model.units import MIB, format_number, format_size
 from batch_backend.model.views import JobDetail, TaskDetail, Usage
 from batch_tui import reports
 from batch_tui.background import Loader, off_thread
-from batch_tui.screens.reading import TextDialog
+from batch_tui.screens.text_dialog import TextDialog
 from batch_tui.session import Session
+from batch_tui.widgets.line_widget import LineWidget
 from batch_tui.widgets.lines import MUTED, Line, Piece, cell
-from batch_tui.widgets.painted import LineWidget
 
 _SAMPLE_EVERY = 1.0
 _SAMPLES = 120

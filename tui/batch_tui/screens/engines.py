@@ -9,8 +9,8 @@ from batch_backend.model.views import EngineInfo
 from batch_tui.screens.base import Dialog
 from batch_tui.session import Session
 from batch_tui.widgets.chooser import Choice, Chooser
+from batch_tui.widgets.line_widget import caption
 from batch_tui.widgets.lines import MUTED, Piece, cell
-from batch_tui.widgets.painted import caption
 
 
 class EnginesDialog(Dialog[str]):

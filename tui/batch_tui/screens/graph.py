@@ -9,14 +9,14 @@ from batch_backend.model.errors import BatchError
 from batch_backend.model.states import Action, State
 from batch_backend.model.text import clip
 from batch_backend.model.views import Graph, GraphNode, JobRow
-from batch_tui import graph_layout, looks, summaries
+from batch_tui import formatting, graph_layout, summaries
 from batch_tui.background import Loader, off_thread
 from batch_tui.screens.base import Dialog
 from batch_tui.screens.confirm import act
 from batch_tui.session import Session
 from batch_tui.widgets.bars import hints
+from batch_tui.widgets.line_widget import Pane, caption
 from batch_tui.widgets.lines import ACCENT, CURSOR, MUTED, Line, Piece, fit, joined, restyled, width_of
-from batch_tui.widgets.painted import Pane, caption
 
 _WHY_ROWS = 3
 _DEEPEST_INDENT = 8
@@ -50,7 +50,7 @@ class GraphPane(Pane):
         self.repaint()
 
     def _label(self, node: GraphNode) -> Line:
-        look, failed = looks.state_look(node), node.counts.get(State.FAILED, 0)
+        look, failed = formatting.state_look(node), node.counts.get(State.FAILED, 0)
         line = [
             Piece("›" if node.id == self.key else " ", f"bold {ACCENT}"),
             Piece(f"{look.glyph} ", look.colour),
@@ -92,7 +92,7 @@ class GraphPane(Pane):
                 [
                     indent,
                     *self._label(node),
-                    Piece(f"{node.state.lower()}  ", looks.state_look(node).colour),
+                    Piece(f"{node.state.lower()}  ", formatting.state_look(node).colour),
                     remark,
                 ]
             )

@@ -7,13 +7,15 @@ from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from batch_backend.model.states import State
-from batch_tui import looks
+from batch_tui import formatting
 from batch_tui.keys import GROUPS
-from batch_tui.screens.reading import TextDialog
+from batch_tui.screens.text_dialog import TextDialog
 from batch_tui.widgets.lines import KEY, MUTED
 
 _ORDER = ("Act", "Find", "Logs", "Views", "Move")
-_STATES = [state for state in looks.STATES if state not in (State.PENDING, State.ASSIGNED, State.CANCELLING)]
+_STATES = [
+    state for state in formatting.STATES if state not in (State.PENDING, State.ASSIGNED, State.CANCELLING)
+]
 _ROOM_FOR_NAMES = 100
 
 
@@ -34,7 +36,8 @@ class Help(TextDialog):
                 )
             table.add_row()
         legend = Text("  ").join(
-            Text(f"{looks.STATES[it].glyph}\xa0{it.lower()}", looks.STATES[it].colour) for it in _STATES
+            Text(f"{formatting.STATES[it].glyph}\xa0{it.lower()}", formatting.STATES[it].colour)
+            for it in _STATES
         )
         legend.append("  ↻\xa0waits\xa0to\xa0retry", "yellow")
         legend.append(

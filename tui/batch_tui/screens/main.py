@@ -9,15 +9,15 @@ from textual.widgets import Input, Label
 
 from batch_backend.model.states import FINISHED
 from batch_backend.model.views import Ending
-from batch_tui import looks, summaries
+from batch_tui import formatting, summaries
 from batch_tui.background import Loader, off_thread
 from batch_tui.screens.base import CommandScreen
-from batch_tui.screens.desk import Panes
+from batch_tui.screens.open_dialogs import Views
 from batch_tui.screens.operations import Operations
-from batch_tui.screens.views import Views
+from batch_tui.screens.panes import Panes
 from batch_tui.session import ConnectionLost, DaemonChanged, Session
 from batch_tui.widgets.bars import Alert, Gauges, Header, KeyBar, WhyLine
-from batch_tui.widgets.painted import LineWidget, Pane
+from batch_tui.widgets.line_widget import LineWidget, Pane
 from batch_tui.widgets.table import Table
 
 _ACTS = (("submit", "submit"), ("cancel", "cancel"), ("retry", "retry"))
@@ -153,11 +153,11 @@ class MainScreen(CommandScreen[None]):
         desk.arrange()
         job, task = desk.jobs.selected, desk.tasks.selected
         if job and task and desk.table is desk.tasks and desk.tasks.job and desk.tasks.job.id == job.id:
-            self._why.say(looks.state_look(task), *summaries.of_task(job, task))
+            self._why.say(formatting.state_look(task), *summaries.of_task(job, task))
         elif job:
-            self._why.say(looks.state_look(job), *summaries.of_job(job))
+            self._why.say(formatting.state_look(job), *summaries.of_job(job))
         else:
-            self._why.say(looks.Look(" ", ""), "", "")
+            self._why.say(formatting.Look(" ", ""), "", "")
         self._keys.commands = _TABLE_KEYS if isinstance(desk.active, Table) else _LOG_KEYS
         self._keys.repaint()
 

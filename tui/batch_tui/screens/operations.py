@@ -8,7 +8,7 @@ from batch_tui import drafts
 from batch_tui.background import off_thread
 from batch_tui.screens.base import CommandScreen
 from batch_tui.screens.confirm import act
-from batch_tui.screens.desk import Panes
+from batch_tui.screens.panes import Panes
 from batch_tui.widgets.tasks_table import span
 
 

@@ -9,8 +9,8 @@ from batch_tui.keys import COMMANDS, GROUPS, Command
 from batch_tui.screens.base import Dialog
 from batch_tui.session import Session
 from batch_tui.widgets.chooser import Choice, Chooser
+from batch_tui.widgets.line_widget import caption
 from batch_tui.widgets.lines import KEY, MUTED, Piece, cell
-from batch_tui.widgets.painted import caption
 
 _MOVES = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10}
 _LEFT_OUT = {command.name for command in GROUPS["Move"]} - {"zoom"} | {"palette"}

@@ -13,7 +13,7 @@ from batch_backend.model.quotas import quota_name, short_name
 from batch_backend.model.states import Action, State
 from batch_backend.model.units import format_amount, format_number, parse_amount
 from batch_backend.model.views import Quota
-from batch_tui import looks
+from batch_tui import formatting
 from batch_tui.background import off_thread
 from batch_tui.screens.base import Dialog
 from batch_tui.screens.confirm import act
@@ -24,13 +24,13 @@ from batch_tui.widgets.lines import MUTED, Line, Piece, cell, joined
 
 
 def _row(who: str, amount: str, middle: str, last: str, state: State | None = None) -> Line:
-    glyph, colour = looks.STATES[state] if state else (" ", "")
+    glyph, colour = formatting.STATES[state] if state else (" ", "")
     text = f"{cell(who, 24)} {cell(amount, 8, right=True)}  {cell(middle, 9, right=True)}   {last}"
     return [Piece(f"{glyph} ", colour), Piece(text, "" if state else MUTED)]
 
 
 def _clock(time: datetime | None) -> str:
-    return looks.local_time(time) if time else "no estimate"
+    return formatting.local_time(time) if time else "no estimate"
 
 
 def _choices(quota: Quota) -> list[Choice]:
@@ -40,7 +40,7 @@ def _choices(quota: Quota) -> list[Choice]:
     choices = [Choice([]), Choice(_row("HELD BY", "AMOUNT", "SINCE", "FREED BY"))]
     for holder in quota.holders:
         who = f"{holder.job} {holder.name}" + (f" ×{holder.tasks}" if holder.tasks > 1 else "")
-        since = looks.local_time(holder.since)[:10]
+        since = formatting.local_time(holder.since)[:10]
         row = _row(who, amount(holder.amount), since, _clock(holder.freed_by), State.RUNNING)
         choices.append(Choice(row, f"{holder.job} holds"))
     for waiter in quota.waiters:

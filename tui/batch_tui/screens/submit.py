@@ -17,7 +17,7 @@ from batch_backend.model.states import Verdict
 from batch_backend.model.text import inert, one_line
 from batch_backend.model.units import plural
 from batch_backend.model.views import DryRun, JobDetail, Submitted
-from batch_tui import drafts, looks
+from batch_tui import drafts, formatting
 from batch_tui.background import Loader, off_thread
 from batch_tui.job_form import FIELDS, SWITCHES, BadField, Form, values_of
 from batch_tui.screens.base import Dialog
@@ -44,7 +44,7 @@ _BUTTONS = (
 
 def _forecast(it: DryRun) -> Text:
     tasks = f"{plural(it.task_count, 'task')}" + (
-        f", each with {looks.amounts(it.needs)}" if it.needs else ""
+        f", each with {formatting.amounts(it.needs)}" if it.needs else ""
     )
     if it.verdict == Verdict.CANNOT_RUN:
         text = Text.assemble(("✗ Cannot run: ", "red"), " ".join(it.problems))

@@ -9,11 +9,11 @@ from batch_backend.model.states import State
 from batch_backend.model.text import one_line
 from batch_backend.model.units import format_amount, format_duration
 from batch_backend.model.views import Quota
-from batch_tui import looks
+from batch_tui import formatting
 from batch_tui.keys import COMMANDS
 from batch_tui.session import Session
+from batch_tui.widgets.line_widget import LineWidget
 from batch_tui.widgets.lines import ACCENT, KEY, MUTED, Line, Piece, joined, restyled, spread, width_of
-from batch_tui.widgets.painted import LineWidget
 
 _TALLIES = {
     "running": (State.RUNNING, State.SCHEDULED, State.CANCELLING),
@@ -41,7 +41,7 @@ class Header(Bar):
             tallies: Line = []
             for word, states in _TALLIES.items():
                 if count := sum(counts.get(state, 0) for state in states):
-                    glyph, colour = looks.STATES[states[0]]
+                    glyph, colour = formatting.STATES[states[0]]
                     tallies += [Piece(f"   {glyph} ", colour), Piece(f"{count:,}" + f" {word}" * worded)]
             if width_of(left + tallies + right) < width:
                 break
@@ -118,9 +118,9 @@ class Alert(Bar):
 
 
 class WhyLine(Bar):
-    look, subject, text = looks.Look(" ", ""), "", ""
+    look, subject, text = formatting.Look(" ", ""), "", ""
 
-    def say(self, look: looks.Look, subject: str, text: str) -> None:
+    def say(self, look: formatting.Look, subject: str, text: str) -> None:
         self.look, self.subject, self.text = look, subject, text
         self.repaint()
 

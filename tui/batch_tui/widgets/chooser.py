@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from textual import events
 
+from batch_tui.widgets.line_widget import Clicked, Pane
 from batch_tui.widgets.lines import ACCENT, CURSOR, Line, Piece, fit, restyled
-from batch_tui.widgets.painted import Clicked, Pane
 
 
 class Choice(NamedTuple):

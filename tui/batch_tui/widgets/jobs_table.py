@@ -7,7 +7,7 @@ from batch_backend.model.errors import NotFound
 from batch_backend.model.queries import JobQuery
 from batch_backend.model.states import Action, State
 from batch_backend.model.views import JobRow, Page
-from batch_tui import looks
+from batch_tui import formatting
 from batch_tui.background import off_thread
 from batch_tui.session import Session
 from batch_tui.widgets.lines import ACCENT, KEY, MUTED, Line, Piece
@@ -110,11 +110,11 @@ class JobsTable(Table[JobRow]):
         return {
             "ID": [Piece(row.id)],
             "NAME": [*[Piece("▸ ", ACCENT)] * bool(row.node_count), Piece(row.name)],
-            "STATE": [Piece(*looks.state_cell(row))],
-            "TASKS": [Piece(*part) for part in looks.bar(row.counts, _BAR_CELLS)],
-            "DONE": [Piece(looks.done(row))],
-            "TIME": [Piece(looks.elapsed(row))],
-            "NOTE": [Piece(looks.job_note(row))],
+            "STATE": [Piece(*formatting.state_cell(row))],
+            "TASKS": [Piece(*part) for part in formatting.bar(row.counts, _BAR_CELLS)],
+            "DONE": [Piece(formatting.done(row))],
+            "TIME": [Piece(formatting.elapsed(row))],
+            "NOTE": [Piece(formatting.job_note(row))],
         }
 
     def when_empty(self) -> list[Line]:

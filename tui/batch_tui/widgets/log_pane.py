@@ -12,9 +12,9 @@ from batch_backend.model.units import format_size, plural
 from batch_backend.model.views import AttemptRow
 from batch_tui.background import Loader, off_thread
 from batch_tui.session import Session
+from batch_tui.widgets.line_widget import Pane, caption
 from batch_tui.widgets.lines import CURSOR, MUTED, Line, Piece, fit, restyled, width_of
 from batch_tui.widgets.log_rows import Look, closing_rows, rows_of
-from batch_tui.widgets.painted import Pane, caption
 
 _SIDEWAYS = 16
 _BEYOND = 2**62 - 1

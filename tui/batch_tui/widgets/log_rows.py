@@ -12,7 +12,7 @@ from batch_backend.model.logs import LogLine
 from batch_backend.model.states import Level, Outcome, Stream
 from batch_backend.model.units import MIB, format_size
 from batch_backend.model.views import AttemptRow
-from batch_tui import looks
+from batch_tui import formatting
 from batch_tui.widgets.lines import MUTED, Line, Piece, fold, skip, width_of
 
 _STREAM_LABELS = {Stream.STDOUT: "out ", Stream.STDERR: "err "}
@@ -54,7 +54,7 @@ def _content(line: LogLine, needle: str) -> Line:
 
 
 def rows_of(line: LogLine, look: Look) -> list[Line]:
-    glyph, colour = looks.gutter(line)
+    glyph, colour = formatting.gutter(line)
     margin = [Piece(f" {glyph} ", f"bold {colour}")]
     if look.times:
         margin.append(Piece(f"{line.time.astimezone():%H:%M:%S.%f}"[:-3] + " ", MUTED))

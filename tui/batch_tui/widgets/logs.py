@@ -15,7 +15,7 @@ from batch_backend.model.errors import BatchError
 from batch_backend.model.logs import OUTPUT, ReadQuery, SearchQuery
 from batch_backend.model.states import Level, Outcome, State, Stream
 from batch_backend.model.text import one_line
-from batch_tui import looks
+from batch_tui import formatting
 from batch_tui.background import off_thread
 from batch_tui.session import Session
 from batch_tui.widgets.lines import MUTED, Line, Piece
@@ -108,7 +108,7 @@ class Logs(Horizontal):
             line.append(Piece(" · attempt", MUTED))
             for attempt in pane.window.attempts:
                 if abs(attempt.index - pane.attempt.index) <= 2:
-                    glyph, colour = looks.STATES[_OUTCOMES[attempt.outcome]]
+                    glyph, colour = formatting.STATES[_OUTCOMES[attempt.outcome]]
                     text, here = f"{attempt.index}{glyph}", attempt is pane.attempt
                     style = f"bold {colour}" if here else colour
                     line += [

@@ -12,8 +12,8 @@ from batch_backend.model.text import one_line
 from batch_backend.model.views import Page, Row
 from batch_tui.background import Loader, off_thread
 from batch_tui.session import Session
+from batch_tui.widgets.line_widget import Clicked, Pane, caption
 from batch_tui.widgets.lines import ACCENT, CURSOR, MUTED, Line, Piece, fit, restyled, skip, width_of
-from batch_tui.widgets.painted import Clicked, Pane, caption
 from batch_tui.widgets.viewport import Place, Viewport
 
 _SIDEWAYS = 8

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 from batch_backend.model.queries import TaskQuery
 from batch_backend.model.states import State
 from batch_backend.model.views import JobRow, Page, TaskRow
-from batch_tui import looks
+from batch_tui import formatting
 from batch_tui.session import Session
 from batch_tui.widgets.lines import MUTED, Line, Piece
 from batch_tui.widgets.table import Column, RowFilter, Table
@@ -68,7 +68,7 @@ class TasksTable(Table[TaskRow]):
         if inside and inside.row.failure is not None:
             query.failure = inside.row.failure
         elif inside:
-            query.text = query.text or looks.task_indexes(inside.row)
+            query.text = query.text or formatting.task_indexes(inside.row)
         return self.session.client.task_page(job.id, query)
 
     def first_key(self) -> str | None:
@@ -109,7 +109,7 @@ class TasksTable(Table[TaskRow]):
             return f"2 {'Nodes' if self.job.node_count else 'Tasks'} of {self.job.id} {self.job.name}"
         row = self._inside.row
         if row.failure is None:
-            return f"2 Tasks {looks.task_indexes(row)} of {self.job.id} {self.job.name}"
+            return f"2 Tasks {formatting.task_indexes(row)} of {self.job.id} {self.job.name}"
         return f"2 Tasks of {self.job.id} with {row.note}"
 
     def columns(self, width: int) -> Sequence[Column]:
@@ -122,15 +122,15 @@ class TasksTable(Table[TaskRow]):
         ]
 
     def cells(self, row: TaskRow) -> dict[str, Line]:
-        state = Piece(*looks.state_cell(row))
+        state = Piece(*formatting.state_cell(row))
         if row.failure is not None:
-            cause = [state._replace(text=f"{looks.state_look(row).glyph} "), Piece(row.note)]
-            return {"TASK": [Piece(looks.task_indexes(row), "bold")], "NOTE": cause}
+            cause = [state._replace(text=f"{formatting.state_look(row).glyph} "), Piece(row.note)]
+            return {"TASK": [Piece(formatting.task_indexes(row), "bold")], "NOTE": cause}
         return {
-            "TASK": [Piece(looks.task_indexes(row))],
+            "TASK": [Piece(formatting.task_indexes(row))],
             "STATE": [state],
-            "TRY": [Piece(looks.tries(row))],
-            "TIME": [Piece(looks.task_time(row))],
+            "TRY": [Piece(formatting.tries(row))],
+            "TIME": [Piece(formatting.task_time(row))],
             "NOTE": [Piece(row.note, MUTED if row.count > 1 else "")],
         }
 

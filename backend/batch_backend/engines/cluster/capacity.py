@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from batch_backend.engines.cluster.rows import make_why
-from batch_backend.engines.local.wording import join_names, short_amount
+from batch_backend.engines.common.wording import join_names, short_amount
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.model import views
 from batch_backend.model.quotas import BUILT_IN, GPUS

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from batch_backend.engines.cluster import logs
+from batch_backend.engines.cluster.adapter import ClusterAdapter
 from batch_backend.engines.cluster.capacity import gauges
 from batch_backend.engines.cluster.explain import ClusterExplainer, explained
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.jobs import MirrorSnapshot, is_scripted
 from batch_backend.engines.cluster.operations import Operator
 from batch_backend.engines.cluster.options import ClusterOptions
-from batch_backend.engines.cluster.site import ClusterAdapter
 from batch_backend.engines.cluster.submitter import ClusterSubmitter, new_job
 from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget, Driver
 from batch_backend.engines.remote.log_copy import LogCopy

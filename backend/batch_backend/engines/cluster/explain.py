@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from batch_backend.engines.cluster.capacity import Machine, room_words
-from batch_backend.engines.local.wording import clock_words, join_names
+from batch_backend.engines.common.wording import clock_words, join_names
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.model import views
 from batch_backend.model.states import Reason

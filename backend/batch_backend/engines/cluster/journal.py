@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from batch_backend.engines.cluster.rows import event
-from batch_backend.engines.local.wording import exit_words
+from batch_backend.engines.common.wording import exit_words
 from batch_backend.model import views
 from batch_backend.model.states import Level, Outcome, State
 from batch_backend.model.text import one_line

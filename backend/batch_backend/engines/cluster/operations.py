@@ -4,14 +4,14 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from batch_backend.engines.cluster.adapter import ClusterAdapter, Selection
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.jobs import is_scripted, with_tasks
 from batch_backend.engines.cluster.rows import Order
-from batch_backend.engines.cluster.site import ClusterAdapter, Selection
 from batch_backend.engines.cluster.submitter import ClusterSubmitter, parents_of, unmeetable
 from batch_backend.engines.cluster.tasks import overlay, part, unseen_tasks
 from batch_backend.engines.cluster.tools import CommandRefused
-from batch_backend.engines.local.wording import join_names
+from batch_backend.engines.common.wording import join_names
 from batch_backend.engines.remote.actions import APPLIES_TO
 from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget
 from batch_backend.engines.remote.mirror import Mirror

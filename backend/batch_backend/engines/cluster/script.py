@@ -7,8 +7,8 @@ from importlib.resources import files
 from shlex import quote
 from typing import NamedTuple
 
+from batch_backend.model.inputs import with_item
 from batch_backend.model.spec import JobSpec, Runnable, Submission
-from batch_backend.runner.commands import with_item
 
 GRACE = 10
 """Seconds between TERM and KILL."""

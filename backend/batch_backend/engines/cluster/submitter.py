@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterator
 
 from batch_backend.engines.cluster import script, support
+from batch_backend.engines.cluster.adapter import ClusterAdapter, ClusterSubmission, Parents
 from batch_backend.engines.cluster.capacity import room_words
 from batch_backend.engines.cluster.explain import waits_for
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.jobs import is_scripted, with_tasks
 from batch_backend.engines.cluster.rows import make_why, moment
-from batch_backend.engines.cluster.site import ClusterAdapter, ClusterSubmission, Parents
 from batch_backend.engines.cluster.tasks import BY_HAND, unseen_tasks
 from batch_backend.engines.cluster.tools import CommandRefused
 from batch_backend.engines.remote.mirror import Mirror
@@ -22,9 +22,8 @@ from batch_backend.model import views
 from batch_backend.model.errors import BadInput, Unreachable
 from batch_backend.model.quotas import CPUS
 from batch_backend.model.spec import JobSpec, Submission
-from batch_backend.model.states import Reason, State, Verdict
+from batch_backend.model.states import Reason, State, Verdict, satisfies
 from batch_backend.model.text import inert
-from batch_backend.scheduler.standing import satisfies
 
 
 def parents_of(spec: JobSpec, mirror: Mirror) -> Parents:

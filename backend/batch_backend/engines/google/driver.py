@@ -9,11 +9,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from batch_backend.engines.common.wording import join_names
 from batch_backend.engines.google import events, jobs, machines, quotas, scripts, translate
 from batch_backend.engines.google.logs import TOGETHER_UP_TO, CloudLogs
 from batch_backend.engines.google.options import GoogleOptions
 from batch_backend.engines.google.rest import ApiRefused, Rest
-from batch_backend.engines.local.wording import join_names
 from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget, Driver
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.mirror import Mirror

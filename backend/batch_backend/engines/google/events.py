@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
-from batch_backend.engines.local.wording import exit_words, join_names, short_amount
+from batch_backend.engines.common.wording import exit_words, join_names, short_amount
 from batch_backend.engines.remote.records import folded
 from batch_backend.formats.google.wire import Json
 from batch_backend.model import views

@@ -13,9 +13,9 @@ from batch_backend.formats.google.resources import is_implied
 from batch_backend.formats.google.schema import WITHHELD
 from batch_backend.formats.google.wire import Json, duration
 from batch_backend.model.base import Model
+from batch_backend.model.inputs import with_item
 from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.spec import Container, JobSpec, Runnable, Secrets, Submission, Volume
-from batch_backend.runner.commands import with_item
 
 MOST_TASKS, MOST_PARALLEL, MOST_RETRIES, MOST_DEPENDENCIES, MOST_PRIORITY = 100_000, 5000, 10, 4, 99
 _ITEM, _RETRIES_LEFT = "BATCH_TASK_ITEM", "BATCH_TASK_RETRIES_LEFT"

@@ -20,9 +20,9 @@ from batch_backend.engines.cluster.jobs import (
     with_tasks,
 )
 from batch_backend.engines.cluster.rows import make_why, moment
+from batch_backend.engines.common.wording import join_names
 from batch_backend.engines.htcondor import ads, dag_files
 from batch_backend.engines.htcondor.ads import Ad
-from batch_backend.engines.local.wording import join_names
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.engines.remote.wording import job_why
 from batch_backend.formats.htcondor import words

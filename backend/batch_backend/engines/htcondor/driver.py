@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from batch_backend.engines.cluster import logs
+from batch_backend.engines.cluster.adapter import ClusterAdapter, ClusterSubmission, Selection, SubmitCommand
 from batch_backend.engines.cluster.capacity import Machine
 from batch_backend.engines.cluster.driver import cluster_driver
 from batch_backend.engines.cluster.jobs import MirrorSnapshot, is_scripted
 from batch_backend.engines.cluster.operations import by_wave
 from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.script import uid
-from batch_backend.engines.cluster.site import ClusterAdapter, ClusterSubmission, Selection, SubmitCommand
 from batch_backend.engines.cluster.tools import CommandRefused, Tools
 from batch_backend.engines.htcondor import ads, dag_files, reasons, submit
 from batch_backend.engines.htcondor.ads import GATE, HELD, IDLE, INDEX, Ad

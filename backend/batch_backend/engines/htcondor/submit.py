@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from importlib.resources import files
 
 from batch_backend.engines.cluster import support
+from batch_backend.engines.cluster.adapter import ClusterAdapter, ClusterSubmission, SubmitCommand
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.jobs import is_scripted
 from batch_backend.engines.cluster.script import GRACE, HOLD_STATUS, Dialect, uid
-from batch_backend.engines.cluster.site import ClusterAdapter, ClusterSubmission, SubmitCommand
 from batch_backend.engines.htcondor.ads import GATE, INDEX, READY, REQUEST
 from batch_backend.engines.htcondor.reasons import SKIP_MARK
 from batch_backend.formats.native import default_name

@@ -3,9 +3,12 @@
 from collections import Counter, deque
 from typing import NamedTuple
 
-from batch_backend.engines.local import holders, wording
+from batch_backend.engines.common.wording import (
+    join_names,
+)
+from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.housekeeping import Housekeeper
-from batch_backend.engines.local.shell import Dispatcher
+from batch_backend.engines.local.views import quotas
 from batch_backend.model.errors import BadInput
 from batch_backend.model.queries import ActionRequest
 from batch_backend.model.states import Action, EventType, State
@@ -81,7 +84,7 @@ class LocalActions:
             for attempt in job.holders.values():
                 if job.spec.gang or stopping.selects(tasks, attempt.task):
                     held.update(attempt.needs)
-            result.frees = {name: holders.amount(amount) for name, amount in held.items()}
+            result.frees = {name: quotas.amount(amount) for name, amount in held.items()}
         return _Aim(job, tasks, result, job.progress.state)
 
     def _dependents(self, job: Job, action: Action) -> list[str]:
@@ -146,7 +149,7 @@ class LocalActions:
             case Action.RETRY:
                 text = f"{tasks} will run again" if effect.moved else "is back in the queue"
                 if aim.result.dependents:
-                    text += f"; brings back {wording.join_names(aim.result.dependents)}"
+                    text += f"; brings back {join_names(aim.result.dependents)}"
                 if spec.max_launches:
                     text += "; a task at its launch limit is held until you release it"
             case Action.HOLD:

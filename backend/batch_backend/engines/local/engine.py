@@ -7,20 +7,22 @@ from contextlib import suppress
 
 import psutil
 
-from batch_backend.engines.local import holders, logout, strays
+from batch_backend.engines.local import systemd
 from batch_backend.engines.local.actions import LocalActions
-from batch_backend.engines.local.graph import graph
+from batch_backend.engines.local.context import Context
+from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.hooks import FinishHook
 from batch_backend.engines.local.housekeeping import Housekeeper
-from batch_backend.engines.local.htcondor.preparer import NodeLoader
+from batch_backend.engines.local.htcondor.node_loader import NodeLoader
 from batch_backend.engines.local.intake import Intake
-from batch_backend.engines.local.job_views import JobViews
-from batch_backend.engines.local.log_views import LogViews
-from batch_backend.engines.local.reasons import LocalExplainer
-from batch_backend.engines.local.shell import Dispatcher
-from batch_backend.engines.local.site import Context
-from batch_backend.engines.local.supervisor import Supervisor
-from batch_backend.engines.local.task_views import TaskViews
+from batch_backend.engines.local.launch import processes
+from batch_backend.engines.local.launch.supervisor import Supervisor
+from batch_backend.engines.local.views import quotas
+from batch_backend.engines.local.views.graph import job_graph
+from batch_backend.engines.local.views.jobs import JobViews
+from batch_backend.engines.local.views.logs import LogViews
+from batch_backend.engines.local.views.tasks import TaskViews
+from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.home import Home
 from batch_backend.model import logs, queries, views
 from batch_backend.model.errors import BadInput
@@ -30,7 +32,7 @@ from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action
 from batch_backend.model.text import one_line
 from batch_backend.model.units import MIB
-from batch_backend.scheduler import dags
+from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import LimitChanged
 
@@ -52,7 +54,7 @@ class LocalEngine:
         self._tasks = TaskViews(self.context)
         self._logs = LogViews(self.context, self._tasks, self._dispatcher.feed)
         self._chores: list[asyncio.Task[None]] = []
-        self.warning = self._untold = logout.warning()
+        self.warning = self._untold = systemd.warning()
 
     # Life cycle
 
@@ -95,7 +97,7 @@ class LocalEngine:
         return views.Overview(
             engine=self.info,
             counts=self.context.store.catalog.totals(),
-            quotas=holders.quotas(self.context),
+            quotas=quotas.quotas(self.context),
             alert=LocalExplainer(self.context).halt(halt) if halt else None,
         )
 
@@ -123,7 +125,7 @@ class LocalEngine:
         return self._tasks.detail(self._job(job, task), task)
 
     async def graph(self, job: str) -> views.Graph:
-        return graph(self.context, self._job(job))
+        return job_graph(self.context, self._job(job))
 
     async def why(self, job: str, task: int | None) -> views.Why:
         found = self._job(job, task)
@@ -135,7 +137,7 @@ class LocalEngine:
         return await asyncio.to_thread(_measure, sessions, len(attempts))
 
     async def quotas(self) -> list[views.Quota]:
-        return holders.quotas(self.context)
+        return quotas.quotas(self.context)
 
     def _job(self, job: str, task: int | None = None) -> Job:
         found = self.context.job(job)
@@ -173,14 +175,14 @@ class LocalEngine:
         self._dispatcher.decide(
             [LimitChanged(name, limit)], lambda _: self.context.store.state.set_limit(name, request.limit)
         )
-        return holders.quota(self.context, name, stated=request.limit is not None)
+        return quotas.quota(self.context, name, stated=request.limit is not None)
 
     # Logs
 
     def _printer(self, job: str, task: int) -> tuple[Job, int]:
         """A DAG's tasks stand for its nodes, and each has the output of its node's first task."""
         found = self._job(job, task)
-        return (self._job(str(dags.node_id(found, task))), 0) if dags.is_dag(found) else (found, task)
+        return (self._job(str(graph.node_id(found, task))), 0) if graph.is_dag(found) else (found, task)
 
     async def log_window(self, job: str, task: int, query: logs.WindowQuery) -> logs.LogWindow:
         return await self._logs.window(*self._printer(job, task), query)
@@ -200,7 +202,7 @@ class LocalEngine:
 
 def _measure(sessions: set[int], tasks: int) -> views.Usage:
     cpu_seconds = memory = 0.0
-    for process in strays.in_sessions(sessions):
+    for process in processes.in_sessions(sessions):
         with suppress(psutil.Error):
             cpu_seconds += sum(process.cpu_times()[:4])  # its own, and that of children it has reaped
             memory += process.memory_info().rss

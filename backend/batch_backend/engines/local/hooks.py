@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from batch_backend.engines.local.job_views import JobViews
-from batch_backend.engines.local.shell import Dispatcher
+from batch_backend.engines.local.dispatcher import Dispatcher
+from batch_backend.engines.local.views.jobs import JobViews
 from batch_backend.model.states import EventType, Level, State
 from batch_backend.model.text import one_line
 from batch_backend.runner.processes import signal_group

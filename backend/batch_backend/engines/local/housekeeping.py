@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 from functools import partial
 
+from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.machine import free_bytes
-from batch_backend.engines.local.shell import Dispatcher
 from batch_backend.model.queries import PruneRequest
 from batch_backend.model.views import Pruned, Storage
 from batch_backend.store.database import BALLAST_BYTES, CannotWrite

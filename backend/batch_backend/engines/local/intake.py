@@ -5,11 +5,13 @@ import shutil
 from collections.abc import Callable
 from typing import NamedTuple
 
-from batch_backend.engines.local import holders, stand_ins, wording
+from batch_backend.engines.local import wording
+from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.htcondor import specs
 from batch_backend.engines.local.htcondor.resubmission import read_again
-from batch_backend.engines.local.reasons import LocalExplainer
-from batch_backend.engines.local.shell import Dispatcher
+from batch_backend.engines.local.launch import volumes
+from batch_backend.engines.local.views import quotas
+from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.model import views
 from batch_backend.model.errors import BadInput
 from batch_backend.model.spec import Dependency, JobSpec, Submission
@@ -43,7 +45,7 @@ class Intake:
         if problems:
             raise BadInput("\n".join(problems))
         try:
-            stand_ins.make_folders(job.spec)
+            volumes.make_folders(job.spec)
         except OSError as error:
             raise BadInput(one_line(f"cannot make {error.filename} for a volume: {error.strerror}")) from None
         shutil.rmtree(context.home.logs(job.id), ignore_errors=True)  # left by a database that was removed
@@ -79,7 +81,7 @@ class Intake:
         return views.DryRun(
             verdict=Verdict.CANNOT_RUN if problems else Verdict.WOULD_WAIT if waits else Verdict.STARTS_NOW,
             task_count=job.spec.task_count,
-            needs=holders.needs(self._context, job),
+            needs=quotas.needs(self._context, job),
             problems=problems,
             notes=notes,
             why=why if waits and not problems else None,
@@ -92,7 +94,7 @@ class Intake:
                 f"the folder {one_line(spec.folder)} does not exist; create it, or submit from another"
             )
         submission, inputs_of = self._as_a_copy(submission) if submission.copy_of else (submission, None)
-        spec, unmet = stand_ins.resolve(submission, context.settings)
+        spec, unmet = volumes.resolve(submission, context.settings)
         spec = spec.model_copy(update={"after": list(map(self._resolved, spec.after)), "node": None})
         if spec.dag:
             spec.dag = spec.dag.model_copy(update={"fit": submission.fit, "depth": 0})

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from batch_backend.engines.local import wording
+from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.htcondor.reasons import result_words
-from batch_backend.engines.local.reasons import LocalExplainer
-from batch_backend.engines.local.site import Context
-from batch_backend.logs import glance
+from batch_backend.engines.local.views.why import LocalExplainer
+from batch_backend.logs import tail
 from batch_backend.logs.causes import generalise
 from batch_backend.model.states import EventType, Level, Outcome, Reason, State
 from batch_backend.model.text import one_line
@@ -53,7 +53,7 @@ class Recorder:
         if result.detail or result.outcome != Outcome.FAILED or not result.log_bytes:
             return result.detail
         paths = self._context.log_paths(attempt.job, attempt.task, attempt.index)
-        return glance.failure_line(paths, self._context.settings.severity, killed=bool(result.signal))
+        return tail.failure_line(paths, self._context.settings.severity, killed=bool(result.signal))
 
     def _events(self, notice: Notice) -> Iterator[NewEvent]:
         job = notice.job

@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TypeVar
 
+from batch_backend.engines.common.system_log import read_system
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.log_copy import LogCopy, read_notes
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.poller import POLL_TIMEOUT, Poller, back_off
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
-from batch_backend.engines.system_log import read_system
-from batch_backend.logs import glance
+from batch_backend.logs import tail
 from batch_backend.logs.attempt_log import AttemptLog
 from batch_backend.logs.browse import Browser, Index
 from batch_backend.logs.layout import LogPaths
@@ -106,7 +106,7 @@ class RemoteLogs:
     def _failure_line(self, paths: LogPaths) -> str | None:
         """A task that printed nothing, as when its image is missing, may be explained by the engine's log."""
         errors = (it.text for it in reversed(self._notes(paths)) if it.level == Level.ERROR)
-        return glance.failure_line(paths, self._settings.severity) or next(errors, None)
+        return tail.failure_line(paths, self._settings.severity) or next(errors, None)
 
     def stop(self) -> None:
         for fetch in self._fetches.values():
@@ -206,7 +206,7 @@ class RemoteLogs:
         while job := look():
             fetch = await self._fetch(job, task, _POLL)
             live = not self._has_all(fetch, task, attempt) and not self._mirror.feed.closed
-            now, latest = time.monotonic(), glance.size(self.paths(job, task, attempt))
+            now, latest = time.monotonic(), tail.size(self.paths(job, task, attempt))
             if latest != size or now - told > _HEARTBEAT:
                 size, told = latest, now
                 yield size

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from batch_backend.engines.feed import Feed
+from batch_backend.engines.common.feed import Feed
 from batch_backend.engines.remote.records import RemoteJob, Snapshot
 from batch_backend.model import views
 from batch_backend.model.base import to_json

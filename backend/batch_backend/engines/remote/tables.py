@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from statistics import median
 from typing import Any
 
-from batch_backend.engines.local.wording import with_line
+from batch_backend.engines.common.task_table import FOLD_ABOVE, Rows
+from batch_backend.engines.common.wording import with_line
 from batch_backend.engines.remote import wording
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
-from batch_backend.engines.rows import FOLD_ABOVE, Rows
 from batch_backend.model import views
 from batch_backend.model.queries import JobOrder, JobQuery, TaskQuery
 from batch_backend.model.states import PROBLEMS, Reason, State

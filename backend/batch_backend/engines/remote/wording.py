@@ -3,7 +3,7 @@
 import zlib
 from collections import defaultdict
 
-from batch_backend.engines.local.wording import exit_words, join_names, with_line
+from batch_backend.engines.common.wording import exit_words, join_names, with_line
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.logs.causes import generalise
 from batch_backend.model import views

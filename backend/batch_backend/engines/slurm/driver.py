@@ -8,6 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from batch_backend.engines.cluster.adapter import (
+    ClusterAdapter,
+    ClusterSubmission,
+    Parents,
+    Selection,
+    SubmitCommand,
+)
 from batch_backend.engines.cluster.capacity import Machine
 from batch_backend.engines.cluster.driver import cluster_driver
 from batch_backend.engines.cluster.explain import estimate_words
@@ -15,13 +22,6 @@ from batch_backend.engines.cluster.jobs import JobCache, MirrorSnapshot
 from batch_backend.engines.cluster.operations import by_wave
 from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.rows import make_why
-from batch_backend.engines.cluster.site import (
-    ClusterAdapter,
-    ClusterSubmission,
-    Parents,
-    Selection,
-    SubmitCommand,
-)
 from batch_backend.engines.cluster.tools import CommandRefused, Tools, unreadable
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.records import RemoteJob

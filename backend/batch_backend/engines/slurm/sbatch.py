@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from batch_backend.engines.cluster import support
+from batch_backend.engines.cluster.adapter import ClusterSubmission, Parents
 from batch_backend.engines.cluster.operations import by_wave
 from batch_backend.engines.cluster.script import GRACE, Dialect, uid
-from batch_backend.engines.cluster.site import ClusterSubmission, Parents
 from batch_backend.engines.slurm.queue import TAG
 from batch_backend.formats.document import read_file
 from batch_backend.formats.native import default_name

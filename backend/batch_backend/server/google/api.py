@@ -25,7 +25,7 @@ from batch_backend.server.google.filters import Field, Filter
 from batch_backend.server.google.operations import Operations, new_operation
 from batch_backend.server.google.paging import Paging
 from batch_backend.server.google.resources import Resources
-from batch_backend.store.served import GoogleJobRecord, Operation
+from batch_backend.store.google_jobs import GoogleJobRecord, Operation
 
 _JOB_ID = "[a-z]([a-z0-9-]{0,61}[a-z0-9])?"
 _PROJECT = r"projects/[\w.:-]{1,100}"

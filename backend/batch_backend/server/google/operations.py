@@ -8,7 +8,7 @@ from batch_backend.engines.local.engine import LocalEngine
 from batch_backend.formats.google.wire import Json, timestamp
 from batch_backend.model.queries import ActionRequest
 from batch_backend.model.states import Action
-from batch_backend.store.served import GoogleJobRecord, Operation
+from batch_backend.store.google_jobs import GoogleJobRecord, Operation
 
 _TYPES = "type.googleapis.com/google."
 

@@ -6,13 +6,13 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-from batch_backend.engines.local.site import Context
+from batch_backend.engines.local.context import Context
 from batch_backend.formats.google.wire import Json, duration, timestamp
 from batch_backend.model.states import TIME_LIMIT_EXIT, EventType, Outcome, State
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import Phase
+from batch_backend.store.google_jobs import GoogleJobRecord
 from batch_backend.store.history import PastAttempt, PastEvent
-from batch_backend.store.served import GoogleJobRecord
 
 _JOB_STATES = {"HELD": "QUEUED", "SKIPPED": "FAILED", "CANCELLING": "CANCELLATION_IN_PROGRESS"}
 _TASK_STATES = {

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from itertools import islice
 
-from batch_backend.engines.local import wording
-from batch_backend.engines.local.site import Context
+from batch_backend.engines.common.wording import (
+    join_names,
+)
+from batch_backend.engines.local.context import Context
 from batch_backend.model.states import Reason, State
 from batch_backend.model.text import one_line
 from batch_backend.model.units import plural
 from batch_backend.model.views import Why
-from batch_backend.scheduler import dags, nodes
+from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Decider, Job
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
 
@@ -40,7 +42,7 @@ class DagExplainer:
         node = job.progress.node
         if node and node.stage != "job":
             return self._between_jobs(job)
-        return self._dag(job) if dags.is_dag(job) else self._plain(job)
+        return self._dag(job) if graph.is_dag(job) else self._plain(job)
 
     def _job(self, job_id: int) -> Job:
         job = self._context.state.peek(job_id)
@@ -82,7 +84,7 @@ class DagExplainer:
 
     def _listing(self, jobs: list[int]) -> str:
         more = [f"{len(jobs) - _NAMED:,} more"] * (len(jobs) > _NAMED)
-        return wording.join_names([*map(self._context.label, jobs[:_NAMED]), *more], _NAMED)
+        return join_names([*map(self._context.label, jobs[:_NAMED]), *more], _NAMED)
 
     def _waiting(self, job: Job) -> Why:
         progress, unfinished = job.progress, self._context.state.jobs
@@ -128,7 +130,7 @@ class DagExplainer:
             if node.decided_by == "post" and (code := job.progress.returned):
                 why.text += f" Before that, {result_words(code, 'job')}." * (code != nodes.NOT_RUN)
             why.text += f" That was try {node.retry + 1} of {rules.retries + 1}." * bool(rules.retries)
-        elif dags.is_dag(job):
+        elif graph.is_dag(job):
             why = self._dag(job)
         elif job.phases.counts[Phase.FAILED]:
             why = self._plain(job)
@@ -155,10 +157,10 @@ class DagExplainer:
         assert dag.spec.dag
         services = dag.spec.dag.services
         indexes = (it for span in dag.phases.find(phases) for it in span if it not in services)
-        return next((dags.node_id(dag, index) for index in indexes), None)
+        return next((graph.node_id(dag, index) for index in indexes), None)
 
     def _dag(self, dag: Job) -> Why:
-        state, runs = dags.state_of(dag), dag.phases
+        state, runs = graph.state_of(dag), dag.phases
         if state.finished:
             return self._dag_ended(dag, state)
         if state == State.CANCELLING:
@@ -175,13 +177,13 @@ class DagExplainer:
             why.text += " The rest go on." * bool(troubled and runs.count(Phase.READY, *LIVE))
             return why
         running = islice((it for span in runs.find(LIVE) for it in span), _NAMED)
-        names = ", ".join(self._job(dags.node_id(dag, index)).spec.name for index in running)
+        names = ", ".join(self._job(graph.node_id(dag, index)).spec.name for index in running)
         reason = Reason.STARTING if state == State.SCHEDULED else Reason.RUNNING
         return _why(reason, f"{reason.capitalize()} {plural(runs.count(*LIVE), 'node')}: {names}.", names)
 
     def _next_up(self, dag: Job, index: int) -> int:
         """If it waits for a parent, then the ancestor that waits for something else."""
-        job, unfinished = self._job(dags.node_id(dag, index)), self._context.state.jobs
+        job, unfinished = self._job(graph.node_id(dag, index)), self._context.state.jobs
         for _ in range(1000):
             parents = (unfinished.get(it) for it, _ in job.progress.waiting_on)
             inside = (it for it in parents if it and it.progress.node and it.progress.node.dag == dag.id)
@@ -203,7 +205,7 @@ class DagExplainer:
         if not (culprit := culprit or self._first(dag, Phase.SKIPPED)):
             return _why(reason, "Succeeded.", "")
         why = self.about(culprit)
-        if (failed := dags.count(dag, Phase.FAILED)) > 1:
+        if (failed := graph.count(dag, Phase.FAILED)) > 1:
             why.text += f" In all, {failed:,} nodes failed."
         if state == State.SUCCEEDED:
             by = "its FINAL node" if final is not None else "ABORT-DAG-ON"

@@ -3,11 +3,11 @@
 import os
 from collections import Counter
 
-from batch_backend.engines.local.site import Context
+from batch_backend.engines.local.context import Context
 from batch_backend.model.htcondor import Description, Node
 from batch_backend.model.quotas import CPUS
 from batch_backend.model.spec import Dependency, JobSpec, Runnable, name_from
-from batch_backend.scheduler import dags, nodes
+from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import LIVE, Phase
 
@@ -47,7 +47,7 @@ def macros(context: Context, job: Job) -> dict[str, str]:
     dag, parents = context.state.jobs[node.dag], [int(it.job) for it in job.spec.after[:_MOST_PARENTS_NAMED]]
     return {
         "retry": str(node.retry),
-        "dag_status": str(dags.status(dag)),
+        "dag_status": str(graph.status(dag)),
         "failed_count": str(dag.phases.counts[Phase.FAILED]),
         "dagmanjobid": str(dag.id),
         "dag_parent_names": ",".join(context.store.dag_jobs.node_names(parents)),
@@ -81,7 +81,7 @@ def _script_facts(context: Context, job: Job) -> dict[str, object]:
         "$RETRY": node.retry,
         "$MAX_RETRIES": rules.retries,
         "$DAGID": dag.id,
-        "$DAG_STATUS": dags.status(dag),
+        "$DAG_STATUS": graph.status(dag),
         "$NODE_COUNT": dag.spec.task_count,
         "$QUEUED_COUNT": max(0, dag.phases.count(Phase.READY, Phase.HELD, *LIVE) - 1),
         "$DONE_COUNT": dag.phases.counts[Phase.SUCCEEDED],

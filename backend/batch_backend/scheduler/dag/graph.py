@@ -9,7 +9,7 @@ from batch_backend.model.states import State
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import DagEnded
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
-from batch_backend.scheduler.world import SchedulerState
+from batch_backend.scheduler.state import SchedulerState
 
 _PHASES = {State.QUEUED: Phase.READY, State.SCHEDULED: Phase.ASSIGNED}
 

@@ -7,13 +7,13 @@ from typing import Literal
 
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import State
+from batch_backend.scheduler.dag.throttles import Throttles
 from batch_backend.scheduler.entities import Amounts, Attempt, Job, Progress, Task
 from batch_backend.scheduler.ledger import QuotaLedger
-from batch_backend.scheduler.line import ReadyQueue
 from batch_backend.scheduler.messages import Archive, Capacity, ControlOrder, Decisions, StateChanged
 from batch_backend.scheduler.phases import Phase
-from batch_backend.scheduler.runs import TaskPhases
-from batch_backend.scheduler.turns import Throttles
+from batch_backend.scheduler.ready_queue import ReadyQueue
+from batch_backend.scheduler.task_phases import TaskPhases
 
 WHOLE_JOB = -1
 

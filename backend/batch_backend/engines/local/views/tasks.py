@@ -3,17 +3,23 @@
 import time
 from collections.abc import Iterable, Iterator
 
-from batch_backend.engines.local import holders, wording
-from batch_backend.engines.local.reasons import LocalExplainer
-from batch_backend.engines.local.site import Context, to_datetime
-from batch_backend.engines.local.task_layout import Layout
-from batch_backend.logs import glance
+from batch_backend.engines.common.wording import (
+    exit_words,
+    to_datetime,
+    with_line,
+)
+from batch_backend.engines.local import wording
+from batch_backend.engines.local.context import Context
+from batch_backend.engines.local.views import quotas
+from batch_backend.engines.local.views.task_layout import Layout
+from batch_backend.engines.local.views.why import LocalExplainer
+from batch_backend.logs import tail
 from batch_backend.model import views
 from batch_backend.model.queries import TaskQuery
 from batch_backend.model.states import TIME_LIMIT_EXIT, EventType, Level, Outcome, Reason, State
 from batch_backend.model.text import one_line
 from batch_backend.model.units import format_duration, plural
-from batch_backend.scheduler import dags, nodes
+from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Attempt, Job, Task
 from batch_backend.scheduler.phases import LIVE, Phase
 from batch_backend.store.history import Cause, PastAttempt, PastEvent
@@ -77,16 +83,16 @@ class TaskViews:
 
     @staticmethod
     def _failure_row(cause: Cause) -> views.TaskRow:
-        words = wording.exit_words(cause.outcome, cause.exit_code, cause.signal)
+        words = exit_words(cause.outcome, cause.exit_code, cause.signal)
         return views.TaskRow(
             index=cause.first,
             state=State.FAILED,
             reason=Reason.FAILED,
             exit_code=cause.exit_code,
-            why=f"{plural(cause.tasks, 'task')} failed with {wording.with_line(words, cause.line)}.",
+            why=f"{plural(cause.tasks, 'task')} failed with {with_line(words, cause.line)}.",
             note=cause.line
             if cause.line and cause.exit_code in _SAID_BY_THE_LINE
-            else wording.with_line(words, cause.line),
+            else with_line(words, cause.line),
             count=cause.tasks,
             failure=cause.id,
         )
@@ -104,7 +110,7 @@ class TaskViews:
         )
 
     def _rows(self, job: Job, span: range, whys: dict[Phase, views.Why]) -> Iterator[views.TaskRow]:
-        if dags.is_dag(job):
+        if graph.is_dag(job):
             yield from (self._node_row(job, index) for index in span)
             return
         recorded = range(span.start, min(span.stop, job.progress.recorded_below))
@@ -121,7 +127,7 @@ class TaskViews:
             yield self._row(job, tasks.get(index) or Task(index), why, pasts.get(index), live.get(index))
 
     def _node_row(self, dag: Job, index: int) -> views.TaskRow:
-        job, why = self._context.job(str(dags.node_id(dag, index))), self._explainer.task(dag, index)
+        job, why = self._context.job(str(graph.node_id(dag, index))), self._explainer.task(dag, index)
         (rules, node), progress = nodes.node_of(job), job.progress
         return views.TaskRow(
             index=index,
@@ -170,8 +176,8 @@ class TaskViews:
 
     def _annotate_running(self, row: views.TaskRow, job: Job, attempt: Attempt, began: float) -> None:
         paths, now = self._context.log_paths(job.id, attempt.task, attempt.index), time.time()
-        printed = glance.last_printed(paths)
-        row.percent = glance.progress(paths) if printed else None
+        printed = tail.last_printed(paths)
+        row.percent = tail.progress(paths) if printed else None
         parts = [f"{row.percent}%"] * (row.percent is not None)
         if straggles(job, now - began):
             parts.append(f"slow: others took {format_duration(job.typical_seconds or 0)}")
@@ -251,7 +257,7 @@ class TaskViews:
             job=str(job.id),
             name=job.spec.name,
             item=one_line(given) if isinstance(given, str) else None,
-            needs=holders.needs(self._context, job),
+            needs=quotas.needs(self._context, job),
             events=self.events(job, index, attempts),
             attempts=attempts,
         )

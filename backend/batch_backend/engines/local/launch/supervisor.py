@@ -10,9 +10,9 @@ import sys
 import time
 from collections.abc import Sequence
 
-from batch_backend.engines.local import containers, plans, strays
+from batch_backend.engines.local.dispatcher import Dispatcher
+from batch_backend.engines.local.launch import containers, orders, processes
 from batch_backend.engines.local.machine import boot_id
-from batch_backend.engines.local.shell import Dispatcher
 from batch_backend.home import listen
 from batch_backend.model.states import EventType, Level, Outcome
 from batch_backend.model.text import one_line
@@ -212,8 +212,8 @@ class Supervisor:
             self._dispatcher.tick()
             uids = {job: context.store.submissions.captured(job).uid for job in {it.job for it in lost}}
             leaders = [process for attempt in lost for process in attempt.processes]
-            await strays.end(
-                leaders, {plans.marker(uids[it.job], it) for it in lost}, context.settings.kill_grace
+            await processes.end(
+                leaders, {orders.marker(uids[it.job], it) for it in lost}, context.settings.kill_grace
             )
         await self._remove_containers(lost)
         cause = "the machine restarted" if rebooted else "its runner died"
@@ -231,7 +231,7 @@ class Supervisor:
         for job in {attempt.job for attempt in lost}:
             if any(step.container for step in self._context.state.jobs[job].spec.runnables):
                 captured = self._context.store.submissions.captured(job)
-                markers = [plans.marker(captured.uid, it) for it in lost if it.job == job]
+                markers = [orders.marker(captured.uid, it) for it in lost if it.job == job]
                 await containers.remove(self._context.settings, captured.environment, markers)
 
     @staticmethod

@@ -4,8 +4,8 @@ import time
 from bisect import bisect_right
 from collections.abc import Iterator
 
-from batch_backend.engines.local.site import Context
-from batch_backend.engines.rows import FOLD_ABOVE, Rows
+from batch_backend.engines.common.task_table import FOLD_ABOVE, Rows
+from batch_backend.engines.local.context import Context
 from batch_backend.model.queries import TaskQuery
 from batch_backend.model.states import PROBLEMS, State
 from batch_backend.model.targets import merged, parse_ranges, ranges_of

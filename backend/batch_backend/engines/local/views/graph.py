@@ -3,11 +3,11 @@
 from collections import deque
 from itertools import chain, islice
 
-from batch_backend.engines.local.job_views import JobViews
-from batch_backend.engines.local.site import Context
+from batch_backend.engines.local.context import Context
+from batch_backend.engines.local.views.jobs import JobViews
 from batch_backend.model.states import State
 from batch_backend.model.views import Graph, GraphNode
-from batch_backend.scheduler import dags
+from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import LIVE, Phase
 
@@ -30,20 +30,20 @@ def _nearest(context: Context, start: Job) -> tuple[list[Job], int]:
 
 def _nodes(context: Context, dag: Job, near: Job | None) -> tuple[list[Job], int]:
     """Of a large DAG: those nearest to one node, which by default is one in trouble or at work."""
-    everything, telling = dags.node_ids(dag, tuple(Phase)), ((Phase.HELD, Phase.FAILED), LIVE, tuple(Phase))
+    everything, telling = graph.node_ids(dag, tuple(Phase)), ((Phase.HELD, Phase.FAILED), LIVE, tuple(Phase))
     wanted = []
     if dag.spec.task_count > _MOST_NODES:
-        first = next(it for phases in telling for it in dags.node_ids(dag, phases))
+        first = next(it for phases in telling for it in graph.node_ids(dag, phases))
         nearest = _nearest(context, near or context.job(str(first)))[0]
         wanted = [it.id for it in nearest if it.progress.node and it.progress.node.dag == dag.id]
     shown = list(dict.fromkeys(chain(wanted, islice(everything, _MOST_NODES))))[:_MOST_NODES]
     return list(filter(None, map(context.state.peek, sorted(shown)))), dag.spec.task_count - len(shown)
 
 
-def graph(context: Context, start: Job) -> Graph:
-    if dags.is_dag(start):
+def job_graph(context: Context, start: Job) -> Graph:
+    if graph.is_dag(start):
         jobs, left_out = _nodes(context, start, None)
-    elif dag := dags.dag_of(context.state, start):
+    elif dag := graph.dag_of(context.state, start):
         jobs, left_out = _nodes(context, dag, start)
     else:
         jobs, left_out = _nearest(context, start)

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from batch_backend.engines.local.htcondor.tasks import ProcPlanner, cluster_of
-from batch_backend.engines.local.site import Context
+from batch_backend.engines.local.context import Context
+from batch_backend.engines.local.htcondor.procs import ProcPlanner, cluster_of
 from batch_backend.formats.htcondor import rescue
 from batch_backend.formats.htcondor.eventlog import Entry, Execution, RequestedResources
 from batch_backend.formats.htcondor.words import Fault

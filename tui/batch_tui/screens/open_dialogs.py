@@ -2,10 +2,10 @@
 
 from batch_backend.model.errors import BatchError
 from batch_backend.model.units import plural
-from batch_tui import looks
+from batch_tui import formatting
 from batch_tui.background import off_thread
 from batch_tui.screens.base import CommandScreen
-from batch_tui.screens.desk import Panes
+from batch_tui.screens.panes import Panes
 from batch_tui.session import EngineChosen
 from batch_tui.widgets.log_pane import LogPane
 
@@ -79,7 +79,7 @@ class Views:
             text = what = " ".join(desk.jobs.marks) or desk.job.id
         elif task := desk.tasks.selected:
             text = what = (
-                task.note if task.failure is not None else f"{desk.job.id}.{looks.task_indexes(task)}"
+                task.note if task.failure is not None else f"{desk.job.id}.{formatting.task_indexes(task)}"
             )
         else:
             text = what = ""

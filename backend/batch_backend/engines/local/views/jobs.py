@@ -3,16 +3,20 @@
 import time
 from collections import Counter
 
-from batch_backend.engines.local import holders, wording
-from batch_backend.engines.local.reasons import LocalExplainer
-from batch_backend.engines.local.site import Context, to_datetime
-from batch_backend.engines.local.task_views import event_view, straggles
-from batch_backend.logs import glance
+from batch_backend.engines.common.wording import (
+    exit_words,
+    to_datetime,
+)
+from batch_backend.engines.local.context import Context
+from batch_backend.engines.local.views import quotas
+from batch_backend.engines.local.views.tasks import event_view, straggles
+from batch_backend.engines.local.views.why import LocalExplainer
+from batch_backend.logs import tail
 from batch_backend.model import views
 from batch_backend.model.queries import JobQuery
 from batch_backend.model.states import Reason, State
 from batch_backend.model.units import plural
-from batch_backend.scheduler import dags
+from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import Phase
 
@@ -67,7 +71,7 @@ class JobViews:
             end_time=to_datetime(progress.ended),
             remaining_seconds=remaining,
             parent=str(progress.node.dag) if progress.node else None,
-            node_count=job.spec.task_count if dags.is_dag(job) else 0,
+            node_count=job.spec.task_count if graph.is_dag(job) else 0,
         )
 
     def _running(self, job: Job) -> tuple[str, float | None]:
@@ -76,7 +80,7 @@ class JobViews:
         elapsed = [now - (attempt.began or now) for attempt in job.holders.values()]
         if job.spec.task_count == 1 and job.holders:
             attempt = next(iter(job.holders.values()))
-            if percent := glance.progress(self._context.log_paths(job.id, 0, attempt.index)):
+            if percent := tail.progress(self._context.log_paths(job.id, 0, attempt.index)):
                 parts.append(f"{percent}%")
                 remaining = elapsed[0] * (100 - percent) / percent or None
             if attempt.index:
@@ -110,7 +114,7 @@ class JobViews:
             views.Failure(
                 id=it.id,
                 exit_code=it.exit_code,
-                cause=wording.exit_words(it.outcome, it.exit_code, it.signal),
+                cause=exit_words(it.outcome, it.exit_code, it.signal),
                 line=it.line,
                 count=it.tasks,
                 tasks=store.history.failed_tasks(job.id, it.id),
@@ -121,7 +125,7 @@ class JobViews:
             **dict(self.row(job)),
             uid=captured.uid,
             spec=job.spec,
-            needs=holders.needs(self._context, job),
+            needs=quotas.needs(self._context, job),
             captured_variables=len(captured.environment),
             has_items=isinstance(store.submissions.task_input(job.id, 0), str),
             events=list(map(event_view, store.history.events(job.id))),
@@ -129,7 +133,7 @@ class JobViews:
             failures=failures,
             nodes=[
                 views.NodeRow(name=name, job=str(node), state=state, tries=tries)
-                for name, node, state, tries in (store.dag_jobs.nodes(job.id) if dags.is_dag(job) else ())
+                for name, node, state, tries in (store.dag_jobs.nodes(job.id) if graph.is_dag(job) else ())
             ],
             log_bytes=job.progress.log_bytes,
         )

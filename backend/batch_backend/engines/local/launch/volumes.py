@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import PurePosixPath
 
-from batch_backend.engines.local import containers
+from batch_backend.engines.local.launch import containers
 from batch_backend.model.settings import Settings
 from batch_backend.model.spec import JobSpec, Secrets, Submission, Volume
 from batch_backend.runner import mounts

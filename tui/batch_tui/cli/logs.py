@@ -13,7 +13,7 @@ from batch_backend.model.logs import OUTPUT, LogChunk, LogLine, ReadQuery
 from batch_backend.model.queries import MAX_PAGE, TaskQuery
 from batch_backend.model.states import Level, Stream
 from batch_backend.model.views import Target, TaskRow
-from batch_tui import looks
+from batch_tui import formatting
 from batch_tui.cli import output
 from batch_tui.cli.options import INDEX, job_argument, verb
 
@@ -54,7 +54,7 @@ class _Printer:
     def _format(self, line: LogLine, task: int, attempt: int | None) -> str:
         if self._as_json:
             return f'{line.model_dump_json(include=_JSON_KEYS)[:-1]},"task":{task},"attempt":{attempt}}}\n'
-        glyph, colour = looks.gutter(line)
+        glyph, colour = formatting.gutter(line)
         if not self._colour or glyph == " ":
             return f"{glyph} {(self._colour and line.styled) or line.text}\n"
         return f"{click.style(glyph, fg=colour)} {line.styled or line.text}\n"

@@ -3,16 +3,27 @@
 import time
 from typing import NamedTuple
 
-from batch_backend.engines.local import holders, wording
+from batch_backend.engines.common.wording import (
+    clock_words,
+    exit_note,
+    exit_words,
+    join_names,
+    short_amount,
+    to_datetime,
+    with_line,
+)
+from batch_backend.engines.local import wording
+from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.htcondor.reasons import DagExplainer
 from batch_backend.engines.local.machine import free_bytes
-from batch_backend.engines.local.site import Context, to_datetime
-from batch_backend.logs import glance
+from batch_backend.engines.local.views import quotas
+from batch_backend.logs import tail
 from batch_backend.model import views
 from batch_backend.model.states import Outcome, Reason
 from batch_backend.model.text import one_line
 from batch_backend.model.units import format_duration, format_number, format_size, plural
-from batch_backend.scheduler import dags, explain, fitting
+from batch_backend.scheduler import explain, fitting
+from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import QuotaShortfall, Wait
 from batch_backend.scheduler.phases import Phase
@@ -38,8 +49,8 @@ class LocalExplainer:
         return self.word(job, explain.explain_job(self._context.state, job))
 
     def task(self, job: Job, index: int) -> views.Why:
-        if dags.is_dag(job):
-            return self._dags.about(dags.node_id(job, index))
+        if graph.is_dag(job):
+            return self._dags.about(graph.node_id(job, index))
         node = job.progress.node
         if (
             node
@@ -52,7 +63,7 @@ class LocalExplainer:
     def word(self, job: Job, wait: Wait, index: int | None = None) -> views.Why:
         context = self._context
         shortfalls = [
-            views.Shortfall(**shortfall._asdict(), holders=holders.holders(context, shortfall.quota))
+            views.Shortfall(**shortfall._asdict(), holders=quotas.holders(context, shortfall.quota))
             for shortfall in wait.shortfalls
         ]
         # Only the next task to start has an estimate; those behind it would need one for each ahead.
@@ -61,7 +72,7 @@ class LocalExplainer:
         start = None if behind else fitting.expected_start(context.state, job, wait)
         text, note = self._words(job, wait, index, shortfalls)
         if wait.reason in (Reason.QUOTA, Reason.RESERVED, Reason.PARALLELISM):
-            when = start and wording.clock_words(max(start, time.time()), time.time())
+            when = start and clock_words(max(start, time.time()), time.time())
             text += f" Should start by {when}." if when else " No estimate of when it starts."
         return views.Why(
             reason=wait.reason,
@@ -79,7 +90,7 @@ class LocalExplainer:
                 return self._reserved(wait.shortfalls[0], wait.jobs[0])
             case Reason.NEVER_FITS:
                 short = wait.shortfalls[0]
-                note = f"never fits: {wording.short_amount(short.quota, short.wanted)}"
+                note = f"never fits: {short_amount(short.quota, short.wanted)}"
                 return Words(f"Can never fit: it {wording.refusal_words(short)}.", note)
             case Reason.STOCKOUT:
                 return self._stockout(job, wait)
@@ -89,7 +100,7 @@ class LocalExplainer:
                     for it, when in job.progress.waiting_on
                 ]
                 note = "after " + ", ".join(map(str, wait.jobs[:8]))
-                return Words(f"Waits for {wording.join_names(needed)}.", note)
+                return Words(f"Waits for {join_names(needed)}.", note)
             case Reason.PARALLELISM:
                 width = job.spec.width
                 rule = "in order, one at a time" if job.spec.in_order else f"{width:,} at a time"
@@ -131,11 +142,11 @@ class LocalExplainer:
     def _quota(self, job: Job, shortfalls: list[views.Shortfall]) -> Words:
         parts = []
         for short in shortfalls:
-            held = wording.join_names([_holding(job, holder) for holder in short.holders])
+            held = join_names([_holding(job, holder) for holder in short.holders])
             limit, usage, wanted = map(format_number, (short.limit, short.usage, short.wanted))
             parts.append(f"{short.quota}: limit {limit}, usage {usage}, wanted {wanted}; held by {held}")
         first = shortfalls[0]
-        note = f"short of {wording.short_amount(first.quota, first.wanted - (first.limit - first.usage))}"
+        note = f"short of {short_amount(first.quota, first.wanted - (first.limit - first.usage))}"
         text = f"Waits for quota {'. Also '.join(parts)}."
         if job.unit > 1:
             text, note = f"{text} Its {job.unit} tasks start together.", f"{note} · {job.unit} together"
@@ -187,9 +198,9 @@ class LocalExplainer:
         if task.hold.kind == "no-output" and (last := self._last(job, task.index)):
             paths = self._context.log_paths(job.id, task.index, last.number)
             line = (
-                glance.failure_line(paths, self._context.settings.severity) if last.result.log_bytes else None
+                tail.failure_line(paths, self._context.settings.severity) if last.result.log_bytes else None
             )
-            text = f"it ended with {wording.with_line(f'exit {last.result.exit_code}', line)}, and {text}"
+            text = f"it ended with {with_line(f'exit {last.result.exit_code}', line)}, and {text}"
         if job.spec.task_count == 1 or index == task.index:
             return Words(f"Held: {text}.", note)
         held = plural(job.phases.counts[Phase.HELD], "task")
@@ -211,7 +222,7 @@ class LocalExplainer:
             return Words("Cancelled because another task failed, and the job is fail-fast.", "fail-fast")
         if index is not None or not job.progress.ended:
             return Words("Cancelled by request.", "by you")
-        when = wording.clock_words(job.progress.ended, time.time())
+        when = clock_words(job.progress.ended, time.time())
         return Words(f"Cancelled by request at {when}.", f"by you, {when}")
 
     def _failed(self, job: Job, index: int | None) -> Words:
@@ -226,7 +237,7 @@ class LocalExplainer:
         times = f" {last.number + 1} times, last" if last.number else ""
         final = job.spec.retries and not job.spec.may_retry(result.exit_code)
         text = f"Failed{times} with {_how(last)}." + (" That exit code is not retried." if final else "")
-        return Words(text, wording.exit_note(result.outcome, result.exit_code, result.signal))
+        return Words(text, exit_note(result.outcome, result.exit_code, result.signal))
 
     def failures(self, job: Job) -> Words:
         """About the failed tasks of an array, whether or not the job is over."""
@@ -237,7 +248,7 @@ class LocalExplainer:
         if not (causes := history.causes(job.id, 1)) or job.progress.stopped_by == "stockout":
             return self._fatal_stockout(job)
         top, kinds = causes[0], history.count_causes(job.id)
-        how = wording.with_line(wording.exit_words(top.outcome, top.exit_code, top.signal), top.line)
+        how = with_line(exit_words(top.outcome, top.exit_code, top.signal), top.line)
         rest = (
             " The rest were cancelled, as the job is fail-fast."
             if job.progress.stopped_by == "fail-fast"
@@ -245,7 +256,7 @@ class LocalExplainer:
         )
         share = f"{failed:,} of {job.spec.task_count:,} tasks failed"
         if failed == 1:
-            note = wording.exit_note(top.outcome, top.exit_code, top.signal)
+            note = exit_note(top.outcome, top.exit_code, top.signal)
             return Words(f"Task {top.first} failed with {how}.{rest}", f"task {top.first}: {note}")
         if kinds == 1:
             return Words(f"{share} alike, with {how}.{rest}", f"{failed:,} failed alike")
@@ -270,6 +281,4 @@ def _holding(waiter: Job, holder: views.Holder) -> str:
 
 def _how(attempt: PastAttempt) -> str:
     result = attempt.result
-    return wording.with_line(
-        wording.exit_words(result.outcome, result.exit_code, result.signal), attempt.line
-    )
+    return with_line(exit_words(result.outcome, result.exit_code, result.signal), attempt.line)

@@ -6,10 +6,10 @@ from batch_backend.model.errors import BatchError
 from batch_backend.model.views import JobRow
 from batch_tui.session import Session
 from batch_tui.widgets.jobs_table import JobsTable
+from batch_tui.widgets.line_widget import Pane
 from batch_tui.widgets.lines import MUTED, Line, Piece
 from batch_tui.widgets.log_pane import LogPane
 from batch_tui.widgets.logs import Logs
-from batch_tui.widgets.painted import Pane
 from batch_tui.widgets.tasks_table import TasksTable
 
 NARROW_BELOW = 110

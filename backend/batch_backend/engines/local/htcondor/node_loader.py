@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from batch_backend.engines.local import stand_ins
+from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.htcondor import specs
-from batch_backend.engines.local.shell import Dispatcher
+from batch_backend.engines.local.launch import volumes
 from batch_backend.formats.document import read_file
 from batch_backend.formats.htcondor.job import read_node
 from batch_backend.formats.htcondor.source import NotRun
@@ -21,7 +21,8 @@ from batch_backend.model.limits import MAX_NESTING
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import EventType
 from batch_backend.model.text import one_line
-from batch_backend.scheduler import admission, nodes
+from batch_backend.scheduler import admission
+from batch_backend.scheduler.dag import nodes
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import Decisions, Prepared
 from batch_backend.store.database import CannotWrite
@@ -156,7 +157,7 @@ class NodeLoader:
             return Prepared(job.id, spec, number), write
         if isinstance(answer, Submission):
             answer.environment = errand.environment
-            faults = answer.problems or stand_ins.resolve(answer, context.settings)[1]
+            faults = answer.problems or volumes.resolve(answer, context.settings)[1]
             answer = faults[0] if faults else answer
         if isinstance(answer, str):
             return Prepared(job.id, None, fault=one_line(answer)), lambda: None

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from batch_backend.model.htcondor import Node
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import State
-from batch_backend.scheduler import dags, diary, outcomes, stopping
+from batch_backend.scheduler import event_log, outcomes, stopping
+from batch_backend.scheduler.dag import graph
+from batch_backend.scheduler.dag.throttles import Throttle
 from batch_backend.scheduler.entities import Decider, Hold, Job, NodeProgress, Stage
 from batch_backend.scheduler.messages import Effect, PostEnded, Prepared, TryEnded
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
-from batch_backend.scheduler.turns import Throttle
-from batch_backend.scheduler.world import SchedulerState
+from batch_backend.scheduler.state import SchedulerState
 
 REMOVED, NOT_RUN = -1002, -1004
 """DAGMan's $RETURN for a job that was removed, and for one whose PRE script failed."""
@@ -119,7 +120,7 @@ def _may_begin(world: SchedulerState, job: Job) -> bool:
     rules, node = node_of(job)
     if job.progress.waiting_on:
         return False
-    return rules.kind != "final" or not dags.count(world.jobs[node.dag], *UNFINISHED)
+    return rules.kind != "final" or not graph.count(world.jobs[node.dag], *UNFINISHED)
 
 
 def _begin_try(job: Job) -> None:
@@ -160,17 +161,17 @@ def _after_script(world: SchedulerState, job: Job, script_id: int) -> bool:
 def _after_job(world: SchedulerState, job: Job) -> bool:
     rules, node = node_of(job)
     progress = job.progress
-    if not dags.is_dag(job) and (progress.returned or job.phases.counts[Phase.CANCELLED]):
+    if not graph.is_dag(job) and (progress.returned or job.phases.counts[Phase.CANCELLED]):
         stopping.cancel(world, job, None)  # the first failure removes its siblings
     if job.phases.count(*UNFINISHED):
         return False
-    if dags.is_dag(job):
-        dags.note_end(world, job)
-        ending = dags.state_of(job)
+    if graph.is_dag(job):
+        graph.note_end(world, job)
+        ending = graph.state_of(job)
         code = {State.SUCCEEDED: 0, State.CANCELLED: REMOVED}.get(ending, progress.returned or 1)
     else:
         code = progress.returned or (REMOVED if job.phases.counts[Phase.CANCELLED] else 0)
-    diary.end(world, job)
+    event_log.end(world, job)
     if node.cancelled and (code or rules.post):
         _end(world, job, State.CANCELLED)
     else:
@@ -207,7 +208,7 @@ def _conclude(world: SchedulerState, job: Job, result: int, by: Decider) -> None
 
 def _end(world: SchedulerState, job: Job, verdict: State) -> None:
     """Tasks that never ran take the node's result; those that did keep their own."""
-    diary.end(world, job)
+    event_log.end(world, job)
     if job.phases.count(*UNFINISHED):
         job.phases.reset(job.spec.task_count, Phase[verdict.name])
     _enter(job, "ended")
@@ -247,7 +248,7 @@ def _queue(world: SchedulerState, job: Job, spec: JobSpec, event: Prepared) -> N
     node.last_cluster = node.cluster
     job.phases.reset(spec.task_count, Phase.HELD if event.held and not again else Phase.READY)
     if not again:
-        diary.begin(world, job)
+        event_log.begin(world, job)
     if spec.max_launches and not again:  # on a pool each try is a new job, with a new count
         for index in range(min(spec.task_count, progress.recorded_below)):
             task = world.edit_task(job, index)
@@ -258,10 +259,10 @@ def finish_extras(world: SchedulerState, dag: Job) -> None:
     """When the graph has run its course, stop the SERVICE nodes and let FINAL begin."""
     assert dag.spec.dag
     dag.progress.started = dag.progress.started or (world.now if dag.phases.count(*LIVE) else None)
-    if dags.count(dag, *UNFINISHED):
+    if graph.count(dag, *UNFINISHED):
         return
     for index in dag.spec.dag.extras:
-        if not (job := world.jobs.get(dags.node_id(dag, index))) or node_of(job)[1].stage == "ended":
+        if not (job := world.jobs.get(graph.node_id(dag, index))) or node_of(job)[1].stage == "ended":
             continue
         if index == dag.spec.dag.final:
             world.touch(job)
@@ -279,7 +280,7 @@ def cancel(world: SchedulerState, job: Job) -> Effect:
         return Effect()
     if node and node.script and (script := world.edit_job(node.script)):
         effect = stopping.cancel(world, script, None)
-    elif dags.is_dag(job):
+    elif graph.is_dag(job):
         begun = job.progress.started is not None and not job.progress.stopped_by
         effect = _cancel_nodes(world, job, spare_final=begun)
     else:
@@ -292,7 +293,7 @@ def cancel(world: SchedulerState, job: Job) -> Effect:
 
 def _cancel_nodes(world: SchedulerState, dag: Job, *, spare_final: bool) -> Effect:
     effect = Effect()
-    for job_id in dags.node_ids(dag, UNFINISHED):
+    for job_id in graph.node_ids(dag, UNFINISHED):
         job = world.jobs[job_id]
         rules, node = node_of(job)
         if spare_final and rules.kind == "final" and node.stage == "waiting" and not job.progress.held:
@@ -309,7 +310,7 @@ def may_restart(world: SchedulerState, job: Job) -> bool:
 
 def _may_reopen(world: SchedulerState, job: Job) -> bool:
     """Not while its DAG is being stopped, nor once a SUBDAG has gone on to its POST script or next try."""
-    if not (dag := dags.dag_of(world, job)) or dag.progress.state == State.CANCELLING:
+    if not (dag := graph.dag_of(world, job)) or dag.progress.state == State.CANCELLING:
         return False
     outer = dag.progress.node
     return not outer or (outer.stage in ("job", "ended") and _may_reopen(world, dag))
@@ -319,7 +320,7 @@ def restart(world: SchedulerState, job: Job) -> list[Job]:
     """Begin again with all its retries, as after a rescue file. Return its DAGs, from the inside out."""
     _start_over(world, job)
     reopened = []
-    while job.progress.node and (dag := dags.dag_of(world, job)):
+    while job.progress.node and (dag := graph.dag_of(world, job)):
         job, progress = world.edit(dag), dag.progress
         reopened.append(dag)
         progress.stopped_by = progress.aborted_by = progress.returned = None
@@ -327,7 +328,7 @@ def restart(world: SchedulerState, job: Job) -> list[Job]:
             outer.stage, outer.admitted, outer.verdict, outer.cancelled = "job", True, None, False
         assert dag.spec.dag
         for index in dag.spec.dag.extras:
-            if dag.phases[index] not in UNFINISHED and (extra := world.edit_job(dags.node_id(dag, index))):
+            if dag.phases[index] not in UNFINISHED and (extra := world.edit_job(graph.node_id(dag, index))):
                 _start_over(world, extra)
     return reopened
 
@@ -339,7 +340,7 @@ def _start_over(world: SchedulerState, job: Job) -> None:
     job.progress.round += 1
     _reset(world, job)
     _enter(job, "waiting")
-    dags.update_parent(world, job, State.QUEUED)
+    graph.update_parent(world, job, State.QUEUED)
 
 
 def released(job: Job, could_not_start: bool) -> None:

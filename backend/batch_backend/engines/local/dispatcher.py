@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from batch_backend.engines.feed import Feed
-from batch_backend.engines.local.htcondor.paperwork import OutputFiles
+from batch_backend.engines.common.feed import Feed
+from batch_backend.engines.local.context import Context
+from batch_backend.engines.local.htcondor.output_files import OutputFiles
+from batch_backend.engines.local.launch.orders import Planner
 from batch_backend.engines.local.machine import Probe
-from batch_backend.engines.local.plans import Planner
-from batch_backend.engines.local.reasons import LocalExplainer
 from batch_backend.engines.local.recorder import Recorder
-from batch_backend.engines.local.site import Context
+from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.model.states import Reason
 from batch_backend.model.views import Ending
 from batch_backend.runner.protocol import Order

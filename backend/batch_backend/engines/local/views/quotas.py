@@ -2,7 +2,8 @@
 
 from itertools import islice
 
-from batch_backend.engines.local.site import Context, to_datetime
+from batch_backend.engines.common.wording import to_datetime
+from batch_backend.engines.local.context import Context
 from batch_backend.model import views
 from batch_backend.model.quotas import BUILT_IN
 from batch_backend.model.states import Reason

@@ -3,7 +3,7 @@
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import Enqueued, Moved
 from batch_backend.scheduler.phases import UNFINISHED, Phase
-from batch_backend.scheduler.world import SchedulerState
+from batch_backend.scheduler.state import SchedulerState
 
 AHEAD = 1000
 """Tasks enter the log this far ahead of those that run, so that submitting a million stays instant."""

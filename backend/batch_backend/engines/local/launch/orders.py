@@ -5,8 +5,8 @@ import os
 import sys
 from functools import lru_cache
 
-from batch_backend.engines.local import containers, stand_ins
-from batch_backend.engines.local.htcondor.tasks import ProcPlanner, reading_of
+from batch_backend.engines.local.htcondor.procs import ProcPlanner, reading_of
+from batch_backend.engines.local.launch import containers, volumes
 from batch_backend.formats.htcondor.words import Fault
 from batch_backend.home import Home
 from batch_backend.model.quotas import GPUS
@@ -86,17 +86,17 @@ class Planner:
         self, plan: Plan, spec: JobSpec, captured: dict[str, str], stated: dict[str, str]
     ) -> None:
         """What a job written for Google's VMs expects to find. `stated` is all that a container may see."""
-        secrets, hosts = stand_ins.secret_values(spec.secrets, captured), f"{plan['logs']}/hosts"
+        secrets, hosts = volumes.secret_values(spec.secrets, captured), f"{plan['logs']}/hosts"
         if spec.hosts_file:
             nodes = math.ceil(spec.task_count / (spec.tasks_per_node or 1))
             plan["files"] = {hosts: "localhost\n" * nodes}
             stated |= {HOSTS: hosts, "BATCH_NODE_COUNT": str(nodes), "BATCH_MAIN_NODE_HOSTNAME": "localhost"}
         plan["environment"] |= stated | secrets
-        plan["wrapper"] = stand_ins.wrapper(spec)
+        plan["wrapper"] = volumes.wrapper(spec)
 
         def locate(path: str) -> str:
             return (
-                hosts if spec.hosts_file and path == _GOOGLES_HOSTS_FILE else stand_ins.local_path(spec, path)
+                hosts if spec.hosts_file and path == _GOOGLES_HOSTS_FILE else volumes.local_path(spec, path)
             )
 
         if spec.logs_path:
@@ -110,7 +110,7 @@ class Planner:
                 stated["BATCH_JOB_UID"],
             ]
         for step, runnable in zip(plan["steps"], spec.runnables, strict=True):
-            own = stand_ins.secret_values(runnable.secrets, captured)
+            own = volumes.secret_values(runnable.secrets, captured)
             if container := runnable.container:
                 step["kind"], step["words"] = "container", [container.image, *container.arguments]
                 step["container"] = containers.step(

@@ -1,10 +1,11 @@
 """A job's state, which follows from its tasks, and what its end means for the jobs that come after it."""
 
-from batch_backend.model.states import State
-from batch_backend.scheduler import dags, nodes, stopping
+from batch_backend.model.states import State, satisfies
+from batch_backend.scheduler import stopping
+from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import UNFINISHED, WAITING, Phase
-from batch_backend.scheduler.world import SchedulerState
+from batch_backend.scheduler.state import SchedulerState
 
 _FEW_PARENTS = 16
 
@@ -12,8 +13,8 @@ _FEW_PARENTS = 16
 def state_of(job: Job) -> State:
     if job.progress.node and job.progress.node.stage != "job":
         return nodes.state_between_jobs(job)
-    if dags.is_dag(job):
-        return dags.state_of(job)
+    if graph.is_dag(job):
+        return graph.state_of(job)
     counts, progress = job.phases.counts, job.progress
     if not job.phases.count(*UNFINISHED):
         if counts[Phase.CANCELLED] and (progress.stopped_by == "user" or not counts[Phase.FAILED]):
@@ -44,11 +45,11 @@ def settle(world: SchedulerState, job: Job) -> None:
     progress = job.progress
     if progress.waiting_on:
         _check_dependencies(world, job)
-    if dags.is_dag(job):
+    if graph.is_dag(job):
         nodes.finish_extras(world, job)
     if progress.node:
         nodes.advance(world, job)
-        dags.update_parent(world, job, state_of(job))
+        graph.update_parent(world, job, state_of(job))
     elif progress.script_of:
         world.edit_job(progress.script_of)
     finished = progress.node.stage == "ended" if progress.node else not job.phases.count(*UNFINISHED)
@@ -56,7 +57,7 @@ def settle(world: SchedulerState, job: Job) -> None:
         return
     world.set_state(job, state_of(job))
     if finished and job.spec.dag and not progress.node:
-        dags.note_end(world, job)
+        graph.note_end(world, job)
     if finished:
         progress.ended, progress.not_before, progress.stockouts = world.now, None, 0
         if progress.stopped_by != "stockout":
@@ -81,11 +82,6 @@ def _is_news(node: Job, dependent: Job | None) -> bool:
     return unmet[len(unmet) // 2][0] == node.id
 
 
-def satisfies(state: State, when: str) -> bool:
-    wanted = {"success": State.SUCCEEDED, "failure": State.FAILED}.get(when, state)
-    return state.finished and state == wanted
-
-
 def review_dependencies(world: SchedulerState, job: Job) -> tuple[list[tuple[int, str]], int | None]:
     """Those not yet met, and the first job that can no longer meet its one."""
     unmet, impossible = [], None
@@ -103,7 +99,7 @@ def _check_dependencies(world: SchedulerState, job: Job) -> None:
     """A dependency that was met stays met. One that cannot be skips the job, until that changes."""
     progress = job.progress
     progress.waiting_on, progress.skipped_by = review_dependencies(world, job)
-    if dags.is_dag(job):
+    if graph.is_dag(job):
         return  # its first nodes have the same dependencies
     if progress.skipped_by is not None:
         stopping.drop(world, job, None, WAITING, Phase.SKIPPED)

@@ -1,8 +1,6 @@
 """What every part of the local engine reads from, and looking up jobs and tasks in it."""
 
 import re
-from datetime import UTC, datetime
-from typing import overload
 
 from batch_backend.home import Home
 from batch_backend.logs.layout import LogPaths
@@ -11,20 +9,10 @@ from batch_backend.model.errors import BadInput, NotFound
 from batch_backend.model.settings import Settings
 from batch_backend.model.targets import merged, parse_ranges
 from batch_backend.model.text import clip, one_line
-from batch_backend.scheduler import dags
+from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Attempt, Job
-from batch_backend.scheduler.world import SchedulerState
+from batch_backend.scheduler.state import SchedulerState
 from batch_backend.store.store import Store
-
-_LATEST_TIME = 2.5e11
-
-
-@overload
-def to_datetime(seconds: float) -> datetime: ...
-@overload
-def to_datetime(seconds: float | None) -> datetime | None: ...
-def to_datetime(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(min(seconds, _LATEST_TIME), UTC)
 
 
 class Context:
@@ -65,8 +53,8 @@ class Context:
             if not span:
                 raise BadInput(f"'{one_line(ref)}' runs backwards; put the lower index first")
             self.check_task(job, span[-1])
-        if dags.is_dag(job) and len(ranges) == len(ranges[0]) == 1:
-            return self.job(str(dags.node_id(job, ranges[0].start))), None
+        if graph.is_dag(job) and len(ranges) == len(ranges[0]) == 1:
+            return self.job(str(graph.node_id(job, ranges[0].start))), None
         return job, merged(ranges)
 
     @staticmethod

@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Callable
 from functools import lru_cache
 from typing import TypeVar
 
-from batch_backend.engines.feed import Feed
-from batch_backend.engines.local.site import Context
-from batch_backend.engines.local.task_views import TaskViews
-from batch_backend.engines.system_log import read_system
-from batch_backend.logs import glance
+from batch_backend.engines.common.feed import Feed
+from batch_backend.engines.common.system_log import read_system
+from batch_backend.engines.local.context import Context
+from batch_backend.engines.local.views.tasks import TaskViews
+from batch_backend.logs import tail
 from batch_backend.logs.attempt_log import AttemptLog
 from batch_backend.logs.browse import Browser, Index
 from batch_backend.model import logs
@@ -131,7 +131,7 @@ class LogViews:
         size, grew, told = -1, 0.0, 0.0
         while True:
             live = self._live(job.id, task, attempt) and not self._feed.closed
-            now, latest = time.monotonic(), glance.size(paths)
+            now, latest = time.monotonic(), tail.size(paths)
             grew = grew if latest == size else now
             if latest != size or now - told > _HEARTBEAT:
                 size, told = latest, now

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from functools import lru_cache
 
-from batch_backend.engines.local import containers
+from batch_backend.engines.local.launch import containers
 from batch_backend.formats.htcondor import words
 from batch_backend.formats.htcondor.procs import Cluster, Proc
 from batch_backend.formats.htcondor.submit import SCRATCH

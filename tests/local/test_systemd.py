@@ -2,7 +2,7 @@
 
 import pytest
 
-from batch_backend.engines.local import logout
+from batch_backend.engines.local import systemd
 
 SESSION = "0::/user.slice/user-1000.slice/session-4.scope"
 DESKTOP = "0::/user.slice/user-1000.slice/user@1000.service/app.slice/terminal.scope"
@@ -26,5 +26,5 @@ def test_the_fix_is_told_only_where_it_is_needed(tmp_path, monkeypatch, group, t
     busctl.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     (tmp_path / "cgroup").write_text(group)
-    warning = logout.warning(tmp_path / "cgroup")
+    warning = systemd.warning(tmp_path / "cgroup")
     assert fix in warning if fix else warning is None

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batch_backend.scheduler.phases import TRANSITIONS, InvalidTransition, Phase
-from batch_backend.scheduler.runs import TaskPhases
+from batch_backend.scheduler.task_phases import TaskPhases
 
 SIZE = 20
 spans = st.builds(range, st.integers(0, SIZE), st.integers(0, SIZE + 2))

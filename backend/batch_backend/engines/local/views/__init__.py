@@ -1,0 +1,1 @@
+"""This package turns the local engine's state into the replies that clients read."""
