@@ -3,12 +3,14 @@
 import re
 import shlex
 import uuid
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_serializer, model_validator
 
 from batch_backend.model.base import Request
 from batch_backend.model.htcondor import Dag, Description, Node
+from batch_backend.model.inputs import TaskInput
 from batch_backend.model.limits import MAX_AMOUNT, MAX_NAME_LENGTH, MAX_NODES, MAX_SECONDS, MAX_TASKS
 from batch_backend.model.quotas import GPUS, SKIP_QUOTA_LABEL, quota_name
 
@@ -265,6 +267,16 @@ class JobSpec(Request):
         return self
 
     @property
+    def native(self) -> NativeFile | None:
+        """Return the file that a cluster reads for itself, if the job is one."""
+        return self.runnables[0].native
+
+    @property
+    def submit_file(self) -> Description | None:
+        """Return the HTCondor submit file that the local engine runs, if the job is one."""
+        return self.runnables[0].htcondor
+
+    @property
     def width(self) -> int:
         """The most tasks that may run at once."""
         return 1 if self.in_order else min(self.parallelism or self.task_count, self.task_count)
@@ -317,6 +329,11 @@ class Submission(Request):
             if inputs is not None and len(inputs) != self.spec.task_count:
                 raise ValueError(f"there are {len(inputs)} inputs for {self.spec.task_count} tasks")
         return self
+
+    @property
+    def inputs(self) -> Sequence[TaskInput]:
+        """Return what sets each task apart, in the order of the tasks. It is empty if nothing does."""
+        return self.items or self.task_variables or []
 
     @field_serializer("nodes")
     def _briefly(self, nodes: list[Node] | None) -> list[dict[str, Any]] | None:

@@ -236,6 +236,8 @@ class EngineInfo(Model):
     """Or, for a cloud, its project and location."""
     actions: list[Action]
     sets_limits: bool = True
+    measures_usage: bool = True
+    """Whether `Usage` is measured. If not, its figures are zeros and must not be shown."""
     inherits: bool = True
     """Whether tasks get the folder and the environment of whoever submits them."""
     kill_grace: float
@@ -291,6 +293,9 @@ class ActionResult(Model):
     name: str = ""
     applied: bool
     message: str
+    """A whole sentence that names the target and says what became of it."""
+    detail: str = ""
+    """Why it did not apply, in words that follow a count of targets: "had already finished"."""
     stopped: int = 0
     """Running tasks that are stopped."""
     tasks: int = 0

@@ -85,7 +85,7 @@ class Scheduler:
                 job = world.create(event.job, event.spec, event.held)
                 if event.nodes:
                     nodes.add(world, job, job.id + 1, event.nodes, event.held)
-                elif (description := event.spec.runnables[0].htcondor) and description.logged:
+                elif (description := event.spec.submit_file) and description.logged:
                     event_log.begin(world, job)
             case Prepared():
                 nodes.on_prepared(world, event)

@@ -143,7 +143,7 @@ def _report(forecast: DryRun, spec: JobSpec, as_json: bool) -> int:
         verdict = forecast.verdict.replace("_", " ").capitalize()
         noun, each = ("node", "none needing more than") if spec.dag else ("task", "each needing")
         click.echo(f"{verdict}: {plural(forecast.task_count, noun)}, {each} {needs or 'nothing'}.")
-        if (description := spec.runnables[0].htcondor) and not spec.dag and not forecast.problems:
+        if (description := spec.submit_file) and not spec.dag and not forecast.problems:
             click.echo(f"Task 0 runs: {one_line(description.summary)}")
         if forecast.why:
             click.echo(forecast.why.text)

@@ -28,7 +28,7 @@ _PRECEDENCE = [
 
 def is_scripted(spec: JobSpec | None) -> bool:
     """Whether the job runs our script, as against a file of the cluster's own kind."""
-    return spec is not None and not spec.runnables[0].native
+    return spec is not None and not spec.native
 
 
 def state_of(tasks: Sequence[TaskRange]) -> State:

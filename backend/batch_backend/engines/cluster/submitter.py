@@ -69,7 +69,7 @@ class ClusterSubmitter:
     def wave(self, submission: Submission, mirror: Mirror) -> ClusterSubmission:
         site, spec = self._site, submission.spec
         # What the cluster passes on to the job is the submitter's, and never the daemon's.
-        theirs = submission.environment if spec.runnables[0].native else script.exported_variables(submission)
+        theirs = submission.environment if spec.native else script.exported_variables(submission)
         environment = {"PATH": os.environ.get("PATH", os.defpath)} | site.tools.cleaned(theirs)
         if site.configuration in site.tools.environment:
             environment[site.configuration] = site.tools.environment[site.configuration]
@@ -88,7 +88,7 @@ class ClusterSubmitter:
         yield from support.problems(submission, site.title)
         yield from unmeetable(spec, mirror)
         yield from site.problems(wave)
-        if native := spec.runnables[0].native:
+        if native := spec.native:
             if not (native.text or os.path.isfile(os.path.join(spec.folder, native.path))):
                 yield f"{native.path or native.summary}: there is no such file to submit again"
             if wave.original and wave.original.spec.task_count != spec.task_count:

@@ -52,7 +52,7 @@ _INSTEAD = {
 
 def problems(submission: Submission, cluster: str) -> Iterator[str]:
     spec = submission.spec
-    native = spec.runnables[0].native
+    native = spec.native
     allowed = _PASSED_ON if native else _TRANSLATED
     for part in (submission, spec, *spec.runnables):
         for name, field in type(part).model_fields.items():

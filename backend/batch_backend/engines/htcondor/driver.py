@@ -185,7 +185,7 @@ class HTCondor(ClusterAdapter):
 
     async def forecast(self, wave: ClusterSubmission, forecast: views.DryRun) -> None:
         spec = wave.submission.spec
-        if not (native := spec.runnables[0].native):
+        if not (native := spec.native):
             return
         if native.kind == "dag":
             await asyncio.to_thread(_review_dag, wave, native, forecast)

@@ -32,7 +32,7 @@ def _plain(name: str) -> str:
 
 def problems(wave: ClusterSubmission, defaults: Mapping[str, str]) -> Iterator[str]:
     spec = wave.submission.spec
-    if not (native := spec.runnables[0].native):
+    if not (native := spec.native):
         for name in filter(_OURS.fullmatch, {**defaults, **spec.site}):
             yield f"site option {name}: batch-tui could not follow a job that sets it"
         if "$(" in str(wave.folder.path):
@@ -157,7 +157,7 @@ def _passed_on(wave: ClusterSubmission, native: NativeFile) -> SubmitCommand:
 
 
 def launch(wave: ClusterSubmission, site: ClusterAdapter) -> SubmitCommand:
-    if native := wave.submission.spec.runnables[0].native:
+    if native := wave.submission.spec.native:
         return _passed_on(wave, native)
     texts = {"job.sub": _description(wave, site.options.site)} | (_gate(wave, site) if wave.parents else {})
     if wave.number:

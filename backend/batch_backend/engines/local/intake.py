@@ -99,11 +99,11 @@ class Intake:
         if spec.dag:
             spec.dag = spec.dag.model_copy(update={"fit": submission.fit, "depth": 0})
             unmet += self._rivals(spec.dag.file)
-        elif (description := spec.runnables[0].htcondor) and not submission.problems:
+        elif (description := spec.submit_file) and not submission.problems:
             queued = sum(queue.tasks for queue in description.queues)
             if queued != spec.task_count:
                 unmet.append(f"its submit file, as far as it has been read, queues {plural(queued, 'task')}")
-        if native := spec.runnables[0].native:
+        if native := spec.native:
             cluster = "slurm" if native.kind == "slurm" else "htcondor"
             unmet.append(f"{native.summary}: only a cluster reads this file; add --on {cluster}")
         unmet += [f"site option {name}: it is for a cluster; leave it out here" for name in spec.site]

@@ -214,7 +214,7 @@ class RemoteEngine:
             await mirror.save_submission(submission)
             job, notes = await self._poller.call(self._driver.submit(submission, mirror))
             await mirror.put(job)
-            if job.spec.runnables[0].native:  # only the cluster knows what its file makes
+            if job.spec.native:  # only the cluster knows what its file makes
                 self._poller.expire()
         return views.Submitted(
             id=job.id, name=submission.spec.name, notes=[*forecast.notes, *map(one_line, notes)]

@@ -160,7 +160,7 @@ class Mirror:
             if (old := self.jobs.get(job.key)) is job or job.key in self._forgotten:
                 continue
             spec = self.specs.get(job.request_id or "", job.spec)
-            spec = job.spec if spec.runnables[0].native else spec  # only the cluster has read that file
+            spec = job.spec if spec.native else spec  # only the cluster has read that file
             job = job.model_copy(update={"spec": spec, "lines": (old.lines if old else {}) | job.lines})
             if job == old:
                 continue

@@ -152,7 +152,7 @@ class Slurm(ClusterAdapter):
 
     async def forecast(self, wave: ClusterSubmission, forecast: views.DryRun) -> None:
         plain = wave._replace(parents=[], submission=wave.submission.model_copy(update={"hold": False}))
-        native, folder = wave.submission.spec.runnables[0].native, wave.submission.spec.folder
+        native, folder = wave.submission.spec.native, wave.submission.spec.folder
         script = (
             [os.path.join(folder, native.path)]
             if native and not native.text
@@ -186,7 +186,7 @@ class Slurm(ClusterAdapter):
     def launch(self, wave: ClusterSubmission) -> SubmitCommand:
         command = ["sbatch", "--parsable", *sbatch.arguments(wave, self.options.site)]
         spec, script = wave.submission.spec, str(wave.folder.path / "job.sh")
-        if not (native := spec.runnables[0].native):
+        if not (native := spec.native):
             return SubmitCommand([*command, script], str(wave.folder.path))
         if native.text:
             return SubmitCommand([*command, script], spec.folder, {"job.sh": native.text})

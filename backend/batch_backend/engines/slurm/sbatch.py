@@ -52,7 +52,7 @@ def dependency(parents: Parents) -> str:
 
 def problems(wave: ClusterSubmission, defaults: Mapping[str, str]) -> Iterator[str]:
     spec = wave.submission.spec
-    native = spec.runnables[0].native
+    native = spec.native
     if native and native.kind != "slurm":
         yield f"{native.summary}: this is a file for HTCondor, which Slurm cannot run"
     if spec.priority > 0:
@@ -96,7 +96,7 @@ def _translated(wave: ClusterSubmission) -> dict[str, object]:
 
 def _passed_on(wave: ClusterSubmission) -> dict[str, object]:
     """Only what was asked for by a flag, and our tag unless the script has a comment of its own."""
-    spec, native = wave.submission.spec, wave.submission.spec.runnables[0].native
+    spec, native = wave.submission.spec, wave.submission.spec.native
     assert native
     text = native.text or read_file(Path(spec.folder, native.path)).decode(errors="replace")
     directives = " ".join(re.findall(r"(?m)^#SBATCH(.*)", text))
@@ -111,7 +111,7 @@ def _passed_on(wave: ClusterSubmission) -> dict[str, object]:
 
 def arguments(wave: ClusterSubmission, defaults: Mapping[str, str]) -> list[str]:
     spec = wave.submission.spec
-    options = _passed_on(wave) if spec.runnables[0].native else {**defaults, **_given(_translated(wave))}
+    options = _passed_on(wave) if spec.native else {**defaults, **_given(_translated(wave))}
     options["nice"] = -spec.priority or options.get("nice")
     if wave.parents:
         options |= {"dependency": dependency(wave.parents), "kill-on-invalid-dep": "yes"}

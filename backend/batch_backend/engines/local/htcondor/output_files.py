@@ -90,7 +90,7 @@ class OutputFiles:
         return [dag.spec.dag.nodes_log] if dag and dag.spec.dag else []
 
     def _logs(self, job: Job, index: int) -> set[str]:
-        paths, description = set(self._nodes_log(job)), job.spec.runnables[0].htcondor
+        paths, description = set(self._nodes_log(job)), job.spec.submit_file
         with suppress(Fault):  # the task is held for it when its turn comes
             if description and description.logged and (own := self._tasks.proc(job, index).path("log")):
                 paths.add(os.path.normpath(own))

@@ -43,7 +43,7 @@ class ProcPlanner:
         self._cluster = lru_cache(maxsize=16)(self._make_cluster)
 
     def _make_cluster(self, job: Job, _reading: int) -> tuple[Cluster, dict[str, str], bool]:
-        description, captured = job.spec.runnables[0].htcondor, self._submissions.captured(job.id)
+        description, captured = job.spec.submit_file, self._submissions.captured(job.id)
         assert description
         cluster = Cluster(description.queues, cluster_of(job), job.spec.folder, captured.environment)
         return cluster, captured.environment, captured.has_inputs

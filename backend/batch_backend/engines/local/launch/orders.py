@@ -144,7 +144,7 @@ class Planner:
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(attempt.gpus)
         item = given if isinstance(given, str) else None
         grant = Grant(id=attempt.id, task=attempt.task, attempt=attempt.index, variables=variables, item=item)
-        if job.spec.runnables[0].htcondor:
+        if job.spec.submit_file:
             grant["item"] = None  # it has gone into macros, and {} means nothing there
             try:
                 grant["plan"] = self._submit_files.plan(job, plan, attempt.task)
