@@ -1,10 +1,13 @@
-"""The words of the public contract."""
+"""This module defines the states, reasons and actions that every engine and client shares."""
 
 from enum import StrEnum
 
 
 class State(StrEnum):
-    """Where a job or task stands. Jobs are QUEUED and SCHEDULED where tasks are PENDING and ASSIGNED."""
+    """A `State` is where a job or a task stands.
+
+    Two states have two names: a job is QUEUED or SCHEDULED where a task is PENDING or ASSIGNED.
+    """
 
     QUEUED = "QUEUED"
     PENDING = "PENDING"
@@ -23,9 +26,50 @@ class State(StrEnum):
     def finished(self) -> bool:
         return self in FINISHED
 
+    @property
+    def for_task(self) -> "State":
+        """Return this state by the name that it has for a task."""
+        return _TASK_STATE_OF_JOB.get(self, self)
+
+    @property
+    def for_job(self) -> "State":
+        """Return this state by the name that it has for a job."""
+        return _JOB_STATE_OF_TASK.get(self, self)
+
+
+_TASK_STATE_OF_JOB = {State.QUEUED: State.PENDING, State.SCHEDULED: State.ASSIGNED}
+_JOB_STATE_OF_TASK = {task: job for job, task in _TASK_STATE_OF_JOB.items()}
 
 FINISHED = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED, State.SKIPPED, State.UNKNOWN})
 PROBLEMS = frozenset({State.FAILED, State.HELD, State.SKIPPED, State.UNKNOWN})
+
+JOBS_BY_URGENCY = (
+    State.RUNNING,
+    State.CANCELLING,
+    State.SCHEDULED,
+    State.HELD,
+    State.QUEUED,
+    State.FAILED,
+    State.UNKNOWN,
+    State.SKIPPED,
+    State.CANCELLED,
+    State.SUCCEEDED,
+)
+"""Jobs sorted by state come in this order. Unfinished ones lead, as old failures pile up in the list."""
+
+TASKS_BY_URGENCY = (
+    State.FAILED,
+    State.UNKNOWN,
+    State.HELD,
+    State.CANCELLING,
+    State.RUNNING,
+    State.ASSIGNED,
+    State.PENDING,
+    State.SKIPPED,
+    State.CANCELLED,
+    State.SUCCEEDED,
+)
+"""The tasks of a job, sorted by state, come in this order. Those that need a person lead."""
 
 
 def satisfies(state: State, when: str) -> bool:
@@ -35,12 +79,12 @@ def satisfies(state: State, when: str) -> bool:
 
 
 class Outcome(StrEnum):
-    """How an attempt ended."""
+    """An `Outcome` is how an attempt ended."""
 
     RUNNING = "RUNNING"
     SUCCEEDED = "SUCCEEDED"
     FAILED = "FAILED"
-    """The program said so, or ran out of time. Only this spends a retry."""
+    """The program reported a failure, or ran out of time. Only this outcome uses up a retry."""
     CANCELLED = "CANCELLED"
     """We stopped it: a person asked, or another task failed."""
     HELD = "HELD"
@@ -50,13 +94,15 @@ class Outcome(StrEnum):
 
 
 class EventType(StrEnum):
+    """An `EventType` is the kind of an event in the history of a job. The names are Google Batch's."""
+
     STATUS_CHANGED = "STATUS_CHANGED"
     SCHEDULING_INFO = "SCHEDULING_INFO"
     OPERATIONAL_INFO = "OPERATIONAL_INFO"
 
 
 class Reason(StrEnum):
-    """Why a job or task is where it is."""
+    """A `Reason` is why a job or a task is in its state."""
 
     QUOTA = "QUOTA"
     RESERVED = "RESERVED"
@@ -68,7 +114,7 @@ class Reason(StrEnum):
     DISK_FULL = "DISK_FULL"
     RECOVERING = "RECOVERING"
     QUEUED = "QUEUED"
-    """A remote engine says no more than that."""
+    """A remote engine has queued it, and gives no closer reason."""
     UNKNOWN = "UNKNOWN"
     STARTING = "STARTING"
     RUNNING = "RUNNING"
@@ -81,13 +127,15 @@ class Reason(StrEnum):
 
 
 class Verdict(StrEnum):
+    """A `Verdict` is what a dry run expects to become of a job."""
+
     STARTS_NOW = "STARTS_NOW"
     WOULD_WAIT = "WOULD_WAIT"
     CANNOT_RUN = "CANNOT_RUN"
 
 
 class Action(StrEnum):
-    """What can be done to a job or some of its tasks."""
+    """An `Action` is something that can be done to a job, or to some of its tasks."""
 
     CANCEL = "cancel"
     RETRY = "retry"
@@ -97,13 +145,15 @@ class Action(StrEnum):
 
 
 class Stream(StrEnum):
+    """A `Stream` is one part of an attempt's log. The engine, not the task, writes SYSTEM."""
+
     STDOUT = "stdout"
     STDERR = "stderr"
     SYSTEM = "system"
 
 
 class Level(StrEnum):
-    """How bad a line of output is, judged from what it says."""
+    """A `Level` is how severe a line of output is, judged from its text."""
 
     DEBUG = "debug"
     INFO = "info"
@@ -112,10 +162,11 @@ class Level(StrEnum):
 
     @property
     def rank(self) -> int:
+        """Return a number that rises with severity."""
         return _RANKS[self]
 
 
 _RANKS = {level: rank for rank, level in enumerate(Level)}
 
 TIME_LIMIT_EXIT = 50005
-"""Google Batch's exit code for a task or runnable that ran out of time."""
+"""This is Google Batch's exit code for a task or runnable that ran out of time."""
