@@ -1,19 +1,25 @@
+"""This module provides `on` and its kin: a sandbox whose commands go to one engine."""
+
 import pytest
 
 from tests.engines.rig import On
+from tests.rigs.fixtures import CLUSTER_FIXTURES
 
 
 def _on(request, box, engine):
-    behind = {"htcondor": "pool", "slurm": "slurm", "gcp": "gcp"}.get(engine)
-    rig = behind and request.getfixturevalue(behind)
-    on = On(box, engine, None if engine == "gcp" else rig)
+    cluster = None
+    if engine in CLUSTER_FIXTURES:
+        cluster = request.getfixturevalue(CLUSTER_FIXTURES[engine])
+    elif engine == "gcp":
+        request.getfixturevalue("gcp")
+    on = On(box, engine, cluster)
     with on.client:
         yield on
 
 
 @pytest.fixture(params=["local", "htcondor", "slurm", "gcp"])
 def on(request, box):
-    """Each engine in turn. `gcp` is the google engine, with `serve` behind it."""
+    """Yield each engine in turn. `gcp` is the google engine, with `serve` behind it."""
     yield from _on(request, box, request.param)
 
 
@@ -23,10 +29,10 @@ def on_cluster(request, box):
 
 
 @pytest.fixture
-def on_pool(request, box):
+def on_pool(request, box, pool):
     yield from _on(request, box, "htcondor")
 
 
 @pytest.fixture
-def on_slurm(request, box):
+def on_slurm(request, box, slurm):
     yield from _on(request, box, "slurm")

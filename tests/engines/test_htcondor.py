@@ -46,7 +46,7 @@ def test_a_cluster_from_condor_submit_is_one_job_and_outlasts_the_queue(on):
     assert on.task(unseen).counters.launches == 2
     assert "resubmit" in on.cli("retry", job, status=1).stderr
     on.client.stop_daemon()
-    (on.cluster.folder / "spool" / "history").unlink()
+    on.cluster.clear_history()
     assert (len(on.json("jobs")), on.output(job, 0, streams=["stdout"])) == (2, "task 0\n")
 
 

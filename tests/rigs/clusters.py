@@ -1,4 +1,4 @@
-"""A real HTCondor pool and a real Slurm cluster, each on one machine and in namespaces of its own.
+"""This module starts a real HTCondor pool or Slurm cluster, on one machine and in namespaces of its own.
 
 Their network has only loopback, so any number may run at once and nothing else can reach them. Their
 tools are scripts in `bin` that enter that network: putting `bin` on a PATH is all that a client needs.
@@ -20,28 +20,38 @@ from tests.sandbox import alive, until
 
 HERE = Path(__file__).parent
 _NAMESPACES = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
+_SLURMCTLD_PORT = 6817
 
 
-def _until(answer, what):
-    """Each try runs a tool, so they are spaced out."""
-    until(lambda: answer() or time.sleep(0.1), what)
+def until_tool_says(condition, what):
+    """Wait like `until`, but space the tries out, because each one runs a tool."""
+
+    def paced():
+        value = condition()
+        if not value:
+            time.sleep(0.1)
+        return value
+
+    return until(paced, what)
 
 
 class Cluster:
-    """A context manager. `settings` are more lines for its configuration."""
+    """A `Cluster` runs for as long as its `with` block. `settings` are more lines for its configuration."""
 
     kind: str
-    """What `--on` calls it."""
+    """The name by which `--on` knows it."""
     user: str
     controller: str
+    """The name of the daemon that keeps the queue."""
     programs: Path
     tools: tuple[str, ...]
     """Patterns for the names of its tools, among `programs`."""
     prefix: tuple[str, ...] = ()
+    """The command through which its daemons and tools are run."""
 
     @classmethod
     def missing(cls):
-        """Why it cannot run here, if so."""
+        """Return why it cannot run on this machine, or None if it can."""
         if not shutil.which(cls.controller, path=f"{cls.programs}:/usr/sbin"):
             return f"{cls.controller} is not installed; .ci/run shows how to do that"
         if not shutil.which("ip") or subprocess.run([*_NAMESPACES, "true"], capture_output=True).returncode:
@@ -50,6 +60,7 @@ class Cluster:
 
     def __init__(self, settings=""):
         self._settings = settings
+        self.was_stopped = False
 
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix=f"{self.kind}-"))
@@ -82,23 +93,31 @@ class Cluster:
 
     def _write_tools(self):
         enter = shlex.join(["nsenter", f"--target={self._first.pid}", "--net", "--uts", *self.prefix])
-        for program in (it for pattern in self.tools for it in self.programs.glob(pattern)):
-            (tool := self.bin / program.name).write_text(
-                f"#!/bin/sh\necho {program.name} >> {self.folder}/calls\n"
-                f'export {self._exports()}\nexec {enter} {program} "$@"\n'
-            )
-            tool.chmod(0o755)
+        for pattern in self.tools:
+            for program in self.programs.glob(pattern):
+                tool = self.bin / program.name
+                tool.write_text(
+                    f"#!/bin/sh\necho {program.name} >> {self.folder}/calls\n"
+                    f'export {self._exports()}\nexec {enter} {program} "$@"\n'
+                )
+                tool.chmod(0o755)
 
     def _inside(self, script):
-        command = ["nsenter", f"--target={self._first.pid}", "--net", "--uts", "--pid", "--mount"]
+        """Run a shell script in all of the cluster's namespaces."""
+        enter = ["nsenter", f"--target={self._first.pid}", "--net", "--uts", "--pid", "--mount"]
         environment = {"PATH": f"{self.programs}:/usr/sbin:/usr/bin:/sbin:/bin", **self._variables}
         with open(self.folder / "log" / "rig", "a") as log:
-            quiet = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            status = subprocess.call([*command, *self.prefix, "sh", "-ec", script], env=environment, **quiet)
+            status = subprocess.call(
+                [*enter, *self.prefix, "sh", "-ec", script],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
         assert not status, (self.folder / "log" / "rig").read_text()
 
     def environment(self, base=os.environ):
-        """`base`, as it would be on this cluster's login machine."""
+        """Return `base` as it would be on this cluster's login machine."""
         login = {"PATH": f"{self.bin}:{base['PATH']}", "USER": self.user, "LOGNAME": self.user}
         return {**base, **self._variables, **login}
 
@@ -106,11 +125,12 @@ class Cluster:
         """Run one of the cluster's tools, and return what it printed."""
         options = {"env": self.environment(), "timeout": 60, **options}
         done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
-        assert not (check and done.returncode), (command, done.stdout, done.stderr)
+        if check:
+            assert done.returncode == 0, (command, done.stdout, done.stderr)
         return done.stdout
 
     def calls(self):
-        """The name of every tool that has been run from outside, in order."""
+        """Return the name of every tool that has been run from outside, in order."""
         return (self.folder / "calls").read_text().split()
 
     def processes(self, name):
@@ -121,21 +141,39 @@ class Cluster:
                     found.append(process)
         return found
 
+    def _controller_process(self):
+        """Return the controller itself, and not a child that it has forked to answer a query."""
+        processes = self.processes(self.controller)
+        return min(processes, key=lambda process: process.create_time())
+
     def stop_controller(self):
-        """Running jobs go on, and the tools fail."""
-        (process,) = self.processes(self.controller)
+        """Stop the daemon that keeps the queue. Running jobs go on, and the tools fail."""
+        self.was_stopped = True
+        process = self._controller_process()
         self._stop_controller(process)
         until(lambda: not alive(process.pid), "the controller to stop")
 
+    def cancel_all(self):
+        """Put back any tool that a test has replaced, and cancel every job. Do not wait for them to end."""
+        self._write_tools()
+        self._cancel_all()
+
+    def reset(self):
+        """Leave no trace of earlier jobs: an empty queue and history, idle machines, and no calls."""
+        self._forget_jobs()
+        (self.folder / "calls").write_text("")
+
 
 class Pool(Cluster):
-    """8 CPUs, 8 GiB and 2 pretended GPUs.
+    """A `Pool` is an HTCondor pool with 8 CPUs, 8 GiB and 2 pretended GPUs.
 
     HTCondor runs nothing as root. So a user namespace shows us to it as `nobody`, which can then use
     whatever we can: the tests' folders, and our Python.
     """
 
-    kind, user, controller = "htcondor", "nobody", "condor_schedd"
+    kind = "htcondor"
+    user = "nobody"
+    controller = "condor_schedd"
     programs = Path(os.environ.get("HTCONDOR_FOR_TESTS", "/opt/batch-tui-htcondor")) / "bin"
     tools = ("condor_*",)
     prefix = ("unshare", "--user", "--map-user=nobody", "--map-group=nogroup")
@@ -147,19 +185,23 @@ class Pool(Cluster):
         return {"CONDOR_CONFIG": str(self.folder / "condor_config")}
 
     def _exports(self):
-        """One tool runs another by name, and is then inside already."""
+        """Add the real programs to the PATH: one tool runs another by name, and is then inside already."""
         return f'{super()._exports()} PATH="{self.programs}:$PATH"'
 
     def _start(self):
         self._inside("condor_master")
         self._await_controller()
-        _until(lambda: self.run("condor_status", "-af", "Name", check=False), "the pool's slots")
+        until_tool_says(self._is_idle, "the pool's slots")
 
     def _await_controller(self):
-        _until(lambda: "Total for" in self.run("condor_q", "-totals", check=False), "the schedd")
+        until_tool_says(lambda: "Total for" in self.run("condor_q", "-totals", check=False), "the schedd")
+
+    def _is_idle(self):
+        """Return whether the collector lists one slot, from which nothing has been cut."""
+        return self.run("condor_status", "-af", "Cpus == TotalSlotCpus", check=False) == "true\n"
 
     def _stop_controller(self, process):
-        """A schedd that is asked to stop evicts its jobs. So it dies, and its master may not notice."""
+        """Kill the schedd, and keep its master from noticing. One that is asked to stop evicts its jobs."""
         (self._master,) = self.processes("condor_master")
         self._master.suspend()
         process.kill()
@@ -168,11 +210,36 @@ class Pool(Cluster):
         self._master.resume()
         self._await_controller()
 
+    def _cancel_all(self):
+        self.run("condor_rm", "-all", check=False)  # it fails if there is no job
+
+    def _forget_jobs(self):
+        def is_empty():
+            # A DAGMan that was being removed may have submitted one more node.
+            queued = self.run("condor_q", "-af", "ClusterId")
+            queued += self.run("condor_q", "-factory", "-af", "ClusterId")
+            if queued:
+                self._cancel_all()
+            return not queued
+
+        until_tool_says(is_empty, "the queue to empty")
+        until_tool_says(self._is_idle, "the pool's slots to come free")
+        self.clear_history()
+
+    def clear_history(self):
+        """Empty the history file in place, because the schedd keeps it open."""
+        (self.folder / "spool" / "history").write_text("")
+
 
 class Slurm(Cluster):
-    """4 CPUs, 2000 MB and 2 pretended GPUs. The partitions are `main` (60 minutes) and `short` (5)."""
+    """A `Slurm` is a cluster with 4 CPUs, 2000 MB and 2 pretended GPUs.
 
-    kind, user, controller = "slurm", "root", "slurmctld"
+    Its partitions are `main` (60 minutes) and `short` (5 minutes).
+    """
+
+    kind = "slurm"
+    user = "root"
+    controller = "slurmctld"
     programs = Path("/usr/bin")
     tools = ("sacct", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
 
@@ -189,13 +256,37 @@ class Slurm(Cluster):
             mungekey --create --keyfile="$PWD/munge.key"
             munged --key-file="$PWD/munge.key" --socket="$PWD/munge.sock" --pid-file="$PWD/munged.pid" \
                 --origin=127.0.0.1 --log-file="$PWD/log/munged" --seed-file="$PWD/munged.seed"
-            slurmctld -D & slurmd -D -N node1 &"""
+            """
         )
-        _until(lambda: self.run("sinfo", "-hp", "main", "-o%T", check=False) == "idle\n", "the node")
+        self._start_daemons()
+
+    def _start_daemons(self):
+        # A node that finds no controller waits a second before it tries again.
+        self._inside("slurmctld -D &")
+        sockets = Path(f"/proc/{self._first.pid}/net/tcp")
+        until(lambda: f"00000000:{_SLURMCTLD_PORT:04X} " in sockets.read_text(), "the controller to listen")
+        self._inside("slurmd -D -N node1 &")
+        until_tool_says(lambda: self.run("sinfo", "-hp", "main", "-o%T", check=False) == "idle\n", "the node")
 
     def _stop_controller(self, process):
         process.terminate()
 
     def start_controller(self):
         self._inside("slurmctld -D &")
-        _until(lambda: self.run("sinfo", "-h", check=False), "the controller")
+        until_tool_says(lambda: self.run("sinfo", "-h", check=False), "the controller")
+
+    def _cancel_all(self):
+        self.run("scancel", f"--user={self.user}")
+
+    def _forget_jobs(self):
+        """Restart the daemons with no saved state, as nothing else makes Slurm drop jobs that have ended."""
+        until_tool_says(lambda: not self.run("squeue", "-h"), "the queue to empty")
+        daemons = [*self.processes("slurmctld"), *self.processes("slurmd")]
+        for daemon in daemons:
+            with suppress(psutil.NoSuchProcess):
+                daemon.kill()
+        until(lambda: not any(alive(daemon.pid) for daemon in daemons), "the daemons to stop")
+        for name in ("state", "spool"):
+            shutil.rmtree(self.folder / name)
+            (self.folder / name).mkdir()
+        self._start_daemons()

@@ -1,8 +1,8 @@
-"""The clusters themselves, with nothing of ours."""
+"""These tests check the test clusters themselves, with nothing of batch-tui."""
 
-import os
 import sys
 
+from tests.rigs.clusters import until_tool_says
 from tests.sandbox import until
 
 WHERE = "import socket; print([name for _, name in socket.if_nameindex() if name.startswith(('e', 'lo'))])"
@@ -24,5 +24,30 @@ def test_slurm_runs_our_python_with_only_loopback(slurm, box):
     slurm.stop_controller()
     slurm.start_controller()
     slurm.run("sbatch", "-o", "out", "--gres=gpu:1", "--wrap", f"{sys.executable} where.py", cwd=box.folder)
-    until(lambda: os.path.exists(out := box.folder / "out") and out.read_text())
-    assert (box.folder / "out").read_text() == "['lo']\n"
+    out = box.folder / "out"
+    until(lambda: out.exists() and out.read_text().endswith("\n"))
+    assert out.read_text() == "['lo']\n"
+
+
+def test_a_reset_pool_has_no_trace_of_earlier_jobs(pool, box):
+    job = "executable = /bin/sleep\narguments = 600\nrequest_gpus = 1\nmax_materialize = 3\nqueue 9"
+    pool.run("condor_submit", input=job, cwd=box.folder)
+    until_tool_says(lambda: "2" in pool.run("condor_q", "-af", "JobStatus"), "a job to run")
+    (pool.bin / "condor_q").write_text("#!/bin/sh\nexit 1\n")
+    pool.cancel_all()
+    pool.reset()
+    assert pool.calls() == []
+    assert pool.run("condor_q", "-af", "ClusterId") == ""
+    assert pool.run("condor_history", "-af", "ClusterId") == ""
+    assert pool.run("condor_status", "-af", "Cpus", "GPUs") == "8 2\n"
+
+
+def test_a_reset_slurm_has_no_trace_of_earlier_jobs(slurm, box):
+    slurm.run("sbatch", "--array=0-9", "--wrap", "sleep 600", cwd=box.folder)
+    until_tool_says(lambda: slurm.run("squeue", "-h", "-t", "running"), "a job to run")
+    slurm.run("scontrol", "update", "NodeName=node1", "State=DRAIN", "Reason=test")
+    slurm.cancel_all()
+    slurm.reset()
+    assert slurm.calls() == []
+    assert slurm.run("squeue", "-h", "-t", "all") == ""
+    assert slurm.run("sinfo", "-hp", "main", "-o%T %C") == "idle 0/4/0/4\n"
