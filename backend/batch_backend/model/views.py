@@ -1,9 +1,10 @@
 """Replies about jobs, tasks and quotas. These are the shapes that `--json` prints."""
 
+from copy import deepcopy
 from datetime import datetime
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from pydantic import Field
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from batch_backend.model.base import Model
 from batch_backend.model.spec import JobSpec
@@ -159,6 +160,22 @@ class JobDetail(JobRow):
     nodes: list[NodeRow] = Field(default_factory=list)
     log_bytes: int
 
+    @field_validator("spec", mode="wrap")
+    @classmethod
+    def _ignore_unknown_keys(cls, spec: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """Drop the keys, at any depth, that only a newer daemon knows. A submission refuses them."""
+        try:
+            return validate(spec)
+        except ValidationError as error:
+            unknown = [fault["loc"] for fault in error.errors() if fault["type"] == "extra_forbidden"]
+        spec = deepcopy(spec)
+        for *path, key in unknown:
+            holder = spec
+            for step in path:
+                holder = holder[step]
+            del holder[key]
+        return validate(spec)
+
 
 class GraphNode(JobRow):
     after: list[str]
@@ -241,6 +258,14 @@ class EngineInfo(Model):
     inherits: bool = True
     """Whether tasks get the folder and the environment of whoever submits them."""
     kill_grace: float
+
+    @field_validator("actions", mode="before")
+    @classmethod
+    def _ignore_unknown_actions(cls, actions: Any) -> Any:
+        """Drop the actions that only a newer daemon knows."""
+        if not isinstance(actions, list):
+            return actions
+        return [action for action in actions if action in list(Action)]
 
 
 class Stale(Model):
