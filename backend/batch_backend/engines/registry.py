@@ -32,6 +32,7 @@ class Kind(NamedTuple):
     module: str
     """It has `create_driver(name, options, folder) -> Driver`, which raises `BadInput` for bad options."""
     actions: list[Action]
+    measures_usage: bool
     program: str | None = None
     """If this is on the PATH, the engine is offered under its kind's name with no settings."""
     host: Callable[[Options], str] = lambda _: socket.gethostname()
@@ -39,11 +40,22 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "htcondor": Kind("batch_backend.engines.htcondor.driver", list(Action), "condor_q"),
-    "slurm": Kind("batch_backend.engines.slurm.driver", list(Action), "squeue"),
+    "htcondor": Kind(
+        module="batch_backend.engines.htcondor.driver",
+        actions=[Action.CANCEL, Action.RETRY, Action.HOLD, Action.RELEASE, Action.DELETE],
+        measures_usage=False,
+        program="condor_q",
+    ),
+    "slurm": Kind(
+        module="batch_backend.engines.slurm.driver",
+        actions=[Action.CANCEL, Action.RETRY, Action.HOLD, Action.RELEASE, Action.DELETE],
+        measures_usage=False,
+        program="squeue",
+    ),
     "google": Kind(
-        "batch_backend.engines.google.driver",
-        [Action.CANCEL, Action.RETRY, Action.DELETE],
+        module="batch_backend.engines.google.driver",
+        actions=[Action.CANCEL, Action.RETRY, Action.DELETE],
+        measures_usage=False,
         host=lambda options: f"{options.get('project', '?')}/{options.get('location', '?')}",
         inherits=False,
     ),
@@ -72,6 +84,7 @@ class Registry:
             host=one_line(it.host(options)),
             actions=it.actions,
             sets_limits=False,
+            measures_usage=it.measures_usage,
             inherits=it.inherits,
             kill_grace=0,
         )

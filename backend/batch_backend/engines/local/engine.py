@@ -42,7 +42,11 @@ _PATIENCE_AT_START = 2.0
 class LocalEngine:
     def __init__(self, home: Home, settings: Settings) -> None:
         self.info = views.EngineInfo(
-            name="local", host=socket.gethostname(), actions=list(Action), kill_grace=settings.kill_grace
+            name="local",
+            host=socket.gethostname(),
+            actions=[Action.CANCEL, Action.RETRY, Action.HOLD, Action.RELEASE, Action.DELETE],
+            measures_usage=True,
+            kill_grace=settings.kill_grace,
         )
         self.context = Context(home, settings)
         self._dispatcher = Dispatcher(self.context)
