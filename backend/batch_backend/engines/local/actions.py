@@ -9,7 +9,7 @@ from batch_backend.engines.common.wording import (
 from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.housekeeping import Housekeeper
 from batch_backend.engines.local.views import quotas
-from batch_backend.model.errors import BadInput
+from batch_backend.model.errors import BadInput, NotFound
 from batch_backend.model.queries import ActionRequest
 from batch_backend.model.states import Action, EventType, State
 from batch_backend.model.targets import format_ranges, ranges_of
@@ -45,7 +45,14 @@ class LocalActions:
                 aims.append(self._aim(ref, request))
                 results.append(aims[-1].result)
             except BadInput as error:
-                results.append(ActionResult(target=one_line(ref), applied=False, message=str(error)))
+                results.append(
+                    ActionResult(
+                        target=one_line(ref),
+                        applied=False,
+                        message=str(error),
+                        detail="no longer there" if isinstance(error, NotFound) else str(error),
+                    )
+                )
         effects = [requests.preview(aim.job, action, aim.tasks) for aim in aims]
         if action == Action.DELETE and not request.preview:
             self._housekeeper.discard(
@@ -56,9 +63,11 @@ class LocalActions:
         for aim, effect in zip(aims, effects, strict=True):
             result = aim.result
             result.applied, result.stopped, result.tasks = effect.applied, effect.stopped, effect.moved
-            result.message = (
-                self._done(action, aim, effect) if effect.applied else self._not_done(action, aim)
-            )
+            if effect.applied:
+                result.message = self._done(action, aim, effect)
+            else:
+                result.detail = self._not_done(action, aim)
+                result.message = f"{self._subject(aim)} {result.detail}"
         return results
 
     def cancel_everything(self) -> None:
@@ -185,4 +194,4 @@ class LocalActions:
             text = "has nothing failed or cancelled to retry" + (
                 "; `resubmit` runs it anew" if state.finished else ""
             )
-        return f"{self._subject(aim)} {text}"
+        return text

@@ -5,7 +5,7 @@ from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget, Dri
 from batch_backend.engines.remote.finder import Finder
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.poller import Poller
-from batch_backend.model.errors import BadInput, BatchError, Unreachable
+from batch_backend.model.errors import BadInput, BatchError, NotFound, Unreachable
 from batch_backend.model.queries import ActionRequest
 from batch_backend.model.states import Action, State
 from batch_backend.model.targets import format_ranges, merged, ranges_of
@@ -55,6 +55,7 @@ class RemoteActions:
                     aims.append((aim, result))
             except BadInput as error:
                 result.message = str(error)
+                result.detail = "no longer there" if isinstance(error, NotFound) else str(error)
         if aims and not request.preview:
             await self._carry_out(action, aims)
         return results
@@ -70,7 +71,8 @@ class RemoteActions:
         result.job, result.name = job.id, job.spec.name
         subject = f"{job.id}{f'.{format_ranges(chosen, 4)}' if chosen else ''} {job.spec.name}"
         if chosen is not None and (action == Action.DELETE or action in self._driver.whole_jobs_only):
-            result.message = f"{subject}: {self._info.name} can only {action} a whole job; write {job.id}"
+            result.detail = f"{self._info.name} can only {action} a whole job"
+            result.message = f"{subject}: {result.detail}; write {job.id}"
             return None
         counts = [(count, state) for state, count in job.counts.items()]
         if chosen is not None:
@@ -91,7 +93,8 @@ class RemoteActions:
                 action == Action.CANCEL and chosen is None and not job.state.finished
             )
         if not result.applied:
-            result.message = f"{subject} {_NOTHING[action]}"
+            result.detail = _NOTHING[action]
+            result.message = f"{subject} {result.detail}"
             return None
         result.caveat = self._driver.caveats.get(action, "")
         result.message = f"{subject}: {(result.caveat or action) if request.preview else ''}"
@@ -116,3 +119,4 @@ class RemoteActions:
                     else self._driver.confirm(action, aim, done, job)
                 )
             result.applied, result.message = done.applied, result.message + one_line(done.message)
+            result.detail = "" if done.applied else one_line(done.message)
