@@ -16,6 +16,7 @@ TASK_UID = "BATCH_TASK_UID"
 RETRY_ATTEMPT = "BATCH_TASK_RETRY_ATTEMPT"
 RETRIES_LEFT = "BATCH_TASK_RETRIES_LEFT"
 ITEM = "BATCH_TASK_ITEM"
+HOSTS_FILE = "BATCH_HOSTS_FILE"
 
 PLACEHOLDER = "{}"
 """In the command of an `--each` job, this stands for the task's item."""

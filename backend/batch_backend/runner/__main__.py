@@ -1,4 +1,7 @@
-"""`python -m batch_backend.runner HOME LOCK LISTENER`: started by the daemon, with two descriptors."""
+"""This is the runner's entry point: `python -m batch_backend.runner HOME LOCK LISTENER`.
+
+The daemon starts it. LOCK and LISTENER are inherited descriptors: the runner's lock and its socket.
+"""
 
 import os
 import socket
@@ -10,7 +13,9 @@ from batch_backend.runner.service import Runner
 
 
 def main() -> None:
-    home, lock, listener = Home(Path(sys.argv[1])), int(sys.argv[2]), int(sys.argv[3])
+    home = Home(Path(sys.argv[1]))
+    lock = int(sys.argv[2])
+    listener = int(sys.argv[3])
     for descriptor in (lock, listener):
         os.set_inheritable(descriptor, False)
     Lock.sign(lock)

@@ -1,4 +1,4 @@
-"""One attempt: its runnables in order, their time limits, and the end of every process they began."""
+"""This module runs one attempt: its steps in order, their time limits, and the end of all their processes."""
 
 import os
 import signal
@@ -16,18 +16,18 @@ from batch_backend.runner.capture import Capture
 from batch_backend.runner.cleanup import CleanupCommand, CleanupQueue
 from batch_backend.runner.loop import Callback, Loop, Timer
 from batch_backend.runner.processes import Exit, Sessions, signal_group
-from batch_backend.runner.protocol import MARKER, ContainerStep, Ending, Grant, Plan, Result
+from batch_backend.runner.protocol import MARKER, ContainerStep, Grant, OutcomeName, Plan, Result
 
-LINGER = 2.0
+_LINGER = 2.0
 """How long processes that a runnable left behind get to finish, such as the `tee` of `> >(tee log)`."""
-_POLL = 0.05
-_RESUME_SPACING = 0.1
-_REMOVAL_PATIENCE = 60.0
-_EXPORT_PATIENCE = 3600.0
+_POLL_INTERVAL = 0.05
+_MIN_RESUME_INTERVAL = 0.1
+_REMOVAL_TIMEOUT = 60.0
+_EXPORT_TIMEOUT = 3600.0
 
 
 class Host(Protocol):
-    """What an attempt needs from the runner."""
+    """This is what an attempt needs from the runner."""
 
     loop: Loop
     sessions: Sessions
@@ -38,27 +38,46 @@ class Host(Protocol):
     def ended(self, attempt: "RunningAttempt", result: Result) -> None: ...
 
 
-class _Verdict(NamedTuple):
-    outcome: Ending
+class _Ending(NamedTuple):
+    """This is how an attempt ends, without the figures of what it used."""
+
+    outcome: OutcomeName
     exit_code: int | None = None
     signal: int | None = None
     detail: str | None = None
 
 
+def _exited(outcome: OutcomeName, status: int) -> _Ending:
+    """Return the ending of a process. As in a shell, a signal gives the exit code 128 + its number."""
+    if status >= 0:
+        return _Ending(outcome, exit_code=status)
+    return _Ending(outcome, exit_code=128 - status, signal=-status)
+
+
 @dataclass
 class _Leader:
+    """A leader is the first process of a step, which leads a session of its own."""
+
     step: int
     began: float
     timer: Timer | None = None
     timed_out: bool = False
-    dismissed: bool = False
+    stopped_by_us: bool = False
     """We ended it, so how it exits says nothing about the task."""
 
 
 class RunningAttempt:
+    """A running attempt starts its steps in order, and ends only when none of its processes is left.
+
+    After the last step, or a stop, it winds down: its processes get TERM and then KILL, the cleanup
+    commands run, and the result goes to the runner.
+    """
+
     def __init__(self, host: Host, plan: Plan, grant: Grant, barriers: Barriers | None) -> None:
         self.id = grant["id"]
-        self.plan, self.grant, self.barriers = plan, grant, barriers
+        self.plan = plan
+        self.grant = grant
+        self.barriers = barriers
         self.sessions: list[int] = []
         self._host = host
         self._began = time.monotonic()
@@ -67,31 +86,36 @@ class RunningAttempt:
         self._groups: dict[int, int] = {}
         """The session of each process group that may still have members."""
         self._timers: list[Timer] = []
-        self._verdict: _Verdict | None = None
+        self._ending: _Ending | None = None
         """The first thing that went wrong. A stop overrules it."""
         self._last_status: int | None = None
-        self._winding_down = self._polling = self._over = False
-        self._cpu_seconds = self._peak_memory_mib = 0.0
-        paths = LogPaths.of(plan["logs"], grant["task"], grant["attempt"])
-        self._capture = Capture(host.loop, paths, plan["log_cap"])
-        self._chores = CleanupQueue(host.loop, self._capture.writers, self._chore_spawned, self._chore_failed)
+        self._winding_down = False
+        self._polling = False
+        self._finished = False
+        self._cpu_seconds = 0.0
+        self._peak_memory_mib = 0.0
+        self._log_paths = LogPaths.of(plan["logs"], grant["task"], grant["attempt"])
+        self._capture = Capture(host.loop, self._log_paths, plan["log_cap"])
+        self._cleanup = CleanupQueue(host.loop, self._capture.writers, self._track, self._warn)
         self._container: ContainerStep | None = None
         """Set while any container may be left."""
-        self._to_export: list[str] = []
+        self._export_offsets: list[str] = []
+        """Where each step's output begins, as the `STEP=OFFSET` arguments of the export command."""
 
     def begin(self) -> None:
         if limit := self.plan["timeout"]:
             detail = f"ran over its time limit of {format_duration(limit)}"
-            self._later(limit, partial(self._halt, _Verdict("FAILED", TIME_LIMIT_EXIT, None, detail)))
-        self._advance()
+            self._later(limit, partial(self._abort, _Ending("FAILED", TIME_LIMIT_EXIT, detail=detail)))
+        self._run_next_steps()
 
-    def stop(self, outcome: Ending, detail: str | None = None) -> None:
-        self._halt(_Verdict(outcome, detail=detail))
+    def stop(self, outcome: OutcomeName, detail: str | None = None) -> None:
+        self._abort(_Ending(outcome, detail=detail))
 
     def reaped(self, child: Exit) -> None:
         """Take the exit of a runnable, or of an orphan that one left."""
-        if child.pid == self._chores.pid:
-            return self._chores.reaped(child.status)
+        if child.pid == self._cleanup.pid:
+            self._cleanup.reaped(child.status)
+            return
         self._cpu_seconds += child.cpu_seconds
         self._peak_memory_mib = max(self._peak_memory_mib, child.peak_memory_mib)
         leader = self._leaders.pop(child.pid, None)
@@ -100,123 +124,135 @@ class RunningAttempt:
             if leader.timer:
                 leader.timer.cancel()
             self._last_status = child.status
-            if not leader.dismissed:
-                self._conclude(leader, child.status)
-        return self._finish_if_empty()
+            if not leader.stopped_by_us:
+                self._on_step_exit(leader, child.status)
+        self._finish_if_empty()
 
     def leads(self, pid: int) -> bool:
-        return pid in self._leaders or pid == self._chores.pid
+        """Return whether the process is one that this attempt spawned, and so leads a session."""
+        return pid in self._leaders or pid == self._cleanup.pid
 
     # Running the steps
 
-    def _advance(self) -> None:
+    def _run_next_steps(self) -> None:
+        """Start steps until one has to be waited for. After a failure, only `always_run` steps start."""
         steps = self.plan["steps"]
         while self._next_step < len(steps) and not self._winding_down:
-            number, step = self._next_step, steps[self._next_step]
+            number = self._next_step
+            step = steps[number]
             self._next_step += 1
-            if self._verdict and (step["kind"] == "barrier" or not step["always_run"]):
+            if self._ending and (step["kind"] == "barrier" or not step["always_run"]):
                 continue
             if step["kind"] == "barrier":
                 assert self.barriers
                 self._host.note(self, "info", f"waiting for the other tasks at {step['label']}")
-                return self.barriers.arrive(self.grant["task"], partial(self._on_barrier, step["label"]))
-            if self._launch(number) and not step["background"]:
-                return None
-        return self._wind_down()
+                self.barriers.arrive(self.grant["task"], partial(self._on_barrier, step["label"]))
+                return
+            if self._start_step(number) and not step["background"]:
+                return
+        self._wind_down()
 
     def _on_barrier(self, label: str, missing: int | None) -> None:
         if missing is not None:
-            self._fail(_Verdict("FAILED", 1, None, f"task {missing} ended before it reached {label}"))
-        self._later(0, self._advance)
+            self._fail(_Ending("FAILED", 1, detail=f"task {missing} ended before it reached {label}"))
+        self._later(0, self._run_next_steps)
 
-    def _launch(self, number: int) -> bool:
-        plan, step = self.plan, self.plan["steps"][number]
-        environment = plan["environment"] | self.grant["variables"] | step["variables"]
+    def _start_step(self, number: int) -> bool:
+        """Start the step, and return whether it is now running."""
+        step = self.plan["steps"][number]
         try:
-            os.chdir(plan["folder"])
-            argv = commands.arguments(plan, number, self.grant["item"], environment.get("PATH", os.defpath))
-            for path, text in plan.get("files", {}).items():
-                os.chmod(commands.saved(path, text), 0o644)  # a container may run as any user
-            if "export" in plan:
-                self._to_export.append(f"{number}={self._capture.catch_up()}")
-            if container := step.get("container"):
-                granted = self.grant["variables"] | step["variables"]
-                argv = containers.arguments(container, number, argv, granted)
-                environment, self._container = container["environment"] | {MARKER: granted[MARKER]}, container
-            else:
-                argv = [*plan.get("wrapper", ()), *argv]
-            if launch := plan.get("launch"):
-                argv, environment = (
-                    submit_file.command(launch, argv, environment),
-                    {MARKER: environment[MARKER]},
-                )
-            ours = os.umask(plan["umask"])
-            try:
-                pid = commands.spawn(argv, environment, self._capture.writers)
-            finally:
-                os.umask(ours)
+            pid = self._spawn(number)
         except commands.CannotExecute as error:
-            self._step_failed(number, _Verdict("FAILED", error.exit_code, None, str(error)))
+            self._step_failed(number, _Ending("FAILED", error.exit_code, detail=str(error)))
             return False
         except (OSError, ValueError) as error:
-            self._halt(_Verdict("HELD", detail=f"{step['label']} could not be started: {error}"))
+            self._abort(_Ending("HELD", detail=f"{step['label']} could not be started: {error}"))
             return False
-        leader = self._leaders[pid] = _Leader(number, time.monotonic())
+        leader = _Leader(step=number, began=time.monotonic())
+        self._leaders[pid] = leader
         if step["timeout"]:
             leader.timer = self._later(step["timeout"], partial(self._on_step_timeout, pid))
         self._groups[pid] = pid
-        self.sessions.append(pid)
-        self._host.spawned(self, pid)
+        self._track(pid)
         return True
 
-    def _conclude(self, leader: _Leader, status: int) -> None:
-        """If a container's client was killed, the container goes on; the next step must not meet it."""
-        if (container := self.plan["steps"][leader.step].get("container")) and (
-            status < 0 or leader.timed_out
-        ):
-            self._remove(container, leader.step, partial(self._judge_if_wanted, leader, status))
+    def _spawn(self, number: int) -> int:
+        """Spawn the step's process, and return its pid."""
+        plan = self.plan
+        step = plan["steps"][number]
+        own_variables = self.grant["variables"] | step["variables"]
+        environment = plan["environment"] | own_variables
+        os.chdir(plan["folder"])
+        argv = commands.arguments(plan, number, self.grant["item"], environment.get("PATH", os.defpath))
+        for path, text in plan.get("files", {}).items():
+            commands.write_once(path, text)
+            os.chmod(path, 0o644)  # a container may run as any user
+        if "export" in plan:
+            self._export_offsets.append(f"{number}={self._capture.catch_up()}")
+        if container := step.get("container"):
+            argv = containers.arguments(container, number, argv, own_variables)
+            environment = container["environment"] | {MARKER: own_variables[MARKER]}
+            self._container = container
         else:
-            self._judge(leader, status)
+            argv = [*plan.get("wrapper", ()), *argv]
+        if run := plan.get("launch"):
+            argv = submit_file.starter_command(run, argv, environment)
+            environment = {MARKER: environment[MARKER]}
+        runner_umask = os.umask(plan["umask"])
+        try:
+            return commands.spawn(argv, environment, self._capture.writers)
+        finally:
+            os.umask(runner_umask)
 
-    def _judge_if_wanted(self, leader: _Leader, status: int) -> None:
+    def _on_step_exit(self, leader: _Leader, status: int) -> None:
+        container = self.plan["steps"][leader.step].get("container")
+        if container and (status < 0 or leader.timed_out):
+            # The container outlives a client that was killed, and the next step must not meet it.
+            self._remove_containers(
+                container, leader.step, partial(self._on_container_removed, leader, status)
+            )
+        else:
+            self._apply_exit(leader, status)
+
+    def _on_container_removed(self, leader: _Leader, status: int) -> None:
         if not self._winding_down:
-            self._judge(leader, status)
+            self._apply_exit(leader, status)
         self._finish_if_empty()
 
-    def _judge(self, leader: _Leader, status: int) -> None:
+    def _apply_exit(self, leader: _Leader, status: int) -> None:
         step = self.plan["steps"][leader.step]
-        if "launch" in self.plan and (held := submit_file.hold_reason(self.plan["launch"])):
-            self._halt(_Verdict("HELD", held[0], None, held[1]))
+        if "launch" in self.plan and (held := submit_file.take_hold(self.plan["launch"])):
+            self._abort(_Ending("HELD", held.exit_code, detail=held.reason))
         elif leader.timed_out:
             detail = f"{step['label']} ran over its time limit of {format_duration(step['timeout'] or 0)}"
-            self._step_failed(leader.step, _Verdict("FAILED", TIME_LIMIT_EXIT, None, detail))
+            self._step_failed(leader.step, _Ending("FAILED", TIME_LIMIT_EXIT, detail=detail))
         elif status == self.plan["checkpoint_exit"]:
-            pause = leader.began + _RESUME_SPACING - time.monotonic()
+            pause = leader.began + _MIN_RESUME_INTERVAL - time.monotonic()
             self._later(pause, partial(self._resume, leader.step))
             return
         elif status:
-            self._step_failed(leader.step, _Verdict("FAILED", *_code_and_signal(status)))
+            self._step_failed(leader.step, _exited("FAILED", status))
         if not step["background"]:
-            self._advance()
+            self._run_next_steps()
 
     def _resume(self, number: int) -> None:
         if not self._winding_down:
             self._host.resumed(self)
-            if not self._launch(number) and not self.plan["steps"][number]["background"]:
-                self._advance()
+            if not self._start_step(number) and not self.plan["steps"][number]["background"]:
+                self._run_next_steps()
 
-    def _step_failed(self, number: int, verdict: _Verdict) -> None:
+    def _step_failed(self, number: int, ending: _Ending) -> None:
         step = self.plan["steps"][number]
-        what = verdict.detail or f"{step['label']} exited with {verdict.exit_code}"
+        what = ending.detail or f"{step['label']} exited with {ending.exit_code}"
         if step["ignore_exit_status"]:
-            self._host.note(self, "warning", f"{what}, which is ignored")
+            self._warn(f"{what}, which is ignored")
             return
         if len(self.plan["steps"]) > 1:
             self._host.note(self, "error", what)
-        self._fail(verdict)
+        self._fail(ending)
 
-    def _fail(self, verdict: _Verdict) -> None:
-        self._verdict = self._verdict or verdict
+    def _fail(self, ending: _Ending) -> None:
+        self._ending = self._ending or ending
 
     def _on_step_timeout(self, pid: int) -> None:
         self._leaders[pid].timed_out = True
@@ -224,33 +260,38 @@ class RunningAttempt:
 
     # Ending
 
-    def _halt(self, verdict: _Verdict) -> None:
+    def _abort(self, ending: _Ending) -> None:
         """Run no more steps and end what is running. If the steps were already over, their result stands."""
-        if self._over:
+        if self._finished:
             return
         if not self._winding_down:
-            self._verdict = (self._verdict or verdict) if verdict.outcome == "FAILED" else verdict
+            if ending.outcome == "FAILED":
+                self._fail(ending)
+            else:
+                self._ending = ending
         self._winding_down = True
         for leader in self._leaders.values():
-            leader.dismissed = True
+            leader.stopped_by_us = True
         self._terminate(self.sessions[:])
         self._finish_if_empty()
 
     def _wind_down(self) -> None:
+        """End the background steps, as the others are over. Leftover processes get a moment to finish."""
         if self._winding_down:
             return
         self._winding_down = True
         for leader in self._leaders.values():
-            leader.dismissed = True
+            leader.stopped_by_us = True
         self._terminate(list(self._leaders))
         self._finish_if_empty()
-        if not self._over:
-            self._later(LINGER, self._end_leftovers)
+        if not self._finished:
+            self._later(_LINGER, self._end_leftovers)
 
     def _end_leftovers(self) -> None:
         self._forget_empty_groups()
-        if self._groups and not self._leaders and not (self._verdict and self._verdict.outcome != "FAILED"):
-            self._host.note(self, "warning", "stopping the processes that it left running")
+        ended_by_itself = self._ending is None or self._ending.outcome == "FAILED"
+        if ended_by_itself and self._groups and not self._leaders:
+            self._warn("stopping the processes that it left running")
         self._terminate(self.sessions[:])
 
     def _terminate(self, sessions: list[int]) -> None:
@@ -260,82 +301,95 @@ class RunningAttempt:
     def _kill(self, sessions: list[int]) -> None:
         if self._signal(sessions, signal.SIGKILL):
             grace = format_duration(self.plan["kill_grace"])
-            self._host.note(self, "warning", f"still running {grace} after TERM, so it was sent KILL")
+            self._warn(f"still running {grace} after TERM, so it was sent KILL")
 
     def _signal(self, sessions: list[int], number: int) -> bool:
+        """Signal every process group of these sessions, and return whether any had a member."""
         # Only a session with a live group is searched: the number of a dead one may be in new use.
         self._forget_empty_groups()
         for session in set(self._groups.values()).intersection(sessions):
             self._groups |= dict.fromkeys(self._host.sessions.groups_in(session), session)
-        reached = [signal_group(group, number) for group, of in self._groups.items() if of in sessions]
-        return any(reached)
+        reached = False
+        for group, session in self._groups.items():
+            if session in sessions and signal_group(group, number):
+                reached = True
+        return reached
 
     def _forget_empty_groups(self) -> None:
-        self._groups = {group: of for group, of in self._groups.items() if signal_group(group, 0)}
+        self._groups = {group: session for group, session in self._groups.items() if signal_group(group, 0)}
 
     def _finish_if_empty(self) -> None:
-        if not self._winding_down or self._over:
+        if not self._winding_down or self._finished:
             return
         if not self._leaders and not self._groups:
-            self._tidy_up()
+            self._clean_up()
         elif not self._polling:
             self._polling = True
-            self._later(_POLL, self._poll)
+            self._later(_POLL_INTERVAL, self._poll)
 
     def _poll(self) -> None:
         self._polling = False
         self._forget_empty_groups()
         self._finish_if_empty()
 
-    def _tidy_up(self) -> None:
-        if self._chores.busy:
+    def _clean_up(self) -> None:
+        """Start the next cleanup command, or finish if none is left. This is called again after each."""
+        if self._cleanup.busy:
             return
         if container := self._container:
             self._container = None
-            self._remove(container, None, self._finish_if_empty)
-        elif steps := self._to_export:
-            self._to_export = []
-            self._capture.catch_up()
-            task, attempt = self.grant["task"], self.grant["attempt"]
-            which = [LogPaths.of(self.plan["logs"], task, attempt).stem, str(task), str(attempt)]
-            arguments = [*self.plan["export"], *which, *steps]
-            chore = CleanupCommand(
-                "copy the output to logsPath", arguments, dict(os.environ), _EXPORT_PATIENCE
-            )
-            self._chores.add(chore, self._finish_if_empty)
+            self._remove_containers(container, None, self._finish_if_empty)
+        elif self._export_offsets:
+            self._export_output()
         else:
             self._finish()
 
-    def _remove(self, container: ContainerStep, step: int | None, then: Callback) -> None:
-        label = containers.label(self.grant["variables"][MARKER], step)
-        arguments = containers.removal(container["runtime"], [label])
-        what = f"make sure that no container with the label {label} is left"
-        self._chores.add(CleanupCommand(what, arguments, container["environment"], _REMOVAL_PATIENCE), then)
+    def _export_output(self) -> None:
+        self._capture.catch_up()
+        which_log = [self._log_paths.stem, str(self.grant["task"]), str(self.grant["attempt"])]
+        export = CleanupCommand(
+            purpose="copy the output to logsPath",
+            arguments=[*self.plan["export"], *which_log, *self._export_offsets],
+            environment=dict(os.environ),
+            timeout=_EXPORT_TIMEOUT,
+        )
+        self._export_offsets = []
+        self._cleanup.add(export, self._finish_if_empty)
 
-    def _chore_spawned(self, pid: int) -> None:
+    def _remove_containers(self, container: ContainerStep, step: int | None, then: Callback) -> None:
+        label = containers.label(self.grant["variables"][MARKER], step)
+        removal = CleanupCommand(
+            purpose=f"make sure that no container with the label {label} is left",
+            arguments=containers.removal(container["runtime"], [label]),
+            environment=container["environment"],
+            timeout=_REMOVAL_TIMEOUT,
+        )
+        self._cleanup.add(removal, then)
+
+    def _track(self, pid: int) -> None:
         self.sessions.append(pid)
         self._host.spawned(self, pid)
 
-    def _chore_failed(self, text: str) -> None:
+    def _warn(self, text: str) -> None:
         self._host.note(self, "warning", text)
 
     def _finish(self) -> None:
-        self._over = True
+        self._finished = True
         for timer in self._timers:
             timer.cancel()
         self._capture.close()
         if capped := self._capture.capped:
-            self._host.note(self, "warning", f"over the log cap: {format_size(capped)} cut from the middle")
+            self._warn(f"over the log cap: {format_size(capped)} cut from the middle")
         if lost := self._capture.lost:
             self._host.note(self, "error", f"the disk was full: {format_size(lost)} of output is missing")
-        verdict = self._verdict or _Verdict("SUCCEEDED", 0)
-        if verdict.outcome == "CANCELLED" and self._last_status is not None:
-            verdict = _Verdict("CANCELLED", *_code_and_signal(self._last_status))
+        ending = self._ending or _Ending("SUCCEEDED", 0)
+        if ending.outcome == "CANCELLED" and self._last_status is not None:
+            ending = _exited("CANCELLED", self._last_status)
         result = Result(
-            outcome=verdict.outcome,
-            exit_code=verdict.exit_code,
-            signal=verdict.signal,
-            detail=verdict.detail,
+            outcome=ending.outcome,
+            exit_code=ending.exit_code,
+            signal=ending.signal,
+            detail=ending.detail,
             seconds=round(time.monotonic() - self._began, 4),
             cpu_seconds=round(self._cpu_seconds, 4),
             peak_memory_mib=round(self._peak_memory_mib, 1),
@@ -344,10 +398,7 @@ class RunningAttempt:
         self._host.ended(self, result)
 
     def _later(self, seconds: float, callback: Callback) -> Timer:
-        self._timers = [timer for timer in self._timers if timer.callback]
-        self._timers.append(timer := self._host.loop.later(seconds, callback))
+        self._timers = [timer for timer in self._timers if timer.pending]
+        timer = self._host.loop.later(seconds, callback)
+        self._timers.append(timer)
         return timer
-
-
-def _code_and_signal(status: int) -> tuple[int, int | None]:
-    return (status, None) if status >= 0 else (128 - status, -status)

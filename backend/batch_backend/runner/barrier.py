@@ -1,13 +1,13 @@
-"""Where the members of a gang wait for each other."""
+"""This module makes the members of a gang wait for each other."""
 
 from collections.abc import Callable
 
 Waiter = Callable[[int | None], None]
-"""Called with None when all have arrived, or with the index of a task that never will."""
+"""A waiter is called with None when all have arrived, or with the index of a task that never will."""
 
 
 class Barriers:
-    """One gang's barriers. Members meet them in the same order, so one list of waiters is enough."""
+    """These are one gang's barriers. Members meet them in the same order, so one set of waiters does."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -20,13 +20,15 @@ class Barriers:
             self._wake()
 
     def leave(self, task: int) -> None:
-        """The task has ended, so no barrier that it has not passed can ever open."""
+        """Note that the task has ended, so no barrier that it has not passed can ever open."""
         self._waiting.pop(task, None)
         if self._missing is None:
             self._missing = task
         self._wake()
 
     def _wake(self) -> None:
-        waiters, self._waiting, missing = self._waiting, {}, self._missing
-        for waiter in waiters.values():
+        waiters = list(self._waiting.values())
+        missing = self._missing
+        self._waiting.clear()
+        for waiter in waiters:
             waiter(missing)

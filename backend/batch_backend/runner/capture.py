@@ -1,7 +1,7 @@
-"""Draining an attempt's two pipes into its log files.
+"""This module drains an attempt's two pipes into its log files.
 
-Pipes, not files handed to the task: `echo x >/dev/stderr` would truncate a file, and only a reader
-can say when each line came.
+The task gets pipes and not the files themselves, because `echo x >/dev/stderr` would truncate a file,
+and because only a reader can say when each line came.
 """
 
 import fcntl
@@ -14,12 +14,12 @@ from functools import partial
 from batch_backend.logs.layout import MARK, LogPaths
 from batch_backend.runner.loop import Loop
 
-_DEFAULT_PIPE = 2**16
-_BUSY_PIPE = 2**20
-_MARK_EVERY = 0.05
-_LAST_READS = 64
-_BUFFER = memoryview(bytearray(_BUSY_PIPE))
-"""Shared by every read, as fresh memory for each would cost more than the copy."""
+_DEFAULT_PIPE_BYTES = 2**16
+_BUSY_PIPE_BYTES = 2**20
+_MARK_INTERVAL = 0.05
+_MAX_READS_TO_CATCH_UP = 64
+_BUFFER = memoryview(bytearray(_BUSY_PIPE_BYTES))
+"""Every read shares this buffer, as fresh memory for each would cost more than the copy."""
 
 
 def _create(path: str) -> int:
@@ -32,10 +32,16 @@ def _create(path: str) -> int:
 
 
 class _CappedFile:
-    """Keeps the first half of the cap, and a rolling end of two quarters."""
+    """This stores one stream within the log cap, by dropping the middle of a stream that is too long.
+
+    The head file takes half of the cap. After that come tail files of a quarter each, of which the
+    last two are kept.
+    """
 
     def __init__(self, paths: LogPaths, stream: int, cap: int) -> None:
-        self._paths, self._stream, self._cap = paths, stream, cap
+        self._paths = paths
+        self._stream = stream
+        self._cap = cap
         self._file: int | None = None
         self._room = 0
         self._tails: deque[str] = deque()
@@ -53,12 +59,15 @@ class _CappedFile:
             data = data[written:]
 
     def _next_file(self) -> int:
-        path = f"{self._paths.tail(self._stream)}/{self.length}" if self.length else None
-        descriptor = _create(path or self._paths.head(self._stream))
+        if not self.length:
+            descriptor = _create(self._paths.head(self._stream))
+            self._room = self._cap // 2
+            return descriptor
+        path = f"{self._paths.tail(self._stream)}/{self.length}"
+        descriptor = _create(path)
         self.close()
-        self._room = self._cap // (4 if path else 2)
-        if path:
-            self._tails.append(path)
+        self._room = self._cap // 4
+        self._tails.append(path)
         if len(self._tails) > 2:
             os.unlink(self._tails.popleft())
             self.removed += self._room
@@ -71,8 +80,14 @@ class _CappedFile:
 
 
 class Capture:
+    """A capture owns one attempt's pipes, and writes what comes through them to its log files.
+
+    Stream 0 is stdout, and stream 1 is stderr.
+    """
+
     def __init__(self, loop: Loop, paths: LogPaths, cap: int) -> None:
-        self._loop, self._paths = loop, paths
+        self._loop = loop
+        self._paths = paths
         self._files = [_CappedFile(paths, stream, cap) for stream in (0, 1)]
         self._marks: int | None = None
         self._marks_size = 0
@@ -81,24 +96,29 @@ class Capture:
         self._unmarked_loss = [0, 0]
         self.lost = 0
         """Bytes that the disk had no room for."""
-        self._readers, self.writers = zip(os.pipe(), os.pipe(), strict=True)
+        stdout_reader, stdout_writer = os.pipe()
+        stderr_reader, stderr_writer = os.pipe()
+        self._readers = (stdout_reader, stderr_reader)
+        self.writers = (stdout_writer, stderr_writer)
         for stream, reader in enumerate(self._readers):
             os.set_blocking(reader, False)
             loop.watch(reader, partial(self._on_readable, stream))
 
     @property
     def stored(self) -> int:
+        """Return how many bytes are on disk."""
         return self._marks_size + sum(file.length - file.removed for file in self._files)
 
     @property
     def capped(self) -> int:
+        """Return how many bytes the log cap has removed."""
         return sum(file.removed for file in self._files)
 
     def catch_up(self) -> int:
         """Take in what the pipes hold, and return how many bytes have been printed."""
         for stream in (0, 1):
             # Bounded, because a process may still be printing.
-            for _ in range(_LAST_READS):
+            for _ in range(_MAX_READS_TO_CATCH_UP):
                 if not self._drain(stream):
                     break
         return sum(file.length for file in self._files)
@@ -114,12 +134,13 @@ class Capture:
             os.close(self._marks)
 
     def _on_readable(self, stream: int) -> None:
-        if self._drain(stream) >= _DEFAULT_PIPE and not self._grown[stream]:
+        if self._drain(stream) >= _DEFAULT_PIPE_BYTES and not self._grown[stream]:
             self._grown[stream] = True
             with suppress(OSError, AttributeError):
-                fcntl.fcntl(self._readers[stream], fcntl.F_SETPIPE_SZ, _BUSY_PIPE)
+                fcntl.fcntl(self._readers[stream], fcntl.F_SETPIPE_SZ, _BUSY_PIPE_BYTES)
 
     def _drain(self, stream: int) -> int:
+        """Read the pipe once, store what came, and return its length."""
         try:
             data = _BUFFER[: os.readv(self._readers[stream], [_BUFFER])]
         except BlockingIOError:
@@ -130,7 +151,8 @@ class Capture:
             self._mark(stream)
             if loss := self._unmarked_loss[stream]:
                 file.write(memoryview(f"\n[{loss} bytes are missing here: the disk was full]\n".encode()))
-                self._unmarked_loss[stream], before = 0, file.length
+                self._unmarked_loss[stream] = 0
+                before = file.length
             file.write(data)
         except OSError:
             missing = max(0, len(data) - (file.length - before))
@@ -139,10 +161,10 @@ class Capture:
         return len(data)
 
     def _mark(self, stream: int) -> None:
-        """Written before the bytes it covers, so a reader never meets bytes without a mark."""
+        """Record the time and stream of the bytes to come. It goes first, so no bytes ever lack a mark."""
         now = time.time()
         last_stream, last_time = self._last_mark
-        if stream == last_stream and 0 <= now - last_time < _MARK_EVERY:
+        if stream == last_stream and 0 <= now - last_time < _MARK_INTERVAL:
             return
         if self._marks is None:
             self._marks = _create(self._paths.marks)

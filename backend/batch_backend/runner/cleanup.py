@@ -1,4 +1,4 @@
-"""Commands of our own that an attempt must see to the end: removing containers, copying its output."""
+"""This module runs the commands that tidy up after an attempt: removing containers and copying its output."""
 
 import signal
 from collections import deque
@@ -12,23 +12,32 @@ from batch_backend.runner.processes import signal_group
 
 
 class CleanupCommand(NamedTuple):
-    what: str
+    """This is a command of the runner's own that must end before its attempt does."""
+
+    purpose: str
+    """These words follow "could not" in the warning, if it fails."""
     arguments: list[str]
     environment: dict[str, str]
-    patience: float
+    timeout: float
 
 
 class CleanupQueue:
-    """One at a time, as children of the runner, so its loop goes on. A stop does not cut them short."""
+    """This runs an attempt's cleanup commands one at a time. Stopping the attempt does not cut them short.
+
+    They are children of the runner, so its loop goes on meanwhile.
+    """
 
     def __init__(
         self,
         loop: Loop,
         outputs: tuple[int, ...],
-        spawned: Callable[[int], None],
-        failed: Callable[[str], None],
+        on_spawned: Callable[[int], None],
+        on_failed: Callable[[str], None],
     ) -> None:
-        self._loop, self._outputs, self._spawned, self._failed = loop, outputs, spawned, failed
+        self._loop = loop
+        self._outputs = outputs
+        self._on_spawned = on_spawned
+        self._on_failed = on_failed
         self._queue: deque[tuple[CleanupCommand, Callback]] = deque()
         self._timer: Timer | None = None
         self.pid: int | None = None
@@ -37,32 +46,33 @@ class CleanupQueue:
     def busy(self) -> bool:
         return bool(self._queue)
 
-    def add(self, chore: CleanupCommand, then: Callback) -> None:
-        self._queue.append((chore, then))
+    def add(self, command: CleanupCommand, then: Callback) -> None:
+        self._queue.append((command, then))
         if len(self._queue) == 1:
             self._start()
 
     def _start(self) -> None:
-        chore = self._queue[0][0]
+        command, _ = self._queue[0]
         try:
-            self.pid = commands.spawn(chore.arguments, chore.environment, self._outputs)
+            self.pid = commands.spawn(command.arguments, command.environment, self._outputs)
         except (OSError, commands.CannotExecute):
             self._timer = self._loop.later(0, partial(self.reaped, 1))
         else:
-            self._timer = self._loop.later(chore.patience, partial(self._give_up, self.pid))
-            self._spawned(self.pid)
+            self._timer = self._loop.later(command.timeout, partial(self._give_up, self.pid))
+            self._on_spawned(self.pid)
 
     @staticmethod
     def _give_up(pid: int) -> None:
         signal_group(pid, signal.SIGKILL)
 
     def reaped(self, status: int) -> None:
+        """Take the exit of the current command, and start the next."""
         if self._timer:
             self._timer.cancel()
         self.pid = None
-        chore, then = self._queue.popleft()
+        command, then = self._queue.popleft()
         if status:
-            self._failed(f"could not {chore.what}")
+            self._on_failed(f"could not {command.purpose}")
         if self._queue:
             self._start()
         then()

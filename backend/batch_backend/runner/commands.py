@@ -1,11 +1,11 @@
-"""Turning a step into an argument list, and spawning it."""
+"""This module turns a step into an argument list, and spawns it."""
 
 import errno
 import os
 import shutil
 import signal
 
-from batch_backend.model.inputs import with_item
+from batch_backend.model.inputs import fill_arguments, with_item
 from batch_backend.runner.protocol import Plan, Step
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
@@ -26,34 +26,39 @@ class CannotExecute(Exception):
 
 
 def arguments(plan: Plan, number: int, item: str | None, search_path: str) -> list[str]:
-    """The argument list of step `number`. The task's folder must be the current one."""
+    """Return the argument list of step `number`. The task's folder must be the current one."""
     step: Step = plan["steps"][number]
     text = step["words"][0]
     match step["kind"]:
         case "command":
-            return step["words"] if item is None else [word.replace("{}", item) for word in step["words"]]
+            return step["words"] if item is None else fill_arguments(step["words"], item)
         case "container":
             return step["words"]
         case "shell":
             shell = "bash" if shutil.which("bash", path=search_path) else "/bin/sh"
             return [shell, "-c", text if item is None else with_item(text)]
         case "script":
-            return _interpreted(saved(f"{plan['logs']}/runnable-{number}", text))
-        case _:
+            path = f"{plan['logs']}/runnable-{number}"
+            write_once(path, text)
+            return _interpreted(path)
+        case _:  # script_path
             return _interpreted(os.path.abspath(text))
 
 
-def saved(path: str, text: str) -> str:
+def write_once(path: str, text: str) -> None:
+    """Write the file, unless an earlier attempt has written all of it."""
     content = os.fsencode(text)
     if not os.path.exists(path) or os.path.getsize(path) != len(content):
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         with open(path, "wb") as file:
             file.write(content)
-    return path
 
 
 def _interpreted(path: str) -> list[str]:
-    """Follow the `#!` line ourselves, so that a script needs no execute bit, nor a mount that allows one."""
+    """Return the argument list that runs a script.
+
+    We follow the `#!` line ourselves, so that a script needs no execute bit, nor a mount that allows one.
+    """
     try:
         with open(path, "rb") as file:
             first = file.readline(4096)

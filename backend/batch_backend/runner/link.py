@@ -1,28 +1,32 @@
-"""The runner's end of its connection to the daemon. It never blocks, whatever the daemon does."""
+"""This module holds the runner's end of its connection to the daemon, which never blocks."""
 
 import json
 import socket
 from collections.abc import Callable
 
 from batch_backend.runner.loop import Loop
-from batch_backend.runner.protocol import Hello, Lines, Order, encode
+from batch_backend.runner.protocol import Hello, LineBuffer, Order, encode
 
 
 class Link:
-    """One daemon at a time. A new one replaces the old, whose unread orders are dropped."""
+    """A link serves one daemon at a time. A new one replaces the old, whose unread orders are dropped."""
 
     def __init__(
         self,
         loop: Loop,
         listener: socket.socket,
-        greeting: Callable[[], Hello],
+        hello: Callable[[], Hello],
         on_order: Callable[[Order], None],
     ) -> None:
-        self._loop, self._listener, self._greeting, self._on_order = loop, listener, greeting, on_order
+        self._loop = loop
+        self._listener = listener
+        self._hello = hello
+        self._on_order = on_order
         self._peer: socket.socket | None = None
-        self._lines = Lines()
+        self._lines = LineBuffer()
         self._outgoing = bytearray()
         self._congested = False
+        """Whether the socket would not take everything, so that the loop watches it for room."""
         loop.watch(listener.fileno(), self.accept)
 
     @property
@@ -30,11 +34,11 @@ class Link:
         return self._peer is not None
 
     def accept(self) -> None:
-        self._drop()
+        self._disconnect()
         self._peer, _ = self._listener.accept()
         self._peer.setblocking(False)
         self._loop.watch(self._peer.fileno(), self._on_ready)
-        self.queue(encode(self._greeting()))
+        self.queue(encode(self._hello()))
         self.flush()
 
     def queue(self, line: bytes) -> None:
@@ -45,11 +49,12 @@ class Link:
         if not self._peer or not self._outgoing:
             return
         try:
-            del self._outgoing[: self._peer.send(self._outgoing)]
+            sent = self._peer.send(self._outgoing)
+            del self._outgoing[:sent]
         except BlockingIOError:
             pass
         except OSError:
-            self._drop()
+            self._disconnect()
             return
         if self._congested != bool(self._outgoing):
             self._congested = not self._congested
@@ -66,12 +71,15 @@ class Link:
         except OSError:
             data = b""
         if not data:
-            self._drop()
+            self._disconnect()
         for line in self._lines.feed(data):
             self._on_order(json.loads(line))
 
-    def _drop(self) -> None:
+    def _disconnect(self) -> None:
         if self._peer:
             self._loop.unwatch(self._peer.fileno())
             self._peer.close()
-        self._peer, self._lines, self._outgoing, self._congested = None, Lines(), bytearray(), False
+        self._peer = None
+        self._lines = LineBuffer()
+        self._outgoing = bytearray()
+        self._congested = False

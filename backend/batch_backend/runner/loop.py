@@ -1,6 +1,6 @@
-"""A minimal event loop.
+"""This module is the runner's minimal event loop.
 
-Not asyncio: the runner's own size is the floor of every task's measured memory, so it stays small.
+It replaces asyncio because the runner's own size is the floor of every task's measured memory.
 """
 
 import heapq
@@ -11,26 +11,40 @@ from collections.abc import Callable
 
 Callback = Callable[[], None]
 
+_MAX_WAIT = 3600.0
+
 
 class Timer:
+    """A timer is a callback that the loop will call once, unless it is cancelled first."""
+
     def __init__(self, callback: Callback) -> None:
         self.callback: Callback | None = callback
+
+    @property
+    def pending(self) -> bool:
+        return self.callback is not None
 
     def cancel(self) -> None:
         self.callback = None
 
 
 class Loop:
-    """Timers run on the monotonic clock, which ignores clock changes and stands still in suspend."""
+    """The loop waits for descriptors and timers, and calls their callbacks.
+
+    Timers run on the monotonic clock, which ignores clock changes and stands still in suspend.
+    """
 
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
         self._timers: list[tuple[float, int, Timer]] = []
         self._order = itertools.count()
         self._sweep_at = 1024
+        """Cancelled timers are swept out of the heap when it has grown to this length."""
 
     def watch(self, descriptor: int, callback: Callback, *, writable: bool = False) -> None:
-        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if writable else 0)
+        events = selectors.EVENT_READ
+        if writable:
+            events |= selectors.EVENT_WRITE
         self._selector.register(descriptor, events, callback)
 
     def unwatch(self, descriptor: int) -> None:
@@ -38,7 +52,7 @@ class Loop:
 
     def later(self, seconds: float, callback: Callback) -> Timer:
         if len(self._timers) > self._sweep_at:
-            self._timers = sorted(entry for entry in self._timers if entry[2].callback)
+            self._timers = sorted(entry for entry in self._timers if entry[2].pending)
             self._sweep_at = 1024 + 2 * len(self._timers)
         timer = Timer(callback)
         heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._order), timer))
@@ -46,13 +60,16 @@ class Loop:
 
     def turn(self) -> None:
         """Wait for something to happen, and handle it."""
-        wait = min(max(0.0, self._timers[0][0] - time.monotonic()), 3600) if self._timers else None
+        wait = None
+        if self._timers:
+            until_first = self._timers[0][0] - time.monotonic()
+            wait = min(max(0.0, until_first), _MAX_WAIT)
         watched = self._selector.get_map()
         for key, _ in self._selector.select(wait):
             if watched.get(key.fd) is key:  # an earlier callback may have closed it
                 key.data()
         while self._timers and self._timers[0][0] <= time.monotonic():
             timer = heapq.heappop(self._timers)[2]
-            callback, timer.callback = timer.callback, None
-            if callback:
+            if callback := timer.callback:
+                timer.cancel()
                 callback()

@@ -1,8 +1,8 @@
-"""`mounts.py MOUNTS COMMAND...`: become the command, with local folders at the paths of its volumes.
+"""This program runs a command with local folders mounted at the paths of its volumes.
 
-MOUNTS is JSON: a list of [path, folder, read-only]. They exist in a mount namespace of the command's
-own, so no privilege is needed and two jobs may have different folders at one path. Run as a file,
-in an isolated interpreter, so it imports nothing of ours.
+Its usage is `mounts.py MOUNTS COMMAND...`, where MOUNTS is a JSON list of [path, folder, read-only].
+The mounts exist in a namespace of the command's own, so no privilege is needed and two jobs may have
+different folders at one path. It is run as a file, in an isolated interpreter, so it imports nothing of ours.
 """
 
 import ctypes
@@ -12,37 +12,47 @@ import signal
 import stat
 import sys
 
-_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
-_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 32, 0x1000, 0x4000, 0x80000
-_LOCKED = os.ST_NOSUID | 4 | 8
-"""With nodev and noexec: a user namespace may not drop these when it mounts again."""
+# Flags of unshare(2) and mount(2).
+_CLONE_NEWNS = 0x20000
+_CLONE_NEWUSER = 0x10000000
+_MS_RDONLY = 0x1
+_MS_NOSUID = 0x2
+_MS_NODEV = 0x4
+_MS_NOEXEC = 0x8
+_MS_REMOUNT = 0x20
+_MS_BIND = 0x1000
+_MS_REC = 0x4000
+_MS_SLAVE = 0x80000
+_LOCKED_FLAGS = _MS_NOSUID | _MS_NODEV | _MS_NOEXEC
+"""A user namespace may not drop these when it mounts again."""
 _CANNOT_MOUNT = 125
 
 
-def _call(name: str, *arguments: object) -> None:
+def _call_libc(name: str, *arguments: object) -> None:
     if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments):
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
 
 
 def _mount(source: str, target: str, flags: int, kind: bytes | None = None) -> None:
-    _call("mount", os.fsencode(source), os.fsencode(target), kind, ctypes.c_ulong(flags), None)
+    _call_libc("mount", os.fsencode(source), os.fsencode(target), kind, ctypes.c_ulong(flags), None)
 
 
-def _seal(path: str) -> None:
-    _mount("", path, _REMOUNT | _BIND | _READ_ONLY | os.statvfs(path).f_flag & _LOCKED)
+def _make_read_only(path: str) -> None:
+    locked = os.statvfs(path).f_flag & _LOCKED_FLAGS
+    _mount("", path, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | locked)
 
 
 def _enter_namespace() -> None:
     user, group = os.geteuid(), os.getegid()
     try:
-        _call("unshare", _NEW_MOUNTS)
+        _call_libc("unshare", _CLONE_NEWNS)
     except PermissionError:
-        _call("unshare", _NEW_MOUNTS | _NEW_USERS)
+        _call_libc("unshare", _CLONE_NEWNS | _CLONE_NEWUSER)
         maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
         for name, text in maps.items():
             with open(f"/proc/self/{name}", "w") as file:
                 file.write(text)
-    _mount("", "/", _RECURSIVE | _SLAVE)
+    _mount("", "/", _MS_REC | _MS_SLAVE)
 
 
 def _shadow(folder: str) -> None:
@@ -61,42 +71,47 @@ def _shadow(folder: str) -> None:
             os.mkdir(target)
         else:
             os.mknod(target)
-        _mount(entry.path, target, _BIND | _RECURSIVE)
+        _mount(entry.path, target, _MS_BIND | _MS_REC)
     if folder == "/":
         os.chroot(cover)
 
 
-def _is_for_users(folder: str) -> bool:
-    """Such a folder gets a real mount point: what a task writes beside it must not vanish."""
+def _is_writable_by_users(folder: str) -> bool:
+    """Return whether tasks may write in the folder.
+
+    Such a folder gets a real mount point and is not shadowed, as what a task writes there must not vanish.
+    """
     deep_or_shared = folder.count("/") > 1 or os.stat(folder).st_mode & stat.S_IWOTH
     return bool(deep_or_shared) and os.access(folder, os.W_OK)
 
 
-def _arrange(mounts: list[tuple[str, str, bool]]) -> None:
+def _mount_all(mounts: list[tuple[str, str, bool]]) -> None:
     here = os.getcwd()
     _enter_namespace()
     sources = {folder: os.open(folder, os.O_RDONLY) for _, folder, _ in mounts}
     shadowed: list[str] = []
     for path, folder, _ in sorted(mounts):
-        nearest = path = os.path.realpath(path)
+        path = os.path.realpath(path)
+        nearest = path
         while not os.path.exists(nearest):
             nearest = os.path.dirname(nearest)
-        if nearest != path and nearest not in shadowed and not _is_for_users(nearest):
+        if nearest != path and nearest not in shadowed and not _is_writable_by_users(nearest):
             _shadow(nearest)
             shadowed.append(nearest)
         os.makedirs(path, exist_ok=True)
-        _mount(f"/proc/self/fd/{sources[folder]}", path, _BIND | _RECURSIVE)
+        _mount(f"/proc/self/fd/{sources[folder]}", path, _MS_BIND | _MS_REC)
     for path in shadowed + [path for path, _, read_only in mounts if read_only]:
-        _seal(path)
+        _make_read_only(path)
     os.chdir(here)
 
 
 def main() -> int:
     # Not os.environ, to which the interpreter may have added a locale.
     with open("/proc/self/environ", "rb") as file:
-        environment = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0") if entry)
+        entries = [entry.partition(b"=") for entry in file.read().split(b"\0") if entry]
+    environment = {name: value for name, _, value in entries}
     try:
-        _arrange(json.loads(sys.argv[1]))
+        _mount_all(json.loads(sys.argv[1]))
     except OSError as error:
         print(f"error: the job's volumes cannot be mounted: {error}", file=sys.stderr)
         return _CANNOT_MOUNT

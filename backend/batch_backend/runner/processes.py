@@ -1,4 +1,4 @@
-"""Identifying, signalling and reaping processes."""
+"""This module identifies, signals and reaps processes."""
 
 import ctypes
 import os
@@ -13,12 +13,16 @@ from typing import NamedTuple
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SESSIONS_FRESH_FOR = 0.05
+_START_TIME_FIELD = 19
+_MAXRSS_PER_MIB = 2**20 if sys.platform == "darwin" else 2**10
 
 DESCRIPTORS_PER_ATTEMPT = 8
 SPARE_DESCRIPTORS = 64
 
 
 class Exit(NamedTuple):
+    """This is a child that has been reaped, with what it used."""
+
     pid: int
     session: int | None
     status: int
@@ -28,7 +32,7 @@ class Exit(NamedTuple):
 
 
 def _stat(pid: int) -> list[bytes]:
-    """The fields of /proc/PID/stat from the state on, or none if the process is gone."""
+    """Return the fields of /proc/PID/stat from the state on, or none if the process is gone."""
     try:
         descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
         try:
@@ -40,8 +44,9 @@ def _stat(pid: int) -> list[bytes]:
 
 
 def start_time(pid: int) -> int | None:
-    """When the process began, in ticks since boot. With the boot id, this outlasts reuse of a pid."""
-    return int(fields[19]) if (fields := _stat(pid)) else None
+    """Return when the process began, in ticks since boot. This tells it from a later one with its pid."""
+    fields = _stat(pid)
+    return int(fields[_START_TIME_FIELD]) if fields else None
 
 
 def adopt_orphans() -> None:
@@ -51,7 +56,7 @@ def adopt_orphans() -> None:
 
 
 def reset_signals() -> None:
-    """Whoever first started the daemon may have ignored or blocked some, and tasks would inherit that."""
+    """Undo any signal that the daemon's first shell ignored or blocked, as tasks would inherit that."""
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -62,7 +67,8 @@ def make_room_for(attempts: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = attempts * DESCRIPTORS_PER_ATTEMPT + SPARE_DESCRIPTORS
     if 0 <= soft < needed:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (2 * needed if hard < 0 else min(2 * needed, hard), hard))
+        wanted = 2 * needed if hard == resource.RLIM_INFINITY else min(2 * needed, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def reap(is_leader: Callable[[int], bool]) -> Iterator[Exit]:
@@ -73,8 +79,13 @@ def reap(is_leader: Callable[[int], bool]) -> Iterator[Exit]:
             pid = child.si_pid
             session = pid if is_leader(pid) else _session_of(pid)
             _, status, usage = os.wait4(pid, 0)
-            mib = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-            yield Exit(pid, session, os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, mib)
+            yield Exit(
+                pid=pid,
+                session=session,
+                status=os.waitstatus_to_exitcode(status),
+                cpu_seconds=usage.ru_utime + usage.ru_stime,
+                peak_memory_mib=usage.ru_maxrss / _MAXRSS_PER_MIB,
+            )
 
 
 def _session_of(pid: int) -> int | None:
@@ -84,7 +95,7 @@ def _session_of(pid: int) -> int | None:
 
 
 def signal_group(group: int, number: int) -> bool:
-    """Return whether the group has any member that we may signal. Signal 0 only asks."""
+    """Signal the group, and return whether it has a member that we may signal. Signal 0 only asks."""
     try:
         os.killpg(group, number)
         if number == signal.SIGTERM:
@@ -95,7 +106,7 @@ def signal_group(group: int, number: int) -> bool:
 
 
 class Sessions:
-    """Finds the groups that programs such as `timeout` and `setsid` make under a task.
+    """This finds the process groups that programs such as `timeout` and `setsid` make under a task.
 
     A session counts as under it only while a parent there lives, so a true daemon is left alone.
     """
@@ -106,18 +117,21 @@ class Sessions:
         self._scanned = -1.0
 
     def groups_in(self, session: int) -> set[int]:
+        """Return the process groups of the session, and of every session under it."""
         # One scan serves all the tasks of a mass cancel.
         if time.monotonic() - self._scanned > _SESSIONS_FRESH_FOR:
             self._scan()
-        family = [session]
-        for member in family:
-            family += self._children.get(member, set()).difference(family)
-        return {group for member in family for group in self._groups.get(member, ())}
+        sessions = [session]
+        for member in sessions:  # the list grows while it is walked
+            sessions += self._children.get(member, set()).difference(sessions)
+        return {group for member in sessions for group in self._groups.get(member, ())}
 
     def _scan(self) -> None:
-        self._groups, self._children = defaultdict(set), defaultdict(set)
-        for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
-            if fields := _stat(int(name)):
+        self._groups = defaultdict(set)
+        self._children = defaultdict(set)
+        names = os.listdir("/proc") if os.path.isdir("/proc") else []
+        for name in names:
+            if name.isdigit() and (fields := _stat(int(name))):
                 parent, group, session = map(int, fields[1:4])
                 self._groups[session].add(group)
                 if session == int(name) and parent:

@@ -1,20 +1,23 @@
-"""What daemon and runner say to each other: one JSON object a line.
+"""This module defines what the daemon and the runner send each other: one JSON object a line.
 
-A runner outlives upgrades of the daemon, so fields may be added here but none may change its meaning.
+The runner opens with `Hello`. After that the daemon sends orders, and the runner sends records.
+A runner outlives upgrades of the daemon, so a field may be added here but none may change its meaning.
 """
 
 import json
 from typing import Literal, NotRequired, TypedDict
 
 MARKER = "BATCH_TUI_ATTEMPT"
-"""A variable in each task's environment that tells its processes from all others."""
+"""This variable in a task's environment tells the attempt's processes from all others."""
 
 
 class ContainerStep(TypedDict):
+    """This says how a step is run in a container."""
+
     runtime: str
     podman: bool
     environment: dict[str, str]
-    """Of the runtime's command, not of the container."""
+    """The environment of the docker or podman command, not of the container."""
     flags: list[str]
     variables: dict[str, str]
     secrets: list[str]
@@ -25,6 +28,8 @@ class ContainerStep(TypedDict):
 
 
 class Step(TypedDict):
+    """A step is one of a job's runnables, in the form that the runner needs."""
+
     label: str
     kind: Literal["command", "shell", "script", "script_path", "container", "barrier"]
     words: list[str]
@@ -38,6 +43,8 @@ class Step(TypedDict):
 
 
 class Transfer(TypedDict):
+    """This lists the files that are copied into a scratch folder, and those that are copied back."""
+
     executable: str | None
     inputs: list[str]
     outputs: list[str] | None
@@ -48,7 +55,7 @@ class Transfer(TypedDict):
 
 
 class SubmitFileRun(TypedDict):
-    """How a task of a submit file is run. With no `transfer`, it runs in `folder`, else in `scratch`."""
+    """This says how a task of a submit file is run: in `scratch` if it has a `transfer`, else in `folder`."""
 
     cluster: int
     folder: str
@@ -61,7 +68,7 @@ class SubmitFileRun(TypedDict):
 
 
 class Plan(TypedDict):
-    """What all attempts of one job have in common."""
+    """A plan is what all attempts of one job have in common."""
 
     job: int
     steps: list[Step]
@@ -74,28 +81,32 @@ class Plan(TypedDict):
     logs: str
     log_cap: int
     wrapper: NotRequired[list[str]]
-    """Put before the arguments of every step that is not a container."""
+    """These words are put before the arguments of every step that is not a container."""
     export: NotRequired[list[str]]
-    """Run when the steps are over, with the further arguments that `logs.export` describes."""
+    """This command runs when the steps are over, with the further arguments that `logs.export` describes."""
     files: NotRequired[dict[str, str]]
-    """Texts by path, to be there before the first step."""
+    """These files are written before the first step. Each key is a path, and its value the text."""
     launch: NotRequired[SubmitFileRun]
 
 
 class Grant(TypedDict):
+    """A grant is the permission to run one attempt, with what sets that attempt apart."""
+
     id: int
-    """Rises with every grant. The runner ignores one that is not above all it has seen."""
+    """The id rises with every grant. The runner ignores a grant whose id is not the highest so far."""
     task: int
     attempt: int
     variables: dict[str, str]
     item: str | None
     plan: NotRequired[Plan]
-    """In place of the job's, where each task has its own."""
+    """This replaces the job's plan, where each task has its own."""
     refusal: NotRequired[str]
-    """Why it cannot be started."""
+    """If this is set, the attempt is not started, and its task is held with this text as the reason."""
 
 
 class Start(TypedDict):
+    """This order hands the runner attempts of one job."""
+
     op: Literal["start"]
     mode: Literal["now", "gang", "standby"]
     """A standby attempt starts when another of its job ends, in that one's place."""
@@ -103,27 +114,32 @@ class Start(TypedDict):
     grants: list[Grant]
 
 
-class Direct(TypedDict):
-    """`promote` starts, and `withdraw` drops, attempts that are still on standby. `stop` ends any."""
+class Control(TypedDict):
+    """This order acts on attempts that the runner already has.
+
+    `promote` starts, and `withdraw` drops, attempts that are still on standby. `stop` ends any attempt.
+    """
 
     op: Literal["promote", "withdraw", "stop"]
     ids: list[int]
 
 
 class Acknowledge(TypedDict):
-    """Records up to `seq` are in the database, so the journal may forget them."""
+    """This order says that the records up to `seq` are in the database and may be forgotten."""
 
     op: Literal["ack"]
     seq: int
 
 
-Order = Start | Direct | Acknowledge
+Order = Start | Control | Acknowledge
 
-Ending = Literal["SUCCEEDED", "FAILED", "CANCELLED", "HELD", "LOST"]
+OutcomeName = Literal["SUCCEEDED", "FAILED", "CANCELLED", "HELD", "LOST"]
 
 
 class Result(TypedDict):
-    outcome: Ending
+    """A result says how an attempt ended and what it used."""
+
+    outcome: OutcomeName
     exit_code: int | None
     signal: int | None
     detail: str | None
@@ -134,8 +150,11 @@ class Result(TypedDict):
     log_bytes: int
 
 
+RecordType = Literal["starting", "spawned", "resumed", "note", "ended", "withdrawn"]
+
+
 class Record(TypedDict):
-    """One thing that happened to one attempt.
+    """A record is one thing that happened to one attempt.
 
     `starting` is on disk before anything is spawned. `ended` and `withdrawn` are final.
     """
@@ -143,18 +162,18 @@ class Record(TypedDict):
     seq: int
     time: float
     id: int
-    type: Literal["starting", "spawned", "resumed", "note", "ended", "withdrawn"]
+    type: RecordType
     process: NotRequired[tuple[int, int | None]]
-    """Pid and start time of a new process group's leader."""
+    """The pid and the start time of a new process group's leader."""
     note: NotRequired[tuple[str, str]]
-    """Level and text."""
+    """The level and the text of a line for the attempt's system log."""
     result: NotRequired[Result]
     successor: NotRequired[int]
     """The standby attempt that takes over what the ended one held."""
 
 
 class Hello(TypedDict):
-    """The runner's first line. An open attempt that is in neither list never reached it."""
+    """This is the runner's first line. An open attempt that is in neither list never reached it."""
 
     pid: int
     highest_id: int
@@ -169,16 +188,18 @@ def encode(message: Order | Record | Hello) -> bytes:
     return _JSON.encode(message).encode() + b"\n"
 
 
-class Lines:
-    """Puts lines back together from the pieces in which a socket delivers them."""
+class LineBuffer:
+    """This puts lines back together from the pieces in which a socket delivers them."""
 
     def __init__(self) -> None:
         self._partial = bytearray()
 
     def feed(self, data: bytes) -> list[bytes]:
+        """Take the next piece, and return the lines that it completes."""
         whole, newline, rest = data.rpartition(b"\n")
-        lines = (bytes(self._partial) + whole).split(b"\n") if newline else []
-        if newline:
-            self._partial.clear()
-        self._partial += rest
+        if not newline:
+            self._partial += rest
+            return []
+        lines = (bytes(self._partial) + whole).split(b"\n")
+        self._partial = bytearray(rest)
         return lines

@@ -1,4 +1,4 @@
-"""The runner itself: takes orders, keeps attempts, and reports through the journal."""
+"""This module holds `Runner`, which takes orders, keeps attempts and reports through the journal."""
 
 import os
 import signal
@@ -13,37 +13,58 @@ from batch_backend.runner.barrier import Barriers
 from batch_backend.runner.journal import Journal
 from batch_backend.runner.link import Link
 from batch_backend.runner.loop import Loop, Timer
-from batch_backend.runner.protocol import Grant, Hello, Order, Plan, Record, Result, Start
+from batch_backend.runner.protocol import Grant, Hello, Order, Plan, Record, RecordType, Result, Start
 
 _REPORT_DELAY = 0.02
 _PLENTY_ON_STANDBY = 16
 _STARTS_PER_TURN = 16
-_SHUT_DOWN = "the runner was told to quit, as when the machine shuts down"
+_QUIT_DETAIL = "the runner was told to quit, as when the machine shuts down"
 
 
 class _Granted(NamedTuple):
+    """This is an attempt that the runner has been given and has not yet started."""
+
     plan: Plan
     grant: Grant
     barriers: Barriers | None
 
 
+def _obstacle(plan: Plan, grant: Grant) -> str | None:
+    """Enter the attempt's folder, and return why it cannot be started, if that can be seen beforehand."""
+    try:
+        os.chdir(plan["folder"])
+    except OSError as error:
+        return f"its folder {plan['folder']} cannot be entered: {error.strerror}"
+    if refusal := grant.get("refusal"):
+        return refusal
+    return submit_file.missing_file(plan["launch"]) if "launch" in plan else None
+
+
 class Runner:
+    """The runner starts the attempts that the daemon grants, and records what becomes of each.
+
+    An attempt is on standby until it is promoted or a sibling ends, then due, and then running.
+    Everything happens on one thread, in the turns of `Loop`.
+    """
+
     def __init__(self, journal: Path, listener: socket.socket) -> None:
         self.loop = Loop()
         self.sessions = processes.Sessions()
         self._journal = Journal(journal)
-        self._link = Link(self.loop, listener, self._greeting, self._obey)
+        self._link = Link(self.loop, listener, self._hello, self._on_order)
         self._highest_id = 0
         self._standby: dict[int, _Granted] = {}
         self._due: dict[int, _Granted] = {}
         self._running: dict[int, RunningAttempt] = {}
         self._by_session: dict[int, RunningAttempt] = {}
         self._report_timer: Timer | None = None
-        self._urgent = self._quitting = False
+        self._urgent = False
+        """Whether a record is waiting that the daemon should hear of at once."""
+        self._quitting = False
         self._signals, self._signal_sink = os.pipe()
 
     def serve(self) -> None:
-        """Return when no daemon is listening and there is nothing left to watch or to tell."""
+        """Run until no daemon is connected, no attempt is left and every record is on disk."""
         processes.adopt_orphans()
         processes.reset_signals()
         os.set_blocking(self._signal_sink, False)
@@ -58,17 +79,17 @@ class Runner:
             if not (self._running or self._due) and (self._quitting or not self._link.connected):
                 if self._journal.durable() or self._quitting:
                     return
-                self.loop.later(1, lambda: None)
+                self.loop.later(1, lambda: None)  # the disk is full, so try it again in a second
             self.loop.turn()
 
     # Orders
 
-    def _greeting(self) -> Hello:
+    def _hello(self) -> Hello:
         live = [*self._running, *self._due, *self._standby]
         records = list(self._journal.unacknowledged)
         return Hello(pid=os.getpid(), highest_id=self._highest_id, live=live, records=records)
 
-    def _obey(self, order: Order) -> None:
+    def _on_order(self, order: Order) -> None:
         if order["op"] == "ack":
             self._journal.acknowledge(order["seq"])
         elif order["op"] == "start":
@@ -76,56 +97,55 @@ class Runner:
         else:
             self._reap()  # what has already exited keeps its own result
             for attempt_id in order["ids"]:
-                self._direct(order["op"], attempt_id)
+                self._control(order["op"], attempt_id)
 
     def _accept(self, order: Start) -> None:
         barriers = Barriers(len(order["grants"])) if order["mode"] == "gang" else None
-        waiting_room = self._standby if order["mode"] == "standby" else self._due
+        queue = self._standby if order["mode"] == "standby" else self._due
         for grant in order["grants"]:
             if grant["id"] > self._highest_id and not self._quitting:
                 self._highest_id = grant["id"]
-                waiting_room[grant["id"]] = _Granted(grant.pop("plan", order["plan"]), grant, barriers)
+                plan = grant.pop("plan", order["plan"])
+                queue[grant["id"]] = _Granted(plan, grant, barriers)
 
-    def _direct(self, op: Literal["promote", "withdraw", "stop"], attempt_id: int) -> None:
+    def _control(self, op: Literal["promote", "withdraw", "stop"], attempt_id: int) -> None:
         if op == "promote":
             if granted := self._standby.pop(attempt_id, None):
                 self._due[attempt_id] = granted
-        elif (granted := self._standby.pop(attempt_id, None)) or (
-            op == "stop" and (granted := self._due.pop(attempt_id, None))
-        ):
-            self._turn_down(granted, "withdrawn")
-        elif op == "stop" and (attempt := self._running.get(attempt_id)):
-            attempt.stop("CANCELLED")
+        elif attempt_id in self._standby:
+            self._close_unstarted(self._standby.pop(attempt_id), "withdrawn")
+        elif op == "stop" and attempt_id in self._due:
+            self._close_unstarted(self._due.pop(attempt_id), "withdrawn")
+        elif op == "stop" and attempt_id in self._running:
+            self._running[attempt_id].stop("CANCELLED")
 
     # Starting
 
     def _start_due(self) -> None:
-        """A few at a time, so that a stop is heard in the middle of a thousand starts."""
+        """Start a few due attempts, and no more, so that a stop is heard amid a thousand starts."""
         for _ in range(_STARTS_PER_TURN):
             if not self._due:
                 return
-            self._start(self._due.pop(next(iter(self._due))))
-        self.loop.later(0, lambda: None)
+            oldest = next(iter(self._due))
+            self._start(self._due.pop(oldest))
+        self.loop.later(0, lambda: None)  # more are due, so the next turn must not wait
 
     def _start(self, granted: _Granted) -> None:
-        folder = granted.plan["folder"]
-        try:
-            os.chdir(folder)
-        except OSError as error:
-            return self._cannot_start(granted, f"its folder {folder} cannot be entered: {error.strerror}")
-        launch = granted.plan.get("launch")
-        if obstacle := granted.grant.get("refusal") or (launch and submit_file.obstacle(launch)):
-            return self._cannot_start(granted, obstacle)
-        if not self._record(granted.grant["id"], "starting", or_not_at_all=True):
-            return self._turn_down(granted, "withdrawn")
+        if obstacle := _obstacle(granted.plan, granted.grant):
+            self._cannot_start(granted, obstacle)
+            return
+        if not self._record(granted.grant["id"], "starting", only_if_written=True):
+            self._close_unstarted(granted, "withdrawn")
+            return
         try:
             processes.make_room_for(len(self._running) + 1)
-            attempt = RunningAttempt(self, *granted)
+            attempt = RunningAttempt(self, granted.plan, granted.grant, granted.barriers)
         except OSError as error:
-            return self._cannot_start(granted, f"it could not be started: {error.strerror}")
+            self._cannot_start(granted, f"it could not be started: {error.strerror}")
+            return
         self._running[attempt.id] = attempt
         attempt.begin()
-        return os.chdir("/")  # keep no folder busy
+        os.chdir("/")  # keep no folder busy
 
     def _cannot_start(self, granted: _Granted, detail: str) -> None:
         result = Result(
@@ -138,9 +158,9 @@ class Runner:
             peak_memory_mib=0,
             log_bytes=0,
         )
-        self._turn_down(granted, "ended", result=result)
+        self._close_unstarted(granted, "ended", result=result)
 
-    def _turn_down(self, granted: _Granted, kind: str, **fields: Any) -> None:
+    def _close_unstarted(self, granted: _Granted, kind: RecordType, **fields: Any) -> None:
         self._record(granted.grant["id"], kind, **fields)
         self._urgent = True
         if granted.barriers:
@@ -163,20 +183,28 @@ class Runner:
         for session in attempt.sessions:
             if self._by_session.get(session) is attempt:
                 del self._by_session[session]
-        job = attempt.plan["job"]
-        heirs = (key for key, granted in self._standby.items() if granted.plan["job"] == job)
-        if result["outcome"] in ("SUCCEEDED", "FAILED") and (heir := next(heirs, None)):
-            self._due[heir] = self._standby.pop(heir)
-            self._record(attempt.id, "ended", result=result, successor=heir)
+        successor = self._next_on_standby(attempt.plan["job"])
+        if successor and result["outcome"] in ("SUCCEEDED", "FAILED"):
+            self._due[successor] = self._standby.pop(successor)
+            self._record(attempt.id, "ended", result=result, successor=successor)
         else:
             self._record(attempt.id, "ended", result=result)
             self._urgent = True
         if attempt.barriers:
             attempt.barriers.leave(attempt.grant["task"])
 
-    def _record(self, attempt_id: int, kind: str, *, or_not_at_all: bool = False, **fields: Any) -> bool:
+    def _next_on_standby(self, job: int) -> int | None:
+        for attempt_id, granted in self._standby.items():
+            if granted.plan["job"] == job:
+                return attempt_id
+        return None
+
+    def _record(
+        self, attempt_id: int, kind: RecordType, *, only_if_written: bool = False, **fields: Any
+    ) -> bool:
+        """Journal a record and queue it for the daemon. Return False if it was dropped for a full disk."""
         record = cast(Record, {"time": time.time(), "id": attempt_id, "type": kind, **fields})
-        line = self._journal.append(record, or_not_at_all=or_not_at_all)
+        line = self._journal.append(record, only_if_written=only_if_written)
         if line:
             self._link.queue(line)
         return line is not None
@@ -186,7 +214,7 @@ class Runner:
         if self._urgent or len(self._standby) < _PLENTY_ON_STANDBY:
             self._urgent = False
             self._link.flush()
-        elif self._journal.unacknowledged and not (self._report_timer and self._report_timer.callback):
+        elif self._journal.unacknowledged and not (self._report_timer and self._report_timer.pending):
             self._report_timer = self.loop.later(_REPORT_DELAY, self._link.flush)
 
     # Signals
@@ -197,15 +225,19 @@ class Runner:
         self._reap()
 
     def _reap(self) -> None:
-        for child in processes.reap(lambda pid: pid in self._by_session and self._by_session[pid].leads(pid)):
+        for child in processes.reap(self._is_leader):
             if child.session and (attempt := self._by_session.get(child.session)):
                 attempt.reaped(child)
+
+    def _is_leader(self, pid: int) -> bool:
+        return pid in self._by_session and self._by_session[pid].leads(pid)
 
     def _quit(self) -> None:
         self._quitting = True
         unstarted = [*self._standby.values(), *self._due.values()]
-        self._standby, self._due = {}, {}
+        self._standby.clear()
+        self._due.clear()
         for granted in unstarted:
-            self._turn_down(granted, "withdrawn")
+            self._close_unstarted(granted, "withdrawn")
         for attempt in list(self._running.values()):
-            attempt.stop("LOST", _SHUT_DOWN)
+            attempt.stop("LOST", _QUIT_DETAIL)

@@ -1,6 +1,7 @@
-"""Runs one task of a submit file: sends its inputs, runs it with its streams, and fetches its outputs.
+"""The starter runs one task of a submit file: it copies inputs in, runs the program and copies outputs back.
 
-A process of its own, so that copying a large file stalls nothing else. It ends as the program did.
+It is a process of its own, so that copying a large file stalls nothing else. It exits as the program did.
+An older runner that is still alive calls `main` in these files, so its arguments must not change.
 """
 
 import errno
@@ -11,14 +12,21 @@ import select
 import signal
 import sys
 import time
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from batch_backend.runner.protocol import SubmitFileRun
 from batch_backend.runner.transfer import Held, Scratch
 
-_LAST_WORDS = 1.0
+_LINGER = 1.0
 """How long processes that the program left behind may go on printing."""
-_STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class _Destinations(NamedTuple):
+    """A stream of the program goes to these two descriptors: the runner's pipe and the user's file."""
+
+    runner: int
+    file: int
 
 
 def _open(path: str | None, flags: int) -> int:
@@ -28,7 +36,7 @@ def _open(path: str | None, flags: int) -> int:
         raise Held(f"cannot open {path}: {error.strerror}") from None
 
 
-def _why_not(program: str, error: OSError) -> str:
+def _why_not_executable(program: str, error: OSError) -> str:
     if error.errno == errno.ENOEXEC:
         return "it has no #! line"
     if error.errno == errno.ENOENT and os.path.exists(program):
@@ -44,7 +52,7 @@ def _spawn(arguments: list[str], environment: dict[str, str], streams: list[int]
         reset = (signal.SIGPIPE, signal.SIGXFSZ)
         return os.posix_spawn(arguments[0], arguments, environment, file_actions=actions, setsigdef=reset)
     except OSError as error:
-        raise Held(f"cannot execute {arguments[0]}: {_why_not(arguments[0], error)}") from None
+        raise Held(f"cannot execute {arguments[0]}: {_why_not_executable(arguments[0], error)}") from None
 
 
 def _write(descriptor: int, data: bytes) -> None:
@@ -52,59 +60,76 @@ def _write(descriptor: int, data: bytes) -> None:
         data = data[os.write(descriptor, data) :]
 
 
-def _attend(pid: int, alarm: int, copies: dict[int, tuple[int, int]]) -> tuple[int, str | None]:
-    """Pass on what it prints, to the runner and to its files. Return its status, and any failure to write."""
+def _copy_output(pid: int, wakeup: int, copies: dict[int, _Destinations]) -> tuple[int, str | None]:
+    """Copy each pipe to its destinations until the program has exited.
+
+    Return the program's status, and the last error in writing one of its files.
+    """
     status: int | None = None
-    deadline, trouble = 0.0, None
+    deadline = 0.0
+    write_error = None
     while status is None or (copies and time.monotonic() < deadline):
-        patience = None if status is None else max(0, deadline - time.monotonic())
-        for ready in select.select([alarm, *copies], [], [], patience)[0]:
-            data = os.read(ready, 2**16)
-            if ready == alarm:
-                if status is None and (ended := os.waitpid(pid, os.WNOHANG))[0]:
-                    status, deadline = os.waitstatus_to_exitcode(ended[1]), time.monotonic() + _LAST_WORDS
+        timeout = None if status is None else max(0, deadline - time.monotonic())
+        readable, _, _ = select.select([wakeup, *copies], [], [], timeout)
+        for pipe in readable:
+            data = os.read(pipe, 2**16)
+            if pipe == wakeup:
+                if status is None:
+                    status = _status_if_exited(pid)
+                    deadline = time.monotonic() + _LINGER
             elif not data:
-                del copies[ready]
+                del copies[pipe]
             else:
-                _write(copies[ready][0], data)
+                _write(copies[pipe].runner, data)
                 try:
-                    _write(copies[ready][1], data)
+                    _write(copies[pipe].file, data)
                 except OSError as error:
-                    trouble = error.strerror
-    return status, trouble
+                    write_error = error.strerror
+    return status, write_error
 
 
-def _run(launch: SubmitFileRun, arguments: list[str], environment: dict[str, str], scratch: Scratch) -> int:
-    stops: list[int] = []
+def _status_if_exited(pid: int) -> int | None:
+    reaped, status = os.waitpid(pid, os.WNOHANG)
+    return os.waitstatus_to_exitcode(status) if reaped else None
+
+
+def _run_task(run: SubmitFileRun, arguments: list[str], environment: dict[str, str], scratch: Scratch) -> int:
+    stop_signals: list[int] = []
     resumed = scratch.prepare()
-    os.chdir(scratch.path if launch["transfer"] else launch["folder"])
+    os.chdir(scratch.path if run["transfer"] else run["folder"])
     # Appending lets output and error, or several tasks, share a file.
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if resumed else os.O_TRUNC)
-    stdin = _open(launch["stdin"], os.O_RDONLY)
-    files = [_open(launch["stdout"], flags), _open(launch["stderr"], flags)]
-    alarm, bell = os.pipe()
-    os.set_blocking(bell, False)
-    signal.set_wakeup_fd(bell, warn_on_full_buffer=False)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+    if not resumed:
+        flags |= os.O_TRUNC
+    stdin = _open(run["stdin"], os.O_RDONLY)
+    stdout = _Destinations(runner=1, file=_open(run["stdout"], flags))
+    stderr = _Destinations(runner=2, file=_open(run["stderr"], flags))
+    wakeup, wakeup_sink = os.pipe()
+    os.set_blocking(wakeup_sink, False)
+    signal.set_wakeup_fd(wakeup_sink, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    for number in _STOPS:  # the program is in our group, so it gets these too
-        signal.signal(number, lambda number, _: stops.append(number))
-    readers, writers = zip(os.pipe(), os.pipe(), strict=True)
-    pid = _spawn(arguments, environment, [stdin, *writers])
-    if stops:
-        os.kill(pid, stops[0])
-    for writer in writers:
-        os.close(writer)
-    status, trouble = _attend(pid, alarm, dict(zip(readers, enumerate(files, 1), strict=True)))
-    if status == launch["checkpoint_exit"] or (stops and status and resumed):
+    for number in _STOP_SIGNALS:  # the program is in our group, so it gets these too
+        signal.signal(number, lambda number, _: stop_signals.append(number))
+    stdout_reader, stdout_writer = os.pipe()
+    stderr_reader, stderr_writer = os.pipe()
+    pid = _spawn(arguments, environment, [stdin, stdout_writer, stderr_writer])
+    if stop_signals:
+        os.kill(pid, stop_signals[0])
+    os.close(stdout_writer)
+    os.close(stderr_writer)
+    status, write_error = _copy_output(pid, wakeup, {stdout_reader: stdout, stderr_reader: stderr})
+    was_stopped = bool(stop_signals) and status != 0
+    if status == run["checkpoint_exit"] or (was_stopped and resumed):
         scratch.keep()
-    elif not (stops and status):
+    elif not was_stopped:
         scratch.fetch(status)
-        if trouble:
-            raise Held(f"output could not be written to its file: {trouble}", status)
+        if write_error:
+            raise Held(f"output could not be written to its file: {write_error}", status)
     return status
 
 
-def _end_as(status: int) -> NoReturn:
+def _exit_with(status: int) -> NoReturn:
+    """Exit with the program's code, or die of the signal that it died of."""
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if -status != signal.SIGKILL:
@@ -115,12 +140,12 @@ def _end_as(status: int) -> NoReturn:
 
 def main() -> None:
     with open(sys.argv[2]) as file:
-        launch, arguments, environment = json.load(file)
+        run, arguments, environment = json.load(file)
     os.unlink(sys.argv[2])
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    scratch = Scratch(launch)
+    scratch = Scratch(run)
     try:
-        status = _run(launch, arguments, environment, scratch)
+        status = _run_task(run, arguments, environment, scratch)
     except (Held, OSError, ValueError) as error:
         held = error if isinstance(error, Held) else Held(f"it could not be started: {error}")
         with open(f"{scratch.path}.held", "w") as file:
@@ -128,4 +153,4 @@ def main() -> None:
         status = 1
     finally:
         scratch.clear()
-    _end_as(status)
+    _exit_with(status)

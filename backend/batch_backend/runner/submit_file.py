@@ -1,10 +1,11 @@
-"""The runner's side of a task that `starter` sees through."""
+"""This module is the runner's side of a submit file's task, which the `starter` process then runs."""
 
 import json
 import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from batch_backend.runner.protocol import SubmitFileRun
 
@@ -13,37 +14,45 @@ _BOOT = "import sys; sys.path.append(sys.argv[1]); from batch_backend.runner.sta
 _PACKAGES = str(Path(__file__).parents[2])
 
 
-def obstacle(launch: SubmitFileRun) -> str | None:
-    """What can be seen to be missing beforehand, so that it costs the task no launch."""
-    if not os.path.isdir(launch["folder"]):
-        return f"there is no initialdir {launch['folder']}"
-    transfer = launch["transfer"]
-    sent = [transfer["executable"], *transfer["inputs"]] if transfer else []
-    for name in filter(None, [launch["stdin"], *sent]):
-        if not os.path.exists(path := os.path.join(launch["folder"], name)):
+class HoldRequest(NamedTuple):
+    """With this the starter asks for its task to be held. `exit_code` is the program's, if it ran."""
+
+    exit_code: int | None
+    reason: str
+
+
+def missing_file(run: SubmitFileRun) -> str | None:
+    """Return which file or folder is missing, if any. Checking beforehand costs the task no launch."""
+    if not os.path.isdir(run["folder"]):
+        return f"there is no initialdir {run['folder']}"
+    inputs = [run["stdin"]]
+    if transfer := run["transfer"]:
+        inputs += [transfer["executable"], *transfer["inputs"]]
+    for name in inputs:
+        if name and not os.path.exists(path := os.path.join(run["folder"], name)):
             return f"input file {path} is missing"
-    for path in filter(None, (launch["stdout"], launch["stderr"])):
-        if not os.path.isdir(above := os.path.dirname(path)):
-            return f"cannot open {path}: there is no folder {above}"
+    for output in (run["stdout"], run["stderr"]):
+        if output and not os.path.isdir(parent := os.path.dirname(output)):
+            return f"cannot open {output}: there is no folder {parent}"
     return None
 
 
-def command(launch: SubmitFileRun, arguments: list[str], environment: dict[str, str]) -> list[str]:
-    """The order goes by a private file, as a command line is public."""
-    path = f"{launch['scratch']}.order"
+def starter_command(run: SubmitFileRun, arguments: list[str], environment: dict[str, str]) -> list[str]:
+    """Return the command that runs the starter. Its order goes by a private file, as arguments are public."""
+    path = f"{run['scratch']}.order"
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-    hold_reason(launch)
+    take_hold(run)  # discard one that an earlier attempt left
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        json.dump([launch, arguments, environment], file)
+        json.dump([run, arguments, environment], file)
     return [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, _PACKAGES, path]
 
 
-def hold_reason(launch: SubmitFileRun) -> tuple[int | None, str] | None:
-    """Take the starter's word that the task is to be held: its exit code if it ran, and why."""
+def take_hold(run: SubmitFileRun) -> HoldRequest | None:
+    """Return the starter's request to hold the task, if it left one, and remove that file."""
     with suppress(OSError, ValueError):
-        path = Path(f"{launch['scratch']}.held")
+        path = Path(f"{run['scratch']}.held")
         text = path.read_text()
         path.unlink()
         code, reason = json.loads(text)
-        return code, reason
+        return HoldRequest(code, reason)
     return None

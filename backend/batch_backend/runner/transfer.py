@@ -1,4 +1,4 @@
-"""A task's scratch folder, and HTCondor's rules for what goes into it and what comes back."""
+"""This module keeps a task's scratch folder, by HTCondor's rules for what goes in and what comes back."""
 
 import json
 import os
@@ -8,10 +8,11 @@ from batch_backend.runner.protocol import SubmitFileRun, Transfer
 
 
 class Held(Exception):
-    """A person has to put something right. `status` is the program's, if it ran."""
+    """The task must be held until a person puts something right. `status` is the program's, if it ran."""
 
     def __init__(self, reason: str, status: int | None = None) -> None:
-        self.reason, self.status = reason, status
+        self.reason = reason
+        self.status = status
 
 
 def _copy(source: str, target: str) -> None:
@@ -37,30 +38,36 @@ def _remove(path: str) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def _place(name: str, into: str, transfer: Transfer) -> str:
-    """Where a listed file goes. `a/b` lands as `b`, and `a/b/` stands for what is in it."""
+def _destination(name: str, into: str, transfer: Transfer) -> str:
+    """Return where a listed file goes. `a/b` lands as `b`, and `a/b/` stands for what is in it."""
     if transfer["preserve_paths"] and not os.path.isabs(name) and ".." not in name.split("/"):
-        os.makedirs(os.path.dirname(target := os.path.join(into, name)), exist_ok=True)
+        target = os.path.join(into, name)
+        os.makedirs(os.path.dirname(target), exist_ok=True)
         return target
     return into if os.path.basename(name) == ".." else os.path.join(into, os.path.basename(name))
 
 
 class Scratch:
-    def __init__(self, launch: SubmitFileRun) -> None:
-        self.path, self._folder, self._transfer = launch["scratch"], launch["folder"], launch["transfer"]
-        self._mark = f"{self.path}.checkpoint"
-        self._cluster = launch["cluster"]
+    """A scratch folder is where a task with file transfer runs. It is kept across a checkpoint."""
+
+    def __init__(self, run: SubmitFileRun) -> None:
+        self.path = run["scratch"]
+        self._folder = run["folder"]
+        self._transfer = run["transfer"]
+        self._checkpoint_file = f"{self.path}.checkpoint"
+        self._cluster = run["cluster"]
         self._sent: dict[str, list[int]] = {}
         self._kept = False
 
-    def _files(self) -> dict[str, list[int]]:
-        found = ((it.name, it.stat()) for it in os.scandir(self.path) if it.is_file())
-        return {name: [stat.st_mtime_ns, stat.st_size, stat.st_ino] for name, stat in found}
+    def _file_stamps(self) -> dict[str, list[int]]:
+        """Return, for each file at the top of the folder, figures that change when it is written."""
+        stats = {entry.name: entry.stat() for entry in os.scandir(self.path) if entry.is_file()}
+        return {name: [stat.st_mtime_ns, stat.st_size, stat.st_ino] for name, stat in stats.items()}
 
     def prepare(self) -> bool:
-        """Return whether the task goes on from a checkpoint, with the folder as it left it."""
-        with suppress(OSError, ValueError), open(self._mark) as mark:
-            cluster, sent = json.load(mark)
+        """Fill the folder with the inputs. If a checkpoint left it as it is, keep that and return True."""
+        with suppress(OSError, ValueError), open(self._checkpoint_file) as file:
+            cluster, sent = json.load(file)
             if cluster == self._cluster and os.path.isdir(self.path):
                 self._sent = sent
                 return True
@@ -68,11 +75,12 @@ class Scratch:
         os.makedirs(self.path, exist_ok=True)
         if transfer := self._transfer:
             for name in transfer["inputs"]:
-                self._send(os.path.join(self._folder, name), _place(name, self.path, transfer))
+                self._send(os.path.join(self._folder, name), _destination(name, self.path, transfer))
             if program := transfer["executable"]:
-                self._send(program, target := os.path.join(self.path, os.path.basename(program)))
+                target = os.path.join(self.path, os.path.basename(program))
+                self._send(program, target)
                 os.chmod(target, 0o755)
-            self._sent = self._files()
+            self._sent = self._file_stamps()
         return False
 
     @staticmethod
@@ -83,14 +91,17 @@ class Scratch:
             raise Held(f"input file {source} could not be sent: {error.strerror or error}") from None
 
     def fetch(self, status: int) -> None:
-        if not (transfer := self._transfer) or (status and transfer["only_on_success"]):
+        """Copy the outputs back. Raise `Held` if one is missing or cannot be copied."""
+        transfer = self._transfer
+        if not transfer or (status and transfer["only_on_success"]):
             return
         names = transfer["outputs"]
         if names is None:
-            names = [name for name, stamp in self._files().items() if self._sent.get(name) != stamp]
+            names = [name for name, stamp in self._file_stamps().items() if self._sent.get(name) != stamp]
         faults = []
         for name in names:
-            source, short = os.path.join(self.path, name), os.path.basename(name)
+            source = os.path.join(self.path, name)
+            short = os.path.basename(name)
             remap = transfer["remaps"].get(name) or transfer["remaps"].get(short)
             try:
                 if not os.path.exists(source):
@@ -100,19 +111,20 @@ class Scratch:
                     os.makedirs(os.path.dirname(target), exist_ok=True)
                     _copy(source, os.path.join(target, short) if remap.endswith("/") else target)
                 else:
-                    _copy(source, _place(name, self._folder, transfer))
+                    _copy(source, _destination(name, self._folder, transfer))
             except OSError as error:
                 faults.append(f"output file {name} could not be brought back: {error.strerror or error}")
         if faults and status >= 0:  # a signal says more than the files that it left unwritten
             raise Held(faults[0], status)
 
     def keep(self) -> None:
+        """Leave the folder for the next attempt, which goes on from the checkpoint."""
         self._kept = True
-        with open(self._mark, "w") as mark:
-            json.dump([self._cluster, self._sent], mark)
+        with open(self._checkpoint_file, "w") as file:
+            json.dump([self._cluster, self._sent], file)
 
     def clear(self) -> None:
         if not self._kept:
             with suppress(FileNotFoundError):
-                os.unlink(self._mark)
+                os.unlink(self._checkpoint_file)
             _remove(self.path)

@@ -1,4 +1,4 @@
-"""Finding an attempt's processes from outside the runner: to measure them, or to end them after it."""
+"""This module finds an attempt's processes from outside the runner, to measure them or to end them."""
 
 import asyncio
 import os
@@ -11,10 +11,11 @@ import psutil
 from batch_backend.runner.processes import start_time
 from batch_backend.runner.protocol import MARKER
 
-_POLL = 0.02
+_POLL_INTERVAL = 0.02
 
 
 def in_sessions(sessions: Collection[int]) -> list[psutil.Process]:
+    """Return every process that is in one of these sessions."""
     found = []
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
@@ -27,7 +28,8 @@ def _marked(markers: Collection[str]) -> list[psutil.Process]:
     found = []
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
-            if (process := psutil.Process(pid)).environ().get(MARKER) in markers:
+            process = psutil.Process(pid)
+            if process.environ().get(MARKER) in markers:
                 found.append(process)
     return found
 
@@ -42,8 +44,9 @@ def _alive(processes: Iterable[psutil.Process]) -> set[psutil.Process]:
 
 
 def find(leaders: Collection[tuple[int, int | None]], markers: Collection[str]) -> set[psutil.Process]:
-    """A pid alone proves nothing, as it may be in new use.
+    """Return the live processes of the attempts with these leaders and markers.
 
+    A pid alone proves nothing, as it may be in new use.
     A session is ours if its leader still has the start time on record, or a member bears our marker.
     The marker also finds a process whose pid the runner did not live to write down.
     """
@@ -56,11 +59,14 @@ def find(leaders: Collection[tuple[int, int | None]], markers: Collection[str]) 
 
 
 async def end(leaders: Collection[tuple[int, int | None]], markers: Collection[str], grace: float) -> None:
-    """TERM, then KILL, until two looks in a row find nothing: a process in mid-exec hides from one."""
+    """Send TERM, and after `grace` seconds KILL, until no process of these attempts is left.
+
+    Two scans in a row must find nothing, because a process in mid-exec hides from one.
+    """
     deadline = time.monotonic() + grace
     known: set[psutil.Process] = set()
-    empty_looks = 0
-    while empty_looks < 2:
+    empty_scans = 0
+    while empty_scans < 2:
         found = _alive(known) | await asyncio.to_thread(find, leaders, markers)
         for process in list(found):
             try:
@@ -72,5 +78,5 @@ async def end(leaders: Collection[tuple[int, int | None]], markers: Collection[s
             except psutil.Error:  # gone, or another user's and beyond us
                 found.remove(process)
         known = found
-        empty_looks = 0 if found else empty_looks + 1
-        await asyncio.sleep(_POLL)
+        empty_scans = 0 if found else empty_scans + 1
+        await asyncio.sleep(_POLL_INTERVAL)

@@ -1,4 +1,4 @@
-"""Keeping a runner connected, and making good whatever happened while there was none."""
+"""This module keeps a runner connected, and settles whatever happened while there was none."""
 
 import asyncio
 import json
@@ -17,7 +17,16 @@ from batch_backend.home import listen
 from batch_backend.model.states import EventType, Level, Outcome
 from batch_backend.model.text import one_line
 from batch_backend.runner.journal import read_journal
-from batch_backend.runner.protocol import Acknowledge, Direct, Hello, Lines, Order, Record, encode
+from batch_backend.runner.protocol import (
+    Acknowledge,
+    Control,
+    Hello,
+    LineBuffer,
+    Order,
+    Record,
+    Result,
+    encode,
+)
 from batch_backend.scheduler import messages
 from batch_backend.scheduler.entities import Attempt, AttemptResult
 from batch_backend.scheduler.messages import Decisions, Event
@@ -27,54 +36,78 @@ from batch_backend.store.history import NewEvent
 log = logging.getLogger(__name__)
 
 _BALLAST = BALLAST_BYTES * 3 // 4
-_LONGEST_HELLO = 2**30
+_MAX_HELLO_BYTES = 2**30
 
 
-def _event(record: Record) -> Event | None:
+def _scheduler_event(record: Record) -> Event | None:
+    """Return what the record tells the scheduler. A note, or a type from a newer runner, tells it nothing."""
     attempt = record["id"]
     match record["type"]:
         case "starting":
             return messages.Began(attempt, record["time"])
         case "spawned":
-            return messages.Spawned(attempt, (record["process"][0], record["process"][1]))
+            pid, start_time = record["process"]
+            return messages.Spawned(attempt, (pid, start_time))
         case "resumed":
             return messages.Resumed(attempt)
         case "withdrawn":
             return messages.Withdrawn(attempt)
         case "ended":
-            it = record["result"]
-            result = AttemptResult(
-                *(
-                    Outcome(it["outcome"]),
-                    it["exit_code"],
-                    it["signal"],
-                    it["detail"] and one_line(it["detail"]),
-                ),
-                *(it["seconds"], it["cpu_seconds"], it["peak_memory_mib"], it["log_bytes"]),
-            )
+            result = _attempt_result(record["result"])
             return messages.Ended(attempt, record["time"], result, record.get("successor"))
     return None
 
 
-def _remark(attempt: Attempt, when: float, text: str, level: Level = Level.INFO) -> NewEvent:
-    return NewEvent(
-        attempt.job, EventType.OPERATIONAL_INFO, text, text, when, attempt.task, attempt.index, level
+def _attempt_result(result: Result) -> AttemptResult:
+    return AttemptResult(
+        outcome=Outcome(result["outcome"]),
+        exit_code=result["exit_code"],
+        signal=result["signal"],
+        detail=one_line(result["detail"]) if result["detail"] else None,
+        seconds=result["seconds"],
+        cpu_seconds=result["cpu_seconds"],
+        peak_memory_mib=result["peak_memory_mib"],
+        log_bytes=result["log_bytes"],
     )
 
 
+def _job_note(job: int, when: float, text: str, level: Level = Level.INFO) -> NewEvent:
+    """Return an event for the job's history."""
+    return NewEvent(job, EventType.OPERATIONAL_INFO, text, text, when, level=level)
+
+
+def _attempt_note(attempt: Attempt, when: float, text: str, level: Level = Level.INFO) -> NewEvent:
+    """Return an event for the attempt's system log."""
+    return _job_note(attempt.job, when, text, level)._replace(task=attempt.task, attempt=attempt.index)
+
+
+def _jobs_of(attempts: list[Attempt]) -> set[int]:
+    return {attempt.job for attempt in attempts}
+
+
 class Supervisor:
-    def __init__(self, shell: Dispatcher) -> None:
-        self._dispatcher, self._context, self._home = shell, shell.context, shell.context.home
-        self._applied: int = shell.context.store.state.get_meta("runner_seq", 0)
+    """The supervisor is the daemon's end of the connection to the runner.
+
+    It starts a runner when there is none, passes its records to the dispatcher exactly once, and
+    records the attempts of a runner that died as lost.
+    """
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._context = dispatcher.context
+        self._home = dispatcher.context.home
+        self._applied_seq: int = dispatcher.context.store.state.get_meta("runner_seq", 0)
+        """The number of the last journal record whose effects are in the database."""
         self._child: subprocess.Popen[bytes] | None = None
-        self._inherited = True
+        self._is_first_connection = True
         self.runner_pid: int | None = None
         self.attached = asyncio.Event()
 
     async def run(self) -> None:
+        """Stay connected to a runner until this task is cancelled."""
         while True:
             try:
-                await self._attend(await self._connect())
+                await self._serve(await self._connect())
             except OSError as error:
                 log.warning("no connection to the runner: %s", error)
                 await asyncio.sleep(0.05)
@@ -87,6 +120,7 @@ class Supervisor:
             await asyncio.to_thread(self._child.wait)
 
     async def _connect(self) -> socket.socket:
+        """Connect to the runner that holds the lock. If none does, recover from the last and start one."""
         lock = self._home.runner_lock.acquire()
         connection = socket.socket(socket.AF_UNIX)
         try:
@@ -105,7 +139,7 @@ class Supervisor:
         return connection
 
     def _spawn(self, lock: int, connection: socket.socket) -> None:
-        """The runner is handed its lock and its socket, so there is no moment at which two could start."""
+        """Start a runner. It is handed its lock and its socket, so that two can never start."""
         with listen(self._home.runner_socket) as listener:
             connection.connect(self._home.runner_socket)
             descriptors = (lock, listener.fileno())
@@ -118,128 +152,146 @@ class Supervisor:
             ]
             self._child = subprocess.Popen(command, pass_fds=descriptors, start_new_session=True)
 
-    async def _attend(self, connection: socket.socket) -> None:
-        reader, writer = await asyncio.open_unix_connection(sock=connection, limit=_LONGEST_HELLO)
+    async def _serve(self, connection: socket.socket) -> None:
+        """Exchange orders and records with the runner until the connection ends."""
+        reader, writer = await asyncio.open_unix_connection(sock=connection, limit=_MAX_HELLO_BYTES)
 
         def send(order: Order) -> None:
             if not writer.is_closing():
                 writer.write(encode(order))
 
         try:
-            if not (greeting := await reader.readline()).endswith(b"\n"):
-                raise ConnectionError("it went away without a word")
-            hello: Hello = json.loads(greeting)
-            await self._deliver(hello["records"])
+            first_line = await reader.readline()
+            if not first_line.endswith(b"\n"):
+                raise ConnectionError("it closed the connection before its hello")
+            hello: Hello = json.loads(first_line)
+            await self._apply_records(hello["records"])
             await self._reconcile(hello)
-            self._dispatcher.send, self.runner_pid = send, hello["pid"]
+            self._dispatcher.send = send
+            self.runner_pid = hello["pid"]
             for order in self._orders_that_may_be_lost():
                 send(order)
             self._dispatcher.tick()
             self.attached.set()
-            lines = Lines()
+            lines = LineBuffer()
             while True:
-                send(Acknowledge(op="ack", seq=self._applied))
+                send(Acknowledge(op="ack", seq=self._applied_seq))
                 if not (data := await reader.read(2**18)):
                     break
-                await self._deliver(json.loads(b"[%b]" % b",".join(lines.feed(data))))
+                as_one_array = b"[%b]" % b",".join(lines.feed(data))  # quicker than parsing each line
+                await self._apply_records(json.loads(as_one_array))
         finally:
-            self._dispatcher.send = self.runner_pid = None
+            self._dispatcher.send = None
+            self.runner_pid = None
             writer.close()
 
-    async def _deliver(self, records: Sequence[Record]) -> None:
+    async def _apply_records(self, records: Sequence[Record]) -> None:
         """Apply each record exactly once: the last number is committed along with their effects."""
-        if not (fresh := [record for record in records if record["seq"] > self._applied]):
+        fresh = [record for record in records if record["seq"] > self._applied_seq]
+        if not fresh:
             return
-        attempts, remarks = self._context.state.attempts, []
+        events: list[Event] = []
+        notes: list[NewEvent] = []
         for record in fresh:
-            if record["type"] == "note" and (attempt := attempts.get(record["id"])):
-                remarks.append(
-                    _remark(attempt, record["time"], one_line(record["note"][1]), Level(record["note"][0]))
-                )
-            elif record["type"] == "resumed" and (attempt := attempts.get(record["id"])):
-                remarks.append(_remark(attempt, record["time"], "exited to checkpoint, and was resumed"))
-        await self._commit(list(filter(None, map(_event, fresh))), remarks, runner_seq=fresh[-1]["seq"])
-        self._applied = fresh[-1]["seq"]
+            if event := _scheduler_event(record):
+                events.append(event)
+            if record["type"] == "note" and (attempt := self._context.state.attempts.get(record["id"])):
+                level, text = record["note"]
+                notes.append(_attempt_note(attempt, record["time"], one_line(text), Level(level)))
+            elif record["type"] == "resumed" and (attempt := self._context.state.attempts.get(record["id"])):
+                notes.append(_attempt_note(attempt, record["time"], "exited to checkpoint, and was resumed"))
+        await self._commit(events, notes, runner_seq=fresh[-1]["seq"])
+        self._applied_seq = fresh[-1]["seq"]
 
-    async def _commit(self, events: list[Event], remarks: list[NewEvent], **facts: int | str) -> None:
-        """However long the disk is full: the runner keeps what it has told us until we acknowledge it."""
+    async def _commit(self, events: list[Event], notes: list[NewEvent], **meta: int | str) -> None:
+        """Commit the events, the notes and the `meta` keys together, waiting for as long as the disk is full.
+
+        Nothing is lost meanwhile, as the runner keeps its records until we acknowledge them.
+        """
         store = self._context.store
 
-        def also(_: Decisions) -> None:
-            store.history.add_events(remarks)
-            for key, value in facts.items():
+        def write_notes_and_meta(_: Decisions) -> None:
+            store.history.add_events(notes)
+            for key, value in meta.items():
                 store.state.set_meta(key, value)
 
         while True:
             try:
-                self._dispatcher.decide(events, also, ballast=_BALLAST)
+                self._dispatcher.decide(events, write_notes_and_meta, ballast=_BALLAST)
             except CannotWrite:
                 await asyncio.sleep(1)
             else:
                 return
 
     async def _reconcile(self, hello: Hello) -> None:
-        world, live = self._context.state, set(hello["live"])
-        world.last_attempt_id = max(world.last_attempt_id, hello["highest_id"])
-        events: list[Event] = [messages.Withdrawn(it) for it in world.attempts if it not in live]
-        found = [it for it in world.attempts.values() if it.id in live and it.began and self._inherited]
-        events += [messages.Reconnected(attempt.id) for attempt in found]
+        """Withdraw the attempts that never reached the runner, and count those that outlived a daemon."""
+        state = self._context.state
+        state.last_attempt_id = max(state.last_attempt_id, hello["highest_id"])
+        live = set(hello["live"])
+        events: list[Event] = []
+        survivors: list[Attempt] = []
+        for attempt in state.attempts.values():
+            if attempt.id not in live:
+                events.append(messages.Withdrawn(attempt.id))
+            elif attempt.began and self._is_first_connection:
+                survivors.append(attempt)
+        events += [messages.Reconnected(attempt.id) for attempt in survivors]
+        now = time.time()
+        notes = [
+            _job_note(job, now, "A new daemon found a task still running.") for job in _jobs_of(survivors)
+        ]
+        notes += [_attempt_note(attempt, now, "a new daemon found it still running") for attempt in survivors]
         if events:
-            await self._commit(
-                events, self._remarks(found, "a new daemon found {} still running", Level.INFO)
-            )
-        self._inherited = False
+            await self._commit(events, notes)
+        self._is_first_connection = False
 
-    def _orders_that_may_be_lost(self) -> list[Direct]:
-        """The last daemon may have died between committing these and sending them. Repeats do no harm."""
-        attempts = sorted(self._context.state.attempts.values(), key=lambda it: it.needs is not None)
+    def _orders_that_may_be_lost(self) -> list[Control]:
+        """Return the orders that the last daemon may have committed and not sent. Repeats do no harm."""
+        on_standby = [attempt for attempt in self._context.state.attempts.values() if attempt.needs is None]
+        holders = [attempt for attempt in self._context.state.attempts.values() if attempt.needs is not None]
         return [
-            Direct(op="stop", ids=[it.id for it in attempts if it.stopping]),
-            Direct(op="withdraw", ids=[it.id for it in attempts if it.recalled and it.needs is None]),
-            Direct(op="promote", ids=[it.id for it in attempts if it.needs is not None and not it.began]),
+            # Standby attempts are stopped first, or one would start in the place of a holder that ends.
+            Control(op="stop", ids=[attempt.id for attempt in on_standby + holders if attempt.stopping]),
+            Control(op="withdraw", ids=[attempt.id for attempt in on_standby if attempt.recalled]),
+            Control(op="promote", ids=[attempt.id for attempt in holders if not attempt.began]),
         ]
 
     async def _recover(self) -> None:
-        """There is no runner. Take what the last one journalled, and settle what it left open (rule 10)."""
-        context = self._context
-        await self._deliver(read_journal(self._home.journal))
-        rebooted = context.store.state.get_meta("runner_boot", None) != boot_id()
-        lost = [it for it in context.state.attempts.values() if it.began or rebooted]
-        events: list[Event] = [
-            messages.Withdrawn(it.id) for it in context.state.attempts.values() if not (it.began or rebooted)
-        ]
+        """Apply the journal of a runner that is gone, and record what it left running as lost (rule 10)."""
+        await self._apply_records(read_journal(self._home.journal))
+        rebooted = self._context.store.state.get_meta("runner_boot", None) != boot_id()
+        events: list[Event] = []
+        lost: list[Attempt] = []
+        for attempt in self._context.state.attempts.values():
+            if attempt.began or rebooted:
+                lost.append(attempt)
+            else:
+                events.append(messages.Withdrawn(attempt.id))
         if lost and not rebooted:
             self._dispatcher.tick()
-            uids = {job: context.store.submissions.captured(job).uid for job in {it.job for it in lost}}
-            leaders = [process for attempt in lost for process in attempt.processes]
-            await processes.end(
-                leaders, {orders.marker(uids[it.job], it) for it in lost}, context.settings.kill_grace
-            )
+            await self._end_processes(lost)
         await self._remove_containers(lost)
         cause = "the machine restarted" if rebooted else "its runner died"
+        now = time.time()
         for attempt in lost:
             # Began changes nothing if it is known to have; if it is in doubt, it counts.
             events.append(messages.Began(attempt.id, attempt.granted))
-            events.append(messages.Ended(attempt.id, time.time(), AttemptResult(Outcome.LOST, detail=cause)))
-        remarks = self._remarks(lost, f"{{}} was lost: {cause}", Level.WARNING)
-        await self._commit(events, [it for it in remarks if it.task < 0])
+            events.append(messages.Ended(attempt.id, now, AttemptResult(Outcome.LOST, detail=cause)))
+        notes = [_job_note(job, now, f"A task was lost: {cause}.", Level.WARNING) for job in _jobs_of(lost)]
+        await self._commit(events, notes)
         self._home.journal.unlink(missing_ok=True)
         await self._commit([], [], runner_seq=0, runner_boot=boot_id())
-        self._applied = 0
+        self._applied_seq = 0
+
+    async def _end_processes(self, lost: list[Attempt]) -> None:
+        uids = {job: self._context.store.submissions.captured(job).uid for job in _jobs_of(lost)}
+        markers = {orders.marker(uids[attempt.job], attempt) for attempt in lost}
+        leaders = [process for attempt in lost for process in attempt.processes]
+        await processes.end(leaders, markers, self._context.settings.kill_grace)
 
     async def _remove_containers(self, lost: list[Attempt]) -> None:
-        for job in {attempt.job for attempt in lost}:
-            if any(step.container for step in self._context.state.jobs[job].spec.runnables):
+        for job in _jobs_of(lost):
+            if any(runnable.container for runnable in self._context.state.jobs[job].spec.runnables):
                 captured = self._context.store.submissions.captured(job)
-                markers = [orders.marker(captured.uid, it) for it in lost if it.job == job]
+                markers = [orders.marker(captured.uid, attempt) for attempt in lost if attempt.job == job]
                 await containers.remove(self._context.settings, captured.environment, markers)
-
-    @staticmethod
-    def _remarks(attempts: list[Attempt], pattern: str, level: Level) -> list[NewEvent]:
-        """One for each attempt, and one for each job that has any."""
-        now, sentence = time.time(), pattern.format("a task").capitalize() + "."
-        on_jobs = [
-            NewEvent(job, EventType.OPERATIONAL_INFO, sentence, sentence, now, level=level)
-            for job in {attempt.job for attempt in attempts}
-        ]
-        return on_jobs + [_remark(attempt, now, pattern.format("it"), level) for attempt in attempts]
