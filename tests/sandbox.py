@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from batch_backend.client import Client
 from batch_backend.home import Home
@@ -24,6 +25,13 @@ def until(condition, what=None):
         assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
         time.sleep(0.01)
     return value
+
+
+def skip_or_fail(reason):
+    """Skip a test that lacks a tool. Under `.ci/run`, which installs them all, fail it instead."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
 
 
 def alive(pid):

@@ -2,6 +2,7 @@
 
 The runner opens with `Hello`. After that the daemon sends orders, and the runner sends records.
 A runner outlives upgrades of the daemon, so a field may be added here but none may change its meaning.
+`features` keeps what was added from reaching an older runner.
 """
 
 import json
@@ -114,13 +115,16 @@ class Start(TypedDict):
     grants: list[Grant]
 
 
+ControlOp = Literal["promote", "withdraw", "stop"]
+
+
 class Control(TypedDict):
     """This order acts on attempts that the runner already has.
 
     `promote` starts, and `withdraw` drops, attempts that are still on standby. `stop` ends any attempt.
     """
 
-    op: Literal["promote", "withdraw", "stop"]
+    op: ControlOp
     ids: list[int]
 
 
@@ -132,6 +136,7 @@ class Acknowledge(TypedDict):
 
 
 Order = Start | Control | Acknowledge
+Op = Literal["start", ControlOp, "ack"]
 
 OutcomeName = Literal["SUCCEEDED", "FAILED", "CANCELLED", "HELD", "LOST"]
 
@@ -179,6 +184,7 @@ class Hello(TypedDict):
     highest_id: int
     live: list[int]
     records: list[Record]
+    features: NotRequired[list[str]]
 
 
 _JSON = json.JSONEncoder(separators=(",", ":"), check_circular=False)

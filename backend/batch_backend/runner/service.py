@@ -3,17 +3,29 @@
 import os
 import signal
 import socket
+import sys
 import time
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from batch_backend.runner import processes, submit_file
 from batch_backend.runner.attempt import RunningAttempt
 from batch_backend.runner.barrier import Barriers
+from batch_backend.runner.features import FEATURES
 from batch_backend.runner.journal import Journal
 from batch_backend.runner.link import Link
 from batch_backend.runner.loop import Loop, Timer
-from batch_backend.runner.protocol import Grant, Hello, Order, Plan, Record, RecordType, Result, Start
+from batch_backend.runner.protocol import (
+    ControlOp,
+    Grant,
+    Hello,
+    Order,
+    Plan,
+    Record,
+    RecordType,
+    Result,
+    Start,
+)
 
 _REPORT_DELAY = 0.02
 _PLENTY_ON_STANDBY = 16
@@ -87,10 +99,18 @@ class Runner:
     def _hello(self) -> Hello:
         live = [*self._running, *self._due, *self._standby]
         records = list(self._journal.unacknowledged)
-        return Hello(pid=os.getpid(), highest_id=self._highest_id, live=live, records=records)
+        return Hello(
+            pid=os.getpid(),
+            highest_id=self._highest_id,
+            live=live,
+            records=records,
+            features=sorted(FEATURES),
+        )
 
     def _on_order(self, order: Order) -> None:
-        if order["op"] == "ack":
+        if order["op"] not in FEATURES:
+            print(f"the runner skipped an order that it does not know: {order['op']!r}", file=sys.stderr)
+        elif order["op"] == "ack":
             self._journal.acknowledge(order["seq"])
         elif order["op"] == "start":
             self._accept(order)
@@ -108,7 +128,7 @@ class Runner:
                 plan = grant.pop("plan", order["plan"])
                 queue[grant["id"]] = _Granted(plan, grant, barriers)
 
-    def _control(self, op: Literal["promote", "withdraw", "stop"], attempt_id: int) -> None:
+    def _control(self, op: ControlOp, attempt_id: int) -> None:
         if op == "promote":
             if granted := self._standby.pop(attempt_id, None):
                 self._due[attempt_id] = granted

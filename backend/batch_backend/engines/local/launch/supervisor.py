@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.launch import containers, orders, processes
@@ -16,6 +17,7 @@ from batch_backend.engines.local.machine import boot_id
 from batch_backend.home import listen
 from batch_backend.model.states import EventType, Level, Outcome
 from batch_backend.model.text import one_line
+from batch_backend.runner.features import FEATURES, features_of, restrict
 from batch_backend.runner.journal import read_journal
 from batch_backend.runner.protocol import (
     Acknowledge,
@@ -37,6 +39,7 @@ log = logging.getLogger(__name__)
 
 _BALLAST = BALLAST_BYTES * 3 // 4
 _MAX_HELLO_BYTES = 2**30
+_EXIT_TIMEOUT = 5.0
 
 
 def _scheduler_event(record: Record) -> Event | None:
@@ -89,7 +92,8 @@ class Supervisor:
     """The supervisor is the daemon's end of the connection to the runner.
 
     It starts a runner when there is none, passes its records to the dispatcher exactly once, and
-    records the attempts of a runner that died as lost.
+    records the attempts of a runner that died as lost. An older runner is kept while it has attempts,
+    and is then replaced.
     """
 
     def __init__(self, dispatcher: Dispatcher) -> None:
@@ -107,7 +111,9 @@ class Supervisor:
         """Stay connected to a runner until this task is cancelled."""
         while True:
             try:
-                await self._serve(await self._connect())
+                connection = await self._connect()
+                if await self._serve(connection):
+                    await self._wait_for_exit()
             except OSError as error:
                 log.warning("no connection to the runner: %s", error)
                 await asyncio.sleep(0.05)
@@ -152,21 +158,32 @@ class Supervisor:
             ]
             self._child = subprocess.Popen(command, pass_fds=descriptors, start_new_session=True)
 
-    async def _serve(self, connection: socket.socket) -> None:
-        """Exchange orders and records with the runner until the connection ends."""
-        reader, writer = await asyncio.open_unix_connection(sock=connection, limit=_MAX_HELLO_BYTES)
+    async def _serve(self, connection: socket.socket) -> bool:
+        """Exchange orders and records with the runner until the connection ends.
 
-        def send(order: Order) -> None:
-            if not writer.is_closing():
-                writer.write(encode(order))
+        Return True if we ended it, to replace an older runner that has nothing left to do.
+        """
+        reader, writer = await asyncio.open_unix_connection(sock=connection, limit=_MAX_HELLO_BYTES)
 
         try:
             first_line = await reader.readline()
             if not first_line.endswith(b"\n"):
                 raise ConnectionError("it closed the connection before its hello")
             hello: Hello = json.loads(first_line)
+            features = features_of(hello)
+            is_outdated = not features.issuperset(FEATURES)
+
+            def send(order: Order) -> None:
+                sendable = restrict(order, features) if is_outdated else order
+                if sendable is None:
+                    log.warning("the older runner was not sent the order %r", order["op"])
+                elif not writer.is_closing():
+                    writer.write(encode(sendable))
+
             await self._apply_records(hello["records"])
             await self._reconcile(hello)
+            if is_outdated and self._is_idle:
+                return True
             self._dispatcher.send = send
             self.runner_pid = hello["pid"]
             for order in self._orders_that_may_be_lost():
@@ -174,16 +191,29 @@ class Supervisor:
             self._dispatcher.tick()
             self.attached.set()
             lines = LineBuffer()
-            while True:
+            while not (is_outdated and self._is_idle):
                 send(Acknowledge(op="ack", seq=self._applied_seq))
-                if not (data := await reader.read(2**18)):
-                    break
+                data = await reader.read(2**18)
+                if not data:
+                    return False
                 as_one_array = b"[%b]" % b",".join(lines.feed(data))  # quicker than parsing each line
                 await self._apply_records(json.loads(as_one_array))
+            return True
         finally:
             self._dispatcher.send = None
             self.runner_pid = None
             writer.close()
+
+    @property
+    def _is_idle(self) -> bool:
+        return not self._context.state.attempts
+
+    async def _wait_for_exit(self) -> None:
+        """Wait for a runner that was let go. It exits by itself, as it has no daemon and no attempt."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_EXIT_TIMEOUT):
+                while self._home.runner_lock.held():
+                    await asyncio.sleep(0.01)
 
     async def _apply_records(self, records: Sequence[Record]) -> None:
         """Apply each record exactly once: the last number is committed along with their effects."""
