@@ -29,7 +29,8 @@ def fill(box: Sandbox) -> None:
     box.cli("run", "--name", "flaky", "--tasks", 3, "--retries", 1, "--wait", "--shell", _FLAKY, status=1)
     box.cli("run", "--name", "skipped", "--after", "flaky", "--wait", "--", "true", status=1)
     box.cli("submit", "gang.yaml", "--wait")
-    box.folder, top = box.folder / "diamond", box.folder
+    top = box.folder
+    box.folder = top / "diamond"
     box.cli("submit", "diamond.dag", "--wait", status=1)
     box.folder = top
     held = ["--name", "held", "--hold", "--folder", "/", "--each", "items", "--env", "WORD=kept"]

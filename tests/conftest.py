@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.google.fixtures import cloud, gcp, loopback_only, serve  # noqa: F401
-from tests.rigs.fixtures import pool, slurm  # noqa: F401
+from tests.rigs.fixtures import pool, pytest_itemcollected, slurm  # noqa: F401
 from tests.sandbox import Sandbox
 
 settings.register_profile(

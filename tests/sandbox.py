@@ -1,4 +1,4 @@
-"""A home of its own with a real daemon, for one test."""
+"""A `Sandbox` gives one test a home of its own, with a real daemon."""
 
 import json
 import os
@@ -41,7 +41,7 @@ def alive(pid):
 
 
 def gate(name="go"):
-    """A shell line that blocks until the test calls `Sandbox.open(name)`."""
+    """Return a shell line that blocks until the test calls `Sandbox.open(name)`."""
     return f'while [ ! -e "{name}" ]; do sleep 0.02; done'
 
 
@@ -49,7 +49,8 @@ class Sandbox:
     """The daemon starts on first use, so a test may write `settings` first. It allows 4 CPUs."""
 
     def __init__(self, root, home=None):
-        self.home, self.folder = home or root / "home", root / "work"
+        self.home = home or root / "home"
+        self.folder = root / "work"
         self.folder.mkdir()
         self.settings("")
         self.environment = {
@@ -97,12 +98,20 @@ class Sandbox:
         return self.client.submit(self.submission(shell, name, **fields)).id
 
     def open(self, name="go"):
+        """Let the tasks that wait at `gate(name)` go on."""
         (self.folder / name).touch()
 
     def reaches(self, job, state):
-        return until(lambda: (row := self.client.job(job)).state == state and row, f"{job} to be {state}")
+        """Wait until the job is in this state, and return its row."""
+
+        def row_in_state():
+            row = self.client.job(job)
+            return row if row.state == state else None
+
+        return until(row_in_state, f"{job} to be {state}")
 
     def ends(self, job, state="SUCCEEDED"):
+        """Wait until the job has ended, check its state, and return its row."""
         row = self.client.wait(job, TIMEOUT)
         assert row.state == state, row.why
         return row
@@ -125,36 +134,35 @@ class Sandbox:
         """SIGKILL this home's "daemon" or "runner", and wait until it is dead."""
         module = {"daemon": "batch_backend.server", "runner": "batch_backend.runner"}[who]
         pid = getattr(Home(self.home), f"{who}_lock").owner().pid
-        (process,) = (it for it in self.processes() if it.pid == pid and module in it.cmdline())
+        (process,) = (found for found in self.processes() if found.pid == pid and module in found.cmdline())
         process.kill()
         until(lambda: not alive(pid), f"the {who} to die")
 
     def terminal(self, *arguments, columns=120):
-        """What `batch-tui` writes to a pseudo-terminal."""
+        """Return what `batch-tui` writes to a pseudo-terminal."""
         self.prepare()
-        ours, theirs = os.openpty()
+        controller, terminal = os.openpty()
         environment = self.environment | {"COLUMNS": str(columns), "TERM": "xterm-256color"}
         environment.pop("NO_COLOR", None)
         command = [sys.executable, "-m", "batch_tui", *map(str, arguments)]
-        with subprocess.Popen(command, cwd=self.folder, env=environment, stdout=theirs, stderr=theirs):
-            os.close(theirs)
+        with subprocess.Popen(command, cwd=self.folder, env=environment, stdout=terminal, stderr=terminal):
+            os.close(terminal)
             written = b""
-            with suppress(OSError), open(ours, "rb", buffering=0) as screen:
+            with suppress(OSError), open(controller, "rb", buffering=0) as screen:
                 while data := screen.read(65536):
                     written += data
         return written.decode().replace("\r\n", "\n")
 
     def processes(self):
-        """The daemon, the runner and every task of this home."""
+        """Return the daemon, the runner and every task of this home."""
         found = []
+        home = str(self.home)
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 variables = process.environ()
-                is_task = "BATCH_TUI_ATTEMPT" in variables and variables.get("BATCH_TUI_HOME") == str(
-                    self.home
-                )
+                is_task = "BATCH_TUI_ATTEMPT" in variables and variables.get("BATCH_TUI_HOME") == home
                 words = process.cmdline()
-                is_ours = str(self.home) in words and any(it.startswith("batch_backend.") for it in words)
+                is_ours = home in words and any(word.startswith("batch_backend.") for word in words)
                 if (is_task or is_ours) and process.status() != psutil.STATUS_ZOMBIE:
                     found.append(process)
         return found

@@ -25,7 +25,7 @@ def loaded_by(statement):
 
 
 def test_no_command_loads_the_dashboard_or_the_server():
-    every_verb = "from batch_tui.cli import cli\nfor it in cli.list_commands(None): cli.get_command(None, it)"
+    every_verb = "from batch_tui.cli import cli\nfor v in cli.list_commands(None): cli.get_command(None, v)"
     assert not loaded_by(every_verb) & {"textual", "fastapi", "uvicorn", "sqlite3", "psutil", "yaml"}
 
 
@@ -51,7 +51,8 @@ def repository(tmp_path_factory, pytestconfig):
 @pytest.fixture(scope="module")
 def wheel(repository, tmp_path_factory):
     """Built from the source distribution, as a release is."""
-    run(sys.executable, "-m", "build", "--outdir", dist := tmp_path_factory.mktemp("dist"), repository)
+    dist = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--outdir", dist, repository)
     return next(dist.glob("*.whl"))
 
 
@@ -71,8 +72,9 @@ def test_the_wheel_holds_every_file_of_both_packages(repository, wheel):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_pipx_installs_a_working_command(box, tmp_path, pytestconfig, repository, wheel, source):
-    environment = box.environment | {f"PIPX_{it}": str(tmp_path / it) for it in ("BIN_DIR", "MAN_DIR")}
-    environment |= {
+    environment = box.environment | {
+        "PIPX_BIN_DIR": str(tmp_path / "BIN_DIR"),
+        "PIPX_MAN_DIR": str(tmp_path / "MAN_DIR"),
         "PIPX_HOME": str(repository.with_name("pipx")),
         "PIP_CONSTRAINT": str(pytestconfig.rootpath / "constraints.txt"),
     }

@@ -25,15 +25,15 @@ def contents(client):
             found[f"{job.id}.{index}"] = task = client.describe_task(job.id, index)
             for attempt in task.attempts:
                 chunks = client.read_log(job.id, index, ReadQuery(attempt=attempt.index))
-                lines = [(it.time, it.stream, it.text) for chunk in chunks for it in chunk.lines]
+                lines = [(line.time, line.stream, line.text) for chunk in chunks for line in chunk.lines]
                 found[f"{job.id}.{index} attempt {attempt.index}"] = lines
     return json.loads(to_json(found))
 
 
 def only(found, expected):
-    """`found` without the keys that later versions have added."""
+    """Return `found` without the keys that later versions have added."""
     if isinstance(expected, dict) and isinstance(found, dict):
-        return {key: only(found.get(key), it) for key, it in expected.items() if key not in REWORDED}
+        return {key: only(found.get(key), value) for key, value in expected.items() if key not in REWORDED}
     if isinstance(expected, list) and isinstance(found, list) and len(found) == len(expected):
         return list(map(only, found, expected))
     return found
@@ -50,7 +50,7 @@ def test_every_job_attempt_and_log_is_as_it_was(stored):
     expected = json.loads((stored.home / "expected.json").read_text())
     assert len(expected) > 40
     assert only(contents(stored.client), expected) == only(expected, expected)
-    assert [it.limit for it in stored.client.quotas() if it.name == "SEATS"] == [0.5]
+    assert [quota.limit for quota in stored.client.quotas() if quota.name == "SEATS"] == [0.5]
 
 
 def test_what_was_waiting_runs_with_its_items_and_environment(stored):
@@ -62,10 +62,12 @@ def test_what_was_waiting_runs_with_its_items_and_environment(stored):
 def test_an_end_that_was_only_journalled_is_taken_in(stored):
     stored.ends("journalled", "FAILED")
     task = stored.task("journalled")
-    assert (task.exit_code, task.counters.launches, stored.output("journalled")) == (7, 1, "before\nafter\n")
+    assert task.exit_code == 7
+    assert task.counters.launches == 1
+    assert stored.output("journalled") == "before\nafter\n"
 
 
 def test_a_remote_engines_record_is_shown_though_the_engine_is_gone(stored):
-    assert [(it["name"], it["state"]) for it in stored.json("jobs", "--on", "gcp", status=3)] == [
+    assert [(job["name"], job["state"]) for job in stored.json("jobs", "--on", "gcp", status=3)] == [
         ("remote", "SUCCEEDED")
     ]

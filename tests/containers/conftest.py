@@ -7,6 +7,8 @@ import tarfile
 
 import pytest
 
+from tests.sandbox import skip_or_fail
+
 IMAGE = "localhost/batch-tui-test"
 _SETTINGS = """
 [containers]
@@ -22,6 +24,11 @@ tmp_dir = "{root}/tmp"
 _STORAGE = '[storage]\ndriver = "vfs"\ngraphroot = "{root}/graph"\nrunroot = "{root}/run"\n'
 
 
+def pytest_itemcollected(item):
+    if "podman" in item.fixturenames:
+        item.add_marker("container")
+
+
 class Podman:
     image = IMAGE
 
@@ -32,7 +39,8 @@ class Podman:
             self.variables[name] = str(root / name)
 
     def __call__(self, *arguments):
-        command, environment = ["podman", *map(str, arguments)], os.environ | self.variables
+        command = ["podman", *map(str, arguments)]
+        environment = os.environ | self.variables
         return subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
 
     def containers(self):
@@ -42,13 +50,14 @@ class Podman:
 @pytest.fixture(scope="session")
 def _podman(tmp_path_factory):
     if missing := [name for name in ("podman", "runc", "busybox") if not shutil.which(name)]:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"not installed: {', '.join(missing)}")
+        skip_or_fail(f"not installed: {', '.join(missing)}")
     root = tmp_path_factory.mktemp("p")
     with tarfile.open(root / "image.tar", "w", dereference=True) as archive:
         archive.add(shutil.which("busybox"), "bin/busybox")
         for name in ("sh", "echo", "cat", "env", "sleep", "touch", "ls"):
             link = tarfile.TarInfo(f"bin/{name}")
-            link.type, link.linkname = tarfile.SYMTYPE, "busybox"
+            link.type = tarfile.SYMTYPE
+            link.linkname = "busybox"
             archive.addfile(link)
     podman = Podman(root)
     podman("import", "--quiet", "--change", 'CMD ["/bin/echo", "the default"]', root / "image.tar", IMAGE)

@@ -1,6 +1,6 @@
+"""Containers really run here, through podman."""
+
 import json
-import os
-import signal
 
 import pytest
 
@@ -32,7 +32,9 @@ def output(box, ref="1"):
 
 
 def is_up(box):
-    return until(lambda: "up" in "".join(it.text for chunk in box.client.read_log("1") for it in chunk.lines))
+    return until(
+        lambda: "up" in "".join(line.text for chunk in box.client.read_log("1") for line in chunk.lines)
+    )
 
 
 def test_entrypoint_commands_options_and_exit_code(box, podman):
@@ -121,9 +123,9 @@ def test_none_is_left_after_a_crash(box, podman, daemon_too):
     # A detached container has no process that the daemon could find by other means.
     submit(box, shell(podman, FOREVER, options="-d"), shell(podman, FOREVER), maxLaunches=1)
     is_up(box)
-    status = box.client.daemon_status()
-    for pid in [status.pid] * daemon_too + [status.runner_pid]:
-        os.kill(pid, signal.SIGKILL)
+    if daemon_too:
+        box.kill("daemon")
+    box.kill("runner")
     box.reaches("1", "HELD")
     assert not podman.containers()
 

@@ -17,7 +17,8 @@ def test_the_executable_and_inputs_go_into_the_container(podman, box):
         output = out
         queue
     """).succeeded
-    assert (site.read("out"), site.read("result")) == ("two words 1 /bin/busybox\n", "data stdin")
+    assert site.read("out") == "two words 1 /bin/busybox\n"
+    assert site.read("result") == "data stdin"
     assert box.task(site.id).exit_code == 3
 
 

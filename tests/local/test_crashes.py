@@ -30,18 +30,22 @@ def edit_database(box, statement, *values):
 
 
 def test_a_task_that_ends_with_no_daemon_keeps_its_exit_code_and_log(box):
-    box.prints(job := box.run(ONCE), "before")
+    job = box.run(ONCE)
+    box.prints(job, "before")
     follower = box.run("true", after=[{"job": job, "when": "any"}])
     box.kill("daemon")
     assert box.json("daemon", "status").items() >= {"running": False, "pid": None}.items()
     box.open()
     until(lambda: not box.processes(), "the idle runner to leave")
     box.ends(follower)
-    assert (box.task(job).exit_code, box.output(job), len(runs(box))) == (7, "before\nafter\n", 1)
+    assert box.task(job).exit_code == 7
+    assert box.output(job) == "before\nafter\n"
+    assert len(runs(box)) == 1
 
 
 def test_a_new_daemon_finds_a_task_running_and_can_cancel_it(box):
-    box.prints(job := box.run(ONCE, needs={"CPUS": 3}), "before")
+    job = box.run(ONCE, needs={"CPUS": 3})
+    box.prints(job, "before")
     for _ in range(2):
         box.kill("daemon")
         assert box.client.quotas()[0].usage == 3
@@ -57,52 +61,58 @@ def test_a_new_daemon_finds_a_task_running_and_can_cancel_it(box):
 
 
 def test_a_time_limit_is_kept_with_no_daemon(box):
-    box.reaches(job := box.run(ONCE, timeout=2), "RUNNING")
+    job = box.run(ONCE, timeout=2)
+    box.reaches(job, "RUNNING")
     box.client.stop_daemon()
     until(lambda: not box.processes())
     assert box.task(job).exit_code == 50005
 
 
 def test_stop_leaves_tasks_alone_and_cancel_all_does_not(box):
-    box.prints(job := box.run(ONCE, needs={"CPUS": 4}), "before")
+    job = box.run(ONCE, needs={"CPUS": 4})
+    box.prints(job, "before")
     queued = box.run("touch started")
     box.cli("daemon", "stop")
     assert alive(*runs(box))
     box.cli("daemon", "stop", "--cancel-all")
     until(lambda: not box.processes())
-    assert [box.client.job(it).state for it in (job, queued)] == ["CANCELLED", "CANCELLED"]
+    assert [box.client.job(cancelled).state for cancelled in (job, queued)] == ["CANCELLED", "CANCELLED"]
     assert not (box.folder / "started").exists()
 
 
 def test_when_the_runner_dies_its_task_is_ended_and_run_again_without_spending_a_retry(box):
-    box.prints(
-        job := box.run(f"echo left $BATCH_TASK_RETRIES_LEFT; {ONCE}", retries=1, unless_exit=[7]), "before"
-    )
+    job = box.run(f"echo left $BATCH_TASK_RETRIES_LEFT; {ONCE}", retries=1, unless_exit=[7])
+    box.prints(job, "before")
     box.kill("runner")
     until(lambda: len(runs(box)) == 2)
     assert not alive(runs(box)[0])
     box.open()
     box.ends(job, "FAILED")
     task = box.task(job)
-    assert [(it.outcome, it.exit_code) for it in task.attempts] == [("LOST", None), ("FAILED", 7)]
-    assert (task.counters.launches, task.counters.exceptions) == (2, 1)
+    assert [(attempt.outcome, attempt.exit_code) for attempt in task.attempts] == [
+        ("LOST", None),
+        ("FAILED", 7),
+    ]
+    assert task.counters.launches == 2
+    assert task.counters.exceptions == 1
     assert box.output(job, attempt=0) == "left 1\nbefore\n"
     assert box.output(job).startswith("left 1\n")
 
 
 def test_a_shutdown_or_logout_makes_attempts_lost_and_not_failed(box):
-    box.prints(job := box.run(ONCE, max_launches=1), "before")
+    job = box.run(ONCE, max_launches=1)
+    box.prints(job, "before")
     status = box.client.daemon_status()
-    others = [it for it in box.processes() if it.pid not in (status.pid, status.runner_pid)]
+    others = [process for process in box.processes() if process.pid not in (status.pid, status.runner_pid)]
     os.kill(status.pid, signal.SIGTERM)
     os.kill(status.runner_pid, signal.SIGSTOP)  # so that it meets its TERM and its task's death together
     os.kill(status.runner_pid, signal.SIGTERM)
-    next(it for it in others if str(it.pid) in runs(box)).terminate()
+    next(process for process in others if str(process.pid) in runs(box)).terminate()
     until(lambda: not alive(*runs(box)))
     os.kill(status.runner_pid, signal.SIGCONT)
     until(lambda: not box.processes())
     box.reaches(job, "HELD")
-    assert [it.outcome for it in box.task(job).attempts] == ["LOST"]
+    assert [attempt.outcome for attempt in box.task(job).attempts] == ["LOST"]
 
 
 def lose_everything(box):
@@ -113,7 +123,8 @@ def lose_everything(box):
 
 
 def test_after_a_reboot_a_limited_task_is_held_even_if_the_journal_is_gone(box):
-    box.prints(job := box.run(ONCE, max_launches=1), "before")
+    job = box.run(ONCE, max_launches=1)
+    box.prints(job, "before")
     lose_everything(box)
     edit_database(box, "UPDATE meta SET value = 'an earlier boot' WHERE key = 'runner_boot'")
     edit_database(box, "UPDATE open_attempts SET body = json_remove(body, '$.began')")
@@ -124,7 +135,8 @@ def test_after_a_reboot_a_limited_task_is_held_even_if_the_journal_is_gone(box):
 
 
 def test_a_pid_that_is_in_new_use_is_not_signalled(box):
-    box.prints(job := box.run(ONCE, max_launches=1), "before")
+    job = box.run(ONCE, max_launches=1)
+    box.prints(job, "before")
     lose_everything(box)
     with subprocess.Popen(["sleep", "600"], start_new_session=True) as bystander:
         try:
@@ -150,7 +162,8 @@ def test_clients_that_start_at_once_get_one_daemon(box):
 def test_a_home_with_a_long_odd_path(tmp_path):
     box = Sandbox(tmp_path, tmp_path / ("deep " * 40) / "é?#%20")
     try:
-        box.prints(job := box.run(ONCE), "before")
+        job = box.run(ONCE)
+        box.prints(job, "before")
         box.kill("daemon")
         box.open()
         box.cli("wait", job, status=1)
@@ -168,7 +181,8 @@ def test_an_older_daemon_is_replaced_and_its_tasks_go_on(box, tmp_path):
     assert before["version"] == "0.0.1"
     box.prints("1", "before")
     after = box.json("daemon", "status")
-    assert (after["version"], after["runnerPid"]) == (batch_backend.__version__, before["runnerPid"])
+    assert after["version"] == batch_backend.__version__
+    assert after["runnerPid"] == before["runnerPid"]
     box.open()
     box.ends("1", "FAILED")
     assert len(runs(box)) == 1

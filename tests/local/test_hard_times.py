@@ -13,7 +13,8 @@ from tests.sandbox import Sandbox, gate, until
 @pytest.fixture
 def cramped(tmp_path):
     """A sandbox whose home is a file system of 24 MiB."""
-    (disk := tmp_path / "disk").mkdir()
+    disk = tmp_path / "disk"
+    disk.mkdir()
     mount = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", disk], capture_output=True)
     if mount.returncode:
         pytest.skip("mounting a small tmpfs needs root")
@@ -37,9 +38,11 @@ def fill(box):
 
 def test_on_a_full_disk_nothing_starts_and_clearing_up_works(cramped):
     box = cramped
-    box.ends(old := box.run("true"))
+    old = box.run("true")
+    box.ends(old)
     box.ends(box.run("head -c 4M /dev/zero", "noisy"))
-    box.reaches(running := box.run(gate()), "RUNNING")
+    running = box.run(gate())
+    box.reaches(running, "RUNNING")
     fill(box)
     waiting = box.run("echo ran")
     assert box.json("why", waiting)["reason"] == "DISK_FULL"
@@ -65,7 +68,8 @@ def test_on_a_full_disk_a_task_goes_on_and_the_gap_in_its_log_is_marked(cramped)
     box.open()
     box.ends(job)
     lines = box.output(job).splitlines()
-    assert (lines[0], lines[-1]) == ("start", "end")
+    assert lines[0] == "start"
+    assert lines[-1] == "end"
     assert sum("bytes are missing here: the disk was full" in line for line in lines) == 1
     assert "the disk was full" in box.output(job, streams=["system"])
 
@@ -73,7 +77,8 @@ def test_on_a_full_disk_a_task_goes_on_and_the_gap_in_its_log_is_marked(cramped)
 def test_on_a_full_disk_a_job_is_stored_or_refused_and_cancel_still_works(cramped):
     box = cramped
     box.prepare()
-    filler, accepted = fill(box), []
+    filler = fill(box)
+    accepted = []
     (box.folder / "items").write_text(f"{'x' * 999}\n" * 1000)
     while not (done := box.cli("run", "--each", "items", "--", "true", status=None)).returncode:
         accepted.append(done.stdout.strip())
@@ -111,7 +116,8 @@ def execute(statement):
 def test_a_bad_database_is_refused_and_left_untouched(box, damage, said):
     box.run("true", hold=True)
     box.client.stop_daemon()
-    damage(database := box.home / "state.db")
+    database = box.home / "state.db"
+    damage(database)
     before = database.read_bytes()
     assert said in box.cli("jobs", status=3).stderr
     assert [path.read_bytes() for path in box.home.glob("state.db*")] == [before]
@@ -132,7 +138,8 @@ def test_a_clock_jump_expires_no_time_limit_and_prolongs_no_back_off(box, tmp_pa
     set_clock(0)
     (tmp_path / "sitecustomize.py").write_text(SHIFTED_CLOCK.format(offset=str(tmp_path / "offset")))
     box.cli("daemon", "start", prepare=False, env=box.environment | {"PYTHONPATH": str(tmp_path)})
-    box.reaches(limited := box.run(gate(), timeout=600), "RUNNING")
+    limited = box.run(gate(), timeout=600)
+    box.reaches(limited, "RUNNING")
     for delay, jump in ((3600, 86400), (2, -86400)):
         job = box.run("[ $BATCH_TASK_RETRY_ATTEMPT = 1 ]", retries=1, retry_delay=delay)
         until(lambda job=job: box.task(job).reason in ("BACKOFF", "SUCCEEDED"))
@@ -140,7 +147,8 @@ def test_a_clock_jump_expires_no_time_limit_and_prolongs_no_back_off(box, tmp_pa
         box.ends(job)
     box.open()
     box.ends(limited)
-    assert 0 < box.task(limited).seconds < 600
+    assert box.task(limited).seconds > 0
+    assert box.task(limited).seconds < 600, "the recorded duration must not include the jump of a day"
 
 
 def test_prune_takes_the_oldest_finished_jobs_and_shows_the_space(box):
@@ -153,7 +161,7 @@ def test_prune_takes_the_oldest_finished_jobs_and_shows_the_space(box):
     assert "Now: 3 jobs, 2M of logs" in box.cli("prune").stdout
     assert [job.id for job in box.client.jobs()] == ["5", "4", "1"]
     assert box.json("prune", "--older-than", "0")["jobs"] == 2
-    assert not [it for it in (box.home / "logs").rglob("*") if it.is_file()]
+    assert not [path for path in (box.home / "logs").rglob("*") if path.is_file()]
 
 
 def test_retention_by_age_needs_no_asking(box):

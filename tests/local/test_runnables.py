@@ -28,9 +28,8 @@ def test_a_failure_skips_all_but_what_always_runs(box):
 
 
 def test_a_background_step_is_ended_with_the_last_step(box):
-    box.ends(
-        job := submit(box, script("touch go; sleep 600", background=True), script(f"{gate()}; echo met"))
-    )
+    job = submit(box, script("touch go; sleep 600", background=True), script(f"{gate()}; echo met"))
+    box.ends(job)
     assert box.output(job) == "met\n"
 
 
@@ -44,7 +43,8 @@ def test_a_background_step_that_fails_fails_the_task(box):
 def test_a_steps_time_limit_gives_50005_and_clean_up_still_runs(box):
     job = submit(box, script("sleep 600", timeout="0.1s"), script("echo cleaning", alwaysRun=True))
     assert "runnable 0 ran over its time limit" in box.ends(job, "FAILED").why
-    assert (box.task(job).exit_code, box.output(job)) == (50005, "cleaning\n")
+    assert box.task(job).exit_code == 50005
+    assert box.output(job) == "cleaning\n"
 
 
 def test_the_narrowest_variable_wins(box):

@@ -9,18 +9,21 @@ FAMILY = "(sleep 600 & echo $!; wait) & timeout 600 sh -c 'echo $$; exec sleep 6
 
 
 def pids(box, job, count):
-    return until(lambda: len(found := box.output(job).split()) == count and found)
+    until(lambda: len(box.output(job).split()) == count)
+    return box.output(job).split()
 
 
 def test_cancel_ends_grandchildren(box):
-    family = pids(box, job := box.run(FAMILY), 3)
+    job = box.run(FAMILY)
+    family = pids(box, job, 3)
     box.cli("cancel", job)
     box.ends(job, "CANCELLED")
     assert not any(map(alive, family))
 
 
 def test_cancel_ends_a_process_that_made_itself_a_session(box):
-    (escaped,) = pids(box, job := box.run("setsid sh -c 'echo $$; exec sleep 600' & wait"), 1)
+    job = box.run("setsid sh -c 'echo $$; exec sleep 600' & wait")
+    (escaped,) = pids(box, job, 1)
     box.cli("cancel", job)
     box.ends(job, "CANCELLED")
     assert not alive(escaped)
@@ -33,7 +36,8 @@ def test_term_comes_first_and_quota_is_held_until_the_end(box):
     waiter = box.run("true")
     box.client.act("cancel", job)
     box.prints(job, "saving")
-    assert (box.client.job(job).state, box.client.job(waiter).state) == ("CANCELLING", "QUEUED")
+    assert box.client.job(job).state == "CANCELLING"
+    assert box.client.job(waiter).state == "QUEUED"
     assert box.cli("cancel", job).stdout
     box.open("saved")
     box.ends(job, "CANCELLED")
@@ -42,19 +46,21 @@ def test_term_comes_first_and_quota_is_held_until_the_end(box):
 
 def test_what_ignores_term_gets_kill(box):
     box.settings('kill_grace = "0.2s"')
-    (pid,) = pids(box, job := box.run("trap '' TERM; echo $$; sleep 600", retries=3), 1)
+    job = box.run("trap '' TERM; echo $$; sleep 600", retries=3)
+    (pid,) = pids(box, job, 1)
     box.client.act("cancel", job)
     box.ends(job, "CANCELLED")
     assert not alive(pid)
-    assert [(it.outcome, it.signal) for it in box.task(job).attempts] == [("CANCELLED", 9)]
+    assert [(attempt.outcome, attempt.signal) for attempt in box.task(job).attempts] == [("CANCELLED", 9)]
 
 
 def test_cancel_and_retry_work_from_every_unfinished_state(box):
     box.settings("gpus = []")
     box.client.set_limit("GPUS", 1)
     box.client.set_limit("SEATS", 1)
+    running = box.run(gate(), needs={"SEATS": 1})
     waiting = {
-        "RUNNING": (running := box.run(gate(), needs={"SEATS": 1})),
+        "RUNNING": (running),
         "QUOTA": box.run("true", needs={"SEATS": 1}),
         "HELD": box.run("true", hold=True),
         "DEPENDENCY": box.run("true", after=[{"job": running, "when": "any"}]),
@@ -85,7 +91,7 @@ def test_cancel_stops_an_array_of_short_tasks_at_once(box):
 def test_a_time_limit_gives_50005_and_spends_a_retry(box):
     job = box.run(FAMILY, timeout=0.3, retries=1)
     assert "time limit" in box.ends(job, "FAILED").why
-    assert [it.exit_code for it in box.task(job).attempts] == [50005, 50005]
+    assert [attempt.exit_code for attempt in box.task(job).attempts] == [50005, 50005]
     assert not any(map(alive, box.output(job).split()))
 
 
@@ -93,7 +99,8 @@ def test_a_time_limit_gives_50005_and_spends_a_retry(box):
     ("leftover", "last_word"), [("sleep 600", "early"), ("sleep 0.2; echo late", "late")]
 )
 def test_leftover_processes_get_a_moment_and_then_term(box, leftover, last_word):
-    box.ends(job := box.run(f"echo early; ({leftover}) & echo $! > pid"))
+    job = box.run(f"echo early; ({leftover}) & echo $! > pid")
+    box.ends(job)
     assert box.output(job).split()[-1] == last_word
     assert not alive((box.folder / "pid").read_text())
 

@@ -1,4 +1,4 @@
-"""Telling a host that ends processes at logout, with a stand-in for `busctl`."""
+"""Telling a host that ends processes at logout, with a fake `busctl`."""
 
 import pytest
 
@@ -20,11 +20,13 @@ DESKTOP = "0::/user.slice/user-1000.slice/user@1000.service/app.slice/terminal.s
     ],
 )
 def test_the_fix_is_told_only_where_it_is_needed(tmp_path, monkeypatch, group, true_of_logind, fix):
-    (busctl := tmp_path / "busctl").write_text(
-        f'#!/bin/sh\n[ "$5" = {true_of_logind} ] && echo b true || echo b false'
-    )
+    busctl = tmp_path / "busctl"
+    busctl.write_text(f'#!/bin/sh\n[ "$5" = {true_of_logind} ] && echo b true || echo b false')
     busctl.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     (tmp_path / "cgroup").write_text(group)
     warning = systemd.warning(tmp_path / "cgroup")
-    assert fix in warning if fix else warning is None
+    if fix:
+        assert fix in warning
+    else:
+        assert warning is None

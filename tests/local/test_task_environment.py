@@ -22,7 +22,8 @@ AWKWARD = [
 
 
 def variables(box, job, task=0):
-    return dict(line.partition("=")[::2] for line in box.output(job, task).splitlines())
+    lines = [line.partition("=") for line in box.output(job, task).splitlines()]
+    return {name: value for name, _, value in lines}
 
 
 def test_arguments_arrive_exactly_as_given(box):
@@ -57,7 +58,8 @@ def test_a_task_has_the_submitters_variables_and_never_the_daemons(box):
     ours = {name: value for name, value in box.environment.items() if name != "PYTHONUNBUFFERED"}
     options = ("--wait", "--name", "show", "--tasks", 2, "--retries", 3, "--env", "STATED=a=b")
     box.cli("run", *options, "--", "env", env=ours | {"OF_THE_SUBMITTER": "1"})
-    seen, uid = variables(box, "1", 1), box.client.describe_job("1").uid
+    seen = variables(box, "1", 1)
+    uid = box.client.describe_job("1").uid
     assert "OF_THE_DAEMON" not in seen
     assert (
         seen.items()
@@ -77,7 +79,8 @@ def test_a_task_has_the_submitters_variables_and_never_the_daemons(box):
 
 
 def test_folder_umask_and_an_empty_stdin(box):
-    (folder := box.folder / "a b").mkdir()
+    folder = box.folder / "a b"
+    folder.mkdir()
     box.cli(
         "run", "--wait", "--shell", "pwd; umask; wc -c; ls /proc/self/fd | wc -l", cwd=folder, umask=0o027
     )
@@ -100,11 +103,14 @@ def test_captured_values_are_never_shown_and_the_home_is_private(box):
             done = box.cli(*command.split(), *style)
             assert "hunter2" not in done.stdout + done.stderr
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in (box.home, *box.home.iterdir())}
-    assert (modes["home"], modes["daemon.sock"], modes["state.db"]) == (0o700, 0o600, 0o600)
+    assert modes["home"] == 0o700
+    assert modes["daemon.sock"] == 0o600
+    assert modes["state.db"] == 0o600
 
 
 def test_a_folder_that_is_gone_by_the_start_holds_the_task(box):
-    (folder := box.folder / "gone").mkdir()
+    folder = box.folder / "gone"
+    folder.mkdir()
     box.cli("run", "--hold", "--retries", 2, "--", "pwd", cwd=folder)
     folder.rmdir()
     box.cli("release", 1)

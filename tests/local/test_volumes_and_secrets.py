@@ -14,7 +14,7 @@ mounts = pytest.mark.skipif(
 
 
 def write(box, script, group=None, job=None, **task):
-    steps = [it if isinstance(it, dict) else {"script": {"text": it}} for it in script]
+    steps = [step if isinstance(step, dict) else {"script": {"text": step}} for step in script]
     body = {"taskGroups": [{"taskSpec": {"runnables": steps, **task}, **(group or {})}], **(job or {})}
     (box.folder / "job.json").write_text(json.dumps(body))
 
@@ -48,7 +48,7 @@ def test_the_settings_map_volumes_and_read_only_holds(box):
     assert "'/mnt/t/a/two': Read-only file system" in box.cli("why", "1").stdout
 
 
-def test_whatever_has_no_stand_in_is_a_named_problem(box):
+def test_whatever_cannot_be_mapped_is_a_named_problem(box):
     volumes = [
         {"gcs": {"remotePath": "bucket/in"}, "mountPath": "/mnt/in"},
         {"deviceName": "scratch", "mountPath": "/mnt/scratch"},
@@ -62,7 +62,7 @@ def test_whatever_has_no_stand_in_is_a_named_problem(box):
         "problems"
     ]
     assert "gs://bucket/in at /mnt/in has no local folder; give --mount gs://bucket=DIR" in bucket
-    assert f"is mapped to {box.folder}/absent, which is no folder" in disk
+    assert f"is mapped to {box.folder}/absent, which is not a folder" in disk
     assert "leads out of" in up
     assert "export KEY before you submit, or name another variable with --secret key=VARIABLE" in secret
     assert encrypted.startswith("taskGroups[0].taskSpec.environment.encryptedVariables: only Cloud KMS")
@@ -94,18 +94,18 @@ def test_output_is_at_logs_path_by_the_time_the_job_ends(box):
     write(box, steps, job={"logsPolicy": {"destination": "PATH", "logsPath": "logs/"}}, maxRetryCount=1)
     box.cli("submit", "job.json", "--wait")
     task = f"{box.json('describe', '1')['uid']}-group0-0"
-    read = {it: (box.folder / f"logs/{it}-{task}.log").read_text() for it in ("output", "stdout", "stderr")}
+    read = {
+        log: (box.folder / f"logs/{log}-{task}.log").read_text() for log in ("output", "stdout", "stderr")
+    }
     lines = [re.sub(r"^\[batch_task_logs\][\d/]+ [\d:]+ ", "", line) for line in read["output"].splitlines()]
     assert lines == [
         f"{level}: [task_id:task/{task}/{attempt}/0,runnable_index:{step}] {text}"
         for attempt in (0, 1)
         for step, (level, text) in enumerate([("INFO", "one"), ("ERROR", "error: two")])
     ]
-    assert (read["stdout"].count("one"), read["stdout"].count("two"), read["stderr"].count("two")) == (
-        2,
-        0,
-        2,
-    )
+    assert read["stdout"].count("one") == 2
+    assert read["stdout"].count("two") == 0
+    assert read["stderr"].count("two") == 2
 
 
 def test_a_logs_path_that_cannot_be_written_is_said_and_loses_nothing(box):
