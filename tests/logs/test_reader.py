@@ -55,7 +55,7 @@ def log_of(written, cap=2**40, piece=stream.PIECE):
     """Stretches and batches are tiny, so that a few lines cross every kind of edge."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.multiple(browse, STRETCH=16, _FIRST_STRETCH=4, _BUDGET=600),
+        mock.patch.multiple(browse, STRETCH=16, _FIRST_STRETCH=4, _SECONDS_PER_CALL=600),
         mock.patch.object(marks, "_BATCH", 3),
         mock.patch.multiple(stream, PIECE=piece, _PEEK=8),
     ):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from batch_backend.logs.rules import RULES, Rule
 from batch_backend.logs.severity import Classifier, Judged, candidates, rule_for
-from batch_backend.logs.stated_level import FIELD_FORMS, WORD_FORMS, Form, stated_level
+from batch_backend.logs.stated_level import FIELD_FORMS, WORD_FORMS, LevelForm, stated_level
 from batch_backend.logs.terminal import clean
 from batch_backend.logs.traces import TRACES, Trace
 from batch_backend.model.settings import SeverityRule
@@ -51,7 +51,7 @@ def test_each_rule_decides_its_example(rule: Rule) -> None:
 
 
 @pytest.mark.parametrize("form", FIELD_FORMS + WORD_FORMS, ids=lambda form: form.name)
-def test_each_form_reads_its_example(form: Form) -> None:
+def test_each_form_reads_its_example(form: LevelForm) -> None:
     assert stated_level(form.example) == (Level.WARNING, form)
     assert gutter(form.example) == "W"
 

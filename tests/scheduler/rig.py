@@ -50,12 +50,12 @@ class Runner:
     def end(self, attempt, now, result):
         job, _ = self.running.pop(attempt)
         self.stopped.discard(attempt)
-        heir = next((key for key, (other, _) in self.standby.items() if other == job), None)
-        if heir and result.outcome in (Outcome.SUCCEEDED, Outcome.FAILED):
-            self.due[heir] = self.standby.pop(heir)
+        successor = next((key for key, (other, _) in self.standby.items() if other == job), None)
+        if successor and result.outcome in (Outcome.SUCCEEDED, Outcome.FAILED):
+            self.due[successor] = self.standby.pop(successor)
         else:
-            heir = None
-        self.reports.append(messages.Ended(attempt, now, result, heir))
+            successor = None
+        self.reports.append(messages.Ended(attempt, now, result, successor))
 
 
 class Rig:
@@ -83,7 +83,7 @@ class Rig:
 
     def _load(self):
         self.scheduler = self.restored()
-        self.world = self.context.state = self.scheduler.world
+        self.state = self.context.state = self.scheduler.world
 
     def decide(self, *events, also=lambda: None):
         decisions = self.scheduler.decide(events, self.now, self.machine)
@@ -91,7 +91,7 @@ class Rig:
         def write():
             also()
             self.store.state.save(decisions)
-            self.store.state.set_meta("last_attempt", self.world.last_attempt_id)
+            self.store.state.set_meta("last_attempt", self.state.last_attempt_id)
             self._recorder.record(decisions)
 
         self.store.database.transact(write)
@@ -112,15 +112,15 @@ class Rig:
 
     # What the runner does
 
-    def begin(self, most=None):
-        for attempt in list(self.runner.due)[:most]:
+    def begin(self, limit=None):
+        for attempt in list(self.runner.due)[:limit]:
             task = self.runner.running[attempt] = self.runner.due.pop(attempt)
             self.launched[task] += 1
             self.runner.reports.append(messages.Began(attempt, self.now))
 
-    def report(self, most=None):
-        reports = self.runner.reports[:most]
-        del self.runner.reports[:most]
+    def report(self, limit=None):
+        reports = self.runner.reports[:limit]
+        del self.runner.reports[:limit]
         self.decide(*reports)
 
     def catch_up(self):
@@ -148,12 +148,12 @@ class Rig:
         self._while_recovering(*runner.reports)
         runner.reports.clear()
         live = runner.standby | runner.due | runner.running
-        attempts = list(self.world.attempts.values())
+        attempts = list(self.state.attempts.values())
         self._while_recovering(
             *(messages.Withdrawn(it.id) for it in attempts if it.id not in live),
             *(messages.Reconnected(it.id) for it in attempts if it.id in live and it.began),
         )
-        attempts = sorted(self.world.attempts.values(), key=lambda it: it.needs is not None)
+        attempts = sorted(self.state.attempts.values(), key=lambda it: it.needs is not None)
         runner.orders = [
             ("stop", [it.id for it in attempts if it.stopping]),
             ("withdraw", [it.id for it in attempts if it.recalled and it.needs is None]),
@@ -168,7 +168,7 @@ class Rig:
             self._load()
         self._while_recovering(*reports)
         events = []
-        for it in self.world.attempts.values():
+        for it in self.state.attempts.values():
             if it.began or rebooted:
                 lost = AttemptResult(Outcome.LOST, detail="its runner died")
                 events += [messages.Began(it.id, it.granted), messages.Ended(it.id, self.now, lost)]
@@ -210,20 +210,20 @@ class Rig:
     # What people see
 
     def row(self, job):
-        return JobViews(self.context).row(self.world.peek(job))
+        return JobViews(self.context).row(self.state.peek(job))
 
-    def state(self, job):
+    def job_state(self, job):
         return self.row(job).state
 
     def why(self, job, task=None):
-        explainer, found = LocalExplainer(self.context), self.world.peek(job)
+        explainer, found = LocalExplainer(self.context), self.state.peek(job)
         return explainer.job(found) if task is None else explainer.task(found, task)
 
     def task(self, job, index=0):
-        return self.world.peek_task(self.world.peek(job), index)
+        return self.state.peek_task(self.state.peek(job), index)
 
     def running(self, job):
         return sorted(task for other, task in self.runner.running.values() if other == job)
 
     def usage(self, name="CPUS"):
-        return self.world.ledger.usage[name] / ONE
+        return self.state.ledger.usage[name] / ONE

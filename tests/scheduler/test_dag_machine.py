@@ -51,24 +51,26 @@ class WithDags(Rig):
 
     def __init__(self):
         super().__init__(prompt=False, CPUS=2)
-        self.shell = SimpleNamespace(site=self.site, paperwork=OutputFiles(self.site), decide=self._decide)
+        self.dispatcher = SimpleNamespace(
+            context=self.context, paperwork=OutputFiles(self.context), decide=self._decide
+        )
 
     def _decide(self, events, also):
         self.decide(*events, also=lambda: also and also(None))
 
     def inspect(self, decisions):
-        self.store.database.transact(lambda: self.shell.paperwork.record(decisions))
-        self.shell.paperwork.deliver()
+        self.store.database.transact(lambda: self.dispatcher.paperwork.record(decisions))
+        self.dispatcher.paperwork.deliver()
         for job in (order.job for order in decisions.orders if isinstance(order, StartOrder)):
-            node = self.world.peek(job.progress.script_of or job.id)
+            node = self.state.peek(job.progress.script_of or job.id)
             assert all(
-                self.world.peek(int(it.job)).progress.state == State.SUCCEEDED for it in node.spec.after
+                self.state.peek(int(it.job)).progress.state == State.SUCCEEDED for it in node.spec.after
             )
 
-    def prepare(self, most=None):
-        it = node_loader.NodeLoader(self.shell)
-        errands = list(map(it._errand, self.world.to_prepare.values()))[:most]
-        it._commit([(errand, node_loader._read(errand, run_commands=False)) for errand in errands])
+    def prepare(self, limit=None):
+        it = node_loader.NodeLoader(self.dispatcher)
+        loads = list(map(it._load_of, self.state.to_prepare.values()))[:limit]
+        it._commit([(load, node_loader._read(load, run_commands=False)) for load in loads])
 
 
 class Workflow(RuleBasedStateMachine):
@@ -92,10 +94,10 @@ class Workflow(RuleBasedStateMachine):
             "\n".join([*lines, *extras, "MAXJOBS few 1"]).encode(), "x.dag", str(self.folder)
         )
         submission.hold = hold
-        Intake(self.rig.shell).submit(submission)
+        Intake(self.rig.dispatcher).submit(submission)
 
     def all_jobs(self):
-        return list(map(self.rig.world.peek, self.rig.store.database.column("SELECT id FROM jobs")))
+        return list(map(self.rig.state.peek, self.rig.store.database.column("SELECT id FROM jobs")))
 
     @rule(action=st.sampled_from(["cancel", "retry", "hold", "release"]), pick=picks, task=st.none() | picks)
     def ask(self, action, pick, task):
@@ -103,14 +105,14 @@ class Workflow(RuleBasedStateMachine):
         index = task and task % job.spec.task_count
         self.rig.ask(action, job.id, None if task is None else range(index, index + 1))
 
-    @rule(most=st.none() | st.just(1))
-    def prepare(self, most):
-        self.rig.prepare(most)
+    @rule(limit=st.none() | st.just(1))
+    def prepare(self, limit):
+        self.rig.prepare(limit)
 
-    @rule(most=st.none() | st.just(1))
-    def runner_obeys(self, most):
+    @rule(limit=st.none() | st.just(1))
+    def runner_obeys(self, limit):
         self.rig.runner.obey()
-        self.rig.begin(most)
+        self.rig.begin(limit)
 
     @rule(result=results, pick=picks, times=st.integers(1, 4))
     def move_on(self, result, pick, times):
@@ -136,30 +138,30 @@ class Workflow(RuleBasedStateMachine):
 
     @invariant()
     def the_store_holds_everything(self):
-        assert remembered(self.rig.restored().world) == remembered(self.rig.world)
+        assert remembered(self.rig.restored().world) == remembered(self.rig.state)
 
     @invariant()
     def every_row_has_a_reason_and_a_dag_shows_its_nodes(self):
-        site = self.rig.site
+        context = self.rig.context
         for job in self.all_jobs():
-            row = JobViews(site).detail(job)
+            row = JobViews(context).detail(job)
             assert row.why or row.state in (State.RUNNING, State.SUCCEEDED)
-            tasks = TaskViews(site).page(job, TaskQuery(), 0).rows
+            tasks = TaskViews(context).page(job, TaskQuery(), 0).rows
             if graph.is_dag(job):
-                assert len(job_graph(site, job).nodes) == len(tasks)
+                assert len(job_graph(context, job).nodes) == len(tasks)
                 for task, node in zip(tasks, row.nodes, strict=True):
                     assert task.state == node.state or not (task.state.finished or node.state.finished)
 
     @invariant()
     def maxjobs_holds(self):
-        busy = [job for job in self.rig.world.jobs.values() if job.holders and job.spec.node]
+        busy = [job for job in self.rig.state.jobs.values() if job.holders and job.spec.node]
         assert sum(job.spec.node.category == "few" for job in busy) <= 1
 
     @invariant()
     def a_dag_that_has_ended_has_nothing_left_and_a_true_rescue_file(self):
-        dag = JobViews(self.rig.site).detail(self.rig.world.peek(1))
+        dag = JobViews(self.rig.context).detail(self.rig.state.peek(1))
         if dag.state.finished:
-            assert not self.rig.world.jobs
+            assert not self.rig.state.jobs
         if dag.state in (State.FAILED, State.CANCELLED):
             done = {it.name for it in dag.nodes if it.state == State.SUCCEEDED} - {"F", "S"}
             assert rescue.read_done(rescue.existing(str(self.folder / "x.dag"))[-1]).keys() == done
@@ -180,7 +182,7 @@ class Workflow(RuleBasedStateMachine):
     def run_to_the_end(self):
         rig = self.rig
         for _ in range(100):
-            for job in list(rig.world.jobs):
+            for job in list(rig.state.jobs):
                 rig.ask("release", job)
             rig.sleep(200)
             rig.prepare()
@@ -188,9 +190,9 @@ class Workflow(RuleBasedStateMachine):
             for attempt in list(rig.runner.running):
                 rig.runner.end(attempt, rig.now, AttemptResult(Outcome.SUCCEEDED, 0, seconds=1))
             rig.report()
-            if not rig.world.jobs:
+            if not rig.state.jobs:
                 return
-        raise AssertionError(f"it never ends: {[rig.row(job).why for job in rig.world.jobs]}")
+        raise AssertionError(f"it never ends: {[rig.row(job).why for job in rig.state.jobs]}")
 
 
 TestWorkflow = Workflow.TestCase

@@ -28,9 +28,9 @@ def test_2_a_cancelled_task_holds_its_quota_until_it_has_stopped(rig):
     first, second = rig.submit(needs={"CPUS": 4}), rig.submit()
     rig.prompt = False
     rig.ask("cancel", first)
-    assert (rig.state(first), rig.state(second), rig.usage()) == ("CANCELLING", "QUEUED", 4)
+    assert (rig.job_state(first), rig.job_state(second), rig.usage()) == ("CANCELLING", "QUEUED", 4)
     rig.catch_up()
-    assert (rig.state(first), rig.state(second), rig.usage()) == ("CANCELLED", "SCHEDULED", 1)
+    assert (rig.job_state(first), rig.job_state(second), rig.usage()) == ("CANCELLED", "SCHEDULED", 1)
 
 
 def test_2_thirds_add_up_and_cancel_exactly(rig):
@@ -53,29 +53,29 @@ def test_2_thirds_add_up_and_cancel_exactly(rig):
 def test_3_a_stock_out_backs_off_and_holds_nothing(rig, lack, wish):
     rig.machine = ROOMY._replace(**lack)
     job, fatal = rig.submit(**wish), rig.submit(**wish, on_stockout="fail")
-    assert rig.state(fatal) == "FAILED"
+    assert rig.job_state(fatal) == "FAILED"
     pauses = []
     for _ in range(8):
-        assert (rig.state(job), rig.why(job).reason, rig.usage()) == ("QUEUED", "STOCKOUT", 0)
-        pauses.append(rig.world.jobs[job].progress.not_before - rig.now)
+        assert (rig.job_state(job), rig.why(job).reason, rig.usage()) == ("QUEUED", "STOCKOUT", 0)
+        pauses.append(rig.state.jobs[job].progress.not_before - rig.now)
         rig.sleep(pauses[-1])
     assert pauses == [2, 4, 8, 16, 32, 64, 120, 120]
     assert [event.repeats for event in rig.store.history.events(job)] == [9, 9, 9, 9]
     rig.machine = ROOMY
     rig.sleep(120)
-    assert rig.state(job) == "RUNNING"
+    assert rig.job_state(job) == "RUNNING"
 
 
 def test_3_skipping_the_quota_check_does_not_skip_capacity(rig):
     rig.submit(needs={"CPUS": 4})
     skip = {SKIP_QUOTA_LABEL: "true"}
-    assert rig.state(rig.submit(labels=skip)) == "RUNNING"
+    assert rig.job_state(rig.submit(labels=skip)) == "RUNNING"
     assert rig.why(rig.submit(labels=skip, needs={"GPUS": 3})).reason == "STOCKOUT"
 
 
 def test_4_more_than_a_limit_is_refused(rig):
-    job = rig.world.draft(1, spec(task_count=3, gang=True, needs={"CPUS": 2}), False)
-    assert [(it.quota, it.limit, it.wanted) for it in admission.refusal(rig.world, job)] == [("CPUS", 4, 6)]
+    job = rig.state.draft(1, spec(task_count=3, gang=True, needs={"CPUS": 2}), False)
+    assert [(it.quota, it.limit, it.wanted) for it in admission.refusal(rig.state, job)] == [("CPUS", 4, 6)]
 
 
 def test_4_a_job_that_a_lowered_limit_shuts_out_blocks_nobody(rig):
@@ -83,7 +83,7 @@ def test_4_a_job_that_a_lowered_limit_shuts_out_blocks_nobody(rig):
     big, small = rig.submit(needs={"CPUS": 4}), rig.submit()
     assert rig.why(small).reason == "RESERVED"
     rig.limit("CPUS", 3)
-    assert (rig.why(big).reason, rig.state(small)) == ("NEVER_FITS", "RUNNING")
+    assert (rig.why(big).reason, rig.job_state(small)) == ("NEVER_FITS", "RUNNING")
 
 
 @pytest.mark.parametrize(
@@ -100,9 +100,9 @@ def test_6_priority_then_who_holds_least_then_age(rig):
     array = rig.submit(task_count=100)
     old, new, urgent = rig.submit(), rig.submit(), rig.submit(priority=1)
     for job in (urgent, old, new):
-        assert rig.state(job) == "QUEUED"
+        assert rig.job_state(job) == "QUEUED"
         rig.finish(array)
-        assert rig.state(job) == "RUNNING"
+        assert rig.job_state(job) == "RUNNING"
 
 
 def test_7_a_big_job_is_not_starved_by_small_ones(rig):
@@ -113,14 +113,14 @@ def test_7_a_big_job_is_not_starved_by_small_ones(rig):
     assert f"Waits behind {big} job" in rig.why(small).text
     rig.finish(small)
     rig.finish(small)
-    assert rig.state(big) == "RUNNING"
+    assert rig.job_state(big) == "RUNNING"
 
 
 def test_7_what_is_not_reserved_is_for_anyone(rig):
     rig.limit("LICENCES", 1)
     rig.submit(needs={"LICENCES": 1})
     waiter, other = rig.submit(needs={"LICENCES": 1}), rig.submit(needs={"CPUS": 3})
-    assert (rig.state(waiter), rig.state(other)) == ("QUEUED", "RUNNING")
+    assert (rig.job_state(waiter), rig.job_state(other)) == ("QUEUED", "RUNNING")
 
 
 def test_7_only_a_job_that_ends_in_time_may_borrow(rig):
@@ -141,7 +141,7 @@ def test_8_a_gang_starts_whole_and_is_retried_whole(rig):
     assert rig.running(gang) == [0, 1, 2]
     assert [rig.launched[gang, task] for task in range(3)] == [2, 2, 2]
     rig.finish(gang, 2, code=9)
-    assert (rig.state(gang), rig.usage()) == ("FAILED", 0)
+    assert (rig.job_state(gang), rig.usage()) == ("FAILED", 0)
     assert rig.why(gang).text.startswith("Task 2 failed with exit 9")
 
 
@@ -153,7 +153,7 @@ def test_9_siblings_go_on_unless_the_job_is_fail_fast(rig, fail_fast, counts):
     rig.finish(job, 1, code=1)
     while rig.running(job):
         rig.finish(job)
-    assert (rig.state(job), rig.row(job).counts) == ("FAILED", counts)
+    assert (rig.job_state(job), rig.row(job).counts) == ("FAILED", counts)
 
 
 def test_10_only_a_failure_spends_a_retry(rig):
@@ -161,20 +161,20 @@ def test_10_only_a_failure_spends_a_retry(rig):
     rig.kill_runner()
     rig.finish(job, code=1)
     rig.kill_runner()
-    assert rig.state(job) == "RUNNING"
+    assert rig.job_state(job) == "RUNNING"
     rig.finish(job, code=1)
-    assert (rig.state(job), rig.task(job).launches, rig.task(job).exceptions) == ("FAILED", 4, 2)
+    assert (rig.job_state(job), rig.task(job).launches, rig.task(job).exceptions) == ("FAILED", 4, 2)
 
 
 @pytest.mark.parametrize(("limit", "losses"), [(1, 1), (3, 3), (None, 5)])
 def test_10_a_lost_task_is_held_at_its_launch_limit_or_after_five(rig, limit, losses):
     job = rig.submit(max_launches=limit)
     for _ in range(losses):
-        assert rig.state(job) == "RUNNING"
+        assert rig.job_state(job) == "RUNNING"
         rig.kill_runner()
-    assert (rig.state(job), rig.launched[job, 0]) == ("HELD", losses)
+    assert (rig.job_state(job), rig.launched[job, 0]) == ("HELD", losses)
     rig.ask("release", job)
-    assert (rig.state(job), rig.launched[job, 0]) == ("RUNNING", losses + 1)
+    assert (rig.job_state(job), rig.launched[job, 0]) == ("RUNNING", losses + 1)
 
 
 @pytest.mark.parametrize(("rebooted", "state", "launches"), [(False, "SCHEDULED", 0), (True, "HELD", 1)])
@@ -182,4 +182,4 @@ def test_10_after_a_reboot_doubt_counts_as_a_launch(rebooted, state, launches):
     rig = Rig(prompt=False)
     job = rig.submit(max_launches=1)
     rig.kill_runner(rebooted)
-    assert (rig.state(job), rig.task(job).launches) == (state, launches)
+    assert (rig.job_state(job), rig.task(job).launches) == (state, launches)

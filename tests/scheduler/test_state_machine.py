@@ -48,7 +48,7 @@ results = st.sampled_from(
 class Inspected(Rig):
     def inspect(self, decisions):
         """No start exceeds a limit, and gangs are whole."""
-        world, started = self.world, []
+        state, started = self.state, []
         for order in decisions.orders:
             if isinstance(order, StartOrder) and order.mode != "standby":
                 started += [attempt for attempt, _ in order.attempts]
@@ -56,19 +56,19 @@ class Inspected(Rig):
                     assert [it.task for it, _ in order.attempts] == list(range(order.job.spec.task_count))
                     assert len(order.job.holders) == order.job.spec.task_count
             elif not isinstance(order, StartOrder) and order.op == "promote":
-                started += [world.attempts[it] for it in order.attempts]
+                started += [state.attempts[it] for it in order.attempts]
         assert not (started and self.machine.halt)
-        exempt = [it for it in started if world.jobs[it.job].spec.skips_quota]
+        exempt = [it for it in started if state.jobs[it.job].spec.skips_quota]
         for attempt in started:
-            assert not world.jobs[attempt.job].progress.waiting_on
+            assert not state.jobs[attempt.job].progress.waiting_on
             for name in () if attempt in exempt else attempt.needs:
-                usage = world.ledger.usage[name] - sum(it.needs.get(name, 0) for it in exempt)
-                assert usage <= world.ledger.limit(name)
+                usage = state.ledger.usage[name] - sum(it.needs.get(name, 0) for it in exempt)
+                assert usage <= state.ledger.limit(name)
 
 
-def remembered(world):
+def remembered(state):
     """What must survive a restart. A reservation is worked out again."""
-    return world.attempts, {
+    return state.attempts, {
         job.id: (
             (job.phases.starts, job.phases.phases, job.demand),
             replace(job.progress, reserving=[], not_before=job.progress.not_before is None),
@@ -78,7 +78,7 @@ def remembered(world):
                 if task.open
             },
         )
-        for job in world.jobs.values()
+        for job in state.jobs.values()
     }
 
 
@@ -90,7 +90,7 @@ class Scheduling(RuleBasedStateMachine):
         self.counters = {}
 
     def all_jobs(self):
-        return [self.rig.world.peek(job) for job in self.rig.jobs]
+        return [self.rig.state.peek(job) for job in self.rig.jobs]
 
     @initialize(short_tasks=st.booleans())
     def begin(self, short_tasks):
@@ -140,14 +140,14 @@ class Scheduling(RuleBasedStateMachine):
         if noticed:
             self.rig.decide()
 
-    @rule(most=st.none() | st.just(1))
-    def runner_obeys(self, most):
+    @rule(limit=st.none() | st.just(1))
+    def runner_obeys(self, limit):
         self.rig.runner.obey()
-        self.rig.begin(most)
+        self.rig.begin(limit)
 
-    @rule(most=st.none() | st.just(1))
-    def runner_reports(self, most):
-        self.rig.report(most)
+    @rule(limit=st.none() | st.just(1))
+    def runner_reports(self, limit):
+        self.rig.report(limit)
 
     @rule()
     def runner_catches_up(self):
@@ -174,22 +174,22 @@ class Scheduling(RuleBasedStateMachine):
 
     @invariant()
     def usage_is_the_sum_of_the_holders(self):
-        world, total, gpus = self.rig.world, Counter(), Counter()
-        for job in world.jobs.values():
+        state, total, gpus = self.rig.state, Counter(), Counter()
+        for job in state.jobs.values():
             live = {index for span in job.phases.find((*LIVE, Phase.STANDBY)) for index in span}
             assert sorted(it.task for it in (job.holders | job.standby).values()) == sorted(live)
             for attempt in job.holders.values():
                 total.update(attempt.needs)
                 gpus.update({device: min(attempt.needs["GPUS"], ONE) for device in attempt.gpus})
-        assert +total == +world.ledger.usage
+        assert +total == +state.ledger.usage
         assert all(load <= ONE for load in gpus.values())
-        for quota in quotas.quotas(self.rig.site):
+        for quota in quotas.quotas(self.rig.context):
             assert abs(quota.usage - sum(it.amount for it in quota.holders)) < 0.001
 
     @invariant()
     def what_really_runs_is_accounted_for(self):
         running = self.rig.runner.running
-        assert running.keys() <= self.rig.world.attempts.keys()
+        assert running.keys() <= self.rig.state.attempts.keys()
         assert len(set(running.values())) == len(running)
         for job in self.all_jobs():
             assert len(self.rig.running(job.id)) <= job.spec.width
@@ -197,7 +197,7 @@ class Scheduling(RuleBasedStateMachine):
     @invariant()
     def launches_never_pass_the_limit(self):
         for (job, index), launches in self.rig.launched.items():
-            if limit := self.rig.world.peek(job).spec.max_launches:
+            if limit := self.rig.state.peek(job).spec.max_launches:
                 assert launches <= limit + self.releases[job]
             assert self.rig.runner.reports or self.rig.task(job, index).launches >= launches
 
@@ -205,7 +205,7 @@ class Scheduling(RuleBasedStateMachine):
     def counters_never_fall(self):
         for job in self.all_jobs():
             for index in range(job.spec.task_count):
-                task = self.rig.world.peek_task(job, index)
+                task = self.rig.state.peek_task(job, index)
                 now = [getattr(task, name) for name in COUNTERS]
                 before = self.counters.get((job.id, index), now)
                 assert all(old <= new for old, new in zip(before, now, strict=True))
@@ -214,46 +214,46 @@ class Scheduling(RuleBasedStateMachine):
 
     @invariant()
     def everything_waiting_has_a_true_reason(self):
-        world = self.rig.world
+        state = self.rig.state
         for job in self.all_jobs():
             row = self.rig.row(job.id)
             assert row.why or row.state in (State.RUNNING, State.SUCCEEDED)
-            for task in TaskViews(self.rig.site).page(job, TaskQuery(), 0).rows:
+            for task in TaskViews(self.rig.context).page(job, TaskQuery(), 0).rows:
                 assert task.why or task.state in (State.RUNNING, State.SUCCEEDED)
             if not job.phases.counts[Phase.READY]:
                 continue
-            wait = explain.why_not_started(world, job)
+            wait = explain.why_not_started(state, job)
             assert wait.reason != Reason.STARTING, "it could start, and did not"
             for short in wait.shortfalls:
                 assert short.usage + short.reserved + short.wanted > short.limit - 0.001
             if wait.reason == Reason.DEPENDENCY:
-                assert not any(world.peek(it).progress.state.finished for it in wait.jobs)
+                assert not any(state.peek(it).progress.state.finished for it in wait.jobs)
 
     @invariant()
     def the_store_holds_everything(self):
-        assert remembered(self.rig.restored().world) == remembered(self.rig.world)
+        assert remembered(self.rig.restored().world) == remembered(self.rig.state)
 
     def teardown(self):
         """Everything that can fit runs; and with room for all, nothing is left."""
         rig = self.rig
         rig.machine = ROOMY._replace(gpus=tuple("01234567"))
         self.run_to_a_standstill()
-        for job in rig.world.jobs:
+        for job in rig.state.jobs:
             assert rig.why(job).reason in (Reason.NEVER_FITS, Reason.DEPENDENCY)
         for name in QUOTAS:
             rig.limit(name, 100)
         self.run_to_a_standstill()
-        assert not rig.world.jobs
-        assert not +rig.world.ledger.usage
+        assert not rig.state.jobs
+        assert not +rig.state.ledger.usage
         assert not rig.store.state.open_attempts()
 
     def run_to_a_standstill(self):
         rig = self.rig
         for _ in range(200):
             rig.sleep(200)
-            released = [job for job in list(rig.world.jobs) if rig.ask("release", job).applied]
+            released = [job for job in list(rig.state.jobs) if rig.ask("release", job).applied]
             rig.catch_up()
-            busy = bool(rig.world.attempts or rig.world.timers or released)
+            busy = bool(rig.state.attempts or rig.state.timers or released)
             for attempt in list(rig.runner.running):
                 rig.runner.end(attempt, rig.now, AttemptResult(Outcome.SUCCEEDED, 0, seconds=1))
             rig.report()

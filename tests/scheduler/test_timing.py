@@ -18,7 +18,7 @@ def test_the_retry_delay_doubles_up_to_eight_times(rig):
         rig.sleep(pause - 1)
         assert rig.why(job).reason == "BACKOFF"
         rig.sleep(1)
-        assert rig.state(job) == "RUNNING"
+        assert rig.job_state(job) == "RUNNING"
 
 
 @pytest.mark.parametrize("daemon_was_running", [True, False])
@@ -30,7 +30,7 @@ def test_a_clock_set_back_does_not_prolong_a_back_off(rig, daemon_was_running):
     rig.decide() if daemon_was_running else rig.restart_daemon()
     rig.machine = ROOMY
     rig.sleep(200)
-    assert (rig.state(retried), rig.state(stocked_out)) == ("RUNNING", "RUNNING")
+    assert (rig.job_state(retried), rig.job_state(stocked_out)) == ("RUNNING", "RUNNING")
 
 
 def test_time_asleep_counts_toward_a_back_off_and_ends_no_task(rig):
@@ -68,4 +68,4 @@ def test_a_job_notices_that_what_it_comes_after_ended_as_it_was_submitted(rig):
     rig.machine = ROOMY._replace(gpus=())
     rig.now += 5
     second = rig.submit(after={first: "success"})
-    assert (rig.state(first), rig.state(second)) == ("FAILED", "SKIPPED")
+    assert (rig.job_state(first), rig.job_state(second)) == ("FAILED", "SKIPPED")

@@ -26,7 +26,7 @@ class JudgedLine(NamedTuple):
     cut: bool
 
 
-class _Raw(NamedTuple):
+class _StreamLine(NamedTuple):
     offset: int
     cleaned: Cleaned
     judged: severity.Judged
@@ -86,9 +86,9 @@ class AttemptLog(ExitStack):
         self, stream: int, block: Block, level: Level = Level.DEBUG, judge: bool = True
     ) -> list[JudgedLine]:
         """The block's lines of this level and above. Unjudged, all are INFO."""
-        classifier = self._primed(stream, block.start) if judge else None
+        classifier = self._primed_classifier(stream, block.start) if judge else None
         if classifier and level.rank >= Level.WARNING.rank:
-            found = _suspects(block, classifier, self.rules)
+            found = _candidate_lines(block, classifier, self.rules)
         else:
             found = _every_line(block, classifier)
         raws = [raw for raw in found if raw.judged.level.rank >= level.rank]
@@ -98,30 +98,32 @@ class AttemptLog(ExitStack):
             for raw, (position, time) in zip(raws, places, strict=True)
         ]
 
-    def _primed(self, stream: int, offset: int) -> severity.Classifier:
+    def _primed_classifier(self, stream: int, offset: int) -> severity.Classifier:
         classifier = severity.Classifier(self.rules)
         lead_in = b"\n".join([*self.streams[stream].lead_in(offset, _LEAD_IN), b""])
-        for _ in _suspects(Block(0, lead_in), classifier, self.rules):
+        for _ in _candidate_lines(Block(0, lead_in), classifier, self.rules):
             pass
         return classifier
 
 
-def _judge(block: Block, at: int, classifier: severity.Classifier | None) -> tuple[_Raw, int]:
+def _judge(block: Block, at: int, classifier: severity.Classifier | None) -> tuple[_StreamLine, int]:
     newline = block.data.find(b"\n", at)
     stop = newline if newline >= 0 else len(block.data)
     cleaned = clean(decode(block.data[at:stop]))
     judged = classifier.feed(cleaned.text) if classifier else _UNJUDGED
-    return _Raw(block.start + at, cleaned, judged, newline >= 0), stop + 1
+    return _StreamLine(block.start + at, cleaned, judged, newline >= 0), stop + 1
 
 
-def _every_line(block: Block, classifier: severity.Classifier | None) -> Iterator[_Raw]:
+def _every_line(block: Block, classifier: severity.Classifier | None) -> Iterator[_StreamLine]:
     at = 0
     while at < len(block.data):
         raw, at = _judge(block, at, classifier)
         yield raw
 
 
-def _suspects(block: Block, classifier: severity.Classifier, rules: Sequence[SeverityRule]) -> Iterator[_Raw]:
+def _candidate_lines(
+    block: Block, classifier: severity.Classifier, rules: Sequence[SeverityRule]
+) -> Iterator[_StreamLine]:
     """Judge only the lines that might be warnings or errors, and those that follow inside a traceback."""
     candidates, at = severity.candidates(block.data, rules), 0
     while at < len(block.data):

@@ -26,7 +26,7 @@ from batch_backend.model.states import Level
 
 STRETCH = 2**18
 _FIRST_STRETCH = 2**12
-_BUDGET = 0.1
+_SECONDS_PER_CALL = 0.1
 _PRINTABLE = b"\t\n" + bytes(range(0x20, 0x7F))
 
 
@@ -56,7 +56,7 @@ class Chunk(NamedTuple):
     more: bool
 
 
-def _shown(line: JudgedLine, width: int | None = None) -> LogLine:
+def _to_log_line(line: JudgedLine, width: int | None = None) -> LogLine:
     text, styled = line.cleaned
     if width is not None and len(text) > width:
         text, styled = f"{text[:width]}… {len(text) - width:,} more characters", None
@@ -76,7 +76,7 @@ class Browser:
     def __init__(self, log: AttemptLog, query: LogQuery, index: Index, live: bool) -> None:
         self._log, self._index, self._live, self._level = log, index, live, query.level
         self._streams = [number for number, stream in enumerate(OUTPUT) if stream in query.streams]
-        self._deadline = time.monotonic() + _BUDGET
+        self._deadline = time.monotonic() + _SECONDS_PER_CALL
         self.size = log.size
 
     def window(self, query: WindowQuery) -> Window:
@@ -85,14 +85,14 @@ class Browser:
         after, at_end = self._collect(position, query.after, backward=False)
         scanning = (len(before) < query.before and not at_start) or (len(after) < query.after and not at_end)
         return Window(
-            [_shown(line, query.width) for line in before[::-1] + after], at_start, at_end, scanning
+            [_to_log_line(line, query.width) for line in before[::-1] + after], at_start, at_end, scanning
         )
 
     def _collect(self, position: int, count: int, backward: bool) -> tuple[list[JudgedLine], bool]:
         """Up to `count` lines, nearest first, and whether there are none beyond them."""
         lines: list[JudgedLine] = []
         for span in self._spans(position, backward):
-            if len(lines) > count or (self._level != Level.DEBUG and self._late()):
+            if len(lines) > count or (self._level != Level.DEBUG and self._out_of_time()):
                 return lines[:count], False
             lines += self._lines(span, self._level)[:: -1 if backward else 1]
         return lines[:count], len(lines) <= count
@@ -143,7 +143,7 @@ class Browser:
             return Chunk(
                 [], "".join(line.cleaned.text + "\n" * (not line.cut) for line in lines), cursor, more
             )
-        return Chunk([_shown(line) for line in lines], "", cursor, more)
+        return Chunk([_to_log_line(line) for line in lines], "", cursor, more)
 
     def search(self, query: SearchQuery) -> Found:
         backward, needle = query.backward, query.text.lower() if query.text else None
@@ -161,7 +161,7 @@ class Browser:
                 hits = [line for line in self._lines(span, Level.ERROR) if not line.judged.continues]
             if hits:
                 return Found(position=hits[-1 if backward else 0].position)
-            if self._late():
+            if self._out_of_time():
                 return Found(resume=span.start if backward else span.stop - 1)
         return Found()
 
@@ -174,7 +174,7 @@ class Browser:
                 number = position // STRETCH
                 position = (number + 1) * STRETCH
                 if not (counts := self._index.get((stream, number))):
-                    if fresh and self._late():
+                    if fresh and self._out_of_time():
                         tallies[OUTPUT[stream]] = Tally(lines=lines, errors=errors, warnings=warnings)
                         return LogSummary(streams=tallies, complete=False)
                     counts, fresh = self._count(stream, number), True
@@ -204,7 +204,7 @@ class Browser:
             self._index[stream, number] = counts
         return counts
 
-    def _late(self) -> bool:
+    def _out_of_time(self) -> bool:
         return time.monotonic() > self._deadline
 
     def _spans(self, position: int, backward: bool) -> Iterator[range]:
@@ -230,7 +230,7 @@ class Browser:
                 if counts and counts.worst < level.rank:
                     continue
             for block in self._log.blocks(stream, span):
-                if needle is None or _may_hold(block.data, needle):
+                if needle is None or _may_contain(block.data, needle):
                     lines += self._log.lines(stream, block, level)
         return sorted(lines)
 
@@ -243,7 +243,7 @@ def _needs_no_cleaning(block: Block) -> bool:
     return block.data.endswith(b"\n") and not block.data.translate(None, _PRINTABLE)
 
 
-def _may_hold(data: bytes, needle: str) -> bool:
+def _may_contain(data: bytes, needle: str) -> bool:
     text = decode(data).lower()
     if needle in text:
         return True

@@ -64,7 +64,7 @@ def _message(block: list[str]) -> str:
     return first.strip()
 
 
-def _tells(message: str) -> bool:
+def _is_informative(message: str) -> bool:
     if re.match(EXCEPTION, message) and not message.startswith("Error"):
         return True
     return not (_TRAILER.search(message) or _FRAME.match(f" {message}"))
@@ -76,10 +76,12 @@ def error_line(lines: Sequence[str], user_rules: Sequence[SeverityRule] = ()) ->
     That is the message of the last error, passing over those that say nothing of their own.
     """
     messages = [_message(block) for block in _errors(lines, user_rules)]
-    telling = list(filter(_tells, messages))
-    if telling and telling[-1].startswith("npm "):  # npm marks each line of its advice as an error too
-        return next(text for text in telling if text.startswith("npm "))
-    return (telling or messages)[-1] if messages else None
+    informative = list(filter(_is_informative, messages))
+    if informative and informative[-1].startswith(
+        "npm "
+    ):  # npm marks each line of its advice as an error too
+        return next(text for text in informative if text.startswith("npm "))
+    return (informative or messages)[-1] if messages else None
 
 
 _FILE_TYPES = (

@@ -20,10 +20,10 @@ class Judged(NamedTuple):
 
 
 _INFO = Judged(Level.INFO, False)
-_MORE = Judged(Level.ERROR, True)
+_ERROR_CONTINUED = Judged(Level.ERROR, True)
 _HEAD, _TAIL = 600, 200
-_MOST_BLANKS = 2
-_LONGEST_MESSAGE = 12
+_MAX_BLANKS = 2
+_MAX_MESSAGE_LINES = 12
 
 _STATED_CUES = frozenset(stated_level.CUES)
 _CUES = {
@@ -116,14 +116,14 @@ class Classifier:
         if not body:
             self._blanks += 1
             self._in_warning = False
-            if self._blanks > _MOST_BLANKS:
+            if self._blanks > _MAX_BLANKS:
                 self._close()
             return _INFO
         cues = _cues(text)
         if self._in_warning and self._extends_warning(body, cues):
             judged = Judged(Level.WARNING, True)
         elif self._trace and (trace := self._extended(self._trace, body, cues)):
-            self._trace, judged = trace, _MORE
+            self._trace, judged = trace, _ERROR_CONTINUED
         else:
             judged = self._begin(text, body, cues)
         self._previous, self._blanks = body, 0
@@ -176,7 +176,7 @@ class Classifier:
             level = rule.level if rule else Level.INFO
         if level is Level.ERROR:
             self._trace = traces.INTRODUCED if body.endswith((":", "{")) else traces.AFTER_ERROR
-            self._frames_due = _LONGEST_MESSAGE if _EXCEPTION.search(body) else 0
+            self._frames_due = _MAX_MESSAGE_LINES if _EXCEPTION.search(body) else 0
         elif level is Level.WARNING:
             self._in_warning = body.endswith(":") or _PYTHON_WARNING.search(body) is not None
         else:
@@ -185,7 +185,7 @@ class Classifier:
 
 
 @cache
-def _sieve() -> Prefilter:
+def _prefilter() -> Prefilter:
     return Prefilter(_CUES.values())
 
 
@@ -196,7 +196,7 @@ def candidates(chunk: bytes, user_rules: Sequence[SeverityRule] = ()) -> Iterato
     """
     plain = uncoloured(chunk)
     # Outlines have no digits, so without this every line from pino or bunyan would be a candidate.
-    numbers = set(_sieve().line_numbers(_ROUTINE_NUMBER.sub(b'"level":info', plain)))
+    numbers = set(_prefilter().line_numbers(_ROUTINE_NUMBER.sub(b'"level":info', plain)))
     alarms = [rule.pattern for rule in user_rules if rule.level.rank >= Level.WARNING.rank]
     if alarms:
         lines = list(map(excerpt, plain.decode(errors="replace").split("\n")))

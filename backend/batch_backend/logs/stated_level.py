@@ -32,7 +32,7 @@ CUES = (
 """Every way to state a warning or an error leaves one of these in the line's outline."""
 
 
-class Form(NamedTuple):
+class LevelForm(NamedTuple):
     name: str
     pattern: re.Pattern[str]
     example: str
@@ -41,8 +41,8 @@ class Form(NamedTuple):
     """How many ordinary words may come before the level."""
 
 
-def _form(name: str, pattern: str, example: str, prose: int = 0) -> Form:
-    return Form(name, re.compile(pattern), example, prose)
+def _form(name: str, pattern: str, example: str, prose: int = 0) -> LevelForm:
+    return LevelForm(name, re.compile(pattern), example, prose)
 
 
 _KEY = r"(?i:@?(?:log[._]?)?level(?:_?name|no)?|lvl|severity(?:_?text|_?number)?|priority|@l)"
@@ -174,10 +174,10 @@ def _field_level(found: re.Match[str]) -> Level | None:
     return _LEVELS.get(value.lower()) or _LETTERS.get(value)
 
 
-def stated_level(text: str) -> tuple[Level, Form] | None:
+def stated_level(text: str) -> tuple[Level, LevelForm] | None:
     """The first level that the line states, and the form it does so in."""
     text = text.removeprefix('{"text": "')  # loguru's JSON begins with the line as it would be printed
-    best: tuple[Level, Form] | None = None
+    best: tuple[Level, LevelForm] | None = None
     end = len(text)
     for word in _NAME.finditer(text, 0, _HEADER_LENGTH):
         before = text[: word.start()]

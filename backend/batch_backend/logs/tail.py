@@ -16,7 +16,7 @@ _STDERR_FIRST = (1, 0)
 _PROGRESS_BYTES = 2048
 _FAILURE_BYTES = 16384
 _FAILURE_LINES = 200
-_LONGEST_LINE = 300
+_MAX_LINE_LENGTH = 300
 
 
 def _last_lines(paths: LogPaths, stream: int, length: int) -> list[str]:
@@ -53,4 +53,4 @@ def failure_line(paths: LogPaths, rules: Sequence[SeverityRule], *, killed: bool
     line = next(filter(None, (error_line(lines, rules) for lines in tails)), None)
     if not line and not killed:
         line = next((text for text in reversed(tails[0]) if text.strip()), None)
-    return clip(" ".join(line.split()), _LONGEST_LINE) if line else None
+    return clip(" ".join(line.split()), _MAX_LINE_LENGTH) if line else None

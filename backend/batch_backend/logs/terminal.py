@@ -26,9 +26,9 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _NUMBER = re.compile("[0-9]{1,4}")
-_LONGEST_JUMP = 200
+_MAX_JUMP = 200
 """Cursor movement is capped, or a few bytes could ask for any amount of padding."""
-_LONGEST_SGR = 100
+_MAX_SGR_LENGTH = 100
 
 
 class _Style(NamedTuple):
@@ -92,12 +92,12 @@ class _Row:
         self.styles: list[_Style] = []
         self.column = 0
         self.style = _PLAIN
-        self.left = False
+        self.left_row = False
         """The cursor went to another row, so the next text replaces this one."""
 
     def write(self, text: str) -> None:
-        if self.left:
-            self.left = False
+        if self.left_row:
+            self.left_row = False
             self.column = 0
             self._cut(0)
         gap = self.column - len(self.cells)
@@ -109,27 +109,27 @@ class _Row:
         self.styles[self.column : end] = [self.style] * len(text)
         self.column = end
 
-    def obey(self, command: str, arguments: str) -> None:
+    def apply_command(self, command: str, arguments: str) -> None:
         if command == "m":
-            if len(arguments) <= _LONGEST_SGR:
+            if len(arguments) <= _MAX_SGR_LENGTH:
                 self.style = _restyle(self.style, arguments)
             return
         number = int(arguments) if _NUMBER.fullmatch(arguments) else 0
-        distance = min(number or 1, _LONGEST_JUMP)
+        distance = min(number or 1, _MAX_JUMP)
         if command == "K":
             self._erase(number)
         elif command == "G":
             self.column = distance - 1
         elif command == "C":
-            self.column = min(self.column + distance, len(self.cells) + _LONGEST_JUMP)
+            self.column = min(self.column + distance, len(self.cells) + _MAX_JUMP)
         elif command == "D":
             self.column = max(self.column - (number or 1), 0)
         elif command in "ABEFHf":
-            self.left = True
+            self.left_row = True
 
     def _erase(self, mode: int) -> None:
         if mode == 0:
-            if not self.left:
+            if not self.left_row:
                 self._cut(self.column)
             return
         # Erasing leftwards also returns the cursor. Programs do that next anyway, and it keeps the
@@ -170,7 +170,7 @@ def clean(raw: str) -> Cleaned:
         if token["text"]:
             row.write(token[0])
         elif token["command"]:
-            row.obey(token["command"], token["arguments"])
+            row.apply_command(token["command"], token["arguments"])
         elif token[0] == "\r":
             row.column = 0
         elif token[0] == "\b":

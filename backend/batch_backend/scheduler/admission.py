@@ -21,27 +21,27 @@ class FitAdjustment(NamedTuple):
     new: float
 
 
-def refusal(world: SchedulerState, job: Job) -> list[QuotaShortfall]:
+def refusal(state: SchedulerState, job: Job) -> list[QuotaShortfall]:
     """The limits that it asks to exceed. A default never causes a refusal (rule 5)."""
-    return [shortfall for shortfall in fitting.over_limit(world, job) if shortfall.quota in job.spec.needs]
+    return [shortfall for shortfall in fitting.over_limit(state, job) if shortfall.quota in job.spec.needs]
 
 
-def forecast(world: SchedulerState, job: Job) -> Wait:
+def forecast(state: SchedulerState, job: Job) -> Wait:
     """What the job would be told if it were submitted now."""
-    job.progress.waiting_on, job.progress.skipped_by = job_state.review_dependencies(world, job)
+    job.progress.waiting_on, job.progress.skipped_by = job_state.review_dependencies(state, job)
     if job.progress.skipped_by is not None:
         return Wait(Reason.SKIPPED)
     if job.progress.held:
         return Wait(Reason.HELD)
-    wait = explain.why_not_started(world, job)
-    if wait.reason == Reason.STARTING and (shortage := fitting.shortage(world, job)):
+    wait = explain.why_not_started(state, job)
+    if wait.reason == Reason.STARTING and (shortage := fitting.shortage(state, job)):
         return Wait(Reason.STOCKOUT, shortage=shortage)
     return wait
 
 
-def fit(world: SchedulerState, spec: JobSpec) -> tuple[JobSpec, list[FitAdjustment]]:
+def fit(state: SchedulerState, spec: JobSpec) -> tuple[JobSpec, list[FitAdjustment]]:
     """Shrink each need to the limit and to what the machine has."""
-    machine, together = world.machine, spec.task_count if spec.gang else 1
+    machine, together = state.machine, spec.task_count if spec.gang else 1
     disk = machine.free_disk_gb(spec.folder) if spec.disk_gb else math.inf
 
     def shrunk(name: str, amount: float, limit: float, capacity: float) -> float:
@@ -55,12 +55,12 @@ def fit(world: SchedulerState, spec: JobSpec) -> tuple[JobSpec, list[FitAdjustme
         return math.floor(min(limit, capacity) / together * ONE) / ONE
 
     capacities = {MEMORY: machine.memory_mib} | dict.fromkeys(DISK_QUOTAS, disk)
-    gpus = min(len(machine.gpus), world.ledger.limit(GPUS) / ONE)
+    gpus = min(len(machine.gpus), state.ledger.limit(GPUS) / ONE)
     needs = {
         name: shrunk(
             name,
             amount,
-            world.ledger.limit(name) / ONE,
+            state.ledger.limit(name) / ONE,
             gpus if is_gpu_quota(name) else capacities.get(name, math.inf),
         )
         for name, amount in spec.needs.items()

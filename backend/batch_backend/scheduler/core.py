@@ -37,21 +37,21 @@ class Scheduler:
 
     def restore(self, jobs: Iterable[Job], attempts: Iterable[Attempt], last_attempt_id: int) -> None:
         """Take up the unfinished jobs, with their open tasks, and the attempts that have not ended."""
-        world = self.world
-        world.last_attempt_id = last_attempt_id
+        state = self.world
+        state.last_attempt_id = last_attempt_id
         for job in jobs:
-            world.admit(job)
-            world.stale[job.id] = job
+            state.track(job)
+            state.stale[job.id] = job
             self._review_later(job)
         for attempt in attempts:
-            job = world.jobs[attempt.job]
-            world.attempts[attempt.id] = attempt
+            job = state.jobs[attempt.job]
+            state.attempts[attempt.id] = attempt
             if attempt.needs is None:
                 job.standby[attempt.id] = attempt
-                world.with_standby.add(job)
+                state.with_standby.add(job)
             else:
                 job.holders[attempt.id] = attempt
-                world.ledger.add(attempt)
+                state.ledger.add(attempt)
         self._set_timers(0)
 
     @property
@@ -63,53 +63,53 @@ class Scheduler:
 
     def decide(self, events: Iterable[Event], now: float, machine: Capacity) -> Decisions:
         """The caller must have stored the previous decisions, as the archive is read on that footing."""
-        world = self.world
-        if now < world.now - _CLOCK_SLACK:
-            self._set_timers(now - world.now)
-        world.now, world.machine = now, machine
+        state = self.world
+        if now < state.now - _CLOCK_SLACK:
+            self._set_timers(now - state.now)
+        state.now, state.machine = now, machine
         for event in events:
             self._apply(event)
         self._fire_timers()
         self._start_what_fits()
-        placement.adjust_standby(world)
-        self._catch_up()
-        if world.reservation and world.reservation.job not in world.ready_queue:
-            placement.next_to_start(world)
-        self._announce()
-        return self._close()
+        placement.adjust_standby(state)
+        self._settle_stale_jobs()
+        if state.reservation and state.reservation.job not in state.ready_queue:
+            placement.next_to_start(state)
+        self._record_changes()
+        return self._hand_over()
 
     def _apply(self, event: Event) -> None:
-        world = self.world
+        state = self.world
         match event:
             case JobSubmitted():
-                job = world.create(event.job, event.spec, event.held)
+                job = state.create(event.job, event.spec, event.held)
                 if event.nodes:
-                    nodes.add(world, job, job.id + 1, event.nodes, event.held)
+                    nodes.add(state, job, job.id + 1, event.nodes, event.held)
                 elif (description := event.spec.submit_file) and description.logged:
-                    event_log.begin(world, job)
+                    event_log.begin(state, job)
             case Prepared():
-                nodes.on_prepared(world, event)
+                nodes.on_prepared(state, event)
             case ActionRequested():
-                world.out.effects.append(requests.on_request(world, event))
+                state.decisions.effects.append(requests.on_request(state, event))
             case LimitChanged():
-                world.ledger.limits.pop(event.name, None)
+                state.ledger.limits.pop(event.name, None)
                 if event.limit is not None:
-                    world.ledger.limits[event.name] = millionths(event.limit)
-                for job in world.jobs.values():
+                    state.ledger.limits[event.name] = millionths(event.limit)
+                for job in state.jobs.values():
                     if event.name in job.demand:
-                        job.demand = world.ledger.demand(job.spec)
-                        world.stale[job.id] = job
+                        job.demand = state.ledger.demand(job.spec)
+                        state.stale[job.id] = job
             case _:
-                outcomes.on_report(world, event)
+                outcomes.on_report(state, event)
 
     def _set_timers(self, shift: float) -> None:
         """Back-off is in wall time, so that it passes in suspend. A clock set back must not prolong it.
 
         How far it was set back while no daemon ran is unknown, so no pause is left longer than it began.
         """
-        world = self.world
-        world.timers = []
-        for job in world.jobs.values():
+        state = self.world
+        state.timers = []
+        for job in state.jobs.values():
             progress = job.progress
             if progress.not_before is not None:
                 pause = (
@@ -117,64 +117,64 @@ class Scheduler:
                     if progress.shortage
                     else outcomes.retry_delay(job, progress.gang_failures)
                 )
-                progress.not_before = min(progress.not_before + shift, world.now + pause)
-                world.wake_at(progress.not_before, job)
+                progress.not_before = min(progress.not_before + shift, state.now + pause)
+                state.wake_at(progress.not_before, job)
             for task in job.tasks.values():
                 if task.not_before is not None:
                     pause = outcomes.retry_delay(job, task.failures)
-                    task.not_before = min(task.not_before + shift, world.now + pause)
-                    world.wake_at(task.not_before, job, task.index)
+                    task.not_before = min(task.not_before + shift, state.now + pause)
+                    state.wake_at(task.not_before, job, task.index)
 
     def _fire_timers(self) -> None:
-        world = self.world
-        while world.timers and world.timers[0][0] <= world.now:
-            time, job_id, index = heapq.heappop(world.timers)
-            if not (job := world.jobs.get(job_id)):
+        state = self.world
+        while state.timers and state.timers[0][0] <= state.now:
+            time, job_id, index = heapq.heappop(state.timers)
+            if not (job := state.jobs.get(job_id)):
                 continue
             if index == WHOLE_JOB and job.progress.not_before == time:
                 job.progress.not_before = None
-                world.touch(job)
+                state.touch(job)
             elif index in job.tasks and job.tasks[index].not_before == time:
-                world.edit_task(job, index).not_before = None
-                world.move(job, index, Phase.READY)
-                world.touch(job)
+                state.edit_task(job, index).not_before = None
+                state.move_task(job, index, Phase.READY)
+                state.touch(job)
 
-    def _catch_up(self) -> None:
-        world = self.world
-        while world.stale:
-            stale, world.stale = world.stale, {}
+    def _settle_stale_jobs(self) -> None:
+        state = self.world
+        while state.stale:
+            stale, state.stale = state.stale, {}
             for job in stale.values():
-                job_state.settle(world, job)
-                placement.update_place(world, job)
-            if not world.stale:  # only now is it known who all want a turn
-                nodes.admit(world)
+                job_state.settle(state, job)
+                placement.update_place(state, job)
+            if not state.stale:  # only now is it known who all want a turn
+                nodes.admit(state)
 
     def _start_what_fits(self) -> None:
         for _ in range(STARTS_PER_DECISION):
-            self._catch_up()
+            self._settle_stale_jobs()
             job = placement.next_to_start(self.world)
             self._more_to_start = job is not None
             if not job:
                 return
             placement.start(self.world, job)
-        self._catch_up()
+        self._settle_stale_jobs()
 
-    def _announce(self) -> None:
+    def _record_changes(self) -> None:
         """Put new states and reasons on record.
 
         A job's reason can change with nothing happening to the job. Asking every waiting job would
         make a decision as slow as the line is long, so a few are asked each time, in turn.
         """
-        world = self.world
-        for job in list(world.out.jobs.values()):
-            world.set_state(job, job_state.state_of(job))
-            event_log.flush(world, job)
+        state = self.world
+        for job in list(state.decisions.jobs.values()):
+            state.set_job_state(job, job_state.state_of(job))
+            event_log.flush(state, job)
             self._record_reason(job)
             self._review_later(job)
         for _ in range(min(REVIEWS_PER_DECISION, len(self._to_review))):
             self._under_review.remove(job_id := self._to_review.popleft())
-            if waiting := world.jobs.get(job_id):
-                if job_id not in world.out.jobs:
+            if waiting := state.jobs.get(job_id):
+                if job_id not in state.decisions.jobs:
                     self._record_reason(waiting)
                 self._review_later(waiting)
 
@@ -191,14 +191,14 @@ class Scheduler:
             return
         if (reason := wait.reason if wait else None) != job.progress.reason:
             job.progress.reason = reason
-            self.world.out.jobs[job.id] = job
-            self.world.out.notices.append(ReasonChanged(job, wait))
+            self.world.decisions.jobs[job.id] = job
+            self.world.decisions.notices.append(ReasonChanged(job, wait))
 
-    def _close(self) -> Decisions:
+    def _hand_over(self) -> Decisions:
         """Hand over the changes, and forget what the archive can answer from now on."""
-        world = self.world
-        out, world.out = world.out, Decisions()
-        world.new_dependents.clear()
+        state = self.world
+        out, state.decisions = state.decisions, Decisions()
+        state.new_dependents.clear()
         for (job_id, index), task in out.tasks.items():
             job = out.jobs[job_id]
             if not task.open and job.phases[index] not in (Phase.ASSIGNED, Phase.RUNNING):
@@ -207,5 +207,5 @@ class Scheduler:
             out.runs += [(job.id, start, phase) for start, phase in job.phases.changes.items()]
             job.phases.changes.clear()
             if job.progress.state.finished:
-                del world.jobs[job.id]
+                del state.jobs[job.id]
         return out

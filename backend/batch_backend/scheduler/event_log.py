@@ -5,13 +5,13 @@ from batch_backend.scheduler.messages import Enqueued, Moved
 from batch_backend.scheduler.phases import UNFINISHED, Phase
 from batch_backend.scheduler.state import SchedulerState
 
-AHEAD = 1000
+_ANNOUNCE_AHEAD = 1000
 """Tasks enter the log this far ahead of those that run, so that submitting a million stays instant."""
 
 
-def begin(world: SchedulerState, job: Job) -> None:
+def begin(state: SchedulerState, job: Job) -> None:
     job.phases.trail = []
-    _announce(world, job, AHEAD)
+    _announce(state, job, _ANNOUNCE_AHEAD)
 
 
 def began_regardless(job: Job, index: int) -> None:
@@ -20,23 +20,23 @@ def began_regardless(job: Job, index: int) -> None:
         job.phases.trail.append((range(index, index + 1), Phase.CANCELLING, Phase.RUNNING))
 
 
-def flush(world: SchedulerState, job: Job) -> None:
+def flush(state: SchedulerState, job: Job) -> None:
     trail = job.phases.trail
     for tasks, old, new in trail or ():
-        if new == Phase.ASSIGNED and tasks.stop + AHEAD // 2 > job.progress.announced_below:
-            _announce(world, job, tasks.stop + AHEAD)
+        if new == Phase.ASSIGNED and tasks.stop + _ANNOUNCE_AHEAD // 2 > job.progress.announced_below:
+            _announce(state, job, tasks.stop + _ANNOUNCE_AHEAD)
         if known := range(tasks.start, min(tasks.stop, job.progress.announced_below)):
-            world.out.notices.append(Moved(job, known, old, new))
+            state.decisions.notices.append(Moved(job, known, old, new))
     if trail:
         trail.clear()
 
 
-def end(world: SchedulerState, job: Job) -> None:
-    flush(world, job)
+def end(state: SchedulerState, job: Job) -> None:
+    flush(state, job)
     job.phases.trail, job.progress.announced_below = None, 0
 
 
-def _announce(world: SchedulerState, job: Job, below: int) -> None:
+def _announce(state: SchedulerState, job: Job, below: int) -> None:
     fresh = range(job.progress.announced_below, min(below, job.spec.task_count))
-    world.out.notices += [Enqueued(job, span) for span in job.phases.find(UNFINISHED, fresh)]
+    state.decisions.notices += [Enqueued(job, span) for span in job.phases.find(UNFINISHED, fresh)]
     job.progress.announced_below = max(fresh.start, fresh.stop)

@@ -9,40 +9,41 @@ from batch_backend.scheduler.messages import Wait
 from batch_backend.scheduler.phases import Phase
 from batch_backend.scheduler.state import SchedulerState
 
-_BACKOFFS_LOOKED_AT = 50
+_MAX_BACKOFFS_EXAMINED = 50
 
 
-def explain_job(world: SchedulerState, job: Job) -> Wait:
+def explain_job(state: SchedulerState, job: Job) -> Wait:
     """For a running job with tasks that wait, this is why those wait."""
-    state, runs = job.progress.state, job.phases
-    if state.finished or state == State.CANCELLING:
-        return Wait(Reason[state.name], shortage=job.progress.shortage)
-    if state == State.SCHEDULED:
+    job_state = job.progress.state
+    phases = job.phases
+    if job_state.finished or job_state == State.CANCELLING:
+        return Wait(Reason[job_state.name], shortage=job.progress.shortage)
+    if job_state == State.SCHEDULED:
         return Wait(Reason.STARTING)
-    if runs.count(Phase.READY, Phase.STANDBY):
-        return why_not_started(world, job)
-    if runs.counts[Phase.BACKOFF]:
-        waiting = islice((task for task in job.tasks.values() if task.not_before), _BACKOFFS_LOOKED_AT)
+    if phases.count(Phase.READY, Phase.STANDBY):
+        return why_not_started(state, job)
+    if phases.counts[Phase.BACKOFF]:
+        waiting = islice((task for task in job.tasks.values() if task.not_before), _MAX_BACKOFFS_EXAMINED)
         soonest = min(waiting, key=lambda task: task.not_before or 0, default=None)
         return Wait(Reason.BACKOFF, task=soonest, until=soonest.not_before if soonest else None)
-    if (index := runs.first(Phase.HELD)) is not None:
+    if (index := phases.first(Phase.HELD)) is not None:
         culprit = next((task for task in job.tasks.values() if task.hold), None)
-        return Wait(Reason.HELD, task=culprit or world.peek_task(job, index))
+        return Wait(Reason.HELD, task=culprit or state.peek_task(job, index))
     return Wait(Reason.RUNNING)
 
 
-def explain_task(world: SchedulerState, job: Job, index: int) -> Wait:
+def explain_task(state: SchedulerState, job: Job, index: int) -> Wait:
     match phase := job.phases[index]:
         case Phase.READY | Phase.STANDBY:
-            return why_not_started(world, job)
+            return why_not_started(state, job)
         case Phase.BACKOFF:
-            task = world.peek_task(job, index)
+            task = state.peek_task(job, index)
             return Wait(Reason.BACKOFF, task=task, until=task.not_before)
         case Phase.HELD:
             return (
-                explain_job(world, job)
+                explain_job(state, job)
                 if job.spec.gang
-                else Wait(Reason.HELD, task=world.peek_task(job, index))
+                else Wait(Reason.HELD, task=state.peek_task(job, index))
             )
         case Phase.ASSIGNED:
             return Wait(Reason.STARTING)
@@ -50,11 +51,11 @@ def explain_task(world: SchedulerState, job: Job, index: int) -> Wait:
             return Wait(Reason[phase.name], shortage=job.progress.shortage)
 
 
-def why_not_started(world: SchedulerState, job: Job) -> Wait:
-    halt = Wait(world.machine.halt) if world.machine.halt else None
+def why_not_started(state: SchedulerState, job: Job) -> Wait:
+    halt = Wait(state.machine.halt) if state.machine.halt else None
     return (
-        fitting.own_obstacle(world, job)
+        fitting.own_obstacle(state, job)
         or halt
-        or fitting.quota_obstacle(world, job)
+        or fitting.quota_obstacle(state, job)
         or Wait(Reason.STARTING)
     )

@@ -40,36 +40,36 @@ def state_of(job: Job) -> State:
     return State.QUEUED
 
 
-def settle(world: SchedulerState, job: Job) -> None:
+def settle(state: SchedulerState, job: Job) -> None:
     """Notice that the job has finished, or has been brought back, and pass that on."""
     progress = job.progress
     if progress.waiting_on:
-        _check_dependencies(world, job)
+        _check_dependencies(state, job)
     if graph.is_dag(job):
-        nodes.finish_extras(world, job)
+        nodes.finish_extras(state, job)
     if progress.node:
-        nodes.advance(world, job)
-        graph.update_parent(world, job, state_of(job))
+        nodes.advance(state, job)
+        graph.update_parent(state, job, state_of(job))
     elif progress.script_of:
-        world.edit_job(progress.script_of)
+        state.edit_job(progress.script_of)
     finished = progress.node.stage == "ended" if progress.node else not job.phases.count(*UNFINISHED)
     if finished == progress.state.finished and (not finished or progress.state == state_of(job)):
         return
-    world.set_state(job, state_of(job))
+    state.set_job_state(job, state_of(job))
     if finished and job.spec.dag and not progress.node:
-        graph.note_end(world, job)
+        graph.note_end(state, job)
     if finished:
-        progress.ended, progress.not_before, progress.stockouts = world.now, None, 0
+        progress.ended, progress.not_before, progress.stockouts = state.now, None, 0
         if progress.stopped_by != "stockout":
             progress.shortage = None
     else:
         progress.started = progress.ended = progress.shortage = None
-    for dependent in (*world.archive.dependents(job.id), *world.new_dependents.get(job.id, ())):
-        if not (progress.node and finished) or _is_news(job, world.jobs.get(dependent)):
-            world.edit_job(dependent)
+    for dependent in (*state.archive.dependents(job.id), *state.new_dependents.get(job.id, ())):
+        if not (progress.node and finished) or _should_notify(job, state.jobs.get(dependent)):
+            state.edit_job(dependent)
 
 
-def _is_news(node: Job, dependent: Job | None) -> bool:
+def _should_notify(node: Job, dependent: Job | None) -> bool:
     """Looking over thousands of parents as each ends would be quadratic, so a child watches just one.
 
     It is the middle one of those left, which takes few looks in whatever order they end.
@@ -82,11 +82,11 @@ def _is_news(node: Job, dependent: Job | None) -> bool:
     return unmet[len(unmet) // 2][0] == node.id
 
 
-def review_dependencies(world: SchedulerState, job: Job) -> tuple[list[tuple[int, str]], int | None]:
+def review_dependencies(state: SchedulerState, job: Job) -> tuple[list[tuple[int, str]], int | None]:
     """Those not yet met, and the first job that can no longer meet its one."""
     unmet, impossible = [], None
     for other_id, when in job.progress.waiting_on:
-        other = world.peek(other_id)
+        other = state.peek(other_id)
         if other and satisfies(other.progress.state, when):
             continue
         unmet.append((other_id, when))
@@ -95,13 +95,13 @@ def review_dependencies(world: SchedulerState, job: Job) -> tuple[list[tuple[int
     return unmet, impossible
 
 
-def _check_dependencies(world: SchedulerState, job: Job) -> None:
+def _check_dependencies(state: SchedulerState, job: Job) -> None:
     """A dependency that was met stays met. One that cannot be skips the job, until that changes."""
     progress = job.progress
-    progress.waiting_on, progress.skipped_by = review_dependencies(world, job)
+    progress.waiting_on, progress.skipped_by = review_dependencies(state, job)
     if graph.is_dag(job):
         return  # its first nodes have the same dependencies
     if progress.skipped_by is not None:
-        stopping.drop(world, job, None, WAITING, Phase.SKIPPED)
+        stopping.finish_waiting(state, job, None, WAITING, Phase.SKIPPED)
     else:
         job.phases.move((Phase.SKIPPED,), Phase.HELD if progress.held else Phase.READY)

@@ -231,5 +231,5 @@ class Decisions:
     withdrawn: list[Attempt] = field(default_factory=list)
     failed: list[Attempt] = field(default_factory=list)
     """Last attempts of the tasks that are now FAILED."""
-    forgiven: list[tuple[int, range]] = field(default_factory=list)
+    cleared_failures: list[tuple[int, range]] = field(default_factory=list)
     """Tasks that are FAILED no longer."""

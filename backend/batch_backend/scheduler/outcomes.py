@@ -20,29 +20,29 @@ MAX_LOST_IN_A_ROW = 5
 MAX_DOUBLINGS = 3
 
 
-def on_report(world: SchedulerState, event: AttemptEvent) -> None:
-    attempt = world.attempts.get(event.attempt)
+def on_report(state: SchedulerState, event: AttemptEvent) -> None:
+    attempt = state.attempts.get(event.attempt)
     if not attempt:
         return
-    job = world.jobs[attempt.job]
-    world.touch(job)
-    world.out.attempts[attempt.id] = attempt
+    job = state.jobs[attempt.job]
+    state.touch(job)
+    state.decisions.attempts[attempt.id] = attempt
     if attempt.needs is None and not isinstance(event, Withdrawn):
         # After a reboot: it may have begun, and the record of whose place it took is gone.
-        world.hold_quota(job, attempt, job.demand)
+        state.hold_quota(job, attempt, job.demand)
     match event:
         case Began() if attempt.began is None:
-            _on_began(world, job, attempt, event.time)
+            _on_began(state, job, attempt, event.time)
         case Spawned():
             attempt.processes.append(event.process)
         case Resumed():
-            world.edit_task(job, attempt.task).checkpoint_resumes += 1
+            state.edit_task(job, attempt.task).checkpoint_resumes += 1
         case Reconnected():
-            world.edit_task(job, attempt.task).reconnects += 1
+            state.edit_task(job, attempt.task).reconnects += 1
         case Withdrawn():
-            _on_withdrawn(world, job, attempt)
+            _on_withdrawn(state, job, attempt)
         case Ended():
-            _on_ended(world, job, attempt, event)
+            _on_ended(state, job, attempt, event)
 
 
 def out_of_launches(job: Job, task: Task) -> bool:
@@ -50,50 +50,50 @@ def out_of_launches(job: Job, task: Task) -> bool:
     return limit is not None and task.launches >= max(limit, task.launch_allowance)
 
 
-def note_hold(world: SchedulerState, job: Job, index: int, hold: Hold) -> None:
-    task = world.edit_task(job, index)
+def note_hold(state: SchedulerState, job: Job, index: int, hold: Hold) -> None:
+    task = state.edit_task(job, index)
     task.hold = hold
-    world.out.notices.append(TaskHeld(job, task))
+    state.decisions.notices.append(TaskHeld(job, task))
 
 
-def _on_began(world: SchedulerState, job: Job, attempt: Attempt, time: float) -> None:
+def _on_began(state: SchedulerState, job: Job, attempt: Attempt, time: float) -> None:
     attempt.began = time
-    task = world.edit_task(job, attempt.task)
+    task = state.edit_task(job, attempt.task)
     task.launches += 1
     task.attempts = attempt.index + 1
     job.progress.started = job.progress.started or time
     if job.phases[attempt.task] == Phase.ASSIGNED:
-        world.move(job, attempt.task, Phase.RUNNING)
-        world.set_state(job, State.RUNNING)
+        state.move_task(job, attempt.task, Phase.RUNNING)
+        state.set_job_state(job, State.RUNNING)
     else:
         event_log.began_regardless(job, attempt.task)
 
 
-def _on_withdrawn(world: SchedulerState, job: Job, attempt: Attempt) -> None:
-    world.close(job, attempt)
-    del world.out.attempts[attempt.id]
-    world.out.withdrawn.append(attempt)
+def _on_withdrawn(state: SchedulerState, job: Job, attempt: Attempt) -> None:
+    state.close_attempt(job, attempt)
+    del state.decisions.attempts[attempt.id]
+    state.decisions.withdrawn.append(attempt)
     if job.phases[attempt.task] == Phase.CANCELLING:
-        _finish(world, job, attempt, Phase.CANCELLED)
+        _finish(state, job, attempt, Phase.CANCELLED)
     elif job.spec.gang:
-        _settle_member(world, job, attempt, None)
+        _settle_member(state, job, attempt, None)
     else:
-        world.move(job, attempt.task, Phase.HELD if attempt.held or job.progress.held else Phase.READY)
-    _regroup(world, job)
+        state.move_task(job, attempt.task, Phase.HELD if attempt.held or job.progress.held else Phase.READY)
+    _regroup(state, job)
 
 
-def _on_ended(world: SchedulerState, job: Job, attempt: Attempt, event: Ended) -> None:
+def _on_ended(state: SchedulerState, job: Job, attempt: Attempt, event: Ended) -> None:
     result = attempt.result = event.result
     attempt.ended = event.time
     if job.spec.success_exit and result.outcome in (Outcome.SUCCEEDED, Outcome.FAILED):
         result.outcome = Outcome.SUCCEEDED if result.exit_code == job.spec.success_exit else Outcome.FAILED
-    world.close(job, attempt)
+    state.close_attempt(job, attempt)
     if event.successor in job.standby and attempt.needs is not None:
-        world.hold_quota(job, job.standby[event.successor], attempt.needs)
+        state.hold_quota(job, job.standby[event.successor], attempt.needs)
     if attempt.gpus:
-        _retry_gpu_waiters(world)
+        _retry_gpu_waiters(state)
 
-    task = world.edit_task(job, attempt.task)
+    task = state.edit_task(job, attempt.task)
     task.attempts = attempt.index + 1
     if result.outcome == Outcome.LOST:
         task.exceptions += 1
@@ -104,12 +104,12 @@ def _on_ended(world: SchedulerState, job: Job, attempt: Attempt, event: Ended) -
 
     if job.phases[attempt.task] == Phase.CANCELLING:
         succeeded = result.outcome == Outcome.SUCCEEDED
-        _finish(world, job, attempt, Phase.SUCCEEDED if succeeded else Phase.CANCELLED)
+        _finish(state, job, attempt, Phase.SUCCEEDED if succeeded else Phase.CANCELLED)
     elif job.spec.gang:
-        _settle_member(world, job, attempt, result)
+        _settle_member(state, job, attempt, result)
     else:
-        _settle_task(world, job, attempt, task, result)
-    _regroup(world, job)
+        _settle_task(state, job, attempt, task, result)
+    _regroup(state, job)
 
 
 def _measure(job: Job, attempt: Attempt, result: AttemptResult) -> None:
@@ -125,23 +125,23 @@ def _measure(job: Job, attempt: Attempt, result: AttemptResult) -> None:
         progress.retried_successes += attempt.index > 0
 
 
-def _retry_gpu_waiters(world: SchedulerState) -> None:
+def _retry_gpu_waiters(state: SchedulerState) -> None:
     """A device has come free, so there is no point in sitting out a back-off."""
-    for job in sorted(world.short_of_gpu, key=lambda job: job.id):
-        if job.id in world.jobs and job.progress.shortage and not job.progress.state.finished:
+    for job in sorted(state.short_of_gpu, key=lambda job: job.id):
+        if job.id in state.jobs and job.progress.shortage and not job.progress.state.finished:
             job.progress.not_before = None
-            world.touch(job)
-    world.short_of_gpu.clear()
+            state.touch(job)
+    state.short_of_gpu.clear()
 
 
-def _finish(world: SchedulerState, job: Job, attempt: Attempt, phase: Phase) -> None:
-    stopping.wipe(world.edit_task(job, attempt.task))
-    world.move(job, attempt.task, phase)
+def _finish(state: SchedulerState, job: Job, attempt: Attempt, phase: Phase) -> None:
+    stopping.reset_task(state.edit_task(job, attempt.task))
+    state.move_task(job, attempt.task, phase)
     if job.is_part and attempt.result and phase != Phase.CANCELLED:
         code = -attempt.result.signal if attempt.result.signal else attempt.result.exit_code
         job.progress.returned = job.progress.returned or code
     if phase == Phase.FAILED and attempt.result:
-        world.out.failed.append(attempt)
+        state.decisions.failed.append(attempt)
 
 
 def retry_delay(job: Job, failures: int) -> float:
@@ -157,67 +157,67 @@ def _policy_hold(job: Job, task: Task, result: AttemptResult | None) -> Hold | N
 
 
 def _settle_task(
-    world: SchedulerState, job: Job, attempt: Attempt, task: Task, result: AttemptResult
+    state: SchedulerState, job: Job, attempt: Attempt, task: Task, result: AttemptResult
 ) -> None:
     spec = job.spec
     if result.outcome == Outcome.SUCCEEDED:
-        return _finish(world, job, attempt, Phase.SUCCEEDED)
+        return _finish(state, job, attempt, Phase.SUCCEEDED)
     failed = result.outcome == Outcome.FAILED
     if failed and (task.failures >= spec.retries or not spec.may_retry(result.exit_code)):
-        _finish(world, job, attempt, Phase.FAILED)
-        if spec.fail_fast and stopping.cancel(world, job, None).applied:
+        _finish(state, job, attempt, Phase.FAILED)
+        if spec.fail_fast and stopping.cancel(state, job, None).applied:
             job.progress.stopped_by = job.progress.stopped_by or "fail-fast"
         return None
     task.failures += failed
     if hold := _policy_hold(job, task, result):
-        note_hold(world, job, task.index, hold)
+        note_hold(state, job, task.index, hold)
     if hold or job.progress.held:
-        return world.move(job, task.index, Phase.HELD)
+        return state.move_task(job, task.index, Phase.HELD)
     if failed and spec.retry_delay:
-        task.not_before = world.now + retry_delay(job, task.failures)
-        world.wake_at(task.not_before, job, task.index)
-        return world.move(job, task.index, Phase.BACKOFF)
-    return world.move(job, task.index, Phase.READY)
+        task.not_before = state.now + retry_delay(job, task.failures)
+        state.wake_at(task.not_before, job, task.index)
+        return state.move_task(job, task.index, Phase.BACKOFF)
+    return state.move_task(job, task.index, Phase.READY)
 
 
-def _settle_member(world: SchedulerState, job: Job, attempt: Attempt, result: AttemptResult | None) -> None:
+def _settle_member(state: SchedulerState, job: Job, attempt: Attempt, result: AttemptResult | None) -> None:
     """One member of a gang is out. With no result, it never began."""
     progress = job.progress
     if result and result.outcome == Outcome.SUCCEEDED:
-        return _finish(world, job, attempt, Phase.SUCCEEDED)
+        return _finish(state, job, attempt, Phase.SUCCEEDED)
     if not progress.setback:
-        progress.setback = _setback(job, attempt, result)
+        progress.setback = _gang_failure(job, attempt, result)
         progress.gang_failures += progress.setback.then == "retry"
         for other in job.holders.values():
-            stopping.stop(world, other)
+            stopping.stop(state, other)
     elif result and result.outcome == Outcome.CANCELLED:
         result.detail = f"stopped with its gang, because of task {progress.setback.task}"
     if progress.setback.then == "fail":
-        return _finish(world, job, attempt, Phase.FAILED)
-    if hold := _policy_hold(job, world.edit_task(job, attempt.task), result):
-        note_hold(world, job, attempt.task, hold)
-    return world.move(job, attempt.task, Phase.BACKOFF)
+        return _finish(state, job, attempt, Phase.FAILED)
+    if hold := _policy_hold(job, state.edit_task(job, attempt.task), result):
+        note_hold(state, job, attempt.task, hold)
+    return state.move_task(job, attempt.task, Phase.BACKOFF)
 
 
-def _setback(job: Job, attempt: Attempt, result: AttemptResult | None) -> GangFailure:
+def _gang_failure(job: Job, attempt: Attempt, result: AttemptResult | None) -> GangFailure:
     if not result or result.outcome != Outcome.FAILED:
         return GangFailure(attempt.task, "again")
     retry = job.progress.gang_failures < job.spec.retries and job.spec.may_retry(result.exit_code)
     return GangFailure(attempt.task, "retry" if retry else "fail")
 
 
-def _regroup(world: SchedulerState, job: Job) -> None:
+def _regroup(state: SchedulerState, job: Job) -> None:
     """When the last member of a broken gang has stopped, all go back together, the successful too."""
     progress = job.progress
     if not progress.setback or job.holders or not job.phases.counts[Phase.BACKOFF]:
         return
     if job.spec.max_launches:
         for index in (index for span in job.phases.find((Phase.SUCCEEDED,)) for index in span):
-            if out_of_launches(job, world.peek_task(job, index)):
-                note_hold(world, job, index, Hold("launch-limit"))
+            if out_of_launches(job, state.peek_task(job, index)):
+                note_hold(state, job, index, Hold("launch-limit"))
     held = progress.held or any(task.hold for task in job.tasks.values())
     job.phases.move((Phase.BACKOFF, Phase.SUCCEEDED), Phase.HELD if held else Phase.READY)
     if progress.setback.then == "retry" and job.spec.retry_delay and not held:
-        progress.not_before = world.now + retry_delay(job, progress.gang_failures)
-        world.wake_at(progress.not_before, job)
+        progress.not_before = state.now + retry_delay(job, progress.gang_failures)
+        state.wake_at(progress.not_before, job)
     progress.setback = None

@@ -11,107 +11,107 @@ from batch_backend.scheduler.phases import WAITING, Phase
 from batch_backend.scheduler.state import Reservation, SchedulerState
 
 FIRST_STOCKOUT_DELAY = 2.0
-LONGEST_STOCKOUT_DELAY = 120.0
+MAX_STOCKOUT_DELAY = 120.0
 SHORT_TASK_SECONDS = 0.1
 STANDBY_DEPTH = 64
 
 
-def update_place(world: SchedulerState, job: Job) -> None:
+def update_place(state: SchedulerState, job: Job) -> None:
     ready = job.runs_tasks and (job.phases.counts[Phase.READY] or _promotable(job))
-    obstacle = fitting.own_obstacle(world, job) if ready else None
-    world.too_big.pop(job.id, None)
+    obstacle = fitting.own_obstacle(state, job) if ready else None
+    state.too_big.pop(job.id, None)
     if obstacle and obstacle.reason == Reason.NEVER_FITS:
-        world.too_big[job.id] = job
+        state.too_big[job.id] = job
     if ready and not obstacle:
-        world.ready_queue.put(job, world.ledger.share(job.id))
+        state.ready_queue.put(job, state.ledger.share(job.id))
     else:
-        world.ready_queue.discard(job)
+        state.ready_queue.discard(job)
         job.progress.reserving = []
 
 
-def next_to_start(world: SchedulerState) -> Job | None:
+def next_to_start(state: SchedulerState) -> Job | None:
     """The first job in the line that fits. The first that does not makes the reservation."""
-    world.reservation = None
-    if world.machine.halt:
+    state.reservation = None
+    if state.machine.halt:
         return None
-    for job_id in world.ready_queue.candidates(lambda family: fitting.is_exhausted(world, family)):
-        job = world.jobs[job_id]
-        wait = fitting.quota_obstacle(world, job)
+    for job_id in state.ready_queue.candidates(lambda group: fitting.is_exhausted(state, group)):
+        job = state.jobs[job_id]
+        wait = fitting.quota_obstacle(state, job)
         if not wait:
             return job
-        if not world.reservation:
+        if not state.reservation:
             short = {shortfall.quota for shortfall in wait.shortfalls}
             job.progress.reserving = sorted(short.union(job.progress.reserving))
-            world.reservation = Reservation(job, {name: job.wants[name] for name in job.progress.reserving})
+            state.reservation = Reservation(job, {name: job.wants[name] for name in job.progress.reserving})
     return None
 
 
-def start(world: SchedulerState, job: Job) -> None:
+def start(state: SchedulerState, job: Job) -> None:
     """Start the job's next task, or its whole gang, unless a launch limit or a stock-out forbids it."""
-    world.touch(job)
+    state.touch(job)
     job.progress.reserving = []
     first = job.phases.first(Phase.READY) or 0
     tasks = range(first, first + job.unit)
-    if job.spec.max_launches and _hold_at_launch_limit(world, job, tasks):
+    if job.spec.max_launches and _hold_at_launch_limit(state, job, tasks):
         return
-    if shortage := fitting.shortage(world, job):
-        _stock_out(world, job, shortage)
+    if shortage := fitting.shortage(state, job):
+        _stock_out(state, job, shortage)
         return
     job.progress.stockouts, job.progress.shortage = 0, None
     if job.progress.state != State.RUNNING:
-        world.set_state(job, State.SCHEDULED)
+        state.set_job_state(job, State.SCHEDULED)
     if waiting := _promotable(job):
-        world.hold_quota(job, waiting, job.demand)
-        world.tell("promote", waiting)
+        state.hold_quota(job, waiting, job.demand)
+        state.add_order("promote", waiting)
         return
     picks = (
-        world.ledger.pick_gpus(world.machine.gpus, job.demand[GPUS], job.unit) if GPUS in job.demand else None
+        state.ledger.pick_gpus(state.machine.gpus, job.demand[GPUS], job.unit) if GPUS in job.demand else None
     )
     for number, index in enumerate(tasks):
-        attempt = _grant(world, job, index, "gang" if job.spec.gang else "now")
+        attempt = _grant(state, job, index, "gang" if job.spec.gang else "now")
         attempt.gpus = picks[number] if picks else ()
-        world.hold_quota(job, attempt, job.demand)
+        state.hold_quota(job, attempt, job.demand)
 
 
-def _grant(world: SchedulerState, job: Job, index: int, mode: Literal["now", "gang", "standby"]) -> Attempt:
-    task = world.peek_task(job, index)
-    world.last_attempt_id += 1
-    attempt = Attempt(world.last_attempt_id, job.id, index, task.attempts, world.now)
-    world.attempts[attempt.id] = world.out.attempts[attempt.id] = attempt
-    last = world.out.orders[-1] if world.out.orders else None
+def _grant(state: SchedulerState, job: Job, index: int, mode: Literal["now", "gang", "standby"]) -> Attempt:
+    task = state.peek_task(job, index)
+    state.last_attempt_id += 1
+    attempt = Attempt(state.last_attempt_id, job.id, index, task.attempts, state.now)
+    state.attempts[attempt.id] = state.decisions.attempts[attempt.id] = attempt
+    last = state.decisions.orders[-1] if state.decisions.orders else None
     if not (isinstance(last, StartOrder) and last.job is job and last.mode == mode):
-        world.out.orders.append(last := StartOrder(job, mode, []))
+        state.decisions.orders.append(last := StartOrder(job, mode, []))
     spent = job.progress.gang_failures if job.spec.gang else task.failures
     last.attempts.append((attempt, job.spec.retries - spent + job.node_retries_left))
     return attempt
 
 
-def _hold_at_launch_limit(world: SchedulerState, job: Job, tasks: range) -> bool:
-    spent = [index for index in tasks if outcomes.out_of_launches(job, world.peek_task(job, index))]
+def _hold_at_launch_limit(state: SchedulerState, job: Job, tasks: range) -> bool:
+    spent = [index for index in tasks if outcomes.out_of_launches(job, state.peek_task(job, index))]
     for index in spent:
-        outcomes.note_hold(world, job, index, Hold("launch-limit"))
+        outcomes.note_hold(state, job, index, Hold("launch-limit"))
     if spent:
         job.phases.set(tasks, Phase.HELD)
     return bool(spent)
 
 
 def stockout_delay(stockouts: int) -> float:
-    return min(FIRST_STOCKOUT_DELAY * 2.0 ** min(stockouts - 1, 16), LONGEST_STOCKOUT_DELAY)
+    return min(FIRST_STOCKOUT_DELAY * 2.0 ** min(stockouts - 1, 16), MAX_STOCKOUT_DELAY)
 
 
-def _stock_out(world: SchedulerState, job: Job, shortage: Shortage) -> None:
+def _stock_out(state: SchedulerState, job: Job, shortage: Shortage) -> None:
     progress, fatal = job.progress, job.spec.on_stockout == "fail"
     progress.shortage = shortage
-    world.out.notices.append(StockedOut(job, shortage, fatal))
+    state.decisions.notices.append(StockedOut(job, shortage, fatal))
     if fatal:
         progress.stopped_by = "stockout"
-        stopping.drop(world, job, None, WAITING, Phase.FAILED)
+        stopping.finish_waiting(state, job, None, WAITING, Phase.FAILED)
         return
     progress.stockouts += 1
-    progress.not_before = world.now + stockout_delay(progress.stockouts)
-    world.wake_at(progress.not_before, job)
+    progress.not_before = state.now + stockout_delay(progress.stockouts)
+    state.wake_at(progress.not_before, job)
     if shortage.resource == "gpu":
-        world.short_of_gpu.add(job)
+        state.short_of_gpu.add(job)
 
 
 # Granting ahead. A round trip through the database costs as much as a trivial task, so a job of short
@@ -123,7 +123,7 @@ def _promotable(job: Job) -> Attempt | None:
     return next((it for it in job.standby.values() if not (it.recalled or it.stopping)), None)
 
 
-def _may_grant_ahead(world: SchedulerState, job: Job) -> bool:
+def _may_grant_ahead(state: SchedulerState, job: Job) -> bool:
     spec, progress = job.spec, job.progress
     if progress.recent_seconds is None or progress.recent_seconds > SHORT_TASK_SECONDS or not job.holders:
         return False
@@ -134,31 +134,31 @@ def _may_grant_ahead(world: SchedulerState, job: Job) -> bool:
         or GPUS in job.demand
         or MEMORY in job.demand
         or progress.not_before
-        or world.machine.halt
+        or state.machine.halt
     ):
         return False
-    unopposed = len(world.ready_queue) == (job in world.ready_queue)
-    return unopposed and all(world.ledger.free(name) >= 0 for name in job.demand)
+    unopposed = len(state.ready_queue) == (job in state.ready_queue)
+    return unopposed and all(state.ledger.free(name) >= 0 for name in job.demand)
 
 
-def adjust_standby(world: SchedulerState) -> None:
-    for job in sorted(world.with_standby.union(world.out.jobs.values()), key=lambda job: job.id):
-        if not _may_grant_ahead(world, job):
+def adjust_standby(state: SchedulerState) -> None:
+    for job in sorted(state.with_standby.union(state.decisions.jobs.values()), key=lambda job: job.id):
+        if not _may_grant_ahead(state, job):
             for attempt in job.standby.values():
-                stopping.recall(world, job, attempt)
+                stopping.recall(state, job, attempt)
         elif len(job.standby) <= STANDBY_DEPTH // 2:
-            _top_up(world, job)
+            _top_up(state, job)
         if job.standby:
-            world.with_standby.add(job)
+            state.with_standby.add(job)
         else:
-            world.with_standby.discard(job)
+            state.with_standby.discard(job)
 
 
-def _top_up(world: SchedulerState, job: Job) -> None:
+def _top_up(state: SchedulerState, job: Job) -> None:
     while len(job.standby) < STANDBY_DEPTH and (number := job.phases.phases.find(Phase.READY)) >= 0:
         tasks = job.phases.span(number)[: STANDBY_DEPTH - len(job.standby)]
         job.phases.set(tasks, Phase.STANDBY)
         for index in tasks:
-            attempt = _grant(world, job, index, "standby")
+            attempt = _grant(state, job, index, "standby")
             job.standby[attempt.id] = attempt
-        world.out.jobs[job.id] = job
+        state.decisions.jobs[job.id] = job

@@ -1,7 +1,7 @@
 """The jobs that want to start a task, in the order of rule 6.
 
 Jobs that want the same amounts under the same time limit fit or fail together, so only the first of
-each such shape is looked at. Shapes that draw on the same quotas form a family, which is passed
+each such shape is looked at. Shapes that draw on the same quotas form a group, which is passed
 over whole once one of those quotas is used up. So a decision does not slow as the line grows.
 """
 
@@ -23,7 +23,7 @@ class QuotaGroup(NamedTuple):
 
 
 class _Shape(NamedTuple):
-    family: QuotaGroup
+    group: QuotaGroup
     amounts: tuple[int, ...]
     timeout: float | None
 
@@ -46,17 +46,17 @@ class ReadyQueue:
 
     def put(self, job: Job, share: float) -> None:
         wants = {} if job.spec.skips_quota else job.wants
-        family = QuotaGroup(tuple(wants), job.spec.timeout is not None)
-        shape, place = _Shape(family, tuple(wants.values()), job.spec.timeout), rank(job, share)
+        group = QuotaGroup(tuple(wants), job.spec.timeout is not None)
+        shape, place = _Shape(group, tuple(wants.values()), job.spec.timeout), rank(job, share)
         if self._places.get(job.id) == (shape, place):
             return
         self.discard(job)
         self._places[job.id] = shape, place
         if shape not in self._shapes:
             self._shapes[shape] = SortedList()
-        if family not in self._heads:
-            self._heads[family] = SortedList()
-        members, heads = self._shapes[shape], self._heads[family]
+        if group not in self._heads:
+            self._heads[group] = SortedList()
+        members, heads = self._shapes[shape], self._heads[group]
         if not members or place < members[0]:
             if members:
                 heads.remove(members[0])
@@ -67,7 +67,7 @@ class ReadyQueue:
         if job.id not in self._places:
             return
         shape, place = self._places.pop(job.id)
-        members, heads = self._shapes[shape], self._heads[shape.family]
+        members, heads = self._shapes[shape], self._heads[shape.group]
         members.remove(place)
         if not members or place < members[0]:
             heads.remove(place)
@@ -76,14 +76,14 @@ class ReadyQueue:
         if not members:
             del self._shapes[shape]
         if not heads:
-            del self._heads[shape.family]
+            del self._heads[shape.group]
 
-    def candidates(self, hopeless: Callable[[QuotaGroup], bool]) -> Iterator[int]:
-        """Job ids, best first. `hopeless` is asked again before each, and ends that family."""
+    def candidates(self, is_exhausted: Callable[[QuotaGroup], bool]) -> Iterator[int]:
+        """Job ids, best first. `is_exhausted` is asked again before each, and ends that group."""
 
-        def of(family: QuotaGroup) -> Iterator[Rank]:
-            for place in self._heads[family]:
-                if hopeless(family):
+        def of(group: QuotaGroup) -> Iterator[Rank]:
+            for place in self._heads[group]:
+                if is_exhausted(group):
                     return
                 yield place
 
@@ -91,9 +91,9 @@ class ReadyQueue:
 
     def anyone_ahead(self, place: Rank, quotas: set[str]) -> bool:
         """Whether a job before this place in the line also wants one of these quotas."""
-        return any(heads[0] < place and quotas & {*family.quotas} for family, heads in self._heads.items())
+        return any(heads[0] < place and quotas & {*group.quotas} for group, heads in self._heads.items())
 
     def wanting(self, quota: str) -> Iterator[int]:
         """Every job that wants the quota, best first."""
-        shapes = (members for shape, members in self._shapes.items() if quota in shape.family.quotas)
+        shapes = (members for shape, members in self._shapes.items() if quota in shape.group.quotas)
         return (place[2] for place in heapq.merge(*shapes))

@@ -51,7 +51,7 @@ class SchedulerState:
         self.throttles = Throttles()
         self.to_prepare: dict[int, Job] = {}
         """Nodes that wait for a `Prepared` event, in the order of their turns."""
-        self.out = Decisions()
+        self.decisions = Decisions()
 
     def peek(self, job_id: int) -> Job | None:
         """The job, to be read only."""
@@ -65,18 +65,18 @@ class SchedulerState:
     def edit(self, job: Job) -> Job:
         """A job that was peeked at, to be changed."""
         if job.id not in self.jobs:
-            self.admit(job)
+            self.track(job)
         self.touch(job)
         return job
 
     def draft(self, job_id: int, spec: JobSpec, held: bool) -> Job:
         """A job as it would be if it were submitted now."""
         phase = Phase.HELD if held else Phase.READY
-        runs = TaskPhases(spec.task_count, [(0, phase)])
-        runs.changes[0] = phase
+        phases = TaskPhases(spec.task_count, [(0, phase)])
+        phases.changes[0] = phase
         waiting_on: list[tuple[int, str]] = [(int(other.job), other.when) for other in spec.after]
         progress = Progress(self.now, held=held, waiting_on=waiting_on)
-        return Job(job_id, spec, runs, progress, demand=self.ledger.demand(spec))
+        return Job(job_id, spec, phases, progress, demand=self.ledger.demand(spec))
 
     def create(self, job_id: int, spec: JobSpec, held: bool) -> Job:
         job = self.jobs[job_id] = self.draft(job_id, spec, held)
@@ -84,14 +84,14 @@ class SchedulerState:
             self.new_dependents.setdefault(other, []).append(job_id)
         return self.edit(job)
 
-    def admit(self, job: Job) -> None:
+    def track(self, job: Job) -> None:
         self.jobs[job.id] = job
         job.demand = self.ledger.demand(job.spec)
         if job.progress.announced_below and job.phases.trail is None:
             job.phases.trail = []
 
     def touch(self, job: Job) -> None:
-        self.stale[job.id] = self.out.jobs[job.id] = job
+        self.stale[job.id] = self.decisions.jobs[job.id] = job
 
     def peek_task(self, job: Job, index: int) -> Task:
         task = job.tasks.get(index)
@@ -101,41 +101,41 @@ class SchedulerState:
 
     def edit_task(self, job: Job, index: int) -> Task:
         """The task's record, to be changed."""
-        task = self.out.tasks[job.id, index] = job.tasks[index] = self.peek_task(job, index)
+        task = self.decisions.tasks[job.id, index] = job.tasks[index] = self.peek_task(job, index)
         job.progress.recorded_below = max(job.progress.recorded_below, index + 1)
         return task
 
-    def move(self, job: Job, index: int, phase: Phase) -> None:
+    def move_task(self, job: Job, index: int, phase: Phase) -> None:
         job.phases.set(range(index, index + 1), phase)
 
-    def set_state(self, job: Job, state: State) -> None:
-        if state != job.progress.state:
-            self.out.notices.append(StateChanged(job, job.progress.state, state))
-            self.out.jobs[job.id] = job
-            job.progress.state = state
+    def set_job_state(self, job: Job, job_state: State) -> None:
+        if job_state != job.progress.state:
+            self.decisions.notices.append(StateChanged(job, job.progress.state, job_state))
+            self.decisions.jobs[job.id] = job
+            job.progress.state = job_state
 
     def wake_at(self, time: float, job: Job, task: int = WHOLE_JOB) -> None:
         heapq.heappush(self.timers, (time, job.id, task))
 
-    def tell(self, op: Literal["promote", "withdraw", "stop"], attempt: Attempt) -> None:
-        self.out.attempts[attempt.id] = attempt
-        last = self.out.orders[-1] if self.out.orders else None
+    def add_order(self, op: Literal["promote", "withdraw", "stop"], attempt: Attempt) -> None:
+        self.decisions.attempts[attempt.id] = attempt
+        last = self.decisions.orders[-1] if self.decisions.orders else None
         if isinstance(last, ControlOrder) and last.op == op:
             last.attempts.append(attempt.id)
         else:
-            self.out.orders.append(ControlOrder(op, [attempt.id]))
+            self.decisions.orders.append(ControlOrder(op, [attempt.id]))
 
     def hold_quota(self, job: Job, attempt: Attempt, needs: Amounts) -> None:
         """Make the attempt a holder: it is now handed to the runner to be started."""
         attempt.needs, attempt.granted = needs, self.now
         job.standby.pop(attempt.id, None)
-        job.holders[attempt.id] = self.out.attempts[attempt.id] = attempt
+        job.holders[attempt.id] = self.decisions.attempts[attempt.id] = attempt
         self.ledger.add(attempt)
         self.edit_task(job, attempt.task).dispatches += 1
         if job.phases[attempt.task] != Phase.CANCELLING:
-            self.move(job, attempt.task, Phase.ASSIGNED)
+            self.move_task(job, attempt.task, Phase.ASSIGNED)
 
-    def close(self, job: Job, attempt: Attempt) -> None:
+    def close_attempt(self, job: Job, attempt: Attempt) -> None:
         """The attempt has no process left, so it gives back what it held."""
         del self.attempts[attempt.id]
         job.standby.pop(attempt.id, None)

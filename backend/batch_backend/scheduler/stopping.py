@@ -21,44 +21,44 @@ def move(job: Job, selection: Selection, sources: Collection[Phase], new: Phase)
 
 
 def open_tasks(
-    world: SchedulerState, job: Job, selection: Selection, phases: Collection[Phase]
+    state: SchedulerState, job: Job, selection: Selection, phases: Collection[Phase]
 ) -> Iterator[Task]:
     for index in list(job.tasks):
         if job.phases[index] in phases and selects(selection, index):
-            yield world.edit_task(job, index)
+            yield state.edit_task(job, index)
 
 
-def wipe(task: Task) -> None:
+def reset_task(task: Task) -> None:
     """A task that has finished starts with a clean slate if it is retried by hand."""
     task.failures = task.lost_in_a_row = 0
     task.hold = task.not_before = None
 
 
-def drop(
-    world: SchedulerState, job: Job, selection: Selection, sources: Collection[Phase], new: Phase
+def finish_waiting(
+    state: SchedulerState, job: Job, selection: Selection, sources: Collection[Phase], new: Phase
 ) -> int:
     """Finish tasks that the runner does not have."""
-    for task in open_tasks(world, job, selection, sources):
-        wipe(task)
+    for task in open_tasks(state, job, selection, sources):
+        reset_task(task)
     return sum(map(len, move(job, selection, sources, new)))
 
 
-def stop(world: SchedulerState, attempt: Attempt) -> None:
+def stop(state: SchedulerState, attempt: Attempt) -> None:
     if not attempt.stopping:
         attempt.stopping = True
-        world.tell("stop", attempt)
+        state.add_order("stop", attempt)
 
 
-def recall(world: SchedulerState, job: Job, attempt: Attempt) -> None:
+def recall(state: SchedulerState, job: Job, attempt: Attempt) -> None:
     if not (attempt.recalled or attempt.stopping):
         attempt.recalled = True
-        world.tell("withdraw", attempt)
-        world.touch(job)
+        state.add_order("withdraw", attempt)
+        state.touch(job)
 
 
-def cancel(world: SchedulerState, job: Job, selection: Selection) -> Effect:
+def cancel(state: SchedulerState, job: Job, selection: Selection) -> Effect:
     """A task that the runner has stays CANCELLING, and keeps its quota, until it has really stopped."""
-    effect = Effect(moved=drop(world, job, selection, WAITING, Phase.CANCELLED))
+    effect = Effect(moved=finish_waiting(state, job, selection, WAITING, Phase.CANCELLED))
     # Standby attempts first, or one would take the place of a sibling that has just been stopped.
     for attempt in [*job.standby.values(), *job.holders.values()]:
         if selects(selection, attempt.task):
@@ -67,7 +67,7 @@ def cancel(world: SchedulerState, job: Job, selection: Selection) -> Effect:
             else:
                 effect.stopped += 1
             if job.phases[attempt.task] != Phase.CANCELLING:
-                world.move(job, attempt.task, Phase.CANCELLING)
-            stop(world, attempt)
+                state.move_task(job, attempt.task, Phase.CANCELLING)
+            stop(state, attempt)
     effect.applied = bool(effect.moved or effect.stopped)
     return effect

@@ -38,10 +38,10 @@ class GoogleJobs:
     def named(self, name: str) -> GoogleJobRecord | None:
         return next(map(GoogleJobRecord._make, self._db.run(f"{_JOBS} WHERE served.name = ?", name)), None)
 
-    def following(self, column: str, descending: bool, last: object, most: int) -> list[GoogleJobRecord]:
+    def following(self, column: str, descending: bool, last: object, limit: int) -> list[GoogleJobRecord]:
         """In order of `job` or `name`, from just past `last`."""
         past = "" if last is None else f"WHERE served.{column} {'<' if descending else '>'} ?"
-        query = f"{_JOBS} {past} ORDER BY served.{column} {'DESC' * descending} LIMIT {most}"
+        query = f"{_JOBS} {past} ORDER BY served.{column} {'DESC' * descending} LIMIT {limit}"
         return list(map(GoogleJobRecord._make, self._db.run(query, *[last] * (last is not None))))
 
     def body(self, job: int) -> str:

@@ -84,18 +84,18 @@ class History:
             WHERE job = ? AND task >= ? AND task < ? GROUP BY task"""
         return {row[0]: _attempt(row[:-1]) for row in self._db.run(query, job, tasks.start, tasks.stop)}
 
-    def slowest_tasks(self, job: int, most: int) -> list[tuple[float, int]]:
+    def slowest_tasks(self, job: int, limit: int) -> list[tuple[float, int]]:
         query = """SELECT seconds, task FROM (SELECT task, seconds, max(attempt) FROM attempts WHERE job = ?
             GROUP BY task) WHERE seconds IS NOT NULL ORDER BY seconds DESC LIMIT ?"""
-        return self._db.run(query, job, most).fetchall()
+        return self._db.run(query, job, limit).fetchall()
 
-    def causes(self, job: int, most: int = -1) -> list[Cause]:
+    def causes(self, job: int, limit: int = -1) -> list[Cause]:
         """The commonest first."""
         query = """SELECT id, outcome, exit_code, signal, line, tasks,
             (SELECT min(task) FROM failures WHERE cause = id) FROM causes
             WHERE id IN (SELECT id FROM causes WHERE job = ? ORDER BY tasks DESC, id LIMIT ?)
             ORDER BY tasks DESC, id"""
-        return [Cause(row[0], Outcome(row[1]), *row[2:]) for row in self._db.run(query, job, most)]
+        return [Cause(row[0], Outcome(row[1]), *row[2:]) for row in self._db.run(query, job, limit)]
 
     def count_causes(self, job: int) -> int:
         return int(self._db.value("SELECT count(*) FROM causes WHERE job = ?", job))
@@ -145,16 +145,16 @@ class History:
             *(attempt.task, attempt.job, key),
         )
 
-    def forgive(self, tasks: Sequence[tuple[int, range]]) -> None:
+    def clear_failures(self, tasks: Sequence[tuple[int, range]]) -> None:
         rows = ((job, span.start, span.stop) for job, span in tasks)
         self._db.run_many("DELETE FROM failures WHERE job = ? AND task >= ? AND task < ?", rows)
 
-    def add_events(self, happenings: Sequence[NewEvent]) -> None:
+    def add_events(self, events: Sequence[NewEvent]) -> None:
         self._db.run_many(
             """INSERT INTO events (job, type, description, key, time, task, attempt, level, last_time)
             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (job, task, attempt, key)
             DO UPDATE SET count = count + 1, last_time = excluded.time, description = excluded.description""",
-            ((*happening, happening.time) for happening in happenings),
+            ((*event, event.time) for event in events),
         )
 
     def change_reason(self, job: int, now: float, reason: Reason | None, text: str) -> None:

@@ -21,18 +21,18 @@ class Outbox:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def letters(self) -> list[tuple[int, PendingWrite]]:
+    def pending(self) -> list[tuple[int, PendingWrite]]:
         rows = self._db.run("SELECT id, job, kind, path, text, size, umask FROM outbox ORDER BY id")
         return [
             (number, PendingWrite(job, kind, os.fsdecode(path), os.fsdecode(text), *rest))
             for number, job, kind, path, text, *rest in rows
         ]
 
-    def add(self, letters: list[PendingWrite]) -> None:
+    def add(self, writes: list[PendingWrite]) -> None:
         self._db.run_many(
             """INSERT INTO outbox (job, kind, path, text, size, umask)
                 VALUES (?1, ?2, ?3, ?4, ?5, (SELECT umask FROM specs WHERE job = ?1))""",
-            ((it.job, it.kind, os.fsencode(it.path), os.fsencode(it.text), it.size) for it in letters),
+            ((it.job, it.kind, os.fsencode(it.path), os.fsencode(it.text), it.size) for it in writes),
         )
 
     def remove(self, numbers: list[int]) -> None:

@@ -22,8 +22,8 @@ from batch_backend.store.database import BALLAST_BYTES, CannotWrite
 ROUTINE_BALLAST = BALLAST_BYTES // 2
 """What may be spent on a full disk by anything but cancel, delete and prune."""
 
-_RECHECK = 1.0
-_LONGEST_SLEEP = 5.0
+_RECHECK_SECONDS = 1.0
+_MAX_SLEEP = 5.0
 """Timers are in wall time but the loop's sleep is not, so it looks up now and then, as after a suspend."""
 
 
@@ -35,7 +35,7 @@ class Dispatcher:
         self.send: Callable[[Order], None] | None = None
         """Set while a runner is connected. Without one, nothing is started."""
         self.paperwork = OutputFiles(context)
-        self.nodes_wait = asyncio.Event()
+        self.nodes_waiting = asyncio.Event()
         """Set while a DAG's nodes wait to be prepared."""
         self._planner = Planner(context.home, context.settings, context.store.submissions)
         self._recorder = Recorder(context, LocalExplainer(context))
@@ -75,14 +75,14 @@ class Dispatcher:
                 self._commit(decisions, also, ballast)
         except Exception:
             self._load()
-            self._sleep(_RECHECK)
+            self._sleep(_RECHECK_SECONDS)
             raise
         for order in decisions.orders:
             if self.send:
                 self.send(self._planner.translate(order))
         self.paperwork.deliver()  # before anyone is told that a DAG has ended
         if self.context.state.to_prepare:
-            self.nodes_wait.set()
+            self.nodes_waiting.set()
         if events or decisions.jobs or halted != self.context.state.machine.halt:
             self.feed.publish(
                 Ending(id=str(notice.job.id), name=notice.job.spec.name, state=notice.new)
@@ -93,9 +93,9 @@ class Dispatcher:
         if self.context.state.machine.halt == Reason.DISK_FULL or (
             self.paperwork.pending and wake_at is None
         ):
-            self._sleep(_RECHECK)
+            self._sleep(_RECHECK_SECONDS)
         else:
-            self._sleep(None if wake_at is None else min(wake_at - time.time(), _LONGEST_SLEEP))
+            self._sleep(None if wake_at is None else min(wake_at - time.time(), _MAX_SLEEP))
         return decisions
 
     def _commit(self, decisions: Decisions, also: Callable[[Decisions], None] | None, ballast: int) -> None:

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from batch_backend.engines.local import wording
 from batch_backend.engines.local.context import Context
-from batch_backend.engines.local.htcondor.reasons import result_words
+from batch_backend.engines.local.htcondor.reasons import describe_result
 from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.logs import tail
 from batch_backend.logs.causes import generalise
@@ -41,7 +41,7 @@ class Recorder:
             (it, it.result, self._line(it, it.result)) for it in decisions.attempts.values() if it.result
         ]
         self._history.add_attempts(ended)
-        self._history.forgive(decisions.forgiven)
+        self._history.clear_failures(decisions.cleared_failures)
         failed = {attempt.id for attempt in decisions.failed}
         for attempt, result, line in ended:
             if attempt.id in failed:
@@ -78,7 +78,7 @@ class Recorder:
                 yield from [*steps[:1], stockout._replace(level=Level.WARNING), *steps[1:]]
             case TryEnded(number=number):
                 then = "It is retried." if notice.again else "It is not retried."
-                text = f"Try {number} failed: {result_words(notice.result, notice.decided_by)}. {then}"
+                text = f"Try {number} failed: {describe_result(notice.result, notice.decided_by)}. {then}"
                 yield self._event(job, EventType.STATUS_CHANGED, text, f"try {number}")._replace(
                     level=Level.ERROR
                 )

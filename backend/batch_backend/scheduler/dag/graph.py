@@ -29,10 +29,10 @@ def node_ids(dag: Job, phases: Collection[Phase], among: Sequence[range] | None 
     return (node_id(dag, index) for span in spans for index in span)
 
 
-def dag_of(world: SchedulerState, job: Job) -> Job | None:
+def dag_of(state: SchedulerState, job: Job) -> Job | None:
     """None also for a node of an earlier try of a SUBDAG."""
     node = job.progress.node
-    dag = world.peek(node.dag) if node else None
+    dag = state.peek(node.dag) if node else None
     return dag if node and dag and dag.progress.first_node == job.id - node.index else None
 
 
@@ -42,30 +42,30 @@ def count(dag: Job, *phases: Phase) -> int:
     return dag.phases.count(*phases) - sum(dag.phases[index] in phases for index in dag.spec.dag.extras)
 
 
-def update_parent(world: SchedulerState, job: Job, state: State) -> None:
+def update_parent(state: SchedulerState, job: Job, job_state: State) -> None:
     """Let the node's DAG know its state."""
-    node, phase = job.progress.node, _PHASES[state] if state in _PHASES else Phase[state.name]
+    node, phase = job.progress.node, _PHASES[job_state] if job_state in _PHASES else Phase[job_state.name]
     assert node
-    if phase == Phase.READY and (node.stage == "waiting" or job.id in world.to_prepare):
+    if phase == Phase.READY and (node.stage == "waiting" or job.id in state.to_prepare):
         phase = Phase.BACKOFF if node.stage == "waiting" else Phase.ASSIGNED
-    if (dag := dag_of(world, job)) and dag.phases[node.index] != phase:
-        world.edit(dag).phases.set(range(node.index, node.index + 1), phase, checked=False)
+    if (dag := dag_of(state, job)) and dag.phases[node.index] != phase:
+        state.edit(dag).phases.set(range(node.index, node.index + 1), phase, checked=False)
 
 
 def state_of(dag: Job) -> State:
-    runs, progress = dag.phases, dag.progress
-    if not runs.count(*UNFINISHED):
-        return _ending(dag)
+    phases, progress = dag.phases, dag.progress
+    if not phases.count(*UNFINISHED):
+        return _end_state(dag)
     if progress.stopped_by == "user":
         return State.CANCELLING
-    if runs.count(Phase.RUNNING, Phase.CANCELLING):
+    if phases.count(Phase.RUNNING, Phase.CANCELLING):
         return State.RUNNING
-    if runs.count(*LIVE):
+    if phases.count(*LIVE):
         return State.RUNNING if progress.state == State.RUNNING else State.SCHEDULED
-    return State.HELD if runs.counts[Phase.HELD] and not runs.counts[Phase.READY] else State.QUEUED
+    return State.HELD if phases.counts[Phase.HELD] and not phases.counts[Phase.READY] else State.QUEUED
 
 
-def _ending(dag: Job) -> State:
+def _end_state(dag: Job) -> State:
     assert dag.spec.dag
     if dag.progress.stopped_by == "user":
         return State.CANCELLED
@@ -84,16 +84,16 @@ def status(dag: Job) -> int:
     return 3 if dag.progress.aborted_by is not None else 2 if count(dag, Phase.FAILED, Phase.CANCELLED) else 0
 
 
-def note_end(world: SchedulerState, dag: Job) -> None:
+def note_end(state: SchedulerState, dag: Job) -> None:
     """With what a rescue file needs, as a SUBDAG may be begun again in this very decision."""
     assert dag.spec.dag
-    state, extras = _ending(dag), {node_id(dag, index) for index in dag.spec.dag.extras}
-    if state == State.SKIPPED:
+    job_state, extras = _end_state(dag), {node_id(dag, index) for index in dag.spec.dag.extras}
+    if job_state == State.SKIPPED:
         return
     left = count(dag, Phase.FAILED, Phase.CANCELLED, Phase.SKIPPED)
     aborted_well = dag.progress.aborted_by is not None and not dag.progress.returned
-    if state == State.SUCCEEDED and (not left or aborted_well):
-        world.out.notices.append(DagEnded(dag, None, []))
+    if job_state == State.SUCCEEDED and (not left or aborted_well):
+        state.decisions.notices.append(DagEnded(dag, None, []))
     else:
         done = [it for it in node_ids(dag, (Phase.SUCCEEDED,)) if it not in extras]
-        world.out.notices.append(DagEnded(dag, done, list(node_ids(dag, (Phase.FAILED,)))))
+        state.decisions.notices.append(DagEnded(dag, done, list(node_ids(dag, (Phase.FAILED,)))))

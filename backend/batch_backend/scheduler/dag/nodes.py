@@ -1,7 +1,7 @@
 """A node's way through its tries: PRE script, job and POST script, by DAGMan's rules.
 
 The scheduler reads no file. So a node that needs its submit file read, or a script made into a job,
-stands in `world.to_prepare` until a `Prepared` event answers.
+stands in `state.to_prepare` until a `Prepared` event answers.
 """
 
 from collections.abc import Sequence
@@ -30,20 +30,20 @@ def node_of(job: Job) -> tuple[Node, NodeProgress]:
     return job.spec.node, job.progress.node
 
 
-def add(world: SchedulerState, dag: Job, first: int, specs: Sequence[JobSpec], held: bool) -> None:
+def add(state: SchedulerState, dag: Job, first: int, specs: Sequence[JobSpec], held: bool) -> None:
     dag.progress.first_node = first
     dag.phases.reset(len(specs), Phase.BACKOFF)
     for index, spec in enumerate(specs):
         assert spec.node
-        job = world.create(first + index, spec, held and not spec.node.done)
+        job = state.create(first + index, spec, held and not spec.node.done)
         node = job.progress.node = NodeProgress(dag.id, index)
         if spec.node.done:
             job.progress.waiting_on = []
-            _end(world, job, State.SUCCEEDED)
+            _end(state, job, State.SUCCEEDED)
             node.decided_by = "done"
 
 
-def gate(job: Job) -> Throttle | None:
+def throttle_of(job: Job) -> Throttle | None:
     rules, node = node_of(job)
     if node.stage in ("pre", "post"):
         return Throttle(node.dag, node.stage, MAX_SCRIPTS)
@@ -67,24 +67,24 @@ def state_between_jobs(job: Job) -> State:
     return State.RUNNING if node.admitted and job.progress.state == State.RUNNING else State.QUEUED
 
 
-def advance(world: SchedulerState, job: Job) -> None:
+def advance(state: SchedulerState, job: Job) -> None:
     """Take the node as far as it can go now."""
     node = node_of(job)[1]
-    while _step(world, job):
-        world.out.jobs[job.id] = job
+    while _step(state, job):
+        state.decisions.jobs[job.id] = job
     held = node.stage != "job" and bool(job.phases.counts[Phase.HELD])
     if node.stage in ("pre", "reading") and held and not (node.script or job.progress.announced_below):
         node.admitted = False
-    world.throttles.place(job, gate(job) if node.admitted or not held else None, node.admitted)
+    state.throttles.place(job, throttle_of(job) if node.admitted or not held else None, node.admitted)
     if node.admitted and node.stage != "job" and not (node.script or held):
-        world.to_prepare[job.id] = job
+        state.to_prepare[job.id] = job
     else:
-        world.to_prepare.pop(job.id, None)
+        state.to_prepare.pop(job.id, None)
 
 
-def admit(world: SchedulerState) -> None:
-    for job_id in world.throttles.admit():
-        node_of(world.edit(world.jobs[job_id]))[1].admitted = True
+def admit(state: SchedulerState) -> None:
+    for job_id in state.throttles.admit():
+        node_of(state.edit(state.jobs[job_id]))[1].admitted = True
 
 
 def _enter(job: Job, stage: Stage) -> None:
@@ -92,35 +92,35 @@ def _enter(job: Job, stage: Stage) -> None:
     node.stage, node.admitted, node.script = stage, False, None
 
 
-def _step(world: SchedulerState, job: Job) -> bool:
+def _step(state: SchedulerState, job: Job) -> bool:
     rules, node = node_of(job)
     if node.stage == "ended":
         if revived := node.verdict == State.SKIPPED and not job.phases.counts[Phase.SKIPPED]:
             node.stage, node.verdict = "waiting", None
         return revived
     if node.script:
-        return _after_script(world, job, node.script)
+        return _after_script(state, job, node.script)
     if node.stage == "job":
-        return _after_job(world, job)
+        return _after_job(state, job)
     if node.cancelled or job.phases.counts[Phase.SKIPPED]:
-        _end(world, job, State.CANCELLED if node.cancelled else State.SKIPPED)
+        _end(state, job, State.CANCELLED if node.cancelled else State.SKIPPED)
     elif not job.phases.counts[Phase.READY]:
         return False
     elif node.stage == "reading" and rules.noop:
         job.phases.reset(1, Phase.SUCCEEDED)
-        _job_returned(world, job, 0, "noop")
-    elif node.stage == "waiting" and _may_begin(world, job):
+        _job_returned(state, job, 0, "noop")
+    elif node.stage == "waiting" and _may_begin(state, job):
         _begin_try(job)
     else:
         return False
     return True
 
 
-def _may_begin(world: SchedulerState, job: Job) -> bool:
+def _may_begin(state: SchedulerState, job: Job) -> bool:
     rules, node = node_of(job)
     if job.progress.waiting_on:
         return False
-    return rules.kind != "final" or not graph.count(world.jobs[node.dag], *UNFINISHED)
+    return rules.kind != "final" or not graph.count(state.jobs[node.dag], *UNFINISHED)
 
 
 def _begin_try(job: Job) -> None:
@@ -130,9 +130,9 @@ def _begin_try(job: Job) -> None:
     _enter(job, "pre" if rules.pre else "reading")
 
 
-def _after_script(world: SchedulerState, job: Job, script_id: int) -> bool:
+def _after_script(state: SchedulerState, job: Job, script_id: int) -> bool:
     rules, node = node_of(job)
-    script = world.peek(script_id)
+    script = state.peek(script_id)
     assert script
     if script.phases.count(*UNFINISHED):
         node.script_held = bool(script.phases.counts[Phase.HELD])
@@ -140,210 +140,210 @@ def _after_script(world: SchedulerState, job: Job, script_id: int) -> bool:
         return False
     code = REMOVED if script.phases.counts[Phase.CANCELLED] else script.progress.returned or 0
     if node.cancelled:
-        _end(world, job, State.CANCELLED)
+        _end(state, job, State.CANCELLED)
     elif node.stage == "post":
-        world.out.notices.append(PostEnded(job, node.cluster, code))
-        _conclude(world, job, code, "post")
+        state.decisions.notices.append(PostEnded(job, node.cluster, code))
+        _conclude(state, job, code, "post")
     else:
-        node.pre_returned, dag = code, world.jobs[node.dag].spec.dag
+        node.pre_returned, dag = code, state.jobs[node.dag].spec.dag
         if not code:
             _enter(job, "reading")
         elif code == rules.pre_skip:
-            _conclude(world, job, 0, "pre-skip")
+            _conclude(state, job, 0, "pre-skip")
         elif rules.post and dag and dag.always_run_post and code != rules.abort_on:
             job.progress.returned = NOT_RUN
             _enter(job, "post")
         else:
-            _conclude(world, job, code, "pre")
+            _conclude(state, job, code, "pre")
     return True
 
 
-def _after_job(world: SchedulerState, job: Job) -> bool:
+def _after_job(state: SchedulerState, job: Job) -> bool:
     rules, node = node_of(job)
     progress = job.progress
     if not graph.is_dag(job) and (progress.returned or job.phases.counts[Phase.CANCELLED]):
-        stopping.cancel(world, job, None)  # the first failure removes its siblings
+        stopping.cancel(state, job, None)  # the first failure removes its siblings
     if job.phases.count(*UNFINISHED):
         return False
     if graph.is_dag(job):
-        graph.note_end(world, job)
+        graph.note_end(state, job)
         ending = graph.state_of(job)
         code = {State.SUCCEEDED: 0, State.CANCELLED: REMOVED}.get(ending, progress.returned or 1)
     else:
         code = progress.returned or (REMOVED if job.phases.counts[Phase.CANCELLED] else 0)
-    event_log.end(world, job)
+    event_log.end(state, job)
     if node.cancelled and (code or rules.post):
-        _end(world, job, State.CANCELLED)
+        _end(state, job, State.CANCELLED)
     else:
-        _job_returned(world, job, code, "job")
+        _job_returned(state, job, code, "job")
     return True
 
 
-def _job_returned(world: SchedulerState, job: Job, code: int, by: Decider) -> None:
+def _job_returned(state: SchedulerState, job: Job, code: int, by: Decider) -> None:
     job.progress.returned = code
     if node_of(job)[0].post:
         _enter(job, "post")
     else:
-        _conclude(world, job, code, by)
+        _conclude(state, job, code, by)
 
 
-def _conclude(world: SchedulerState, job: Job, result: int, by: Decider) -> None:
+def _conclude(state: SchedulerState, job: Job, result: int, by: Decider) -> None:
     rules, node = node_of(job)
-    node.result, node.decided_by, dag = result, by, world.jobs[node.dag]
+    node.result, node.decided_by, dag = result, by, state.jobs[node.dag]
     aborts = result == rules.abort_on and by != "pre-skip" and rules.kind != "final"
     again = bool(result) and not aborts and result != rules.unless_exit and node.retry < rules.retries
     if result:
-        world.out.notices.append(TryEnded(job, node.tries - 1, result, by, again))
+        state.decisions.notices.append(TryEnded(job, node.tries - 1, result, by, again))
     if again:
         node.retry += 1
-        _reset(world, job)
+        _reset(state, job)
         _begin_try(job)
         return
-    _end(world, job, {0: State.SUCCEEDED, REMOVED: State.CANCELLED}.get(result, State.FAILED))
+    _end(state, job, {0: State.SUCCEEDED, REMOVED: State.CANCELLED}.get(result, State.FAILED))
     if aborts and dag.progress.aborted_by is None:
-        world.edit(dag).progress.aborted_by = job.id
+        state.edit(dag).progress.aborted_by = job.id
         dag.progress.returned = result if rules.abort_return is None else rules.abort_return
-        _cancel_nodes(world, dag, spare_final=True)
+        _cancel_nodes(state, dag, spare_final=True)
 
 
-def _end(world: SchedulerState, job: Job, verdict: State) -> None:
+def _end(state: SchedulerState, job: Job, verdict: State) -> None:
     """Tasks that never ran take the node's result; those that did keep their own."""
-    event_log.end(world, job)
+    event_log.end(state, job)
     if job.phases.count(*UNFINISHED):
         job.phases.reset(job.spec.task_count, Phase[verdict.name])
     _enter(job, "ended")
     node_of(job)[1].verdict = verdict
 
 
-def _reset(world: SchedulerState, job: Job) -> None:
+def _reset(state: SchedulerState, job: Job) -> None:
     progress = job.progress
-    world.out.forgiven.append((job.id, range(job.spec.task_count)))
+    state.decisions.cleared_failures.append((job.id, range(job.spec.task_count)))
     job.phases.reset(job.spec.task_count, Phase.HELD if progress.held else Phase.READY)
     progress.stopped_by = progress.first_node = progress.aborted_by = None
 
 
-def on_prepared(world: SchedulerState, event: Prepared) -> None:
-    job = world.edit(world.jobs[event.node])
+def on_prepared(state: SchedulerState, event: Prepared) -> None:
+    job = state.edit(state.jobs[event.node])
     node = node_of(job)[1]
     if event.spec is None:
-        outcomes.note_hold(world, job, 0, Hold("cannot-start", event.fault))
+        outcomes.note_hold(state, job, 0, Hold("cannot-start", event.fault))
         job.phases.move((Phase.READY,), Phase.HELD)
     elif node.stage != "reading":
-        world.create(event.number, event.spec, False).progress.script_of = job.id
+        state.create(event.number, event.spec, False).progress.script_of = job.id
         node.script = node.scripts[node.stage] = event.number
         node.script_held = False
     else:
-        _queue(world, job, event.spec, event)
+        _queue(state, job, event.spec, event)
 
 
-def _queue(world: SchedulerState, job: Job, spec: JobSpec, event: Prepared) -> None:
+def _queue(state: SchedulerState, job: Job, spec: JobSpec, event: Prepared) -> None:
     node, progress = node_of(job)[1], job.progress
     job.spec, node.stage = spec, "job"
     node.readings += 1
-    world.admit(job)
+    state.track(job)
     if spec.dag:
-        add(world, job, event.number, event.nodes, False)
+        add(state, job, event.number, event.nodes, False)
         return
     again, node.cluster = node.cluster is not None, node.cluster or event.number
     node.last_cluster = node.cluster
     job.phases.reset(spec.task_count, Phase.HELD if event.held and not again else Phase.READY)
     if not again:
-        event_log.begin(world, job)
+        event_log.begin(state, job)
     if spec.max_launches and not again:  # on a pool each try is a new job, with a new count
         for index in range(min(spec.task_count, progress.recorded_below)):
-            task = world.edit_task(job, index)
+            task = state.edit_task(job, index)
             task.launch_allowance = task.launches + spec.max_launches
 
 
-def finish_extras(world: SchedulerState, dag: Job) -> None:
+def finish_extras(state: SchedulerState, dag: Job) -> None:
     """When the graph has run its course, stop the SERVICE nodes and let FINAL begin."""
     assert dag.spec.dag
-    dag.progress.started = dag.progress.started or (world.now if dag.phases.count(*LIVE) else None)
+    dag.progress.started = dag.progress.started or (state.now if dag.phases.count(*LIVE) else None)
     if graph.count(dag, *UNFINISHED):
         return
     for index in dag.spec.dag.extras:
-        if not (job := world.jobs.get(graph.node_id(dag, index))) or node_of(job)[1].stage == "ended":
+        if not (job := state.jobs.get(graph.node_id(dag, index))) or node_of(job)[1].stage == "ended":
             continue
         if index == dag.spec.dag.final:
-            world.touch(job)
+            state.touch(job)
         elif not node_of(job)[1].cancelled and not job.progress.waiting_on:
-            cancel(world, world.edit(job))
+            cancel(state, state.edit(job))
 
 
 # What people ask for
 
 
-def cancel(world: SchedulerState, job: Job) -> Effect:
+def cancel(state: SchedulerState, job: Job) -> Effect:
     """A DAG or a node. As on a pool, FINAL still runs; a second cancel stops that too."""
     node = job.progress.node
     if (node.stage == "ended") if node else not job.phases.count(*UNFINISHED):
         return Effect()
-    if node and node.script and (script := world.edit_job(node.script)):
-        effect = stopping.cancel(world, script, None)
+    if node and node.script and (script := state.edit_job(node.script)):
+        effect = stopping.cancel(state, script, None)
     elif graph.is_dag(job):
         begun = job.progress.started is not None and not job.progress.stopped_by
-        effect = _cancel_nodes(world, job, spare_final=begun)
+        effect = _cancel_nodes(state, job, spare_final=begun)
     else:
-        effect = stopping.cancel(world, job, None)
+        effect = stopping.cancel(state, job, None)
     if node:
         node.cancelled = True
     job.progress.stopped_by, effect.applied = "user", True
     return effect
 
 
-def _cancel_nodes(world: SchedulerState, dag: Job, *, spare_final: bool) -> Effect:
+def _cancel_nodes(state: SchedulerState, dag: Job, *, spare_final: bool) -> Effect:
     effect = Effect()
     for job_id in graph.node_ids(dag, UNFINISHED):
-        job = world.jobs[job_id]
+        job = state.jobs[job_id]
         rules, node = node_of(job)
         if spare_final and rules.kind == "final" and node.stage == "waiting" and not job.progress.held:
             continue
-        if (one := cancel(world, world.edit(job))).applied:
+        if (one := cancel(state, state.edit(job))).applied:
             effect.stopped += bool(one.stopped)
             effect.moved += not one.stopped
     return effect
 
 
-def may_restart(world: SchedulerState, job: Job) -> bool:
-    return node_of(job)[1].verdict in (State.FAILED, State.CANCELLED) and _may_reopen(world, job)
+def may_restart(state: SchedulerState, job: Job) -> bool:
+    return node_of(job)[1].verdict in (State.FAILED, State.CANCELLED) and _may_reopen(state, job)
 
 
-def _may_reopen(world: SchedulerState, job: Job) -> bool:
+def _may_reopen(state: SchedulerState, job: Job) -> bool:
     """Not while its DAG is being stopped, nor once a SUBDAG has gone on to its POST script or next try."""
-    if not (dag := graph.dag_of(world, job)) or dag.progress.state == State.CANCELLING:
+    if not (dag := graph.dag_of(state, job)) or dag.progress.state == State.CANCELLING:
         return False
     outer = dag.progress.node
-    return not outer or (outer.stage in ("job", "ended") and _may_reopen(world, dag))
+    return not outer or (outer.stage in ("job", "ended") and _may_reopen(state, dag))
 
 
-def restart(world: SchedulerState, job: Job) -> list[Job]:
+def restart(state: SchedulerState, job: Job) -> list[Job]:
     """Begin again with all its retries, as after a rescue file. Return its DAGs, from the inside out."""
-    _start_over(world, job)
+    _start_over(state, job)
     reopened = []
-    while job.progress.node and (dag := graph.dag_of(world, job)):
-        job, progress = world.edit(dag), dag.progress
+    while job.progress.node and (dag := graph.dag_of(state, job)):
+        job, progress = state.edit(dag), dag.progress
         reopened.append(dag)
         progress.stopped_by = progress.aborted_by = progress.returned = None
         if (outer := progress.node) and outer.stage == "ended":
             outer.stage, outer.admitted, outer.verdict, outer.cancelled = "job", True, None, False
         assert dag.spec.dag
         for index in dag.spec.dag.extras:
-            if dag.phases[index] not in UNFINISHED and (extra := world.edit_job(graph.node_id(dag, index))):
-                _start_over(world, extra)
+            if dag.phases[index] not in UNFINISHED and (extra := state.edit_job(graph.node_id(dag, index))):
+                _start_over(state, extra)
     return reopened
 
 
-def _start_over(world: SchedulerState, job: Job) -> None:
+def _start_over(state: SchedulerState, job: Job) -> None:
     node = node_of(job)[1]
     job.progress.held, node.retry, node.cancelled = False, 0, False
     node.verdict = node.result = node.decided_by = None
     job.progress.round += 1
-    _reset(world, job)
+    _reset(state, job)
     _enter(job, "waiting")
-    graph.update_parent(world, job, State.QUEUED)
+    graph.update_parent(state, job, State.QUEUED)
 
 
-def released(job: Job, could_not_start: bool) -> None:
+def on_released(job: Job, could_not_start: bool) -> None:
     """If none of its tasks could start, the fix may be in the submit file, so that is read again."""
     node = node_of(job)[1]
     if could_not_start and node.stage == "job" and job.phases.counts[Phase.READY] == job.spec.task_count:

@@ -53,27 +53,27 @@ def _step(job: Job) -> tuple[object, ...]:
     return node.stage, node.tries, node.readings
 
 
-def _read(errand: _Load, *, run_commands: bool) -> _Answer:
-    rules, dag = errand.rules, errand.dag
-    if errand.macros is None:
+def _read(load: _Load, *, run_commands: bool) -> _Answer:
+    rules, dag = load.rules, load.dag
+    if load.macros is None:
         return None
     try:
         if rules.kind != "subdag":
-            return read_node(rules, errand.macros, errand.environment, run_commands=run_commands)
+            return read_node(rules, load.macros, load.environment, run_commands=run_commands)
         if dag.depth >= MAX_NESTING:
             return f"SUBDAGs nest deeper than the limit of {MAX_NESTING}; does one name itself?"
-        data, force = read_file(Path(rules.folder, rules.file)), dag.force and errand.step[1] == 1
-        return read_dag(data, rules.file, rules.folder, errand.environment, force=force, check=False)
+        data, force = read_file(Path(rules.folder, rules.file)), dag.force and load.step[1] == 1
+        return read_dag(data, rules.file, rules.folder, load.environment, force=force, check=False)
     except BadInput as error:
         return str(error)
 
 
-def _read_quick(errands: list[_Load]) -> dict[int, _Answer]:
+def _read_quick(loads: list[_Load]) -> dict[int, _Answer]:
     """Leaves out the files that run a command, which may take long."""
     answers = {}
-    for errand in errands:
+    for load in loads:
         try:
-            answers[errand.job] = _read(errand, run_commands=False)
+            answers[load.job] = _read(load, run_commands=False)
         except NotRun:
             continue
     return answers
@@ -82,14 +82,18 @@ def _read_quick(errands: list[_Load]) -> dict[int, _Answer]:
 class NodeLoader:
     """Files are read off the loop. The stage is in the database, so a new daemon simply reads again."""
 
-    def __init__(self, shell: Dispatcher) -> None:
-        self._dispatcher, self._context, self._store = shell, shell.context, shell.context.store
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher, self._context, self._store = (
+            dispatcher,
+            dispatcher.context,
+            dispatcher.context.store,
+        )
         self._slow: dict[int, asyncio.Task[None]] = {}
 
     async def run(self) -> None:
         while True:
-            await self._dispatcher.nodes_wait.wait()
-            self._dispatcher.nodes_wait.clear()
+            await self._dispatcher.nodes_waiting.wait()
+            self._dispatcher.nodes_waiting.clear()
             try:
                 await self._round()
             except Exception as error:
@@ -100,24 +104,24 @@ class NodeLoader:
 
     async def _round(self) -> None:
         waiting = (job for job in self._context.state.to_prepare.values() if job.id not in self._slow)
-        if not (errands := list(map(self._errand, islice(waiting, _BATCH)))):
+        if not (loads := list(map(self._load_of, islice(waiting, _BATCH)))):
             return
-        answers = await asyncio.to_thread(_read_quick, errands)
-        for errand in errands:
-            if errand.job not in answers:
-                self._slow[errand.job] = asyncio.create_task(self._read_slowly(errand))
-        self._commit([(it, answers[it.job]) for it in errands if it.job in answers])
+        answers = await asyncio.to_thread(_read_quick, loads)
+        for load in loads:
+            if load.job not in answers:
+                self._slow[load.job] = asyncio.create_task(self._read_slowly(load))
+        self._commit([(it, answers[it.job]) for it in loads if it.job in answers])
 
-    async def _read_slowly(self, errand: _Load) -> None:
+    async def _read_slowly(self, load: _Load) -> None:
         try:
-            self._commit([(errand, await asyncio.to_thread(_read, errand, run_commands=True))])
+            self._commit([(load, await asyncio.to_thread(_read, load, run_commands=True))])
         except CannotWrite:
             await asyncio.sleep(1)
         finally:
-            del self._slow[errand.job]
-            self._dispatcher.nodes_wait.set()
+            del self._slow[load.job]
+            self._dispatcher.nodes_waiting.set()
 
-    def _errand(self, job: Job) -> _Load:
+    def _load_of(self, job: Job) -> _Load:
         rules, node = nodes.node_of(job)
         dag = self._context.state.jobs[node.dag].spec.dag
         assert dag
@@ -129,10 +133,10 @@ class NodeLoader:
     def _commit(self, answers: list[tuple[_Load, _Answer]]) -> None:
         events, writes = [], []
         last: int = self._store.state.get_meta("last_job", 0)
-        for errand, answer in answers:
-            job = self._context.state.to_prepare.get(errand.job)
-            if job and _step(job) == errand.step:
-                event, write = self._prepared(job, errand, answer, last + 1)
+        for load, answer in answers:
+            job = self._context.state.to_prepare.get(load.job)
+            if job and _step(job) == load.step:
+                event, write = self._prepared(job, load, answer, last + 1)
                 last = max(last, event.number + max(0, len(event.nodes) - 1))
                 events.append(event)
                 writes.append(write)
@@ -145,18 +149,16 @@ class NodeLoader:
         self._dispatcher.decide(events, also if events else None)
 
     def _prepared(
-        self, job: Job, errand: _Load, answer: _Answer, number: int
+        self, job: Job, load: _Load, answer: _Answer, number: int
     ) -> tuple[Prepared, Callable[[], None]]:
         """`number` is the first job id that is free."""
         context, node = self._context, nodes.node_of(job)[1]
         if answer is None:
             spec = specs.script_spec(context, job)
-            write = partial(
-                self._store.dag_jobs.add, job.id, number, [spec], errand.environment, listed=False
-            )
+            write = partial(self._store.dag_jobs.add, job.id, number, [spec], load.environment, listed=False)
             return Prepared(job.id, spec, number), write
         if isinstance(answer, Submission):
-            answer.environment = errand.environment
+            answer.environment = load.environment
             faults = answer.problems or volumes.resolve(answer, context.settings)[1]
             answer = faults[0] if faults else answer
         if isinstance(answer, str):
@@ -164,14 +166,14 @@ class NodeLoader:
 
         own = {name: getattr(job.spec, name) for name in ("name", "after", "node", "labels")}
         own["priority"] = specs.priority(
-            job.spec.priority, 0 if errand.rules.priority else answer.spec.priority
+            job.spec.priority, 0 if load.rules.priority else answer.spec.priority
         )
         spec, inner = answer.spec.model_copy(update=own | {"fail_fast": not answer.nodes}), []
         if spec.dag:
-            spec.dag.fit, spec.dag.depth = errand.dag.fit, errand.dag.depth + 1
+            spec.dag.fit, spec.dag.depth = load.dag.fit, load.dag.depth + 1
             inner = specs.node_specs(spec, answer.nodes or [], number)
         else:
-            spec = admission.fit(context.state, spec)[0] if errand.dag.fit else spec
+            spec = admission.fit(context.state, spec)[0] if load.dag.fit else spec
             # Each try is a new cluster, so a later one takes a number that no job will have.
             number = node.cluster or (number if node.readings else job.id)
         answer.spec = spec

@@ -30,19 +30,19 @@ _BY_USER, _BY_POLICY = 1, 3
 class OutputFiles:
     def __init__(self, context: Context) -> None:
         self._context, self._store = context, context.store
-        self._tasks = ProcPlanner(context.settings, context.store.submissions)
-        self._doubtful = {number for number, _ in self._store.outbox.letters()}
+        self._procs = ProcPlanner(context.settings, context.store.submissions)
+        self._maybe_written = {number for number, _ in self._store.outbox.pending()}
         """Letters that may be written already, in whole or in part."""
-        self.pending = bool(self._doubtful)
+        self.pending = bool(self._maybe_written)
 
     # Inside the transaction
 
-    def post(self, letters: list[PendingWrite]) -> None:
-        self.pending |= bool(letters)
-        self._store.outbox.add(letters)
+    def _enqueue(self, writes: list[PendingWrite]) -> None:
+        self.pending |= bool(writes)
+        self._store.outbox.add(writes)
 
     def open_dag(self, job: int, dag: Dag) -> None:
-        self.post(
+        self._enqueue(
             [
                 *[PendingWrite(job, "retire", dag.file)] * dag.force,
                 PendingWrite(job, "replace", dag.nodes_log),
@@ -57,21 +57,21 @@ class OutputFiles:
             job = notice.job
             match notice:
                 case DagEnded():
-                    self.post([self._rescue(notice)])
+                    self._enqueue([self._rescue(notice)])
                 case PostEnded() if job.spec.node and notice.cluster:
                     for path in self._nodes_log(job):
                         entry = Entry(notice.cluster, 0, self._context.state.now)
                         logs[path].append(entry.post_script(job.spec.node.name, notice.returned))
                         owners[path] = job.id
                 case Enqueued() | Moved():
-                    attempts = attempts or _earliest(decisions)
+                    attempts = attempts or _earliest_attempts(decisions)
                     for index in notice.tasks:
                         if not (text := "".join(self._records(notice, index, attempts.get((job.id, index))))):
                             continue
                         for path in self._logs(job, index):
                             logs[path].append(text)
                             owners[path] = job.id
-        self.post([PendingWrite(owners[it], "append", it, "".join(logs[it]), _size(it)) for it in logs])
+        self._enqueue([PendingWrite(owners[it], "append", it, "".join(logs[it]), _size(it)) for it in logs])
 
     def _rescue(self, notice: DagEnded) -> PendingWrite:
         job, names = notice.job, self._store.dag_jobs.node_names
@@ -92,7 +92,7 @@ class OutputFiles:
     def _logs(self, job: Job, index: int) -> set[str]:
         paths, description = set(self._nodes_log(job)), job.spec.submit_file
         with suppress(Fault):  # the task is held for it when its turn comes
-            if description and description.logged and (own := self._tasks.proc(job, index).path("log")):
+            if description and description.logged and (own := self._procs.proc(job, index).path("log")):
                 paths.add(os.path.normpath(own))
         return paths
 
@@ -108,11 +108,11 @@ class OutputFiles:
         elif attempt and result and notice.new != Phase.CANCELLING:
             entry = entry._replace(time=attempt.ended or entry.time)
             if notice.new in (Phase.SUCCEEDED, Phase.FAILED):
-                yield entry.terminated(self._run(attempt), _requested(job))
+                yield entry.terminated(self._execution(attempt), _requested(job))
                 return
             if attempt.began and (result.outcome != Outcome.HELD or result.exit_code is not None):
                 yield entry.evicted(
-                    self._run(attempt), _requested(job), requeued=result.outcome == Outcome.FAILED
+                    self._execution(attempt), _requested(job), requeued=result.outcome == Outcome.FAILED
                 )
         if notice.new == Phase.HELD:
             hold = self._context.state.peek_task(job, index).hold
@@ -124,7 +124,7 @@ class OutputFiles:
         elif notice.old == Phase.HELD:
             yield entry.released()
 
-    def _run(self, attempt: Attempt) -> Execution:
+    def _execution(self, attempt: Attempt) -> Execution:
         it, job = attempt.result, self._context.state.peek(attempt.job)
         assert it
         assert job
@@ -139,38 +139,38 @@ class OutputFiles:
     # After the commit
 
     def deliver(self) -> None:
-        """On a full disk a letter waits for the next call. Any other failure becomes an event of its job."""
+        """On a full disk a write waits for the next call. Any other failure becomes an event of its job."""
         if not self.pending:
             return
-        letters, done, complaints, blocked = self._store.outbox.letters(), [], [], set()
-        for number, letter in letters:
-            if letter.path in blocked:
+        writes, done, complaints, blocked = self._store.outbox.pending(), [], [], set()
+        for number, write in writes:
+            if write.path in blocked:
                 continue
             try:
-                _write(letter, number in self._doubtful)
+                _write(write, number in self._maybe_written)
             except OSError as error:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    blocked.add(letter.path)
+                    blocked.add(write.path)
                 else:
                     done.append(number)
-                text = one_line(f"Cannot write {letter.path}: {error.strerror}.")
+                text = one_line(f"Cannot write {write.path}: {error.strerror}.")
                 kind, now = EventType.OPERATIONAL_INFO, time.time()
-                complaints.append(NewEvent(letter.job, kind, text, text, now, level=Level.WARNING))
+                complaints.append(NewEvent(write.job, kind, text, text, now, level=Level.WARNING))
             else:
                 done.append(number)
-            self._doubtful.add(number)
+            self._maybe_written.add(number)
 
-        def write() -> None:
+        def commit() -> None:
             self._store.outbox.remove(done)
             self._store.history.add_events([it for it in complaints if self._store.catalog.exists(it.job)])
 
         with suppress(CannotWrite):
-            self._store.database.transact(write, ballast=0)
-            self._doubtful.difference_update(done)
-            self.pending = len(done) < len(letters)
+            self._store.database.transact(commit, ballast=0)
+            self._maybe_written.difference_update(done)
+            self.pending = len(done) < len(writes)
 
 
-def _earliest(decisions: Decisions) -> dict[tuple[int, int], Attempt]:
+def _earliest_attempts(decisions: Decisions) -> dict[tuple[int, int], Attempt]:
     """By job and task. The decision that ends an attempt may also grant the next."""
     latest_first = sorted(decisions.attempts.values(), key=lambda it: -it.id)
     return {(it.job, it.task): it for it in latest_first}
@@ -188,30 +188,30 @@ def _size(path: str) -> int:
     return 0
 
 
-def _share(descriptor: int, letter: PendingWrite) -> None:
+def _set_mode(descriptor: int, write: PendingWrite) -> None:
     """The daemon's own umask keeps everything private."""
     with suppress(OSError):  # some file systems have no modes
-        os.fchmod(descriptor, 0o666 & ~letter.umask)
+        os.fchmod(descriptor, 0o666 & ~write.umask)
 
 
-def _write(letter: PendingWrite, doubtful: bool) -> None:
-    data = os.fsencode(letter.text)
-    if letter.kind == "retire":
-        rescue.retire(letter.path)
-    elif letter.kind == "replace":
-        with open(fresh := f"{letter.path}.tmp", "wb") as file:
-            _share(file.fileno(), letter)
+def _write(write: PendingWrite, maybe_written: bool) -> None:
+    data = os.fsencode(write.text)
+    if write.kind == "retire":
+        rescue.retire(write.path)
+    elif write.kind == "replace":
+        with open(fresh := f"{write.path}.tmp", "wb") as file:
+            _set_mode(file.fileno(), write)
             if file.write(data):
                 file.flush()
                 os.fsync(file.fileno())
-        os.replace(fresh, letter.path)
+        os.replace(fresh, write.path)
     else:
         flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK  # the name may be that of a pipe
-        is_new = not os.path.exists(letter.path)
-        with open(os.open(letter.path, flags, 0o666), "ab") as log:
+        is_new = not os.path.exists(write.path)
+        with open(os.open(write.path, flags, 0o666), "ab") as log:
             if is_new:
-                _share(log.fileno(), letter)
-            if doubtful and (since := _size(letter.path) - letter.size) > 0:
-                written = os.pread(log.fileno(), since, letter.size)
+                _set_mode(log.fileno(), write)
+            if maybe_written and (since := _size(write.path) - write.size) > 0:
+                written = os.pread(log.fileno(), since, write.size)
                 data = b"" if data in written else data.removeprefix(written)
             log.write(data)

@@ -15,10 +15,10 @@ from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Decider, Job
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
 
-_NAMED = 4
+_MAX_NAMED = 4
 
 
-def result_words(result: int, by: Decider | None) -> str:
+def describe_result(result: int, by: Decider | None) -> str:
     who = {"pre": "its PRE script", "post": "its POST script"}.get(by or "", "its job")
     if result == nodes.REMOVED:
         return f"{who} was cancelled"
@@ -34,15 +34,17 @@ def _lower(text: str) -> str:
 
 
 class DagExplainer:
-    def __init__(self, context: Context, any_job: Callable[[Job], Why], plain: Callable[[Job], Why]) -> None:
-        """`plain` explains a job by its tasks alone."""
-        self._context, self._any_job, self._plain = context, any_job, plain
+    def __init__(
+        self, context: Context, explain_job: Callable[[Job], Why], explain_tasks: Callable[[Job], Why]
+    ) -> None:
+        """`explain_tasks` explains a job by its tasks alone."""
+        self._context, self._explain_job, self._explain_tasks = context, explain_job, explain_tasks
 
     def explain(self, job: Job) -> Why:
         node = job.progress.node
         if node and node.stage != "job":
             return self._between_jobs(job)
-        return self._dag(job) if graph.is_dag(job) else self._plain(job)
+        return self._dag(job) if graph.is_dag(job) else self._explain_tasks(job)
 
     def _job(self, job_id: int) -> Job:
         job = self._context.state.peek(job_id)
@@ -59,7 +61,7 @@ class DagExplainer:
         if node.cancelled:
             return _why(Reason.CANCELLING, f"Being stopped, with its {script} script.", "stopping")
         if node.script:
-            why = self._plain(self._job(node.script))
+            why = self._explain_tasks(self._job(node.script))
             if why.reason in (Reason.RUNNING, Reason.STARTING):
                 return _why(
                     Reason.RUNNING, f"Its {script} script runs, as job {node.script}.", f"{script} script"
@@ -70,28 +72,28 @@ class DagExplainer:
             )
             return why
         if state == State.HELD:
-            return self._plain(job)
+            return self._explain_tasks(job)
         if node.stage == "waiting":
             return self._waiting(job)
-        if (gate := nodes.gate(job)) and not node.admitted:
+        if (throttle := nodes.throttle_of(job)) and not node.admitted:
             what = f"{script} scripts" if node.stage != "reading" else "nodes"
-            rule = f" ({gate.name})" if gate.name.startswith("MAXJOBS") else ""
-            inside = self._context.state.throttles.inside(gate)
+            rule = f" ({throttle.name})" if throttle.name.startswith("MAXJOBS") else ""
+            inside = self._context.state.throttles.inside(throttle)
             ahead = f" It is behind {self._listing(inside)}." if inside else ""
-            text = f"Waits its turn: the DAG has at most {gate.limit:,} {what} under way{rule}.{ahead}"
-            return _why(Reason.PARALLELISM, text, f"{gate.limit:,} at a time")
+            text = f"Waits its turn: the DAG has at most {throttle.limit:,} {what} under way{rule}.{ahead}"
+            return _why(Reason.PARALLELISM, text, f"{throttle.limit:,} at a time")
         return _why(Reason.STARTING, "Its turn has come, and it is being started.", "starting")
 
     def _listing(self, jobs: list[int]) -> str:
-        more = [f"{len(jobs) - _NAMED:,} more"] * (len(jobs) > _NAMED)
-        return join_names([*map(self._context.label, jobs[:_NAMED]), *more], _NAMED)
+        more = [f"{len(jobs) - _MAX_NAMED:,} more"] * (len(jobs) > _MAX_NAMED)
+        return join_names([*map(self._context.label, jobs[:_MAX_NAMED]), *more], _MAX_NAMED)
 
     def _waiting(self, job: Job) -> Why:
         progress, unfinished = job.progress, self._context.state.jobs
         if not progress.waiting_on:
             return _why(Reason.DEPENDENCY, "The FINAL node waits for every other node to end.", "runs last")
         if any(when != "success" for _, when in progress.waiting_on):
-            return self._plain(job)
+            return self._explain_tasks(job)
         parents = [it for it, _ in progress.waiting_on if it in unfinished]
         names = ", ".join(unfinished[it].spec.name for it in parents[:8])
         return _why(Reason.DEPENDENCY, f"Waits for {self._listing(parents)} to succeed.", f"after {names}")
@@ -106,12 +108,12 @@ class DagExplainer:
             }.get(node.decided_by or "", ("Succeeded.", ""))
             if node.decided_by == "post" and (code := job.progress.returned):
                 text, note = (
-                    f"Succeeded by its POST script, though {result_words(code, 'job')}.",
+                    f"Succeeded by its POST script, though {describe_result(code, 'job')}.",
                     "saved by POST",
                 )
             return _why(Reason.SUCCEEDED, text, note)
         if node.verdict == State.SKIPPED:
-            return self._plain(job)
+            return self._explain_tasks(job)
         if node.verdict == State.CANCELLED:
             if culprit := self._job(node.dag).progress.aborted_by:
                 text = f"Cancelled, as {self._context.label(culprit)} aborted the DAG."
@@ -125,17 +127,17 @@ class DagExplainer:
         rules, node = nodes.node_of(job)
         if node.decided_by in ("pre", "post"):
             script, name = node.scripts[node.decided_by], node.decided_by.upper()
-            why = self._plain(self._job(script))
+            why = self._explain_tasks(self._job(script))
             why.text, why.note = f"Its {name} script, job {script}, {_lower(why.text)}", f"{name}: {why.note}"
             if node.decided_by == "post" and (code := job.progress.returned):
-                why.text += f" Before that, {result_words(code, 'job')}." * (code != nodes.NOT_RUN)
+                why.text += f" Before that, {describe_result(code, 'job')}." * (code != nodes.NOT_RUN)
             why.text += f" That was try {node.retry + 1} of {rules.retries + 1}." * bool(rules.retries)
         elif graph.is_dag(job):
             why = self._dag(job)
         elif job.phases.counts[Phase.FAILED]:
-            why = self._plain(job)
+            why = self._explain_tasks(job)
         else:
-            text = f"Failed: {result_words(node.result or 0, 'job')}, and DAGMan takes only 0 for success."
+            text = f"Failed: {describe_result(node.result or 0, 'job')}, and DAGMan takes only 0 for success."
             why = _why(Reason.FAILED, text, f"exit {node.result}")
         if node.result == rules.abort_on:
             why.text += " That code aborts the DAG."
@@ -148,7 +150,7 @@ class DagExplainer:
 
     def about(self, job_id: int) -> Why:
         job = self._job(job_id)
-        why, name = self._any_job(job), job.spec.name
+        why, name = self._explain_job(job), job.spec.name
         why.text, why.note = f"Node {name} ({job.id}): {_lower(why.text)}", f"{name}: {why.note}".rstrip(": ")
         return why
 
@@ -160,26 +162,26 @@ class DagExplainer:
         return next((graph.node_id(dag, index) for index in indexes), None)
 
     def _dag(self, dag: Job) -> Why:
-        state, runs = graph.state_of(dag), dag.phases
+        state, phases = graph.state_of(dag), dag.phases
         if state.finished:
             return self._dag_ended(dag, state)
         if state == State.CANCELLING:
             assert dag.spec.dag
-            final = dag.spec.dag.final is not None and runs[dag.spec.dag.final] in UNFINISHED
+            final = dag.spec.dag.final is not None and phases[dag.spec.dag.final] in UNFINISHED
             more = " Its FINAL node still runs; cancel again to stop that too." * final
             return _why(Reason.CANCELLING, f"Being stopped.{more}", "stopping")
         if state == State.HELD and not dag.progress.started and dag.progress.held:
             return _why(Reason.HELD, f"Held by request. `batch-tui release {dag.id}` lets it run.", "by you")
         troubled = self._first(dag, Phase.HELD) or self._first(dag, Phase.FAILED)
-        if troubled or not runs.count(*LIVE):
-            index = runs.first(Phase.READY) if runs.counts[Phase.READY] else runs.first(*UNFINISHED)
+        if troubled or not phases.count(*LIVE):
+            index = phases.first(Phase.READY) if phases.counts[Phase.READY] else phases.first(*UNFINISHED)
             why = self.about(troubled or self._next_up(dag, index or 0))
-            why.text += " The rest go on." * bool(troubled and runs.count(Phase.READY, *LIVE))
+            why.text += " The rest go on." * bool(troubled and phases.count(Phase.READY, *LIVE))
             return why
-        running = islice((it for span in runs.find(LIVE) for it in span), _NAMED)
+        running = islice((it for span in phases.find(LIVE) for it in span), _MAX_NAMED)
         names = ", ".join(self._job(graph.node_id(dag, index)).spec.name for index in running)
         reason = Reason.STARTING if state == State.SCHEDULED else Reason.RUNNING
-        return _why(reason, f"{reason.capitalize()} {plural(runs.count(*LIVE), 'node')}: {names}.", names)
+        return _why(reason, f"{reason.capitalize()} {plural(phases.count(*LIVE), 'node')}: {names}.", names)
 
     def _next_up(self, dag: Job, index: int) -> int:
         """If it waits for a parent, then the ancestor that waits for something else."""
@@ -194,10 +196,10 @@ class DagExplainer:
 
     def _dag_ended(self, dag: Job, state: State) -> Why:
         assert dag.spec.dag
-        runs, reason, final = dag.phases, Reason[state.name], dag.spec.dag.final
+        phases, reason, final = dag.phases, Reason[state.name], dag.spec.dag.final
         resume = f" `batch-tui retry {dag.id}`, or submitting it again, runs what is left."
         if dag.progress.stopped_by == "user":
-            done = f"{runs.counts[Phase.SUCCEEDED]:,} of {plural(runs.size, 'node')} done"
+            done = f"{phases.counts[Phase.SUCCEEDED]:,} of {plural(phases.size, 'node')} done"
             return _why(reason, f"Cancelled by request, with {done}.{resume}", "by you")
         culprit = (
             dag.progress.aborted_by or self._first(dag, Phase.FAILED) or self._first(dag, Phase.CANCELLED)
@@ -211,7 +213,7 @@ class DagExplainer:
             by = "its FINAL node" if final is not None else "ABORT-DAG-ON"
             why.text = f"Succeeded by {by}. {why.text}"
         elif state != State.SKIPPED:
-            skipped = runs.counts[Phase.SKIPPED]
+            skipped = phases.counts[Phase.SKIPPED]
             why.text += f" {plural(skipped, 'node')} never ran." * bool(skipped) + resume
         why.reason = reason
         return why

@@ -11,7 +11,7 @@ from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import LIVE, Phase
 
-_MOST_PARENTS_NAMED = 1000
+_MAX_PARENTS_NAMED = 1000
 
 
 def priority(*parts: int) -> int:
@@ -44,7 +44,7 @@ def node_specs(dag: JobSpec, declared: list[Node], first: int) -> list[JobSpec]:
 def macros(context: Context, job: Job) -> dict[str, str]:
     """For the node's submit file."""
     node = nodes.node_of(job)[1]
-    dag, parents = context.state.jobs[node.dag], [int(it.job) for it in job.spec.after[:_MOST_PARENTS_NAMED]]
+    dag, parents = context.state.jobs[node.dag], [int(it.job) for it in job.spec.after[:_MAX_PARENTS_NAMED]]
     return {
         "retry": str(node.retry),
         "dag_status": str(graph.status(dag)),
