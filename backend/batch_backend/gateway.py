@@ -1,4 +1,7 @@
-"""The one TCP port that we ever open: it guards the Google Batch API, which the daemon answers."""
+"""The gateway is the one TCP port that we ever open.
+
+It guards the Google Batch API, which the daemon answers.
+"""
 
 import asyncio
 import hmac
@@ -23,8 +26,12 @@ _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORE
 
 
 class Gateway:
+    """A `Gateway` is an ASGI application that checks each request and passes it to the daemon."""
+
     def __init__(self, connection: Connection, secret: str, submitter: Submitter) -> None:
-        self._connection, self._secret, self._submitter = connection, secret, submitter
+        self._connection = connection
+        self._secret = secret
+        self._submitter = submitter
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -32,7 +39,8 @@ class Gateway:
         except ClientDisconnect:
             return
         headers = {"www-authenticate": "Bearer"} if reply.code == 401 else None
-        await Response(to_json(reply.body), reply.code, headers, "application/json")(scope, receive, send)
+        response = Response(to_json(reply.body), reply.code, headers, media_type="application/json")
+        await response(scope, receive, send)
 
     async def _answer(self, request: Request) -> Reply:
         # A web page can reach loopback, also under a name of its own that it has pointed here.
@@ -42,10 +50,14 @@ class Gateway:
                 403, "PERMISSION_DENIED", "Requests for another host, or from a web page, are refused."
             )
         path = re.sub("/+", "/", request.scope["path"])
-        prefix = re.match("/k/([^/]*)", path)
+        offers = []  # the secret may come in the path, or as a bearer token
+        if prefix := re.match("/k/([^/]*)", path):
+            offers.append(prefix[1])
+            path = path[prefix.end() :]
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        offers = (prefix[1] if prefix else "", token.strip() if scheme.lower() == "bearer" else "")
-        if not any(hmac.compare_digest(it.encode(), self._secret.encode()) for it in offers):
+        if scheme.lower() == "bearer":
+            offers.append(token.strip())
+        if not any(hmac.compare_digest(offer.encode(), self._secret.encode()) for offer in offers):
             message = "Use the URL that `batch-tui serve` printed, or send its secret as a bearer token."
             return Reply.error(401, "UNAUTHENTICATED", message)
         body = bytearray()
@@ -55,12 +67,13 @@ class Gateway:
         if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
             return too_large
         async for piece in request.stream():
-            if len(body := body + piece) > MAX_BODY_BYTES:
+            body += piece
+            if len(body) > MAX_BODY_BYTES:
                 return too_large
         try:
             call = Call(
                 method=request.method,
-                path=path[prefix.end() if prefix else 0 :],
+                path=path,
                 query=dict(parse_qsl(request.scope["query_string"].decode())),
                 body=body.decode(),
                 submitter=self._submitter if request.method == "POST" else None,
@@ -74,7 +87,7 @@ class Gateway:
             return Reply.error(503, "UNAVAILABLE", str(error))
 
     def run(self, port: int, announce: Callable[[str], None]) -> None:
-        """Until interrupted. `announce` is given the base URL once connections are taken."""
+        """Serve until interrupted. `announce` is called with the base URL once the port takes connections."""
         try:
             listener = socket.create_server(("127.0.0.1", port), backlog=1024)
         except OSError as error:

@@ -1,4 +1,7 @@
-"""The folder of one daemon's state: its files, locks and sockets. Standard library only."""
+"""A home is the folder that holds one daemon's state: its files, locks and sockets.
+
+This module uses only the standard library, as the runner imports it.
+"""
 
 import fcntl
 import json
@@ -8,16 +11,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-_LONGEST_SOCKET_PATH = 100
+_MAX_SOCKET_PATH = 100
 
 
 class Owner(NamedTuple):
+    """An `Owner` is the process that holds a lock."""
+
     host: str
     pid: int
 
 
 class Lock:
-    """A lock that the kernel holds, and so drops when its last holder dies, however that happens."""
+    """A `Lock` is a file lock. The kernel drops it when its last holder dies, however that happens."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -33,6 +38,7 @@ class Lock:
         return descriptor
 
     def held(self) -> bool:
+        """Return whether any process holds the lock."""
         if not self.path.exists():
             return False
         descriptor = self.acquire()
@@ -42,11 +48,12 @@ class Lock:
 
     @staticmethod
     def sign(descriptor: int) -> None:
-        """Say who holds it. Written in place, which works on a full disk too."""
-        os.pwrite(descriptor, json.dumps(Owner(socket.gethostname(), os.getpid())).ljust(300).encode(), 0)
+        """Record this process as the owner. The file is written in place, which works on a full disk too."""
+        signature = json.dumps(Owner(socket.gethostname(), os.getpid()))
+        os.pwrite(descriptor, signature.ljust(300).encode(), 0)  # the padding covers an earlier signature
 
     def owner(self) -> Owner | None:
-        """Who signed last. It means something only while the lock is held."""
+        """Return who signed last. That means something only while the lock is held."""
         try:
             return Owner(*json.loads(self.path.read_bytes()))
         except (OSError, ValueError, TypeError):
@@ -54,6 +61,8 @@ class Lock:
 
 
 class Home:
+    """A `Home` knows the path of everything in the folder."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.database = self.path / "state.db"
@@ -64,12 +73,13 @@ class Home:
         self.runner_lock = Lock(self.path / "runner.lock")
 
     def create(self) -> None:
-        """The API runs commands, so the folder that holds its socket is private."""
+        """Create the folder, and make it private: it holds the socket of an API that runs commands."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.path.stat().st_mode & 0o077:
             self.path.chmod(0o700)
 
     def logs(self, job: int) -> Path:
+        """Return the folder of a job's logs."""
         # Two levels, because a folder slows down, or is refused, past some thousands of subfolders.
         return self.path / "logs" / str(job // 1000) / str(job)
 
@@ -83,8 +93,11 @@ class Home:
 
     @cached_property
     def _socket_folder(self) -> str:
-        """A socket's path is limited to about 100 bytes, so a deep home is reached by a descriptor."""
-        if len(bytes(self.path / "daemon.sock")) <= _LONGEST_SOCKET_PATH:
+        """Return a short path to the home, as a socket's path is limited to about 100 bytes.
+
+        A deep home is reached through a descriptor.
+        """
+        if len(bytes(self.path / "daemon.sock")) <= _MAX_SOCKET_PATH:
             return str(self.path)
         return f"/proc/self/fd/{os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)}"
 

@@ -1,1 +1,1 @@
-"""Specs, states, explanations and replies. Plain data: nothing here does I/O."""
+"""This package defines specs, states, explanations and replies. They are plain data, and do no I/O."""

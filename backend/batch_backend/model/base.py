@@ -1,4 +1,4 @@
-"""What every model shares: camelCase on the wire, and one way to word a validation error."""
+"""This module has what every model shares: camelCase in JSON, and one wording of validation errors."""
 
 import difflib
 import json
@@ -7,11 +7,14 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
-from pydantic_core import to_jsonable_python
+from pydantic_core import ErrorDetails, to_jsonable_python
 
 
 class Model(BaseModel):
-    """A reply. Unknown keys are ignored, so that a client can read a newer daemon."""
+    """A `Model` is data that is sent as JSON, with camelCase keys.
+
+    Unknown keys are ignored, so that a client can read the replies of a newer daemon.
+    """
 
     model_config = ConfigDict(
         alias_generator=to_camel,
@@ -23,7 +26,7 @@ class Model(BaseModel):
 
 
 class Request(Model):
-    """Something a person asked for. An unknown key is a mistake, and is refused."""
+    """A `Request` is something that a person asked for. An unknown key is a mistake, and is refused."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -53,9 +56,13 @@ def dotted(path: Sequence[int | str]) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
 
 
+def describe_fault(fault: ErrorDetails) -> str:
+    """Return pydantic's message for a fault, worded to follow the name of the field."""
+    return fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
+
+
 def first_problem(error: ValidationError) -> str:
     """Word the first fault as `place: what is wrong`. The value is left out: it may be a secret."""
     fault = error.errors()[0]
-    message = "unknown field" if fault["type"] == "extra_forbidden" else fault["msg"]
-    message = message.removeprefix("Value error, ").replace("Input should", "should")
+    message = "unknown field" if fault["type"] == "extra_forbidden" else describe_fault(fault)
     return f"{dotted(fault['loc'])}: {message}" if fault["loc"] else message

@@ -1,7 +1,7 @@
-"""Asking for a task's output, and the replies.
+"""This module defines the requests for a task's output, and the replies.
 
-A line is addressed by its *position*: how many bytes the attempt had printed, on both streams
-together, when the line began. So one number means the same place in a split and a merged view.
+A line is addressed by its *position*: how many bytes the attempt had printed, on both streams together, when
+the line began. So one number means the same place in a split and a merged view.
 """
 
 from datetime import datetime
@@ -15,59 +15,77 @@ from batch_backend.model.states import Level, Stream
 from batch_backend.model.views import AttemptRow
 
 OUTPUT = (Stream.STDOUT, Stream.STDERR)
+"""The streams that the task itself writes."""
 LineCount = Annotated[int, Field(ge=0, le=10_000)]
 
 
 class LogLine(Model):
+    """A `LogLine` is one line of an attempt's output."""
+
     time: datetime
     stream: Stream
     level: Level
     text: str
-    """With no control sequence left."""
+    """The line without any control sequence."""
     styled: str | None = None
-    """The same with its colour and weight, if it had any."""
+    """The line with its colour and weight, if it had any."""
     position: int = 0
     continues: bool = False
-    """A later line of one error, such as a frame of a traceback."""
+    """Whether this is a later line of one error, such as a frame of a traceback."""
     cut: bool = False
-    """A line of megabytes comes in pieces, and this is not the last."""
+    """Whether more of this line follows. A line of megabytes comes in pieces."""
 
 
 class LogQuery(Request):
+    """A `LogQuery` says which attempt, streams and levels of a task's output are wanted."""
+
     attempt: Index | None = None
-    """The last, if absent."""
+    """The attempt's number. If absent, it is the last attempt."""
     streams: list[Stream] = Field(default_factory=lambda: list(OUTPUT))
     level: Level = Level.DEBUG
-    """The lowest wanted."""
+    """The lowest level wanted."""
 
 
 class WindowQuery(LogQuery):
+    """A `WindowQuery` asks for so many lines `before` and `after` a position."""
+
     position: Index | None = None
-    """The end, if absent."""
+    """If absent, the position is the end of the log."""
     before: LineCount = 0
     after: LineCount = 0
     width: Annotated[int, Field(ge=0)] = 4000
+    """How many characters of each line are wanted."""
 
 
 class LogWindow(Model):
+    """A `LogWindow` is the reply to a `WindowQuery`."""
+
     lines: list[LogLine]
     at_start: bool
+    """Whether no wanted line comes before these."""
     at_end: bool
+    """Whether no wanted line comes after these, so far."""
     size: int
+    """The position of the end of the log."""
     scanning: bool = False
-    """Time ran out while looking for lines of the level. Asking again gets further."""
+    """Whether time ran out while looking for lines of the level. Asking again gets further."""
     attempt: int | None
+    """The number of the attempt shown, or None if the task has had none."""
     attempts: list[AttemptRow]
-    """The one shown and its nearest neighbours."""
+    """The attempt shown and its nearest neighbours."""
     notes: list[LogLine]
-    """The last that the system had to say about the attempt."""
+    """The last lines of the attempt's system stream."""
     removed: bool = False
+    """Whether the attempt's log files are gone."""
 
 
 class ReadQuery(LogQuery):
+    """A `ReadQuery` asks for the next part of a log, in order to read or follow it to its end."""
+
     cursor: tuple[Index, Index] | None = None
-    """From the reply before. If absent, reading starts at the beginning or at `tail`."""
+    """The cursor of the previous reply. If absent, reading starts at the beginning or at `tail`."""
     tail: Index | None = None
+    """Start this many lines before the end."""
     wait: bool = False
     """If there is nothing new, wait a little for it."""
     plain: bool = False
@@ -75,37 +93,53 @@ class ReadQuery(LogQuery):
 
 
 class LogChunk(Model):
+    """A `LogChunk` is the reply to a `ReadQuery`."""
+
     lines: list[LogLine]
     text: str = ""
+    """The output, if the query was `plain`."""
     cursor: tuple[int, int]
+    """Where the next query should go on from."""
     attempt: int | None
     more: bool
-    """There is more to read at once."""
+    """Whether there is more to read right now."""
     live: bool
-    """The attempt is still running."""
+    """Whether the attempt is still running."""
 
 
 class SearchQuery(LogQuery):
+    """A `SearchQuery` asks for the nearest line that holds some text or starts an error."""
+
     position: Index | None = None
-    """Look strictly after, or before, this one. From the beginning or the end, if absent."""
+    """Search strictly after this position, or before it.
+
+    If absent, search from the beginning, or from the end.
+    """
     backward: bool = False
     text: str | None = None
     """If absent, look for the first line of an error."""
 
 
 class Found(Model):
+    """`Found` is the reply to a `SearchQuery`."""
+
     position: int | None = None
+    """The position of the line, or None if none was found."""
     resume: int | None = None
-    """Time ran out; ask again from here."""
+    """If time ran out, the position from which to search again."""
 
 
 class Tally(Model):
+    """A `Tally` counts the lines, errors and warnings of one stream."""
+
     lines: int = 0
     errors: int = 0
     warnings: int = 0
 
 
 class LogSummary(Model):
+    """A `LogSummary` has a tally for each stream of an attempt."""
+
     streams: dict[Stream, Tally]
     complete: bool
-    """If not, asking again counts further."""
+    """Whether the whole log was counted. If not, asking again counts further."""

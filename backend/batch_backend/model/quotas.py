@@ -1,4 +1,4 @@
-"""The quota names that mean something to the scheduler."""
+"""This module has the quota names that mean something to the scheduler."""
 
 import re
 
@@ -10,15 +10,16 @@ GPUS = "GPUS"
 BUILT_IN = (CPUS, MEMORY, GPUS)
 
 SKIP_QUOTA_LABEL = "goog-batch-skip-quota-check"
+"""Google's label for a job that does not wait for quota."""
 
-_SHORT = {CPUS: "cpu", MEMORY: "mem", GPUS: "gpu", "SSD_TOTAL_GB": "ssd", "DISKS_TOTAL_GB": "disk"}
+_SHORT_NAMES = {CPUS: "cpu", MEMORY: "mem", GPUS: "gpu", "SSD_TOTAL_GB": "ssd", "DISKS_TOTAL_GB": "disk"}
 DISK_QUOTAS = frozenset(
     {"SSD_TOTAL_GB", "DISKS_TOTAL_GB", "HDB_TOTAL_GB", "LOCAL_SSD_TOTAL_GB_PER_VM_FAMILY"}
 )
 
 
 def quota_name(text: str) -> str:
-    """The one spelling of a name: `licences` and `LICENCES` are the same quota."""
+    """Check a quota's name, and return it in capitals: `licences` and `LICENCES` are the same quota."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_.-]{0,63}", text):
         raise ValueError(
             f"'{one_line(text)}' is not a quota name; "
@@ -28,10 +29,10 @@ def quota_name(text: str) -> str:
 
 
 def short_name(name: str) -> str:
-    """What a gauge or a table cell calls the quota."""
-    return _SHORT.get(name, name.lower())
+    """Return what a gauge or a table cell calls the quota."""
+    return _SHORT_NAMES.get(name, name.lower())
 
 
 def is_gpu_quota(name: str) -> bool:
-    """True for GPUS, and for Google's metric of each GPU model."""
+    """Return whether this is GPUS, or Google's metric for a model of GPU."""
     return name == GPUS or name.endswith("_GPUS") or name == "GPUS_PER_GPU_FAMILY"

@@ -1,4 +1,4 @@
-"""What `serve` and the daemon say to each other about one request to the Google Batch API."""
+"""This module defines how `serve` passes a Google Batch API request to the daemon, and gets the reply."""
 
 import uuid
 from typing import Annotated, Any
@@ -10,7 +10,10 @@ from batch_backend.model.spec import Text, Variables
 
 
 class Submitter(Request):
-    """What a new job takes from the `serve` command."""
+    """A `Submitter` is what a new job takes from the `serve` command.
+
+    `folder` goes into the job's spec, and the other fields are those of `Submission`.
+    """
 
     folder: Text
     environment: Variables
@@ -21,19 +24,26 @@ class Submitter(Request):
 
 
 class Call(Request):
+    """A `Call` is one HTTP request that `serve` has let in."""
+
     method: str
     path: str
+    """The path, without the prefix that holds the secret."""
     query: dict[str, str]
     body: str = ""
     submitter: Submitter | None = None
+    """It is sent only with a POST, which may create a job."""
     id: str = Field(default_factory=lambda: str(uuid.uuid4()))
-    """Stands in for a missing `requestId`, so that a call can be sent again if the daemon dies under it."""
+    """It replaces a missing `requestId`, so that the call can be sent again if the daemon dies during it."""
 
 
 class Reply(Model):
+    """A `Reply` is the HTTP status and the JSON body that answer a `Call`."""
+
     code: int
     body: dict[str, Any]
 
     @classmethod
     def error(cls, code: int, status: str, message: str) -> "Reply":
+        """Return an error in Google's form. `status` is its name for the error, such as NOT_FOUND."""
         return cls(code=code, body={"error": {"code": code, "message": message, "status": status}})

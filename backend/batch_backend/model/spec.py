@@ -1,4 +1,4 @@
-"""What a job is. A command line and a job file both become a `JobSpec`."""
+"""This module defines what a job is. A command line and a job file both become a `JobSpec`."""
 
 import re
 import shlex
@@ -15,10 +15,10 @@ from batch_backend.model.limits import MAX_AMOUNT, MAX_NAME_LENGTH, MAX_NODES, M
 from batch_backend.model.quotas import GPUS, SKIP_QUOTA_LABEL, quota_name
 
 _HALF_CHARACTER = re.compile(r"[\ud800-\udc7f\udd00-\udfff]")
-"""The surrogates in between stand for bytes that are not UTF-8."""
+"""This matches a lone surrogate, except for those that stand for bytes that are not UTF-8."""
 
 
-def _passable(text: str) -> str:
+def _check_text(text: str) -> str:
     if "\0" in text:
         raise ValueError("holds a NUL byte, which no program can be given")
     if not text.isascii() and _HALF_CHARACTER.search(text):
@@ -26,13 +26,13 @@ def _passable(text: str) -> str:
     return text
 
 
-def _variable_name(text: str) -> str:
+def _check_variable_name(text: str) -> str:
     if not text or "=" in text:
         raise ValueError("a variable's name cannot be empty or hold '='")
-    return _passable(text)
+    return _check_text(text)
 
 
-def _job_name(text: str) -> str:
+def _check_job_name(text: str) -> str:
     if not text.strip() or not text.isprintable() or len(text) > MAX_NAME_LENGTH:
         raise ValueError(f"a name is 1 to {MAX_NAME_LENGTH} printable characters")
     if re.fullmatch(r"\d+(\.[\d,-]+)?", text):
@@ -46,8 +46,9 @@ def name_from(hint: str) -> str:
     return f"job-{name}" if re.fullmatch(r"[\d.,-]+", name) else name
 
 
-Text = Annotated[str, AfterValidator(_passable)]
-Variables = dict[Annotated[str, AfterValidator(_variable_name)], Text]
+Text = Annotated[str, AfterValidator(_check_text)]
+"""Text that can be given to a program, as an argument, a path or a variable's value."""
+Variables = dict[Annotated[str, AfterValidator(_check_variable_name)], Text]
 QuotaName = Annotated[str, AfterValidator(quota_name)]
 Amount = Annotated[float, Field(ge=0, le=MAX_AMOUNT)]
 Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
@@ -56,40 +57,50 @@ ExitCode = Annotated[int, Field(ge=0, le=2**31)]
 
 
 def image_name(text: str) -> str:
+    """Return the text if it can name a container image, and raise `ValueError` if not."""
     if not text or text.startswith("-") or len(text.split()) > 1:
         raise ValueError("name an image, such as docker.io/library/busybox")
     return text
 
 
 class Container(Request):
-    """Run by docker or podman. It sees the job's stated variables and ours, never the submitter's."""
+    """A `Container` is an image that docker or podman runs.
+
+    It sees the job's stated variables and the `BATCH_` ones, never the submitter's.
+    """
 
     image: Annotated[Text, AfterValidator(image_name)]
     entrypoint: Text | None = None
     arguments: list[Text] = Field(default_factory=list)
-    """In place of the image's CMD."""
+    """They replace the image's CMD."""
     options: list[Text] = Field(default_factory=list)
     """Flags of `docker run`."""
     volumes: list[Text] = Field(default_factory=list)
-    """Each is `HOST:INSIDE[:ro]`. With none, it has every volume of the job, at that volume's path."""
+    """Each is `HOST:INSIDE[:ro]`.
+
+    With none, the container has every volume of the job, at that volume's path.
+    """
     block_network: bool = False
     in_folder: bool = False
-    """It also has the task's folder, at the same path, and starts there as the submitting user."""
+    """Whether the task's folder is mounted at the same path, and the container starts there as the submitter.
+    """
 
 
 class Volume(Request):
-    """Remote storage that a task expects at `path`."""
+    """A `Volume` is remote storage that a task expects at `path`."""
 
     kind: Literal["gcs", "nfs", "disk"]
     remote: Text
     """`BUCKET/PATH`, `SERVER:/PATH` or a device's name."""
     path: Text
     options: list[Text] = Field(default_factory=list)
+    """Options of the mount, such as `ro`."""
     folder: Text | None = None
-    """The local folder that stands in for it. The local engine fills this in."""
+    """The local folder that is used in its place. The local engine fills this in."""
 
     @property
     def label(self) -> str:
+        """Return the volume's name as messages give it."""
         return f"gs://{self.remote}" if self.kind == "gcs" else self.remote
 
     @property
@@ -98,44 +109,54 @@ class Volume(Request):
 
 
 class Secret(Request):
+    """A `Secret` refers to a value that a task gets in a variable, and that the spec never holds."""
+
     name: Text
-    """As Secret Manager knows it."""
+    """Its name in Google's Secret Manager."""
     source: Text | None = None
-    """The submitter's variable that stands in for it. The local engine fills this in."""
+    """The submitter's variable that holds the value here. The local engine fills this in."""
 
 
-Secrets = dict[Annotated[str, AfterValidator(_variable_name)], Secret]
+Secrets = dict[Annotated[str, AfterValidator(_check_variable_name)], Secret]
 
 
-def _site_option(text: str) -> str:
+def _check_site_option(text: str) -> str:
     if not re.fullmatch(r"\+?[A-Za-z][\w.-]*", text, re.ASCII):
         raise ValueError("name an option as sbatch does, without its dashes, or as a submit file does")
     return text
 
 
-def _site_value(text: str) -> str:
+def _check_site_value(text: str) -> str:
     if not text.isprintable() or text.endswith("\\"):
         raise ValueError("an option's value is one line")
     return text
 
 
-SiteOptions = dict[Annotated[str, AfterValidator(_site_option)], Annotated[str, AfterValidator(_site_value)]]
+SiteOptions = dict[
+    Annotated[str, AfterValidator(_check_site_option)], Annotated[str, AfterValidator(_check_site_value)]
+]
 
 
 class NativeFile(Request):
-    """A file of a cluster's own kind, which only that cluster reads."""
+    """A `NativeFile` is an sbatch script, a submit file or a DAG that only the cluster reads."""
 
     kind: Literal["slurm", "submit", "dag"]
     path: Text
-    """From the job's folder. Empty if the cluster does not say."""
+    """The path from the job's folder. It is empty if the cluster does not say."""
     summary: str
+    """What to show as the job's command."""
     text: Text | None = None
-    """Set if it came from no file."""
+    """The content, if it did not come from a file."""
     force: bool = False
+    """Whether a DAG starts over, ignoring its rescue files."""
 
 
 class Runnable(Request):
-    """One step of an attempt. Exactly one of the first six fields is set, `htcondor` or `native`."""
+    """A `Runnable` is one step of an attempt.
+
+    Exactly one of `command`, `shell`, `script`, `script_path`, `container`, `barrier`, `htcondor` and
+    `native` is set, except that `htcondor` may have a `container` beside it.
+    """
 
     command: Annotated[list[Text], Field(min_length=1)] | None = None
     """An argument list, run as it is."""
@@ -144,23 +165,29 @@ class Runnable(Request):
     script: Text | None = None
     """A script's text. Its first line may name an interpreter; otherwise `/bin/sh` runs it."""
     script_path: Text | None = None
+    """The path of a script."""
     container: Container | None = None
     barrier: str | None = None
-    """Waits until every task of the job has come this far. The text is only a label."""
+    """The step waits until every task of the job has come this far. The text is only a label."""
     htcondor: Description | None = None
     """A submit file. If it names an image, `container` is set too."""
     native: NativeFile | None = None
 
     name: str | None = None
     variables: Variables = Field(default_factory=dict)
+    """Variables for this step, on top of the job's."""
     secrets: Secrets = Field(default_factory=dict)
     ignore_exit_status: bool = False
+    """If set, a failure of this step does not fail the task."""
     background: bool = False
+    """If set, the next step starts at once."""
     always_run: bool = False
+    """If set, the step runs even after an earlier one has failed."""
     timeout: Seconds | None = None
+    """The time limit of this step, in seconds."""
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
+    def _check_one_kind(self) -> Self:
         kinds = (
             self.command,
             self.shell,
@@ -176,66 +203,93 @@ class Runnable(Request):
 
     @property
     def summary(self) -> str:
+        """Return what the step runs, as text to show."""
         if file := self.htcondor or self.native:
             return file.summary
         if self.command:
             return shlex.join(self.command)
-        if inside := self.container:
-            return shlex.join([inside.image, *filter(None, [inside.entrypoint]), *inside.arguments])
+        if container := self.container:
+            entrypoint = [container.entrypoint] if container.entrypoint else []
+            return shlex.join([container.image, *entrypoint, *container.arguments])
         if self.barrier is not None:
             return f"barrier {self.barrier}".strip()
         return (self.shell or self.script or self.script_path or "").strip()
 
 
 class Dependency(Request):
+    """A `Dependency` makes a job wait for the end of another."""
+
     job: str
     """An id or a name when submitted; always an id once stored."""
     when: Literal["success", "any", "failure"] = "success"
+    """How the other job must end. If it ends otherwise, the waiting job is skipped."""
 
 
 class JobSpec(Request):
-    """Everything about a job that is safe to show. Needs and limits are for each task."""
+    """A `JobSpec` describes a job: an array of tasks that each run the same runnables, in order.
 
-    name: Annotated[str, AfterValidator(_job_name)]
+    It holds everything about the job that is safe to show; a `Submission` carries the rest. Needs and limits
+    are for each task, and durations are in seconds.
+    """
+
+    name: Annotated[str, AfterValidator(_check_job_name)]
     runnables: Annotated[list[Runnable], Field(min_length=1)]
     folder: Text
+    """The absolute path of the folder in which tasks run."""
     variables: Variables = Field(default_factory=dict)
-    """Stated in the job file. What was captured from the submitter is not part of the spec."""
+    """Variables that the job states for every step. Those captured from the submitter are not in the spec."""
     secrets: Secrets = Field(default_factory=dict)
+    """Secrets, by the variable in which a task gets each."""
     volumes: list[Volume] = Field(default_factory=list)
     logs_path: Text | None = None
     """Where a copy of each attempt's output goes: a folder if it ends in `/`, else one file."""
     hosts_file: bool = False
+    """Whether tasks get `BATCH_HOSTS_FILE`, a file with a line for each of the job's VMs."""
     tasks_per_node: Count | None = None
+    """How many tasks share one of Google's VMs. If absent, it is 1."""
 
     task_count: int = 1
     parallelism: Count | None = None
+    """The most tasks that run at once. If absent, as many run as fit."""
     in_order: bool = False
+    """Whether tasks run one at a time, by index."""
     gang: bool = False
+    """Whether all tasks start together, and are stopped and retried together. A barrier sets this."""
     fail_fast: bool = False
+    """Whether the first task that fails for good cancels the others."""
     priority: Annotated[int, Field(ge=-(2**31), le=2**31)] = 0
+    """A job with a higher priority goes first."""
     after: list[Dependency] = Field(default_factory=list)
+    """The jobs that must end first, all of them."""
 
     needs: dict[QuotaName, Amount] = Field(default_factory=dict)
     """Amounts by quota name. With no CPUS here, the scheduler chooses: 1, or less to fit."""
     disk_gb: Amount = 0
     """Space that must really be free under `folder` for a task to start."""
     on_stockout: Literal["wait", "fail"] = "wait"
+    """What to do when quota allows a task but the machine lacks the memory, disk or GPU for it."""
 
     timeout: Seconds | None = None
+    """The time limit of an attempt."""
     retries: Annotated[int, Field(ge=0, le=2**31)] = 0
+    """How many more attempts a task gets after failures."""
     retry_delay: Annotated[float, Field(ge=0, le=MAX_SECONDS)] = 0
+    """The pause before the first retry. It doubles for later ones, up to a cap."""
     unless_exit: list[ExitCode] = Field(default_factory=list)
     """Exit codes that are never retried."""
     only_exit: list[ExitCode] | None = None
     """If given, the only exit codes that are retried."""
     success_exit: Annotated[int, Field(ge=0, le=255)] = 0
+    """The exit code that counts as success."""
     max_launches: Count | None = None
+    """The most times that a task may be started, counting lost attempts. It is held rather than pass this."""
     checkpoint_exit: Annotated[int, Field(ge=1, le=255)] | None = None
+    """The exit code with which a program asks to be started again. That spends no retry."""
 
     dag: Dag | None = None
+    """It is set if the job is a DAG, whose tasks stand for its nodes."""
     node: Node | None = None
-    """Set for a node of a DAG. A SUBDAG has both."""
+    """It is set if the job is a node of a DAG. A SUBDAG has both this and `dag`."""
 
     site: SiteOptions = Field(default_factory=dict)
     """For a cluster: options of sbatch, or commands of a submit file."""
@@ -243,10 +297,11 @@ class JobSpec(Request):
     kept: dict[str, Any] = Field(default_factory=dict)
     """Job-file fields that mean nothing on the local engine, by their path in the file."""
     hardware: dict[str, Any] = Field(default_factory=dict)
-    """Likewise, the fields from which the needs for GPUs and disks were worked out."""
+    """The job-file fields from which the needs for GPUs and disks were worked out, by their path in the file.
+    """
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistent(self) -> Self:
         if not 1 <= self.task_count <= MAX_TASKS:
             raise ValueError(f"a job has 1 to {MAX_TASKS:,} tasks, not {self.task_count:,}")
         if not self.folder.startswith("/"):
@@ -278,51 +333,64 @@ class JobSpec(Request):
 
     @property
     def width(self) -> int:
-        """The most tasks that may run at once."""
+        """Return the most tasks that may run at once."""
         return 1 if self.in_order else min(self.parallelism or self.task_count, self.task_count)
 
     @property
     def skips_quota(self) -> bool:
+        """Return whether the job has Google's label for starting without a wait for quota."""
         return self.labels.get(SKIP_QUOTA_LABEL, "false").lower() != "false"
 
     def may_retry(self, exit_code: int | None) -> bool:
+        """Return whether a failure with this exit code may be retried, if the task has retries left."""
         return exit_code not in self.unless_exit and (self.only_exit is None or exit_code in self.only_exit)
 
 
 class Submission(Request):
-    """A spec, with what goes along with it but is never shown again."""
+    """A `Submission` is a request to run a job: its spec, and what goes with it but is not shown as part of
+    it.
+    """
 
     spec: JobSpec
     environment: Variables = Field(default_factory=dict)
-    """The submitter's variables."""
+    """The submitter's variables, which tasks start with.
+
+    Nothing is captured for you: pass `dict(os.environ)`.
+    """
     named_variables: list[str] = Field(default_factory=list)
-    """Those of them that were set with `--env`. An engine that takes no environment along takes these."""
+    """The names in `environment` that were set with `--env`.
+
+    An engine that does not send the whole environment still sends these.
+    """
     umask: Annotated[int, Field(ge=0, le=0o777)] = 0o022
+    """The umask that tasks run with."""
     items: list[Text] | None = None
     """A line for each task, from `--each`."""
     task_variables: list[Variables] | None = None
     """Variables for each task, from `taskEnvironments`."""
     nodes: Annotated[list[Node], Field(max_length=MAX_NODES)] | None = None
-    """One for each task of a DAG."""
+    """For a DAG, the node that each task stands for."""
     copy_of: str | None = None
-    """Take the fields above from this job."""
+    """The job from which to take the environment, the umask and the tasks' inputs, as `resubmit` does."""
 
     mounts: dict[Text, Text] = Field(default_factory=dict)
-    """Local folders by the remote storage that they stand in for. These overrule the settings."""
+    """The local folder to use for each bucket, NFS export or disk. These override the settings."""
     secret_sources: dict[Text, Text] = Field(default_factory=dict)
-    """Likewise, the submitter's variables by secret."""
+    """For each secret, the submitter's variable that holds its value. These override the settings."""
 
     hold: bool = False
+    """Whether the job is held until someone releases it."""
     fit: bool = False
+    """Whether a job that wants more than a limit allows is shrunk to fit, instead of being refused."""
     notes: list[str] = Field(default_factory=list)
-    """What the reader of a job file wants said."""
+    """Remarks on the job file, to show to the submitter."""
     problems: list[str] = Field(default_factory=list)
     """What a job file asks for that cannot be done. Any entry refuses the job."""
     request_id: Annotated[str, Field(max_length=64)] = Field(default_factory=lambda: uuid.uuid4().hex)
-    """Sending the same submission twice makes one job."""
+    """It identifies the request, so that sending the same submission twice makes one job."""
 
     @model_validator(mode="after")
-    def _an_input_for_each_task(self) -> Self:
+    def _check_input_count(self) -> Self:
         if self.items is not None and self.task_variables is not None:
             raise ValueError("give items or taskVariables, not both")
         for inputs in (self.items, self.task_variables, self.nodes):
@@ -336,16 +404,16 @@ class Submission(Request):
         return self.items or self.task_variables or []
 
     @field_serializer("nodes")
-    def _briefly(self, nodes: list[Node] | None) -> list[dict[str, Any]] | None:
+    def _dump_nodes_without_defaults(self, nodes: list[Node] | None) -> list[dict[str, Any]] | None:
         return None if nodes is None else [node.model_dump(exclude_defaults=True) for node in nodes]
 
     @model_validator(mode="after")
-    def _a_whole_dag(self) -> Self:
+    def _check_dag(self) -> Self:
         dag, nodes = self.spec.dag, self.nodes
         if (dag is None) != (nodes is None) and not (dag and self.copy_of):
             raise ValueError("give both dag and nodes, or neither")
         if dag and nodes:
-            places = (*dag.extras, *(parent for node in nodes for parent in node.parents))
-            if max(places, default=0) >= len(nodes):
+            indexes = (*dag.extras, *(parent for node in nodes for parent in node.parents))
+            if max(indexes, default=0) >= len(nodes):
                 raise ValueError("the DAG names a node that it does not have")
         return self

@@ -1,4 +1,4 @@
-"""Keeping people's text from acting on a terminal."""
+"""This module keeps text that people wrote from acting on a terminal."""
 
 import re
 
@@ -11,9 +11,10 @@ def one_line(text: str) -> str:
 
 
 def inert(text: str) -> str:
-    """Like `one_line`, but line ends stay."""
+    """Escape control characters as `one_line` does, but keep line ends and turn tabs into spaces."""
     return "\n".join(one_line(line.expandtabs(4)) for line in text.split("\n"))
 
 
 def clip(text: str, length: int) -> str:
+    """Shorten the text to at most `length` characters, ending in an ellipsis if anything was cut."""
     return text if len(text) <= length else text[: length - 1] + "…"

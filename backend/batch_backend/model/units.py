@@ -1,4 +1,4 @@
-"""Durations, sizes and amounts, as people type and read them."""
+"""This module parses and formats durations, sizes and amounts, as people type and read them."""
 
 import re
 
@@ -31,7 +31,8 @@ def parse_size(text: str) -> int:
     if not match:
         raise ValueError(f"'{text}' is not a size; write it like 512M, 4G or 1.5GiB")
     number, prefix, plain_bytes = match.groups()
-    return round(float(number) * (1 << 10 * "bkmgt".index(plain_bytes or prefix or "m")))
+    power = "bkmgt".index(plain_bytes or prefix or "m")
+    return round(float(number) * (1 << (10 * power)))
 
 
 def parse_amount(name: str, text: str) -> float:
@@ -48,7 +49,10 @@ def parse_amount(name: str, text: str) -> float:
 
 
 def _unit_of(name: str) -> int | None:
-    return MIB if name.endswith("_MIB") else 2**30 if name.endswith("_GB") else None
+    """Return how many bytes one unit of the quota is, or None if it is not a size."""
+    if name.endswith("_MIB"):
+        return MIB
+    return 2**30 if name.endswith("_GB") else None
 
 
 def format_duration(seconds: float) -> str:
@@ -58,7 +62,7 @@ def format_duration(seconds: float) -> str:
     if 0 < seconds < 9.95 and abs(seconds - round(seconds)) >= 0.05:
         return f"{seconds:.1f}s"
     whole = max(0, round(seconds))
-    for big, small in ("dh", "hm", "ms"):
+    for big, small in (("d", "h"), ("h", "m"), ("m", "s")):
         count, rest = divmod(whole, int(_SECONDS[big]))
         if count:
             part = rest // int(_SECONDS[small])
@@ -76,6 +80,7 @@ def format_size(size: float) -> str:
 
 
 def format_number(number: float) -> str:
+    """Write a number with at most three decimals, and no trailing zeros."""
     return f"{number:.3f}".rstrip("0").rstrip(".")
 
 
@@ -89,4 +94,5 @@ def format_amount(name: str, amount: float) -> str:
 
 
 def plural(count: int, noun: str, nouns: str | None = None) -> str:
+    """Write a count with its noun: `1 task`, `2,000 tasks`. `nouns` is the plural, if it is irregular."""
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
