@@ -1,1 +1,1 @@
-"""HTCondor's files: submit files, DAGs and rescue files in; rescue files and event logs out."""
+"""This package reads HTCondor's submit files and DAGs, and handles its rescue files and event logs."""

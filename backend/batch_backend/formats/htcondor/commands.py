@@ -1,4 +1,4 @@
-"""The submit commands that HTCondor knows, by what becomes of them here."""
+"""This module lists the submit commands that HTCondor knows, by what becomes of them here."""
 
 
 def _names(text: str) -> frozenset[str]:
@@ -28,6 +28,7 @@ ALIASES = {
     "transfer_output_remaps": ("transferoutputremaps",),
     "when_to_transfer_output": ("whentotransferoutput",),
 }
+"""The other names of each command, in lower case. `my.x` is how `+x` is held."""
 
 FOLLOWED = frozenset(ALIASES).union(
     *ALIASES.values(),
@@ -38,6 +39,7 @@ FOLLOWED = frozenset(ALIASES).union(
         stream_input stream_output success_exit_code transfer_checkpoint_files universe
     """),
 )
+"""The commands that take effect here."""
 
 FOR_A_POOL = _names("""
     accounting_group accounting_group_user append_files batch_extra_submit_args batch_project batch_queue
@@ -63,13 +65,16 @@ FOR_A_POOL = _names("""
     gs_access_key_id_file gs_secret_access_key_file materialize_max_idle s3_access_key_id_file
     s3_secret_access_key_file
 """)
+"""The commands that only a pool acts on. They are kept with the job."""
 
 _NO_CLOCK = "jobs do not start by the clock here"
 IMPOSSIBLE = {
     "output_destination": "output cannot be sent to a URL here; use transfer_output_remaps to a folder",
     "public_input_files": "there is no file server here; list these in transfer_input_files",
     "deferral_time": _NO_CLOCK,
-    **{f"cron_{it}": _NO_CLOCK for it in ("minute", "hour", "day_of_month", "month", "day_of_week")},
+    **{f"cron_{unit}": _NO_CLOCK for unit in ("minute", "hour", "day_of_month", "month", "day_of_week")},
 }
+"""The commands for which a job is refused, each with the reason."""
 
 SUGGESTED = FOLLOWED.union(FOR_A_POOL, IMPOSSIBLE).difference(*ALIASES.values())
+"""The names that are offered for a misspelt command."""

@@ -1,4 +1,7 @@
-"""The DAG language: nodes, edges, splices and includes. What it says about a node is in `node_commands`."""
+"""This module reads the DAG language: nodes, edges, splices and includes.
+
+The commands that are about a single node are in `node_commands`.
+"""
 
 import os
 import re
@@ -8,7 +11,7 @@ from typing import Any
 
 from batch_backend.formats.document import quoted
 from batch_backend.formats.htcondor import node_commands, words
-from batch_backend.formats.htcondor.node_commands import ALL_NODES, Draft, split, whole
+from batch_backend.formats.htcondor.node_commands import ALL_NODES, NodeDraft, split_words, whole_number
 from batch_backend.formats.htcondor.source import NotYet, SourceLine, Sources, lines_of, statements
 from batch_backend.formats.htcondor.words import Fault
 from batch_backend.model.base import suggest
@@ -29,20 +32,25 @@ KEYWORDS = (*_KINDS, *_FOR_A_POOL, *_OTHERS, *_PINS, *node_commands.COMMANDS)
 
 
 def keyword_of(line: SourceLine) -> str:
+    """Return the first word of a statement, in capitals and with `_` for `-`."""
     return line.text.split(None, 1)[0].upper().replace("-", "_")
 
 
 @dataclass
 class ParsedDag:
-    nodes: list[Draft] = field(default_factory=list)
+    """A `ParsedDag` is what a DAG file says, with its includes and splices read in."""
+
+    nodes: list[NodeDraft] = field(default_factory=list)
     limits: dict[str, int] = field(default_factory=dict)
-    """MAXJOBS, by category."""
+    """The MAXJOBS of each category."""
     settings: dict[str, str] = field(default_factory=dict)
-    """From the CONFIG file."""
+    """The settings of the CONFIG file."""
     variables: dict[str, str] = field(default_factory=dict)
     kept: dict[str, str] = field(default_factory=dict)
+    """The commands that only DAGMan acts on, by keyword."""
     problems: list[str] = field(default_factory=list)
     edges: int = 0
+    """How many dependencies there are so far."""
 
 
 def parse_dag(text: str, file: str, folder: str, sources: Sources) -> ParsedDag:
@@ -52,18 +60,26 @@ def parse_dag(text: str, file: str, folder: str, sources: Sources) -> ParsedDag:
 
 
 class _Scope:
-    """One file with its includes, or one splice of a file. Names are its own."""
+    """A `_Scope` reads the DAG file, or one splice in it, with its includes.
+
+    Each has its own names for nodes.
+    """
 
     def __init__(self, graph: ParsedDag, sources: Sources, prefix: str, folder: str) -> None:
-        self._graph, self._sources, self._prefix, self._folder = graph, sources, prefix, folder
-        self._nodes: dict[str, Draft] = {}
+        self._graph = graph
+        self._sources = sources
+        self._prefix = prefix
+        self._folder = folder
+        self._nodes: dict[str, NodeDraft] = {}
         self._splices: dict[str, _Scope] = {}
         self._descriptions: dict[str, dict[str, Any]] = {}
-        self._later: list[SourceLine] = []
-        """A node may be spoken of before it is declared."""
-        self.first: list[Draft] = []
-        self.last: list[Draft] = []
-        self.pins: dict[tuple[str, int], list[Draft]] = {}
+        self._deferred: list[SourceLine] = []
+        """Commands that name nodes. They are applied last, as a node may be named before it is declared."""
+        self.roots: list[NodeDraft] = []
+        """A splice's nodes that have no parent. They stand for it where it is a child."""
+        self.leaves: list[NodeDraft] = []
+        """A splice's nodes that have no child. They stand for it where it is a parent."""
+        self.pins: dict[tuple[str, int], list[NodeDraft]] = {}
 
     def read(self, lines: Iterator[SourceLine], depth: int) -> None:
         start = len(self._graph.nodes)
@@ -71,49 +87,56 @@ class _Scope:
         for node in self._nodes.values():
             if "inline" not in node.fields:
                 node.fields |= self._descriptions.get(node.fields["file"], {})
-            self._sources.spend(len(node.fields.get("inline", "")) // 16, node.line)
-        for line in self._later:
+            self._sources.charge(len(node.fields.get("inline", "")) // 16, node.line)
+        for line in self._deferred:
+            keyword = keyword_of(line)
             try:
-                self._relate(keyword_of(line), line)
+                if keyword in node_commands.COMMANDS:
+                    self._apply_node_command(keyword, line)
+                else:
+                    self._apply_edge_command(keyword, line)
             except Fault as fault:
                 raise line.refusal(fault.explained(line.text)) from None
         if self._prefix:
             inside = self._graph.nodes[start:]
             parents = {parent for node in inside for parent in node.parents}
-            self.first = [node for node in inside if not node.parents]
-            self.last = [node for node in inside if node.place not in parents]
+            self.roots = [node for node in inside if not node.parents]
+            self.leaves = [node for node in inside if node.index not in parents]
 
     def _declare(self, lines: Iterator[SourceLine], depth: int) -> None:
         for line in statements(lines):
             try:
-                self._declaration(keyword_of(line), line, lines, depth)
+                self._read_statement(keyword_of(line), line, lines, depth)
             except Fault as fault:
                 raise line.refusal(fault.explained(line.text)) from None
 
-    def _declaration(self, keyword: str, line: SourceLine, lines: Iterator[SourceLine], depth: int) -> None:
+    def _read_statement(
+        self, keyword: str, line: SourceLine, lines: Iterator[SourceLine], depth: int
+    ) -> None:
         graph = self._graph
-        if keyword in _KINDS:
-            return self._node(keyword, split(line.text)[1:], line, lines)
         if keyword in ("PARENT", *_PINS) or keyword in node_commands.COMMANDS:
-            return self._later.append(line)
-        match keyword, split(line.text)[1:]:
+            self._deferred.append(line)
+            return
+        match keyword, split_words(line.text)[1:]:
+            case _, parts if keyword in _KINDS:
+                self._add_node(keyword, parts, line, lines)
             case "SPLICE", [name, file]:
-                self._splice(name, file, self._folder, line, depth)
+                self._add_splice(name, file, self._folder, line, depth)
             case "SPLICE", [name, file, option, folder] if option.upper() == "DIR":
-                self._splice(name, file, os.path.join(self._folder, folder), line, depth)
+                self._add_splice(name, file, os.path.join(self._folder, folder), line, depth)
             case "INCLUDE", [file]:
                 self._declare(lines_of(self._sources.file(file, self._folder, line, depth), file), depth + 1)
             case "SUBMIT_DESCRIPTION", [name, opening] if opening == "{" or opening.startswith("@="):
-                self._descriptions[name] = _inline(opening, line, lines)[0]
+                self._descriptions[name] = _read_inline(opening, line, lines)[0]
             case "MAXJOBS", [category, limit]:
-                graph.limits[self._category(category)] = whole(limit, 0)
+                graph.limits[self._full_category(category)] = whole_number(limit, 0)
             case "CONFIG", [file]:
-                self._configure(file, line)
+                self._read_config(file, line)
             case "ENV", [action, _, *_] if action.upper() in ("GET", "SET"):
                 if action.upper() == "SET":  # all of the submitter's variables are there without a GET
                     graph.variables |= words.environment(line.text.split(None, 2)[2])
             case "REJECT", _:
-                graph.problems.append(line.says("REJECT marks this file as not to be run"))
+                graph.problems.append(line.message_at("REJECT marks this file as not to be run"))
             case _, rest if keyword in _FOR_A_POOL:
                 graph.kept[keyword] = " ".join(rest)
             case _ if keyword in KEYWORDS:
@@ -121,9 +144,8 @@ class _Scope:
             case _:
                 word = line.text.split(None, 1)[0]
                 raise Fault(f"{quoted(word)} is no DAG command.{suggest(word[:30], KEYWORDS)}")
-        return None
 
-    def _configure(self, file: str, line: SourceLine) -> None:
+    def _read_config(self, file: str, line: SourceLine) -> None:
         try:
             text = self._sources.file(file, self._folder, line)
         except NotYet as missing:
@@ -134,6 +156,7 @@ class _Scope:
             self._graph.settings[name.strip().upper()] = value.strip()
 
     def _new_name(self, name: str) -> str:
+        """Check that the name is free and valid, and return it with the prefix of its splice."""
         if earlier := self._nodes.get(name):
             raise Fault(f"the name {quoted(name)} is already taken, on line {earlier.line.number}")
         if name in self._splices or name.upper() in ("PARENT", "CHILD", ALL_NODES):
@@ -142,18 +165,22 @@ class _Scope:
             raise Fault(f"{quoted(name)} is no name: use up to 1,000 printable characters, and no space")
         return self._prefix + name
 
-    def _node(self, keyword: str, parts: list[str], line: SourceLine, lines: Iterator[SourceLine]) -> None:
-        graph, kind = self._graph, _KINDS[keyword]
+    def _add_node(
+        self, keyword: str, parts: list[str], line: SourceLine, lines: Iterator[SourceLine]
+    ) -> None:
+        graph = self._graph
+        kind = _KINDS[keyword]
         if keyword == "SUBDAG":
             parts = parts[1:] if parts and parts[0].upper() == "EXTERNAL" else []
         if len(parts) < 2:
-            raise Fault(f"write this as {keyword}{' EXTERNAL' * (kind == 'subdag')} NAME FILE [DIR FOLDER]")
+            command = "SUBDAG EXTERNAL" if keyword == "SUBDAG" else keyword
+            raise Fault(f"write this as {command} NAME FILE [DIR FOLDER]")
         if len(graph.nodes) >= MAX_NODES:
             raise Fault(f"that is more than the limit of {MAX_NODES:,} nodes; split the DAG")
-        if kind == "final" and (self._prefix or any(it.fields["kind"] == kind for it in graph.nodes)):
+        if kind == "final" and (self._prefix or any(node.fields["kind"] == kind for node in graph.nodes)):
             raise Fault("a DAG has one FINAL node at most, and a splice has none")
         if keyword == "PROVISIONER":
-            graph.problems.append(line.says("a PROVISIONER node gets machines for a pool; take it out"))
+            graph.problems.append(line.message_at("a PROVISIONER node gets machines for a pool; take it out"))
         name, file, *options = parts
         fields: dict[str, Any] = {
             "name": self._new_name(name),
@@ -162,8 +189,9 @@ class _Scope:
             "kind": kind,
         }
         if kind != "subdag" and (file == "{" or file.startswith("@=")):
-            inline, more = _inline(file, line, lines)
-            fields, options = fields | inline, options + more
+            inline, closing_options = _read_inline(file, line, lines)
+            fields |= inline
+            options += closing_options
         remaining = iter(options)
         for option in remaining:
             if option.upper() in ("NOOP", "DONE"):
@@ -172,18 +200,19 @@ class _Scope:
                 fields["folder"] = os.path.normpath(os.path.join(self._folder, folder))
             else:
                 raise Fault(f"{quoted(option)} is none of DIR FOLDER, NOOP and DONE")
-        self._nodes[name] = Draft(len(graph.nodes), line, fields)
+        self._nodes[name] = NodeDraft(len(graph.nodes), line, fields)
         graph.nodes.append(self._nodes[name])
 
-    def _splice(self, name: str, file: str, folder: str, line: SourceLine, depth: int) -> None:
+    def _add_splice(self, name: str, file: str, folder: str, line: SourceLine, depth: int) -> None:
         scope = _Scope(self._graph, self._sources, f"{self._new_name(name)}+", os.path.normpath(folder))
         scope.read(lines_of(self._sources.file(file, folder, line, depth), file), depth + 1)
         self._splices[name] = scope
 
-    def _category(self, name: str) -> str:
+    def _full_category(self, name: str) -> str:
+        """Return a category's name in the whole DAG. One that starts with + is shared by all splices."""
         return name if name.startswith("+") else self._prefix + name
 
-    def _one(self, name: str) -> Draft:
+    def _node_named(self, name: str) -> NodeDraft:
         if name in self._splices:
             raise Fault(f"{quoted(name)} is a splice; this command takes a node")
         if name not in self._nodes:
@@ -191,37 +220,43 @@ class _Scope:
             raise Fault(f"there is no node {quoted(name)}.{hint}")
         return self._nodes[name]
 
-    def _relate(self, keyword: str, line: SourceLine) -> None:
-        if keyword in node_commands.COMMANDS:
-            name, changes = node_commands.read(keyword, line.text)
-            self._graph.kept |= changes.pop("kept", {})
-            if "category" in changes:
-                changes["category"] = self._category(changes["category"])
-            if name.upper() != ALL_NODES:
-                return self._one(name).change(changes)
-            self._sources.spend(len(self._nodes) * (1 + len(line.text) // 64), line)
-            for node in self._nodes.values():
-                if node.fields["kind"] in ("job", "subdag"):
-                    node.change(changes)
-            return None
-        match keyword, split(line.text)[1:]:
+    def _apply_node_command(self, keyword: str, line: SourceLine) -> None:
+        name, changes = node_commands.read_command(keyword, line.text)
+        self._graph.kept |= changes.pop("kept", {})
+        if "category" in changes:
+            changes["category"] = self._full_category(changes["category"])
+        if name.upper() != ALL_NODES:
+            self._node_named(name).change(changes)
+            return
+        self._sources.charge(len(self._nodes) * (1 + len(line.text) // 64), line)
+        for node in self._nodes.values():
+            if node.fields["kind"] in ("job", "subdag"):
+                node.change(changes)
+
+    def _apply_edge_command(self, keyword: str, line: SourceLine) -> None:
+        match keyword, split_words(line.text)[1:]:
             case "PARENT", names:
-                cut = next((place for place, it in enumerate(names) if it.upper() == "CHILD"), 0)
-                if not 0 < cut < len(names) - 1:
+                child_at = next((index for index, name in enumerate(names) if name.upper() == "CHILD"), 0)
+                if not 0 < child_at < len(names) - 1:
                     raise Fault("write this as PARENT NAME... CHILD NAME...")
-                self._join(self._ends(names[:cut], "last"), self._ends(names[cut + 1 :], "first"), line)
+                parents = self._nodes_for(names[:child_at], as_parents=True)
+                children = self._nodes_for(names[child_at + 1 :], as_parents=False)
+                self._add_edges(parents, children, line)
             case "PIN_IN" | "PIN_OUT", [name, pin]:
-                self.pins.setdefault((keyword, whole(pin, 1)), []).append(self._one(name))
+                self.pins.setdefault((keyword, whole_number(pin, 1)), []).append(self._node_named(name))
             case "CONNECT", [source, sink] if source in self._splices and sink in self._splices:
                 self._connect(self._splices[source], self._splices[sink], line)
             case _:
                 raise Fault(f"write this as {_USAGE[keyword]}")
-        return None
 
-    def _ends(self, names: list[str], end: str) -> list[Draft]:
-        found: list[Draft] = []
+    def _nodes_for(self, names: list[str], *, as_parents: bool) -> list[NodeDraft]:
+        """Return the nodes that names of nodes and splices stand for, on one side of a dependency."""
+        found: list[NodeDraft] = []
         for name in dict.fromkeys(names):
-            found += getattr(self._splices[name], end) if name in self._splices else [self._one(name)]
+            if splice := self._splices.get(name):
+                found += splice.leaves if as_parents else splice.roots
+            else:
+                found.append(self._node_named(name))
         return found
 
     def _connect(self, source: "_Scope", sink: "_Scope", line: SourceLine) -> None:
@@ -229,9 +264,9 @@ class _Scope:
         if pins != {pin for kind, pin in sink.pins if kind == "PIN_IN"}:
             raise Fault("the PIN_OUT numbers of the first splice are not the PIN_IN numbers of the second")
         for pin in pins:
-            self._join(source.pins["PIN_OUT", pin], sink.pins["PIN_IN", pin], line)
+            self._add_edges(source.pins["PIN_OUT", pin], sink.pins["PIN_IN", pin], line)
 
-    def _join(self, parents: list[Draft], children: list[Draft], line: SourceLine) -> None:
+    def _add_edges(self, parents: list[NodeDraft], children: list[NodeDraft], line: SourceLine) -> None:
         self._graph.edges += len(parents) * len(children)
         if self._graph.edges > MAX_EDGES:
             raise Fault(
@@ -241,7 +276,7 @@ class _Scope:
         for node in (*parents, *children):
             if (kind := node.fields["kind"]) in ("final", "service"):
                 raise Fault(f"{node.fields['name']} is a {kind.upper()} node, so it has no parent or child")
-        edges = dict.fromkeys((parent.place for parent in parents), line)
+        edges = dict.fromkeys((parent.index for parent in parents), line)
         for child in children:
             child.parents |= edges
 
@@ -259,13 +294,18 @@ _USAGE = {
 }
 
 
-def _inline(opening: str, start: SourceLine, lines: Iterator[SourceLine]) -> tuple[dict[str, Any], list[str]]:
-    """A description in the DAG file itself, and the words after its end."""
+def _read_inline(
+    opening: str, start: SourceLine, lines: Iterator[SourceLine]
+) -> tuple[dict[str, Any], list[str]]:
+    """Read a submit description that is written in the DAG file itself.
+
+    Return the fields that it gives a node, and the words that follow its end.
+    """
     end = "}" if opening == "{" else f"@{opening[2:]}"
     found: list[str] = []
     for line in lines:
         if re.match(rf"{re.escape(end)}(\s|$)", line.text):
             fields = {"file": start.file, "inline": "\n".join(found), "inline_line": start.number + 1}
-            return fields, split(line.text)[1:]
+            return fields, split_words(line.text)[1:]
         found.append(line.text)
     raise Fault(f"this description is never closed; end it with a line {quoted(end)}")

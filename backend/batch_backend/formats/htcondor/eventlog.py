@@ -1,4 +1,4 @@
-"""Records of the user event log, as HTCondor's own tools read them."""
+"""This module writes the records of a user event log, in the form that HTCondor's own tools read."""
 
 import math
 import time
@@ -10,17 +10,20 @@ _HOST = "<127.0.0.1:0?alias=batch-tui>"
 
 
 class Execution(NamedTuple):
-    """How an execution ended, and what it used."""
+    """An `Execution` says how one run of a task ended, and what it used."""
 
     exit_code: int
     signal: int | None
     seconds: float
     cpu_seconds: float
     total_cpu_seconds: float
+    """The CPU time of this run and the earlier ones together."""
     memory_mib: float
 
 
 class RequestedResources(NamedTuple):
+    """This holds what a task asked for, in HTCondor's units."""
+
     cpus: float
     disk_kib: float
     memory_mib: float
@@ -28,7 +31,7 @@ class RequestedResources(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """Whose event it is, and when. Each method gives one whole record."""
+    """An `Entry` names the task and the time of an event. Each of its methods returns one whole record."""
 
     cluster: int
     proc: int
@@ -40,28 +43,31 @@ class Entry(NamedTuple):
         return "\n".join([head, *details, "...\n"])
 
     def submitted(self, node: str | None) -> str:
-        return self._record(0, f"Job submitted from host: {_HOST}", *_node(node))
+        return self._record(0, f"Job submitted from host: {_HOST}", *_node_lines(node))
 
     def executing(self) -> str:
         return self._record(1, f"Job executing on host: {_HOST}", "\tSlotName: slot1@localhost")
 
     def evicted(self, run: Execution, requested: RequestedResources, *, requeued: bool) -> str:
-        """`requeued` is an execution that ended by itself and is to be retried."""
+        """Return the record of a run after which the task waits again.
+
+        `requeued` says that it ended by itself and is to be retried.
+        """
         how = "(0) Job terminated and was requeued" if requeued else "(0) CPU times"
-        details = [f"\t{how}", *_usage("Run", run.cpu_seconds), *_bytes("Run")]
-        ending = [*_ending(run.exit_code, run.signal), "\tIt has retries left"] if requeued else []
-        return self._record(4, "Job was evicted.", *details, *ending, *_table(run, requested))
+        details = [f"\t{how}", *_usage_lines("Run", run.cpu_seconds), *_transfer_lines("Run")]
+        ending = [*_ending_lines(run.exit_code, run.signal), "\tIt has retries left"] if requeued else []
+        return self._record(4, "Job was evicted.", *details, *ending, *_resource_table(run, requested))
 
     def terminated(self, run: Execution, requested: RequestedResources) -> str:
         return self._record(
             5,
             "Job terminated.",
-            *_ending(run.exit_code, run.signal),
-            *_usage("Run", run.cpu_seconds),
-            *_usage("Total", run.total_cpu_seconds),
-            *_bytes("Run"),
-            *_bytes("Total"),
-            *_table(run, requested),
+            *_ending_lines(run.exit_code, run.signal),
+            *_usage_lines("Run", run.cpu_seconds),
+            *_usage_lines("Total", run.total_cpu_seconds),
+            *_transfer_lines("Run"),
+            *_transfer_lines("Total"),
+            *_resource_table(run, requested),
         )
 
     def aborted(self, reason: str) -> str:
@@ -74,21 +80,22 @@ class Entry(NamedTuple):
         return self._record(13, "Job was released.", "\tvia batch-tui release")
 
     def post_script(self, node: str, returned: int) -> str:
-        ending = _ending(returned, -returned if returned < 0 else None)[0]
-        return self._record(16, "POST Script terminated.", ending, *_node(node))
+        """Return the record of a POST script's end. A negative `returned` is a signal."""
+        ending = _ending_lines(returned, -returned if returned < 0 else None)[0]
+        return self._record(16, "POST Script terminated.", ending, *_node_lines(node))
 
 
-def _node(name: str | None) -> list[str]:
+def _node_lines(name: str | None) -> list[str]:
     return [f"    DAG Node: {one_line(name)}"] if name else []
 
 
-def _ending(exit_code: int, signal: int | None) -> list[str]:
+def _ending_lines(exit_code: int, signal: int | None) -> list[str]:
     if signal:
         return [f"\t(0) Abnormal termination (signal {signal})", "\t(0) No core file"]
     return [f"\t(1) Normal termination (return value {exit_code})"]
 
 
-def _usage(span: str, cpu_seconds: float) -> list[str]:
+def _usage_lines(span: str, cpu_seconds: float) -> list[str]:
     days, rest = divmod(round(cpu_seconds), 86400)
     used = f"{days} {time.strftime('%H:%M:%S', time.gmtime(rest))}"
     return [
@@ -97,17 +104,16 @@ def _usage(span: str, cpu_seconds: float) -> list[str]:
     ]
 
 
-def _bytes(span: str) -> list[str]:
+def _transfer_lines(span: str) -> list[str]:
     return [f"\t0  -  {span} Bytes {way} By Job" for way in ("Sent", "Received")]
 
 
-def _table(run: Execution, requested: RequestedResources) -> list[str]:
-    rows = [
-        ("Cpus", f"{run.cpu_seconds / run.seconds:.2f}" if run.seconds else "0", requested.cpus),
-        ("Disk (KB)", "", requested.disk_kib),
-        *([("Gpus", "", requested.gpus)] if requested.gpus else []),
-        ("Memory (MB)", str(math.ceil(run.memory_mib)), requested.memory_mib),
-    ]
+def _resource_table(run: Execution, requested: RequestedResources) -> list[str]:
+    cpu_usage = f"{run.cpu_seconds / run.seconds:.2f}" if run.seconds else "0"
+    rows = [("Cpus", cpu_usage, requested.cpus), ("Disk (KB)", "", requested.disk_kib)]
+    if requested.gpus:
+        rows.append(("Gpus", "", requested.gpus))
+    rows.append(("Memory (MB)", str(math.ceil(run.memory_mib)), requested.memory_mib))
     return [
         "\tPartitionable Resources :    Usage  Request Allocated",
         *(f"\t   {name:<20} : {used:>8} {asked:>8.10g} {asked:>9.10g}" for name, used, asked in rows),

@@ -1,4 +1,7 @@
-"""ClassAd expressions over numbers, text and truth values. `None` is ClassAd's `undefined`."""
+"""This module evaluates ClassAd expressions over numbers, text and truth values.
+
+`None` is ClassAd's `undefined`.
+"""
 
 import math
 import operator
@@ -13,24 +16,30 @@ from batch_backend.model.limits import MAX_NESTING
 Value = bool | int | float | str | None
 Lookup = Callable[[str], Value]
 
-_LONGEST = 10_000
+_MAX_LENGTH = 10_000
 _TOKEN = re.compile(
     r'"(?:[^"\\]|\\.)*+"|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[A-Za-z_][\w.]*|=[?!]=|[=!<>]=|&&|\|\||\?:|\S',
     re.ASCII,
 )
-_LEVELS = ("?:", "||", "&&", "== != =?= =!= is isnt", "< <= > >=", "+ -", "* / %")
-_BINDING = {sign: level for level, signs in enumerate(_LEVELS, 1) for sign in signs.split()}
+_OPERATORS_LOOSEST_FIRST = ("?:", "||", "&&", "== != =?= =!= is isnt", "< <= > >=", "+ -", "* / %")
+_PRECEDENCE = {
+    symbol: level for level, symbols in enumerate(_OPERATORS_LOOSEST_FIRST, 1) for symbol in symbols.split()
+}
 _CONSTANTS = {"true": True, "false": False, "undefined": None}
 
 
 def _divide(left: Any, right: Any) -> Any:
+    """Divide as C does: the quotient of two whole numbers is rounded toward zero."""
     if isinstance(left, float) or isinstance(right, float):
         return left / right
     return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
 
 
-def spelled(value: Value) -> str:
-    return "undefined" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+def as_string(value: Value) -> str:
+    """Write a value as ClassAd's `string()` does."""
+    if value is None:
+        return "undefined"
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _substring(text: str, start: int, length: int | None = None) -> str:
@@ -44,7 +53,7 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "/": _divide,
     "%": lambda left, right: left - right * _divide(left, right),
 }
-_COMPARISONS = {
+COMPARISONS = {
     "==": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
@@ -53,9 +62,9 @@ _COMPARISONS = {
     ">=": operator.ge,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "int": lambda it: int(float(it)),
+    "int": lambda value: int(float(value)),
     "real": float,
-    "string": spelled,
+    "string": as_string,
     "floor": math.floor,
     "ceiling": math.ceil,
     "round": round,
@@ -66,112 +75,133 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sum": sum,
     "size": len,
     "member": lambda value, values: value in values,
-    "strcat": lambda *parts: "".join(map(spelled, parts)),
+    "strcat": lambda *parts: "".join(map(as_string, parts)),
     "substr": _substring,
     "toupper": str.upper,
     "tolower": str.lower,
 }
 
 
-def _combine(sign: str, left: Any, right: Any) -> Any:
-    if sign in ("=?=", "is", "=!=", "isnt"):
-        return (type(left) is type(right) and left == right) == (sign in ("=?=", "is"))
-    if sign == "?:":
+def _combine(symbol: str, left: Any, right: Any) -> Any:
+    """Apply a binary operator."""
+    if symbol in ("=?=", "is", "=!=", "isnt"):
+        identical = type(left) is type(right) and left == right
+        return identical if symbol in ("=?=", "is") else not identical
+    if symbol == "?:":
         return right if left is None else left
-    if sign in ("&&", "||"):
-        decisive = sign == "||"
+    if symbol in ("&&", "||"):
+        decisive = symbol == "||"  # one side with this value settles it, even if the other is undefined
         if any(side is not None and bool(side) == decisive for side in (left, right)):
             return decisive
         return None if None in (left, right) else not decisive
     if left is None or right is None:
         return None
-    if sign in _COMPARISONS:
-        return _COMPARISONS[sign](*(it.lower() if isinstance(it, str) else it for it in (left, right)))
-    if not all(isinstance(it, int | float) and abs(it) < 2**63 for it in (left, right)):
+    if symbol in COMPARISONS:
+        if isinstance(left, str) and isinstance(right, str):
+            left, right = left.lower(), right.lower()
+        return COMPARISONS[symbol](left, right)
+    if not all(isinstance(side, int | float) and abs(side) < 2**63 for side in (left, right)):
         raise ValueError
-    return _ARITHMETIC[sign](left, right)
+    return _ARITHMETIC[symbol](left, right)
 
 
 def _call(name: str, values: list[Any]) -> Any:
+    """Apply a function. One that we do not know gives undefined."""
     if name == "ifthenelse":
         test, yes, no = values
-        return None if test is None else yes if test else no
+        if test is None:
+            return None
+        return yes if test else no
     if name == "isundefined":
         return values == [None]
     if None in values or name not in _FUNCTIONS:
         return None
     if name in ("min", "max") and isinstance(values[0], list):
-        return _FUNCTIONS[name]((it for it in values[0] if it is not None), default=None)
-    if not all(isinstance(it, int | float) for it in values) and name in ("pow", "quantize"):
+        return _FUNCTIONS[name]((value for value in values[0] if value is not None), default=None)
+    if not all(isinstance(value, int | float) for value in values) and name in ("pow", "quantize"):
         raise ValueError
     return _FUNCTIONS[name](*values)
 
 
 class _Parser:
-    def __init__(self, text: str, lookup: Lookup) -> None:
-        self._tokens, self._lookup = ["", *reversed(_TOKEN.findall(text))], lookup
+    """A `_Parser` evaluates an expression as it reads it, by recursive descent.
 
-    def _takes(self, token: str) -> bool:
-        return self._tokens[-1] == token and self._tokens.pop() == token
+    It raises `ValueError` for bad syntax.
+    """
+
+    def __init__(self, text: str, lookup: Lookup) -> None:
+        self._tokens = ["", *reversed(_TOKEN.findall(text))]  # a stack, on which "" marks the end
+        self._lookup = lookup
+
+    def _accept(self, token: str) -> bool:
+        if self._tokens[-1] != token:
+            return False
+        self._tokens.pop()
+        return True
 
     def _expect(self, token: str) -> None:
-        if not self._takes(token):
+        if not self._accept(token):
             raise ValueError
 
-    def whole(self) -> Any:
-        value = self._choice(0)
+    def evaluate(self) -> Any:
+        value = self._conditional(0)
         self._expect("")
         return value
 
-    def _choice(self, depth: int) -> Any:
+    def _conditional(self, depth: int) -> Any:
         test = self._binary(1, depth)
-        if not self._takes("?"):
+        if not self._accept("?"):
             return test
-        yes = self._choice(depth + 1)
+        yes = self._conditional(depth + 1)
         self._expect(":")
-        return _call("ifthenelse", [test, yes, self._choice(depth + 1)])
+        return _call("ifthenelse", [test, yes, self._conditional(depth + 1)])
 
     def _binary(self, level: int, depth: int) -> Any:
-        value = self._single(depth)
-        while _BINDING.get(sign := self._tokens[-1].lower(), 0) >= level:
+        value = self._operand(depth)
+        while _PRECEDENCE.get(symbol := self._tokens[-1].lower(), 0) >= level:
             self._tokens.pop()
-            value = _combine(sign, value, self._binary(_BINDING[sign] + 1, depth))
+            value = _combine(symbol, value, self._binary(_PRECEDENCE[symbol] + 1, depth))
         return value
 
-    def _several(self, end: str, depth: int) -> list[Any]:
+    def _list_until(self, end: str, depth: int) -> list[Any]:
         values: list[Any] = []
-        while not self._takes(end):
+        while not self._accept(end):
             if values:
                 self._expect(",")
-            values.append(self._choice(depth + 1))
+            values.append(self._conditional(depth + 1))
         return values
 
-    def _single(self, depth: int) -> Any:
+    def _operand(self, depth: int) -> Any:
         token = self._tokens.pop()
         if depth > MAX_NESTING or not token:
             raise ValueError
         if token in ("!", "-", "+"):
-            value = self._single(depth + 1)
-            return None if value is None else not value if token == "!" else _combine(token, 0, value)
+            value = self._operand(depth + 1)
+            if value is None:
+                return None
+            return not value if token == "!" else _combine(token, 0, value)
         if token == "(":
-            (value,) = self._several(")", depth)
+            (value,) = self._list_until(")", depth)
             return value
         if token == "{":
-            return self._several("}", depth)
+            return self._list_until("}", depth)
         if token[0] == '"' and len(token) > 1:
             return re.sub(r"\\(.)", r"\1", token[1:-1])
         if not re.match("[A-Za-z_]", token):
             return int(token) if token.isdigit() else float(token)
         name = token.lower()
-        if self._takes("("):
-            return _call(name, self._several(")", depth))
+        if self._accept("("):
+            return _call(name, self._list_until(")", depth))
         return _CONSTANTS[name] if name in _CONSTANTS else self._lookup(re.sub(r"^(my|target)\.", "", name))
 
 
 def evaluate(text: str, lookup: Lookup = lambda _: None) -> Value:
-    """`lookup` is given each attribute's name in lower case."""
+    """Return the value of an expression, or raise `Fault`.
+
+    `lookup` is given each attribute's name in lower case.
+    """
     try:
-        if len(text) <= _LONGEST and isinstance(value := _Parser(text, lookup).whole(), Value):
+        if len(text) <= _MAX_LENGTH and isinstance(value := _Parser(text, lookup).evaluate(), Value):
             return value
     except (ValueError, TypeError, ArithmeticError, IndexError):
         pass
@@ -179,6 +209,7 @@ def evaluate(text: str, lookup: Lookup = lambda _: None) -> Value:
 
 
 def number(text: str, lookup: Lookup = lambda _: None) -> int | float:
+    """Return the value of an expression that must be a number, or raise `Fault`."""
     value = evaluate(text, lookup)
     if not isinstance(value, int | float) or not abs(value) < 2**63:
         raise Fault(f"{quoted(text)} is not a number")

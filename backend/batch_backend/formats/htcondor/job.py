@@ -1,10 +1,10 @@
-"""From a submit file to a `Submission`, with what cannot be done here and what means nothing here."""
+"""This module turns a submit file into a `Submission`, and says what cannot run or has no effect here."""
 
 import difflib
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path, PurePath
 
 from pydantic import ValidationError
@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from batch_backend.formats.document import quoted, read_file, refusal
 from batch_backend.formats.htcondor import commands, policy, words
 from batch_backend.formats.htcondor.macros import NeedsPool
-from batch_backend.formats.htcondor.procs import STANDARD_RESOURCES, Cluster, Proc
+from batch_backend.formats.htcondor.procs import RUNNABLE_UNIVERSES, STANDARD_RESOURCES, Cluster, Proc
 from batch_backend.formats.htcondor.source import NotYet, Sources, as_text, lines_of
 from batch_backend.formats.htcondor.submit import ParsedSubmitFile, parse_submit
 from batch_backend.formats.htcondor.words import Fault
@@ -23,30 +23,44 @@ from batch_backend.model.spec import Container, JobSpec, Runnable, Submission, n
 from batch_backend.model.text import clip
 
 TASKS_CHECKED = 200
-"""A fault in a later task holds that task when its turn comes."""
-_MOST_SAID = 20
+"""How many tasks are checked at submit. A fault in a later task holds that task when its turn comes."""
+_MAX_MESSAGES = 20
+_MAX_MACRO_WORK = 2**22
+"""Checking stops once the tasks' macros have come to this many characters."""
 _NO_TRANSFER = (
     "it runs in its own folder and transfers nothing, as on a shared file system; "
     "should_transfer_files = YES uses a scratch folder"
 )
 _QUOTAS = {"cpus": CPUS, "memory": MEMORY, "gpus": GPUS}
-_ONE_FOR_ALL = (
-    *("hold", "priority", "max_retries", "retry_until", "success_exit_code", "checkpoint_exit_code"),
-    *("allowed_execute_duration", "allowed_job_duration", "concurrency_limits"),
+_SAME_FOR_ALL_TASKS = (
+    "hold",
+    "priority",
+    "max_retries",
+    "retry_until",
+    "success_exit_code",
+    "checkpoint_exit_code",
+    "allowed_execute_duration",
+    "allowed_job_duration",
+    "concurrency_limits",
 )
 _STREAMS = ("input", "output", "error", "log")
 
 
 def read_submit_file(data: bytes, source: str, folder: str, environment: Mapping[str, str]) -> Submission:
+    """Return the submission for a submit file, to be run in `folder`. Raise `BadInput` if it is wrong."""
     lines = lines_of(as_text(data, source), source)
     parsed = parse_submit(lines, source, folder, Sources(environment))
-    return _Review(parsed, source, folder, environment, is_node=False).submission()
+    return _Converter(parsed, source, folder, environment, is_node=False).submission()
 
 
 def read_node(
     node: Node, facts: Mapping[str, str], environment: Mapping[str, str], *, run_commands: bool = True
 ) -> Submission:
-    """One try of a DAG's node. `facts` are the macros that DAGMan defines, such as RETRY."""
+    """Return the submission for one try of a DAG's node.
+
+    `facts` are the macros that DAGMan defines, such as RETRY. Without `run_commands`, a file that asks for a
+    command's output raises `NotRun`.
+    """
     if node.inline is None and not os.path.isfile(path := os.path.join(node.folder, node.file)):
         raise NotYet(str(refusal(path, "there is no such file")))
     text = node.inline
@@ -61,13 +75,18 @@ def read_node(
         after=node.appended,
         implicit_queue=node.inline is not None,
     )
-    submission = _Review(parsed, node.file, node.folder, environment, is_node=True).submission()
+    submission = _Converter(parsed, node.file, node.folder, environment, is_node=True).submission()
     if node.kind == "service":  # it runs throughout, and must not take the only CPU from the rest
         submission.spec.needs.setdefault(CPUS, 0)
     return submission
 
 
-class _Review:
+class _Converter:
+    """A `_Converter` checks the tasks of a parsed submit file and builds its submission.
+
+    It collects notes and problems on the way.
+    """
+
     def __init__(
         self,
         parsed: ParsedSubmitFile,
@@ -77,12 +96,15 @@ class _Review:
         *,
         is_node: bool,
     ) -> None:
-        self._parsed, self._source, self._folder, self._is_node = parsed, source, folder, is_node
+        self._parsed = parsed
+        self._source = source
+        self._folder = folder
+        self._is_node = is_node
         self._cluster = Cluster(parsed.queues, 1, folder, environment)
         self._notes = dict.fromkeys(parsed.notes)
         self._problems: dict[str, str] = {}
         self._needs: dict[str, float] = {}
-        self._firsts: dict[str, str] = {}
+        self._first_values: dict[str, str] = {}
         self._resources = STANDARD_RESOURCES | {
             name.removeprefix("request_")
             for queue in parsed.queues
@@ -90,14 +112,20 @@ class _Review:
             if re.fullmatch(r"request_[a-z]\w{0,60}", name, re.ASCII)
         }
 
-    def _at(self, command: str | None, message: object) -> str:
-        names = (command or "", *commands.ALIASES.get(command or "", ()))
-        line = next(filter(None, map(self._parsed.places.get, names)), None)
-        text = f"{command}: {message}" if command else str(message)
-        return line.says(text) if line else str(refusal(self._source, text))
+    def _located(self, command: str | None, message: object) -> str:
+        """Return the message with the file, and the command and its line, in front."""
+        if not command:
+            return str(refusal(self._source, str(message)))
+        for name in (command, *commands.ALIASES.get(command, ())):
+            if line := self._parsed.defined_at.get(name):
+                return line.message_at(f"{command}: {message}")
+        return str(refusal(self._source, f"{command}: {message}"))
 
-    def _problem(self, command: str | None, message: object) -> None:
-        self._problems.setdefault(command or "", self._at(command, message))
+    def _add_note(self, command: str | None, message: str) -> None:
+        self._notes[self._located(command, message)] = None
+
+    def _add_problem(self, command: str | None, message: object) -> None:
+        self._problems.setdefault(command or "", self._located(command, message))
 
     def _item(self, index: int) -> str | None:
         return self._parsed.items[index] if self._parsed.items else None
@@ -118,13 +146,13 @@ class _Review:
                 first = self._cluster.proc(0, self._item(0))
                 hold = first.flag("hold")
                 self._check_tasks()
-                fields |= self._settings(first, description)
+                fields |= self._spec_fields(first, description)
             else:
-                self._problem(None, "no job is queued, so nothing would run")
+                self._add_problem(None, "no job is queued, so nothing would run")
         except NeedsPool as fault:
-            self._problem(fault.command, fault)
+            self._add_problem(fault.command, fault)
         except Fault as fault:
-            line = parsed.places.get(fault.command or "")
+            line = parsed.defined_at.get(fault.command or "")
             text = fault.explained(line.text if line else "")
             text = f"{fault.command}: {text}" if fault.command else text
             raise line.refusal(text) if line else refusal(self._source, text) from None
@@ -135,44 +163,54 @@ class _Review:
                 spec=JobSpec.model_validate(fields),
                 items=parsed.items,
                 hold=hold,
-                notes=list(self._notes)[: 2 * _MOST_SAID],
-                problems=list(self._problems.values())[:_MOST_SAID],
+                notes=list(self._notes)[: 2 * _MAX_MESSAGES],
+                problems=list(self._problems.values())[:_MAX_MESSAGES],
             )
         except ValidationError as error:
             raise refusal(self._source, first_problem(error)) from None
 
     def _check_tasks(self) -> None:
-        """The first tasks, the last, and the first of each statement. Needs are the most that any has."""
-        count, macros = self._parsed.tasks, [it.macros for it in self._parsed.queues]
-        indexes = {*range(min(count, TASKS_CHECKED)), *self._cluster.starts[:-1][:TASKS_CHECKED], count - 1}
-        varies = any(
-            "$" in value for it in macros for name, value in it.items() if name.startswith("request")
-        )
-        asked = set(range(min(count, 100 * TASKS_CHECKED)) if varies or len(macros) > 1 else ())
-        spent = 0
-        for index in sorted(indexes | asked):
+        """Check the first tasks, the last, and the first of each statement, and work out the needs."""
+        count = self._parsed.tasks
+        queues = self._parsed.queues
+        checked = {*range(min(count, TASKS_CHECKED)), *self._cluster.starts[:-1][:TASKS_CHECKED], count - 1}
+        measured = set(checked)
+        requests = [
+            value for queue in queues for name, value in queue.macros.items() if name.startswith("request")
+        ]
+        if len(queues) > 1 or any("$" in value for value in requests):  # the needs may differ by task
+            measured.update(range(min(count, 100 * TASKS_CHECKED)))
+        work = 0
+        for index in sorted(measured):
             proc = self._cluster.proc(index, self._item(index))
-            if index in indexes:
-                self._check(proc)
-            for resource in sorted(self._resources)[:_MOST_SAID]:
-                if (amount := proc.request(resource)) is None:
-                    if proc.text(command := f"request_{resource}"):
-                        self._notes[self._at(command, "only a pool could work this out; ignored")] = None
-                    continue
-                if self._needs.setdefault(resource, amount) != amount:
-                    self._needs[resource] = max(amount, self._needs[resource])
-                    self._notes[self._at(f"request_{resource}", "tasks differ; each gets the most")] = None
-            if (spent := spent + proc.macros.work) > 2**22:
+            if index in checked:
+                self._check_task(proc)
+            self._raise_needs_to(proc)
+            work += proc.macros.work
+            if work > _MAX_MACRO_WORK:
                 break
 
-    def _check(self, proc: Proc) -> None:
-        if proc.universe not in ("vanilla", "container", "docker", "local", "scheduler"):
+    def _raise_needs_to(self, proc: Proc) -> None:
+        """Take a task's requests into the job's needs, which are the most that any task asks for."""
+        for resource in sorted(self._resources)[:_MAX_MESSAGES]:
+            command = f"request_{resource}"
+            amount = proc.request(resource)
+            if amount is None:
+                if proc.text(command):
+                    self._add_note(command, "only a pool could work this out; ignored")
+            elif self._needs.setdefault(resource, amount) != amount:
+                self._needs[resource] = max(amount, self._needs[resource])
+                self._add_note(command, "tasks differ; each gets the most")
+
+    def _check_task(self, proc: Proc) -> None:
+        if proc.universe not in RUNNABLE_UNIVERSES:
             gone = ", nor on a current pool" if proc.universe == "standard" else ""
-            self._problem("universe", f"the {proc.universe} universe cannot run here{gone}; use vanilla")
+            self._add_problem("universe", f"the {proc.universe} universe cannot run here{gone}; use vanilla")
         if proc.image and not proc.image.startswith("docker://"):
-            self._problem("container_image", f"only docker:// images run here, not {quoted(proc.image)}")
+            self._add_problem("container_image", f"only docker:// images run here, not {quoted(proc.image)}")
         if proc.universe in ("docker", "container") and not proc.image:
-            self._problem("universe", f"the {proc.universe} universe needs a {proc.universe}_image")
+            self._add_problem("universe", f"the {proc.universe} universe needs a {proc.universe}_image")
+        # These are read only so that a wrong value raises now.
         proc.choice("when_to_transfer_output", "on_exit", "on_exit_or_evict", "on_success", "never")
         proc.environment({})
         proc.read("arguments", words.arguments)
@@ -184,33 +222,37 @@ class _Review:
         for command, names in files.items():
             if url := next(filter(words.is_url, names), None):
                 scheme = url.partition(":")[0]
-                self._problem(command, f"{scheme}:// URLs cannot be transferred here; name a local file")
+                self._add_problem(command, f"{scheme}:// URLs cannot be transferred here; name a local file")
         if not proc.executable and not proc.image:
-            self._problem(None, "there is no executable; add `executable = PROGRAM` or `shell = COMMAND`")
+            self._add_problem(None, "there is no executable; add `executable = PROGRAM` or `shell = COMMAND`")
         if not proc.in_scratch and (proc.inputs or proc.outputs or proc.remaps):
-            self._notes[self._at(None, _NO_TRANSFER)] = None
-        for command in _ONE_FOR_ALL:
-            if self._firsts.setdefault(command, value := proc.text(command)) != value:
-                self._notes[self._at(command, "tasks differ; all get the value of the first")] = None
+            self._add_note(None, _NO_TRANSFER)
+        for command in _SAME_FOR_ALL_TASKS:
+            value = proc.text(command)
+            if self._first_values.setdefault(command, value) != value:
+                self._add_note(command, "tasks differ; all get the value of the first")
         if not self._is_node and not proc.flag("skip_filechecks"):  # a node's files may be made on the way
             self._check_files(proc)
 
     def _check_files(self, proc: Proc) -> None:
         if not os.path.isdir(proc.folder):
-            self._problem("initialdir", f"there is no folder {proc.folder}")
-        if proc.is_ours and not os.path.isfile(proc.executable):
+            self._add_problem("initialdir", f"there is no folder {proc.folder}")
+        if proc.executable_is_submitted and not os.path.isfile(proc.executable):
             hint = "a name is looked for in the folder that you submit from, never on PATH"
-            self._problem("executable", f"there is no file {proc.executable}; {hint}")
+            self._add_problem("executable", f"there is no file {proc.executable}; {hint}")
         for command in ("output", "error", "log"):
-            if (path := proc.path(command)) and not os.path.isdir(above := os.path.dirname(path)):
+            path = proc.path(command)
+            if path and not os.path.isdir(parent := os.path.dirname(path)):
                 result = "no event log is written" if command == "log" else "the task is held"
-                self._notes.setdefault(self._at(command, f"until there is a folder {above}, {result}"))
+                self._add_note(command, f"until there is a folder {parent}, {result}")
                 return
 
-    def _settings(self, first: Proc, description: Description) -> dict[str, object]:
+    def _spec_fields(self, first: Proc, description: Description) -> dict[str, object]:
+        """Return the fields of the spec that the first task decides, and set the description's summary."""
         shown = Cluster(self._parsed.queues, 1, self._folder, None).proc(0, self._item(0))
         try:
-            command = [*filter(None, [shown.image, shown.executable]), *shown.arguments]
+            program = [word for word in (shown.image, shown.executable) if word]
+            command = program + shown.arguments
             description.summary = clip(shlex.join(command), 2000)
         except Fault:
             description.summary = self._source  # it cannot be shown without the environment's values
@@ -223,53 +265,60 @@ class _Review:
             )
         disk = self._needs.pop("disk", 0)
         needs = {_QUOTAS.get(name, name): amount for name, amount in self._needs.items() if amount}
-        fields = policy.policy(first) | {
+        fields = policy.policy_fields(first) | {
             "runnables": [Runnable(htcondor=description, container=container)],
-            "needs": needs | first.read("concurrency_limits", _limits),
+            "needs": needs | first.read("concurrency_limits", _concurrency_limits),
             "disk_gb": disk * 1024 / 1e9,
-            "kept": self._survey(first),
+            "kept": self._report_unused_commands(first),
         }
         if name := words.unquoted(first.text("batch_name")):
             fields["name"] = name_from(name)
         return fields
 
-    def _survey(self, first: Proc) -> dict[str, str]:
-        """Speak of each command that is not followed, and return those that are kept for a pool."""
-        parsed, kept = self._parsed, {}
+    def _report_unused_commands(self, first: Proc) -> dict[str, str]:
+        """Add a note or a problem for each command that is not followed.
+
+        Return those that are kept for a pool.
+        """
+        parsed = self._parsed
+        kept = {}
         values = {name: value for queue in parsed.queues for name, value in queue.macros.items()}
         limits = policy.launch_limits(first)
         unknown = []
         for name, value in values.items():
             if name in commands.IMPOSSIBLE and value:
-                self._problem(name, commands.IMPOSSIBLE[name])
+                self._add_problem(name, commands.IMPOSSIBLE[name])
             elif name in limits:
-                self._notes[self._at(name, f"this becomes a launch limit of {limits[name]}")] = None
-            elif name in commands.FOLLOWED or name not in parsed.places:
+                self._add_note(name, f"this becomes a launch limit of {limits[name]}")
+            elif name in commands.FOLLOWED or name not in parsed.defined_at:
                 continue
             elif name in commands.FOR_A_POOL or name.startswith("my."):
-                kept[parsed.places[name].text.partition("=")[0].strip()] = value
+                kept[parsed.defined_at[name].text.partition("=")[0].strip()] = value
             elif name not in parsed.mentioned:
                 unknown.append(name)
-        self._notes |= dict.fromkeys(self._unknown(unknown[:_MOST_SAID]))
+        for name in unknown[:_MAX_MESSAGES]:
+            self._note_unknown(name)
         if kept:
             names = clip(", ".join(kept), 1000)
-            self._notes[self._at(None, f"kept, but only a pool acts on them: {names}")] = None
+            self._add_note(None, f"kept, but only a pool acts on them: {names}")
         return kept
 
-    def _unknown(self, names: list[str]) -> Iterator[str]:
-        for name in names:
-            is_resource = name.removeprefix("request_") in self._resources and name.startswith("request_")
-            near = difflib.get_close_matches(name[:80], commands.SUGGESTED, 1, 0.85 if is_resource else 0.65)
-            fate = "no command has this name, and nothing uses it"
-            if is_resource and name.removeprefix("request_") not in self._needs:
-                continue
-            if is_resource:
-                fate = f"this asks for a quota named {name.removeprefix('request_').upper()}"
-            yield self._at(name, fate + (f". Did you mean '{near[0]}'?" if near else ""))
+    def _note_unknown(self, name: str) -> None:
+        resource = name.removeprefix("request_")
+        is_request = name.startswith("request_") and resource in self._resources
+        if is_request and resource not in self._needs:
+            return
+        note = "no command has this name, and nothing uses it"
+        if is_request:
+            note = f"this asks for a quota named {resource.upper()}"
+        cutoff = 0.85 if is_request else 0.65
+        if near := difflib.get_close_matches(name[:80], commands.SUGGESTED, n=1, cutoff=cutoff):
+            note += f". Did you mean '{near[0]}'?"
+        self._add_note(name, note)
 
 
-def _limits(text: str) -> dict[str, float]:
-    """`concurrency_limits = XSW, DATABASE:2` are named quotas."""
+def _concurrency_limits(text: str) -> dict[str, float]:
+    """Read `concurrency_limits = XSW, DATABASE:2` as amounts of named quotas."""
     found = {}
     for entry in re.findall(r"[^\s,]+", words.unquoted(text)):
         if not (parts := re.fullmatch(r"([A-Za-z][\w.-]{0,63})(?::(\d{1,9}(?:\.\d+)?))?", entry, re.ASCII)):

@@ -1,4 +1,4 @@
-"""Expanding `$(name)`, `$FUNCTION(...)` and `$$(attribute)`."""
+"""This module expands `$(name)`, `$FUNCTION(...)` and `$$(attribute)`."""
 
 import os
 import random
@@ -19,12 +19,13 @@ _TOO_LARGE = f"macros expand to more than the limit of {MAX_FILE_BYTES // 2**20}
 _TOO_DEEP = f"macros nest deeper than the limit of {MAX_NESTING}"
 
 
-def canonical(name: str) -> str:
+def macro_name(name: str) -> str:
+    """Return the name under which a macro is held: in lower case, and with `my.` for a leading `+`."""
     return re.sub(r"^\+", "my.", name.lower())
 
 
 def with_old_value(name: str, value: str, old: str | None) -> str:
-    """A macro that names itself means what it was before, as in `x = $(x) more`."""
+    """Replace a macro's references to itself, as in `x = $(x) more`, with its old value."""
     if "$(" not in value:
         return value
     itself = re.compile(rf"(?<!\$)\$\({re.escape(name)}(?::([^()]*))?\)", re.IGNORECASE)
@@ -34,53 +35,67 @@ def with_old_value(name: str, value: str, old: str | None) -> str:
 
 
 @dataclass
-class _Open:
+class _Reference:
+    """A `_Reference` is a `$HEAD(` whose closing bracket has not been reached."""
+
     head: str
     pieces: list[str] = field(default_factory=list)
     brackets: int = 0
+    """How many plain brackets are open inside it."""
 
 
 class Macros:
-    """The macros of one task. With no `environment`, `$ENV()` stays as written, so it can be shown."""
+    """`Macros` expands the macros of one task.
+
+    `raw` returns a macro's unexpanded value, or None. With no `environment`, `$ENV()` stays as it was
+    written, so that the result can be shown. `seed` decides what the `$RANDOM_` functions give.
+    """
 
     def __init__(
         self, raw: Callable[[str], str | None], environment: Mapping[str, str] | None, folder: str, seed: str
     ) -> None:
-        self.raw, self._environment, self._folder, self._seed = raw, environment, folder, seed
-        self._known: dict[str, str] = {}
+        self.raw = raw
+        self._environment = environment
+        self._folder = folder
+        self._seed = seed
+        self._expanded: dict[str, str] = {}
         self._attributes: dict[str, Value] = {}
-        self._within: list[str] = []
+        self._expanding: list[str] = []
         self.work = 0
         """Characters read and written so far."""
 
     def get(self, name: str) -> str:
-        """Empty if it is not defined."""
-        if name not in self._known:
-            text = self.raw(name) or self.raw(_OTHERWISE.get(name, "")) or ""
+        """Return a macro's expanded value, which is empty if it is not defined."""
+        if name not in self._expanded:
+            text = self.raw(name) or self.raw(_FALLBACK_NAMES.get(name, "")) or ""
             self.work += len(text)
-            self._known[name] = self._inside(name, lambda: self.expand(text)) if "$" in text else text
-        return self._known[name]
+            self._expanded[name] = self._expand_macro(name, text) if "$" in text else text
+        return self._expanded[name]
 
-    def _inside(self, name: str, work: Callable[[], str]) -> str:
-        if name in self._within:
-            circle = " -> ".join([*self._within[self._within.index(name) :], name])
-            raise Fault(f"macros are defined by each other: {circle}")
-        if len(self._within) > MAX_NESTING:
+    def _expand_macro(self, name: str, text: str) -> str:
+        if name in self._expanding:
+            cycle = " -> ".join([*self._expanding[self._expanding.index(name) :], name])
+            raise Fault(f"macros are defined by each other: {cycle}")
+        if len(self._expanding) > MAX_NESTING:
             raise Fault(_TOO_DEEP)
-        self._within.append(name)
+        self._expanding.append(name)
         try:
-            return work()
+            return self.expand(text)
         finally:
-            self._within.pop()
+            self._expanding.pop()
 
     def expand(self, text: str) -> str:
-        stack = [_Open("")]
-        for place, piece in enumerate(_PIECE.split(text)):
+        """Return the text with its references expanded, innermost first.
+
+        One that is never closed stays as text.
+        """
+        stack = [_Reference("")]
+        for index, piece in enumerate(_PIECE.split(text)):
             top = stack[-1]
-            if place % 2 and piece[0] == "$":
+            if index % 2 and piece[0] == "$":  # every second piece is an opening or a bracket
                 if len(stack) > MAX_NESTING:
                     raise Fault(_TOO_DEEP)
-                stack.append(_Open(piece[1:-1]))
+                stack.append(_Reference(piece[1:-1]))
             elif piece == ")" and len(stack) > 1 and not top.brackets:
                 value = self._apply(stack.pop().head, "".join(top.pieces))
                 self.work += len(value)
@@ -88,98 +103,115 @@ class Macros:
                     raise Fault(_TOO_LARGE)
                 stack[-1].pieces.append(value)
             else:
-                top.brackets += (piece == "(") - (piece == ")")
+                if piece == "(":
+                    top.brackets += 1
+                elif piece == ")":
+                    top.brackets -= 1
                 top.pieces.append(piece)
-        return "".join(stack[0].pieces) + "".join(f"${it.head}({''.join(it.pieces)}" for it in stack[1:])
+        unclosed = [f"${reference.head}({''.join(reference.pieces)}" for reference in stack[1:]]
+        return "".join(stack[0].pieces + unclosed)
 
     def attribute(self, name: str) -> Value:
-        """What a ClassAd name means here: a `+Attr` of the job, or a fact about it or this machine."""
+        """Return what a ClassAd name means here: a `+Attr` of the job, or a fact about the job or this
+        machine.
+        """
         if name not in self._attributes:
-            macro = next((it for it in (f"my.{name}", *_FACTS.get(name, ())) if self._has(it)), None)
+            candidates = (f"my.{name}", *_MACROS_BY_ATTRIBUTE.get(name, ()))
+            macro = next(filter(self._has, candidates), None)
             self._attributes[name] = None  # one that depends on itself is undefined
             if len(self._attributes) > 2 * MAX_NESTING:
                 raise Fault(f"the expressions name more than {2 * MAX_NESTING} attributes")
-            if macro in _TEXTS:
+            if macro in _TEXT_MACROS:
                 self._attributes[name] = self.get(macro)
             elif macro:
-                self._attributes[name] = self._evaluated(self.get(macro))
+                self._attributes[name] = self._evaluate(self.get(macro))
         return self._attributes[name]
 
     def _has(self, macro: str) -> bool:
-        return self.raw(macro) is not None if macro in _TEXTS else bool(self.raw(macro))
+        return self.raw(macro) is not None if macro in _TEXT_MACROS else bool(self.raw(macro))
 
-    def _evaluated(self, text: str) -> Value:
-        if sized := size_in(text, 2**20):
+    def _evaluate(self, text: str) -> Value:
+        if sized := parse_sized(text, 2**20):
             return int(sized)
         return expressions.evaluate(text, self.attribute)
 
     def _apply(self, head: str, body: str) -> str:
+        """Return the value of `$HEAD(BODY)`. What is no reference after all stays as it was written."""
         name, colon, default = body.partition(":")
         if not head and _NAME.fullmatch(name):
-            return "$" if name.lower() == "dollar" else self.get(canonical(name)) or default
+            return "$" if name.lower() == "dollar" else self.get(macro_name(name)) or default
         if head == "$":
-            return self._at_match(body)
+            return self._match_time_value(body)
         if head.upper() == "ENV" and self._environment is not None:
             return self._environment.get(name, default if colon else "UNDEFINED")
         if re.fullmatch("F[fpduwnxbqa]*", head, re.IGNORECASE):
-            return _path_parts(head[1:].lower(), self._named(body), self._folder)
+            return _path_parts(head[1:].lower(), self._argument(body), self._folder)
         try:
             value = self._function(head.upper(), body)
         except (ValueError, TypeError, IndexError, OverflowError):
             raise Fault(f"{quoted(f'${head}({body})')} has the wrong arguments") from None
         return f"${head}({body})" if value is None else value
 
-    def _named(self, text: str) -> str:
-        """A function's argument is a macro's name, or else stands for itself."""
-        name = canonical(text.strip())
+    def _argument(self, text: str) -> str:
+        """Return a function's argument: the value of the macro that it names, or else the text itself."""
+        name = macro_name(text.strip())
         return text.strip() if self.raw(name) is None else self.get(name)
 
     def _number(self, text: str) -> int | float:
-        return expressions.number(self._named(text), self.attribute)
+        return expressions.number(self._argument(text), self.attribute)
 
     def _function(self, function: str, body: str) -> str | None:
-        first, *rest = parts = [part.strip() for part in body.split(",")]
-        subject, style = (",".join(parts[:-1]), parts[-1]) if rest and "%" in parts[-1] else (body, "")
+        """Return the result of a function, or None if there is none of that name."""
+        parts = [part.strip() for part in body.split(",")]
+        first, *rest = parts
+        subject = body
+        style = ""  # a printf format, as in $INT(x, %03d)
+        if rest and "%" in parts[-1]:
+            subject = ",".join(parts[:-1])
+            style = parts[-1]
         match function:
             case "INT":
                 return _formatted(style or "%d", int(self._number(subject)))
             case "REAL":
                 return _formatted(style or "%.16G", float(self._number(subject)))
             case "STRING" | "EVAL":
-                text = self._named(subject)
+                text = self._argument(subject)
                 try:
                     value = expressions.evaluate(text, self.attribute)
                 except Fault:
                     value = None
-                return _formatted(style or "%s", text if value is None else expressions.spelled(value))
+                return _formatted(style or "%s", text if value is None else expressions.as_string(value))
             case "SUBSTR":
-                start, *length = (int(self._number(it)) for it in rest)
-                return self._named(first)[start:][: length[0] if length else None]
+                start, *length = (int(self._number(part)) for part in rest)
+                return self._argument(first)[start:][: length[0] if length else None]
             case "CHOICE":
                 if (index := int(self._number(first))) < 0:
                     raise IndexError
                 return self._choices(rest)[index]
             case "RANDOM_CHOICE":
-                return self._chance().choice(self._choices(parts))
+                return self._random().choice(self._choices(parts))
             case "RANDOM_INTEGER":
-                low, high, *step = (int(self._number(it)) for it in parts)
-                return str(self._chance().randrange(low, high + 1, *step))
+                low, high, *step = (int(self._number(part)) for part in parts)
+                return str(self._random().randrange(low, high + 1, *step))
             case "BASENAME":
-                name = _path_parts("nx", self._named(first), self._folder)
+                name = _path_parts("nx", self._argument(first), self._folder)
                 return name.removesuffix(rest[0]) if rest else name
             case "DIRNAME":
-                return _path_parts("p", self._named(body), self._folder)
+                return _path_parts("p", self._argument(body), self._folder)
         return None
 
     def _choices(self, parts: list[str]) -> list[str]:
-        return [it.strip() for it in self._named(parts[0]).split(",")] if len(parts) == 1 else parts
+        return (
+            [choice.strip() for choice in self._argument(parts[0]).split(",")] if len(parts) == 1 else parts
+        )
 
-    def _chance(self) -> random.Random:
-        """Seeded, so that each attempt of a task, and its event log, see the same values."""
+    def _random(self) -> random.Random:
+        """Return a seeded generator, so that a task's attempts and its event log all see the same values."""
         self.work += 1000
-        return random.Random(f"{self._seed} {self._within} {self.work}")
+        return random.Random(f"{self._seed} {self._expanding} {self.work}")
 
-    def _at_match(self, body: str) -> str:
+    def _match_time_value(self, body: str) -> str:
+        """Return the value of `$$(BODY)`, which a pool would fill in from the matched machine."""
         if body.upper() == "DOLLARDOLLAR":
             return "$$"
         name, colon, default = body.partition(":")
@@ -189,16 +221,17 @@ class Macros:
             value = expressions.evaluate(name, self.attribute)
         if value is None and not colon:
             raise NeedsPool(f"{quoted(f'$$({body})')} is filled in by a pool's machine; add a :default")
-        return default if value is None else expressions.spelled(value)
+        return default if value is None else expressions.as_string(value)
 
 
 class NeedsPool(Fault):
-    """The value is sound, but only a pool could work it out."""
+    """`NeedsPool` says that a value is sound, but that only a pool could work it out."""
 
 
-_OTHERWISE = {f"request_{it}": f"request{it}" for it in ("cpus", "memory")}
-_TEXTS = ("opsys", "arch", "dag_node_name", "dag_parent_names", "default.scratch")
-_FACTS = {
+_FALLBACK_NAMES = {"request_cpus": "requestcpus", "request_memory": "requestmemory"}
+_TEXT_MACROS = ("opsys", "arch", "dag_node_name", "dag_parent_names", "default.scratch")
+"""The macros whose values, as attributes, are text and not expressions."""
+_MACROS_BY_ATTRIBUTE = {
     "dagnodename": ("dag_node_name",),
     "dagparentnodenames": ("dag_parent_names",),
     "dagmanjobid": ("dagmanjobid",),
@@ -213,12 +246,16 @@ _FACTS = {
     **dict.fromkeys(("memory", "requestmemory"), ("request_memory", "requestmemory")),
     **dict.fromkeys(("gpus", "requestgpus"), ("request_gpus", "requestgpus")),
 }
+"""The macros that may give each ClassAd attribute its value. The first that is defined does."""
 
 
-def size_in(text: str, unit: int) -> float | None:
-    """Read `1.5G` or `2 GB` in units of so many bytes. None if there is no such suffix."""
+def parse_sized(text: str, unit: int) -> float | None:
+    """Read `1.5G` or `2 GB` in units of `unit` bytes. Return None if the text has no such suffix."""
     found = re.fullmatch(r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})\s*(?:([KMGT])B?|B)", text.upper(), re.ASCII)
-    return float(found[1]) * (1 << 10 * "BKMGT".index(found[2] or "B")) / unit if found else None
+    if not found:
+        return None
+    power = "BKMGT".index(found[2] or "B")
+    return float(found[1]) * (1 << (10 * power)) / unit
 
 
 def _formatted(style: str, value: object) -> str:
@@ -228,18 +265,29 @@ def _formatted(style: str, value: object) -> str:
 
 
 def _path_parts(options: str, path: str, folder: str) -> str:
+    """Return the value of `$Fpnx(path)` and its like. Each letter of `options` is a step below."""
     path = unquoted(path)
-    if "f" in options:
+    if "f" in options:  # the full path
         path = os.path.join(folder, path)
-    if "u" in options or "w" in options:
-        path = path.replace(*("\\", "/") if "u" in options else ("/", "\\"))
-    cut = max(path.rfind("/"), path.rfind("\\") if "w" in options else -1) + 1
-    above, (stem, extension) = path[:cut], os.path.splitext(path[cut:])
-    if "d" in options and "p" not in options:
-        above = "/".join(above.split("/")[-1 - options.count("d") :])
-    if "b" in options and "n" not in options:
-        above, extension = (above, extension[1:]) if "x" in options else (above[:-1], extension)
-    if wanted := set(options.replace("d", "p")) & set("pnx"):
-        path = above * ("p" in wanted) + stem * ("n" in wanted) + extension * ("x" in wanted)
-    mark = "" if "q" not in options else "'" if "a" in options else '"'
-    return f"{mark}{path}{mark}"
+    if "u" in options:  # Unix separators
+        path = path.replace("\\", "/")
+    elif "w" in options:  # Windows separators
+        path = path.replace("/", "\\")
+    name_start = path.rfind("/") + 1
+    if "w" in options:
+        name_start = max(name_start, path.rfind("\\") + 1)
+    parent = path[:name_start]
+    stem, extension = os.path.splitext(path[name_start:])
+    if "d" in options and "p" not in options:  # one level of the parent for each d
+        parent = "/".join(parent.split("/")[-1 - options.count("d") :])
+    if "b" in options and "n" not in options:  # bare: without the leading dot or the trailing slash
+        if "x" in options:
+            extension = extension[1:]
+        else:
+            parent = parent[:-1]
+    parts = {"p": parent, "n": stem, "x": extension}
+    if chosen := [part for letter, part in parts.items() if letter in options.replace("d", "p")]:
+        path = "".join(chosen)
+    if "q" in options:  # quoted, with apostrophes for an a
+        return f"'{path}'" if "a" in options else f'"{path}"'
+    return path

@@ -1,11 +1,11 @@
-"""The DAG commands that say something about one node, or about ALL_NODES."""
+"""This module reads the DAG commands that say something about one node, or about ALL_NODES."""
 
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from batch_backend.formats.document import quoted
-from batch_backend.formats.htcondor.macros import canonical
+from batch_backend.formats.htcondor.macros import macro_name
 from batch_backend.formats.htcondor.source import SourceLine
 from batch_backend.formats.htcondor.words import Fault, unquoted
 from batch_backend.model.htcondor import Script
@@ -21,19 +21,24 @@ COMMANDS = {
     "CATEGORY": "CATEGORY NODE NAME",
     "DONE": "DONE NODE",
 }
+"""The usage of each command, by its keyword."""
 _VARIABLE = re.compile(r'\s*+(\+?[\w.]++)\s*+=\s*+"((?:[^"\\]|\\.)*+)"')
 
 
 @dataclass(slots=True)
-class Draft:
-    """A node while its DAG is being read."""
+class NodeDraft:
+    """A `NodeDraft` is a node while its DAG is being read."""
 
-    place: int
+    index: int
+    """Its index among all the nodes of the DAG."""
     line: SourceLine
     fields: dict[str, Any]
+    """What will be the fields of its `Node`. VARS wait under `vars`, `prepend` and `append`."""
     parents: dict[int, SourceLine] = field(default_factory=dict)
+    """The line that declares each dependency, by the index of the parent."""
 
     def change(self, changes: dict[str, Any]) -> None:
+        """Set these fields. A mapping is merged into the one that is there."""
         for name, value in changes.items():
             if isinstance(value, dict):
                 self.fields.setdefault(name, {}).update(value)
@@ -41,32 +46,38 @@ class Draft:
                 self.fields[name] = value
 
 
-def split(text: str) -> list[str]:
-    return [unquoted(it) for it in re.findall(r'"[^"]*"(?!\S)|\S+', text)] if '"' in text else text.split()
+def split_words(text: str) -> list[str]:
+    """Split a line at white space. A word may be wrapped in double quotes."""
+    return (
+        [unquoted(word) for word in re.findall(r'"[^"]*"(?!\S)|\S+', text)] if '"' in text else text.split()
+    )
 
 
-def whole(text: str, low: int = -(2**31), high: int = 2**31) -> int:
-    if not re.fullmatch(r"[-+]?[0-9]{1,10}", text) or not low <= int(text) <= high:
-        bounds = "" if low < 0 else f", {low} or more" if high == 2**31 else f" from {low} to {high}"
-        raise Fault(f"{quoted(text)} should be a whole number{bounds}")
-    return int(text)
+def whole_number(text: str, low: int = -(2**31), high: int = 2**31) -> int:
+    if re.fullmatch(r"[-+]?[0-9]{1,10}", text) and low <= int(text) <= high:
+        return int(text)
+    bounds = ""
+    if low >= 0:
+        bounds = f", {low} or more" if high == 2**31 else f" from {low} to {high}"
+    raise Fault(f"{quoted(text)} should be a whole number{bounds}")
 
 
-def read(keyword: str, text: str) -> tuple[str, dict[str, Any]]:
-    """The node's name, and the fields that the command sets."""
-    match keyword, text.split()[1:] if keyword in ("SCRIPT", "VARS") else split(text)[1:]:
+def read_command(keyword: str, text: str) -> tuple[str, dict[str, Any]]:
+    """Return the name of the node that the command is about, and the fields that it sets."""
+    words = text.split() if keyword in ("SCRIPT", "VARS") else split_words(text)
+    match keyword, words[1:]:
         case "RETRY", [name, count]:
-            return name, {"retries": whole(count, 0), "unless_exit": None}
+            return name, {"retries": whole_number(count, 0), "unless_exit": None}
         case "RETRY", [name, count, option, code] if option.upper().replace("_", "-") == "UNLESS-EXIT":
-            return name, {"retries": whole(count, 0), "unless_exit": whole(code)}
+            return name, {"retries": whole_number(count, 0), "unless_exit": whole_number(code)}
         case "ABORT_DAG_ON", [name, code]:
-            return name, {"abort_on": whole(code), "abort_return": None}
+            return name, {"abort_on": whole_number(code), "abort_return": None}
         case "ABORT_DAG_ON", [name, code, option, status] if option.upper() == "RETURN":
-            return name, {"abort_on": whole(code), "abort_return": whole(status, 0, 255)}
+            return name, {"abort_on": whole_number(code), "abort_return": whole_number(status, 0, 255)}
         case "PRE_SKIP", [name, code]:
-            return name, {"pre_skip": whole(code, 1, 255)}
+            return name, {"pre_skip": whole_number(code, 1, 255)}
         case "PRIORITY", [name, priority]:
-            return name, {"priority": whole(priority)}
+            return name, {"priority": whole_number(priority)}
         case "CATEGORY", [name, category]:
             return name, {"category": category}
         case "DONE", [name]:
@@ -80,24 +91,30 @@ def read(keyword: str, text: str) -> tuple[str, dict[str, Any]]:
 
 def _variables(text: str) -> dict[str, Any]:
     mode = re.match(r"(APPEND|PREPEND)\s+(?=[\w+])", text, re.IGNORECASE)
-    place, found = mode.end() if mode else 0, {}
-    while place < len(text):
-        if not (pair := _VARIABLE.match(text, place)):
-            rest = quoted(text[place:].strip())
+    position = mode.end() if mode else 0
+    found = {}
+    while position < len(text):
+        if not (pair := _VARIABLE.match(text, position)):
+            rest = quoted(text[position:].strip())
             raise Fault(f'{rest} is not name="value"; the quotes are needed, and \\" gives one inside')
         if pair[1].lower().startswith("queue"):
             raise Fault("a variable's name cannot begin with 'queue'")
-        found[canonical(pair[1])], place = re.sub(r'\\(["\\])', r"\1", pair[2]), pair.end()
+        found[macro_name(pair[1])] = re.sub(r'\\(["\\])', r"\1", pair[2])
+        position = pair.end()
     return {mode[1].lower() if mode else "vars": found}
 
 
 def _script(parts: list[str]) -> tuple[str, dict[str, Any]] | None:
+    """Read the words after SCRIPT. Return None if they do not fit its usage."""
     defer: dict[str, int] = {}
     kept = {}
-    for _ in ("DEFER", "DEBUG"):
+    for _ in range(2):  # DEFER and DEBUG may come in either order
         if len(parts) > 3 and parts[0].upper() in ("DEFER", "DEBUG"):
             if parts[0].upper() == "DEFER":
-                defer = {"defer_exit": whole(parts[1], 1, 255), "defer_seconds": whole(parts[2], 0)}
+                defer = {
+                    "defer_exit": whole_number(parts[1], 1, 255),
+                    "defer_seconds": whole_number(parts[2], 0),
+                }
             else:
                 kept["SCRIPT DEBUG"] = parts[1]
             parts = parts[3:]

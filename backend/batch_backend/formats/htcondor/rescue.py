@@ -1,4 +1,4 @@
-"""Rescue files: which nodes of a DAG are done."""
+"""This module reads and writes rescue files, which say which nodes of a DAG are done."""
 
 import glob
 import os
@@ -8,28 +8,34 @@ from pathlib import Path
 from batch_backend.formats.document import quoted, read_file
 from batch_backend.formats.htcondor.source import SourceLine, as_text, lines_of, statements
 
-_HIGHEST = 100
+_MAX_NUMBER = 100
 """DAGMan looks no further, and writes over the last."""
 
 
 def existing(dag_file: str) -> list[str]:
-    """Oldest first."""
+    """Return the paths of the DAG's rescue files, oldest first."""
     return sorted(glob.glob(f"{glob.escape(dag_file)}.rescue[0-9][0-9][0-9]"))
 
 
 def next_path(dag_file: str) -> str:
+    """Return the path at which to write the DAG's next rescue file."""
     last = max((int(path[-3:]) for path in existing(dag_file)), default=0)
-    return f"{dag_file}.rescue{max(last, min(last + 1, _HIGHEST)):03}"
+    return f"{dag_file}.rescue{max(last, min(last + 1, _MAX_NUMBER)):03}"
 
 
 def retire(dag_file: str) -> None:
+    """Rename the DAG's rescue files to `.old`, so that its next run starts over."""
     for path in existing(dag_file):
         os.replace(path, f"{path}.old")
 
 
 def read_done(path: str) -> dict[str, SourceLine]:
-    """RETRY lines are passed over, as retries start afresh."""
-    done, name = {}, os.path.basename(path)
+    """Return the line of each node that the file marks DONE.
+
+    RETRY lines are ignored, as retries start afresh.
+    """
+    done = {}
+    name = os.path.basename(path)
     for line in statements(lines_of(as_text(read_file(Path(path)), name), name)):
         keyword, *rest = line.text.split()
         if keyword.upper() == "DONE" and len(rest) == 1:
@@ -42,6 +48,7 @@ def read_done(path: str) -> dict[str, SourceLine]:
 
 
 def text(total: int, done: Sequence[str], failed: Iterable[str], when: str) -> str:
+    """Return the text of a rescue file, for a DAG of `total` nodes."""
     failures = list(failed)
     remarks = [
         f"Rescue DAG file, written by batch-tui at {when}",
@@ -52,4 +59,5 @@ def text(total: int, done: Sequence[str], failed: Iterable[str], when: str) -> s
         f"Nodes that failed: {len(failures)}",
         f"  {''.join(f'{name},' for name in failures)}<ENDLIST>",
     ]
-    return "".join([*(f"# {it}".rstrip() + "\n" for it in remarks), "\n", *(f"DONE {it}\n" for it in done)])
+    comment = "".join(f"# {remark}".rstrip() + "\n" for remark in remarks)
+    return comment + "\n" + "".join(f"DONE {name}\n" for name in done)

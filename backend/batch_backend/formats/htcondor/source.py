@@ -1,4 +1,4 @@
-"""Lines of text with the place that each came from, and the faults found in them."""
+"""This module splits HTCondor's files into lines that know their place, and fetches what they include."""
 
 import os
 import re
@@ -18,27 +18,34 @@ COMMAND_TIMEOUT = 60
 
 
 class NotYet(BadInput):
-    """A file is missing. An earlier node may yet write it."""
+    """`NotYet` message_at that a file is missing. An earlier node of a DAG may yet write it."""
 
 
 class NotRun(Exception):
-    """The file asks for a command's output, and this reading was to run none."""
+    """`NotRun` says that the file asks for a command's output, and that no command may be run."""
 
 
 class SourceLine(NamedTuple):
+    """A `SourceLine` is a line of a file, without the white space at its ends."""
+
     file: str
     number: int
     text: str
 
     def refusal(self, message: object) -> BadInput:
+        """Return the error to raise for a fault on this line."""
         return refusal(self.file, str(message), self.number)
 
-    def says(self, message: object) -> str:
+    def message_at(self, message: object) -> str:
+        """Return the message with this line's file and number in front."""
         return str(self.refusal(message))
 
 
 def as_text(data: bytes, source: str) -> str:
-    """To HTCondor a file is bytes, so those that are not UTF-8 are passed on as they are."""
+    """Decode a file and normalise its line ends.
+
+    To HTCondor a file is bytes, so those that are not UTF-8 are passed on as they are.
+    """
     if len(data) > MAX_FILE_BYTES:
         raise too_large(source)
     text = re.sub(r"\r\n?", "\n", data.decode("utf-8-sig", "surrogateescape"))
@@ -49,6 +56,7 @@ def as_text(data: bytes, source: str) -> str:
 
 
 def lines_of(text: str, file: str, first: int = 1) -> Iterator[SourceLine]:
+    """Yield the lines of the text, numbered from `first`."""
     for number, line in enumerate(text.removesuffix("\n").split("\n") if text else (), first):
         yield SourceLine(file, number, line.strip())
 
@@ -61,36 +69,42 @@ def statements(lines: Iterator[SourceLine]) -> Iterator[SourceLine]:
         parts = [line.text]
         while parts[-1].endswith("\\"):
             parts[-1] = parts[-1][:-1]
-            parts.append(next((it.text for it in lines if not it.text.startswith("#")), ""))
+            parts.append(
+                next((following.text for following in lines if not following.text.startswith("#")), "")
+            )
         if text := "".join(parts).strip():
             yield line if len(parts) == 1 else line._replace(text=text)
 
 
 class Sources:
-    """Fetches what a file refers to, and keeps the whole within the limits."""
+    """`Sources` fetches the files and command output that a file refers to, within the limits."""
 
     def __init__(self, environment: Mapping[str, str], *, run_commands: bool = True) -> None:
-        self.environment, self._run_commands = environment, run_commands
+        self.environment = environment
+        self._run_commands = run_commands
         self._size = 0
 
-    def spend(self, size: int, line: SourceLine) -> None:
+    def charge(self, size: int, line: SourceLine) -> None:
+        """Count so many characters against the limit on a file's size, and refuse a file past it."""
         self._size += size
         if self._size > MAX_FILE_BYTES:
             raise too_large(line.file, ", with what it includes and expands to", line.number)
 
     def file(self, name: str, folder: str, line: SourceLine, depth: int = 0) -> str:
+        """Return the text of a file that `line` names. `depth` is how many includes led to that line."""
         if depth >= MAX_NESTING:
             raise line.refusal(
                 f"files include each other deeper than the limit of {MAX_NESTING}; does one include itself?"
             )
         path = os.path.join(folder, name)
         if not os.path.isfile(path):
-            raise NotYet(line.says(f"there is no file {quoted(name)} in {folder}"))
+            raise NotYet(line.message_at(f"there is no file {quoted(name)} in {folder}"))
         text = as_text(read_file(Path(path)), name)
-        self.spend(len(text) + 100, line)  # an empty file costs time too
+        self.charge(len(text) + 100, line)  # an empty file costs time too
         return text
 
     def output(self, command: str, folder: str, line: SourceLine) -> str:
+        """Run a command that `line` names, and return what it printed."""
         if not self._run_commands:
             raise NotRun
         try:
@@ -103,11 +117,12 @@ class Sources:
             raise line.refusal(f"cannot run {quoted(command)}: {error}") from None
         if status:
             raise line.refusal(f"{quoted(command)} exited with {status}")
-        self.spend(len(text) + MAX_FILE_BYTES // 1000, line)
+        self.charge(len(text) + MAX_FILE_BYTES // 1000, line)
         return text
 
 
 def _run(arguments: list[str], folder: str, environment: Mapping[str, str], output: int) -> int:
+    """Run a command with its output going to the descriptor `output`, and return its exit status."""
     process = subprocess.Popen(
         arguments, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=output, process_group=0
     )

@@ -1,4 +1,4 @@
-"""The statements of a submit file: definitions, `include`, `if` and `queue`."""
+"""This module reads the statements of a submit file: definitions, `include`, `if` and `queue`."""
 
 import os
 import platform
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from batch_backend.formats.document import quoted, refusal
 from batch_backend.formats.htcondor import expressions
-from batch_backend.formats.htcondor.macros import Macros, canonical, with_old_value
+from batch_backend.formats.htcondor.macros import Macros, macro_name, with_old_value
 from batch_backend.formats.htcondor.queues import read_queue
 from batch_backend.formats.htcondor.source import SourceLine, Sources, lines_of, statements
 from batch_backend.formats.htcondor.words import Fault, truth
@@ -18,14 +18,14 @@ from batch_backend.model.htcondor import Queue
 from batch_backend.model.limits import MAX_ITEMS_BYTES, MAX_NESTING, MAX_TASKS
 
 VERSION = (25, 0, 0)
-"""The HTCondor that `if version` is told it has."""
+"""The version of HTCondor that `if version` compares with."""
 SCRATCH = "<CondorScratchDir>"
-"""Stands for a task's scratch folder until it starts."""
+"""This text takes the place of a task's scratch folder until the task starts."""
 
 _DEFINITION = re.compile(r"(\+?[\w.]++)\s*+(@?=)\s*+(.*)", re.DOTALL)
 _KEYWORD = re.compile(r"([A-Za-z]*)\s*(.*)", re.DOTALL)
 _STATEMENTS = ("queue", "include", "if", "elif", "else", "endif", "error", "warning")
-_SYSTEM = {
+_BUILT_IN = {
     "opsys": platform.system().upper().replace("DARWIN", "MACOS"),
     "arch": platform.machine().replace("x86_64", "X86_64"),
     "islinux": str(int(platform.system() == "Linux")),
@@ -38,16 +38,19 @@ _DATES = {"year": "%Y", "month": "%m", "day": "%d", "submit_time": "%s"}
 
 
 def built_in(name: str) -> str | None:
-    return _SYSTEM.get(name)
+    """Return the value of a macro that every submit file has, or None if the name is not one."""
+    return _BUILT_IN.get(name)
 
 
 @dataclass
 class ParsedSubmitFile:
+    """A `ParsedSubmitFile` is a submit file's queue statements, with what is needed to check them."""
+
     queues: list[Queue] = field(default_factory=list)
     items: list[str] | None = None
     """A row for each task, if any statement has a list."""
-    places: dict[str, SourceLine] = field(default_factory=dict)
-    """The last definition of each macro."""
+    defined_at: dict[str, SourceLine] = field(default_factory=dict)
+    """The line of the last definition of each macro."""
     mentioned: set[str] = field(default_factory=set)
     """Every word that stands inside a macro's brackets or in a condition."""
     notes: list[str] = field(default_factory=list)
@@ -56,10 +59,13 @@ class ParsedSubmitFile:
 
 @dataclass
 class _Branch:
+    """A `_Branch` is an `if` whose `endif` has not been reached."""
+
     line: SourceLine
     live: bool
+    """Whether the lines of the current arm count."""
     settled: bool
-    """No later arm can be taken."""
+    """Whether it is certain that no later arm is taken."""
     had_else: bool = False
 
 
@@ -73,11 +79,15 @@ def parse_submit(
     after: Mapping[str, str] | None = None,
     implicit_queue: bool = False,
 ) -> ParsedSubmitFile:
-    """A DAG's variables are defined `before` the file's own, or `after` them."""
+    """Read a submit file.
+
+    A DAG's variables are defined `before` the file's own, or `after` them. With `implicit_queue`, a
+    description without a `queue` statement makes one task.
+    """
     reader = _Reader(folder, sources, after or {})
     for name, value in (before or {}).items():
         reader.define(name, value)
-    reader.given = {name: time.strftime(style) for name, style in _DATES.items()} | {"submit_file": file}
+    reader.predefined = {name: time.strftime(style) for name, style in _DATES.items()} | {"submit_file": file}
     reader.read(lines, 0)
     if not reader.queued and implicit_queue:
         reader.queue("", SourceLine(file, 0, ""), lines)
@@ -85,42 +95,49 @@ def parse_submit(
         raise refusal(file, "there is no queue statement, so nothing would run; end the file with `queue`")
     parsed = reader.parsed
     if parsed.queues:
-        used = {name: value for name, value in reader.given.items() if name in parsed.mentioned}
+        used = {name: value for name, value in reader.predefined.items() if name in parsed.mentioned}
         parsed.queues[0].macros = used | parsed.queues[0].macros
-    if late := next((parsed.places[name] for name in reader.fresh if name in parsed.places), None):
-        parsed.notes.append(late.says("this comes after the last queue statement, so it has no effect"))
+    if late := [parsed.defined_at[name] for name in reader.since_last_queue if name in parsed.defined_at]:
+        parsed.notes.append(
+            late[0].message_at("this comes after the last queue statement, so it has no effect")
+        )
     return parsed
 
 
 class _Reader:
+    """A `_Reader` goes through the statements in order, and keeps the macros that are defined so far."""
+
     def __init__(self, folder: str, sources: Sources, appended: Mapping[str, str]) -> None:
-        self._folder, self._sources, self._appended = folder, sources, appended
+        self._folder = folder
+        self._sources = sources
+        self._appended = appended
         self._macros: dict[str, str] = {}
         self._item_bytes = 0
-        self.given: dict[str, str] = {}
-        self.fresh: dict[str, str] = {}
+        self.predefined: dict[str, str] = {}
+        self.since_last_queue: dict[str, str] = {}
         self.parsed = ParsedSubmitFile()
         self.queued = False
 
     def define(self, name: str, value: str) -> int:
-        """Return by how much the value grew."""
-        name = canonical(name)
+        """Define a macro, and return by how much its value grew through references to itself."""
+        name = macro_name(name)
         self._mention(value)
-        self.fresh[name] = self._macros[name] = with_old_value(name, value, self._macros.get(name))
+        self.since_last_queue[name] = self._macros[name] = with_old_value(name, value, self._macros.get(name))
         return len(self._macros[name]) - len(value)
 
     def _mention(self, text: str) -> None:
+        """Note the words that may name a macro in this text, so that none of those is reported as unused."""
         if "$" in text:
             self.parsed.mentioned.update(re.findall(r"[\w.]+", text[text.index("$") :].lower()))
 
     def _raw(self, name: str) -> str | None:
-        return self._macros.get(name, self.given.get(name, built_in(name)))
+        return self._macros.get(name, self.predefined.get(name, built_in(name)))
 
     def _expand(self, text: str, line: SourceLine) -> str:
         self._mention(text)
         macros = Macros(self._raw, self._sources.environment, self._folder, "")
         expanded = macros.expand(text)
-        self._sources.spend(macros.work, line)
+        self._sources.charge(macros.work, line)
         return expanded.strip()
 
     def read(self, lines: Iterator[SourceLine], depth: int) -> None:
@@ -139,10 +156,10 @@ class _Reader:
         live = not branches or branches[-1].live
         if definition := _DEFINITION.fullmatch(line.text):
             name, sign, value = definition.groups()
-            value = _block(value, lines) if sign == "@=" else value
+            value = _multi_line_value(value, lines) if sign == "@=" else value
             if live:
-                self._sources.spend(max(0, self.define(name, value)), line)
-                self.parsed.places[canonical(name)] = line
+                self._sources.charge(max(0, self.define(name, value)), line)
+                self.parsed.defined_at[macro_name(name)] = line
             return
         word, rest = found.groups() if (found := _KEYWORD.fullmatch(line.text)) else ("", "")
         options, colon, subject = rest.partition(":")
@@ -158,7 +175,7 @@ class _Reader:
             case "error" if colon:
                 raise Fault(self._expand(subject, line))
             case "warning" if colon:
-                self.parsed.notes.append(line.says(self._expand(subject, line)))
+                self.parsed.notes.append(line.message_at(self._expand(subject, line)))
             case "use" if colon:
                 raise Fault("`use` names a template in a pool's configuration; write its commands out")
             case _:
@@ -169,7 +186,8 @@ class _Reader:
         if word == "if":
             if len(branches) >= MAX_NESTING:
                 raise Fault(f"`if` nests deeper than the limit of {MAX_NESTING}")
-            branches.append(_Branch(line, False, settled=bool(branches) and not branches[-1].live))
+            inside_dead_arm = bool(branches) and not branches[-1].live
+            branches.append(_Branch(line, live=False, settled=inside_dead_arm))
         elif not branches or (branches[-1].had_else and word != "endif"):
             raise Fault(f"this `{word}` belongs to no open `if`")
         if word == "endif":
@@ -178,20 +196,20 @@ class _Reader:
         if word == "else" and condition.lower().startswith("if "):
             word, condition = "elif", condition[3:]
         branch = branches[-1]
-        branch.live = not branch.settled and (word == "else" or self._holds(condition, line))
-        branch.settled, branch.had_else = branch.settled or branch.live, word == "else"
+        branch.live = not branch.settled and (word == "else" or self._is_true(condition, line))
+        branch.settled = branch.settled or branch.live
+        branch.had_else = word == "else"
 
-    def _holds(self, condition: str, line: SourceLine) -> bool:
+    def _is_true(self, condition: str, line: SourceLine) -> bool:
         text = self._expand(condition, line)
         self._mention(f"${text}")
         bare = text.removeprefix("!").strip()
         if found := re.fullmatch(r"defined(?:\s+(.*))?", bare, re.IGNORECASE):
             name = found[1] or ""
-            holds = bool(self._raw(canonical(name)) if re.fullmatch(r"\+?[A-Za-z_][\w.]*", name) else name)
+            holds = bool(self._raw(macro_name(name)) if re.fullmatch(r"\+?[A-Za-z_][\w.]*", name) else name)
         elif found := re.fullmatch(r"version\s*([<>]=?|[=!]=)\s*(\d{1,9}(?:\.\d{1,9}){0,2})", bare.lower()):
             wanted = tuple(map(int, found[2].split(".")))
-            order = (VERSION[: len(wanted)] > wanted) - (VERSION[: len(wanted)] < wanted)
-            holds = bool(expressions.evaluate(f"{order} {found[1]} 0"))
+            holds = expressions.COMPARISONS[found[1]](VERSION[: len(wanted)], wanted)
         elif (plain := truth(bare or "false")) is not None:
             holds = plain
         elif isinstance(value := expressions.evaluate(text), int | float):
@@ -200,7 +218,7 @@ class _Reader:
             raise Fault(
                 f"{quoted(condition)} is no condition; write `defined NAME`, or a true or false value"
             )
-        return holds != text.startswith("!")
+        return not holds if text.startswith("!") else holds
 
     def _include(self, options: list[str], subject: str, line: SourceLine, depth: int) -> None:
         if "command" in options or subject.endswith("|"):
@@ -214,24 +232,26 @@ class _Reader:
         self.read(lines_of(text, subject), depth + 1)
 
     def queue(self, text: str, line: SourceLine, lines: Iterator[SourceLine]) -> None:
+        """Read a `queue` statement, and add its tasks."""
         for name, value in self._appended.items():
             self.define(name, value)
         self._appended = {}
-        parsed, self.queued = self.parsed, True
-        repeat, variables, rows, places = read_queue(
+        self.queued = True
+        parsed = self.parsed
+        repeat, variables, rows, indexes = read_queue(
             self._expand(text, line), line, lines, self._folder, self._sources
         )
-        tasks = repeat * len(places)
+        tasks = repeat * len(indexes)
         self._item_bytes += repeat * sum(map(len, rows or ()))
         if parsed.tasks + tasks > MAX_TASKS:
             raise Fault(f"that is more than the limit of {MAX_TASKS:,} tasks; split the job")
         if self._item_bytes > MAX_ITEMS_BYTES:
             raise Fault(f"the items come to more than the limit of {MAX_ITEMS_BYTES // 2**20} MiB")
-        if odd := sum(not row or row.startswith("#") for row in rows or ()):
-            message = f"blank and # lines of a list become tasks, as in HTCondor, and this one has {odd:,}"
-            parsed.notes.append(line.says(message))
+        if count := sum(not row or row.startswith("#") for row in rows or ()):
+            message = f"blank and # lines of a list become tasks, as in HTCondor, and this one has {count:,}"
+            parsed.notes.append(line.message_at(message))
         if not tasks:
-            parsed.notes.append(line.says("this queues no job"))
+            parsed.notes.append(line.message_at("this queues no job"))
             return
         if rows is not None and parsed.items is None:
             parsed.items = [""] * parsed.tasks
@@ -239,19 +259,20 @@ class _Reader:
             parsed.items += [row for row in rows or [""] for _ in range(repeat)]
         parsed.queues.append(
             Queue(
-                macros=self.fresh,
+                macros=self.since_last_queue,
                 tasks=tasks,
                 repeat=repeat,
                 variables=variables,
-                first_row=places.start,
-                row_step=places.step,
+                first_row=indexes.start,
+                row_step=indexes.step,
             )
         )
         parsed.tasks += tasks
-        self.fresh = {}
+        self.since_last_queue = {}
 
 
-def _block(tag: str, lines: Iterator[SourceLine]) -> str:
+def _multi_line_value(tag: str, lines: Iterator[SourceLine]) -> str:
+    """Return the lines of `name @=TAG`, up to the line `@TAG`."""
     found: list[str] = []
     for line in lines:
         if line.text == f"@{tag}":

@@ -1,4 +1,4 @@
-"""The small syntaxes of values: arguments, environments, lists and remaps."""
+"""This module parses the values of a submit file: arguments, environments, lists and remaps."""
 
 import fnmatch
 import re
@@ -6,24 +6,29 @@ from collections.abc import Mapping
 
 from batch_backend.formats.document import quoted
 
-_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
-    ("false", "f", "no", "n", "0"), False
-)
+_TRUE_WORDS = ("true", "t", "yes", "y", "1")
+_FALSE_WORDS = ("false", "f", "no", "n", "0")
 
 
 class Fault(Exception):
-    """A value is wrong. Whoever knows its file and line adds them."""
+    """A `Fault` says that a value is wrong. The caller that knows its file and line adds them."""
 
     command: str | None = None
+    """The submit command whose value it is, once that is known."""
 
     def explained(self, line: str) -> str:
-        """With the commonest cause, if the line has it."""
+        """Return the message, with a hint if the line seems to end in a comment, which is the commonest
+        cause.
+        """
         cause = " A # starts a comment only at the start of a line."
         return f"{str(self).removesuffix('.')}.{cause}" if re.search(r"\s#", line) else str(self)
 
 
 def truth(text: str) -> bool | None:
-    return _TRUTH.get(text.lower())
+    """Read a word for true or false. Return None if the text is neither."""
+    if text.lower() in _TRUE_WORDS:
+        return True
+    return False if text.lower() in _FALSE_WORDS else None
 
 
 def unquoted(text: str) -> str:
@@ -45,6 +50,7 @@ def split_quoted(text: str, marks: str = "'") -> list[str]:
 
 
 def _new_syntax(text: str) -> list[str]:
+    """Split a value in HTCondor's new syntax, which wraps the whole in double quotes."""
     if not re.fullmatch(r'"(?:[^"]|"")*+"', text):
         raise Fault(
             "a value that starts with a double quote must end with it, and others inside are doubled; "
@@ -54,6 +60,7 @@ def _new_syntax(text: str) -> list[str]:
 
 
 def arguments(text: str) -> list[str]:
+    """Split the value of `arguments`, in the old or the new syntax."""
     if text.startswith('"'):
         return _new_syntax(text)
     if re.search(r'(?<!\\)"', text):
@@ -65,7 +72,8 @@ def arguments(text: str) -> list[str]:
 
 
 def environment(text: str) -> dict[str, str]:
-    entries = _new_syntax(text) if text.startswith('"') else [it.lstrip() for it in text.split(";")]
+    """Read the value of `environment`, in the old or the new syntax."""
+    entries = _new_syntax(text) if text.startswith('"') else [entry.lstrip() for entry in text.split(";")]
     pairs = [entry.partition("=") for entry in entries if entry]
     if not all(name and equals for name, equals, _ in pairs):
         raise Fault("each entry is NAME=VALUE, as in \"A=1 B='two words'\" or A=1;B=2")
@@ -73,17 +81,24 @@ def environment(text: str) -> dict[str, str]:
 
 
 def inherited(getenv: str, variables: Mapping[str, str]) -> dict[str, str]:
-    """`getenv` is true, false, or names with `*` for any text and `!` to leave out."""
+    """Return the variables that `getenv` lets a task inherit.
+
+    Its value is true, false, or names with `*` for any text and `!` to leave out.
+    """
     if (everything := truth(getenv or "false")) is not None:
         return dict(variables) if everything else {}
     patterns = re.findall(r"[^\s,;]+", unquoted(getenv).upper())
-    unwanted = [it[1:] for it in patterns if it.startswith("!")]
-    wanted = ["*" if it == "TRUE" else it for it in patterns if not it.startswith("!")] or ["*"]
+    unwanted = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
+    wanted = [pattern for pattern in patterns if not pattern.startswith("!")]
+    if not wanted or "TRUE" in wanted:
+        wanted = ["*"]
 
     def among(name: str, patterns: list[str]) -> bool:
-        return any(fnmatch.fnmatchcase(name.upper(), it) for it in patterns)
+        return any(fnmatch.fnmatchcase(name.upper(), pattern) for pattern in patterns)
 
-    return {name: it for name, it in variables.items() if among(name, wanted) and not among(name, unwanted)}
+    return {
+        name: value for name, value in variables.items() if among(name, wanted) and not among(name, unwanted)
+    }
 
 
 def file_list(text: str) -> list[str]:
@@ -91,9 +106,11 @@ def file_list(text: str) -> list[str]:
 
 
 def remaps(text: str) -> dict[str, str]:
+    """Read `transfer_output_remaps`, and return the new name for each output."""
     found = {}
     for entry in filter(str.strip, re.split(r"(?<!\\);", unquoted(text))):
-        pair = [re.sub(r"\\([;=])", r"\1", it).strip() for it in re.split(r"(?<!\\)=", entry, maxsplit=1)]
+        sides = re.split(r"(?<!\\)=", entry, maxsplit=1)
+        pair = [re.sub(r"\\([;=])", r"\1", side).strip() for side in sides]
         if len(pair) != 2 or not all(pair):
             raise Fault(f'{quoted(entry.strip())} is no remap; write "name = new name; other = new name"')
         found[pair[0]] = pair[1]

@@ -1,4 +1,7 @@
-"""From a DAG file to a `Submission`: its graph, what a rescue file skips, and a look at each node."""
+"""This module turns a DAG file into a `Submission`.
+
+It checks the graph, applies the newest rescue file, and checks each node's file.
+"""
 
 import os
 from collections import deque
@@ -9,7 +12,7 @@ from batch_backend.formats.document import refusal
 from batch_backend.formats.htcondor import rescue, words
 from batch_backend.formats.htcondor.dag import ParsedDag, keyword_of, parse_dag
 from batch_backend.formats.htcondor.job import read_node
-from batch_backend.formats.htcondor.node_commands import Draft, split
+from batch_backend.formats.htcondor.node_commands import NodeDraft, split_words
 from batch_backend.formats.htcondor.source import NotRun, NotYet, Sources, as_text, lines_of, statements
 from batch_backend.model.errors import BadInput
 from batch_backend.model.htcondor import Dag, Description, Node
@@ -18,37 +21,50 @@ from batch_backend.model.text import clip
 from batch_backend.model.units import plural
 
 NODES_CHECKED = 500
-"""Past these, only the first node of each submit file is looked at before its turn."""
-_MOST_SAID = 20
+"""How many nodes are checked at submit. Past these, only the first node of each submit file is."""
+_MAX_MESSAGES = 20
 _NAMES_SHOWN = 12
-_AT_FIRST = dict.fromkeys(("retry", "dag_status", "failed_count", "dagmanjobid"), "0") | {
-    "dag_parent_names": ""
+_MACROS_OF_FIRST_TRY = {
+    "retry": "0",
+    "dag_status": "0",
+    "failed_count": "0",
+    "dagmanjobid": "0",
+    "dag_parent_names": "",
 }
-_FOLLOWED = ("DAGMAN_ALWAYS_RUN_POST", "DAGMAN_DEFAULT_APPEND_VARS", "DAGMAN_MAX_JOBS_SUBMITTED")
+_FILE_WORD_INDEX = {"JOB": 2, "SPLICE": 2, "SUBDAG": 3, "INCLUDE": 1}
+_FOLLOWED_SETTINGS = ("DAGMAN_ALWAYS_RUN_POST", "DAGMAN_DEFAULT_APPEND_VARS", "DAGMAN_MAX_JOBS_SUBMITTED")
 
 
 def read_dag(
     data: bytes, source: str, folder: str, environment: Mapping[str, str], *, force: bool, check: bool = True
 ) -> Submission:
-    """With `check`, each node's file is read now too, so that a slip shows before anything runs."""
-    text, path = as_text(data, source), os.path.normpath(os.path.join(folder, source))
+    """Return the submission for a DAG file. Raise `BadInput` if it is wrong.
+
+    With `force`, rescue files are ignored. With `check`, each node's file is read now too, so that a slip
+    shows before anything runs.
+    """
+    text = as_text(data, source)
+    path = os.path.normpath(os.path.join(folder, source))
+    dag_folder = os.path.dirname(path)
     notes = []
-    if _lives_beside(text, folder, beside := os.path.dirname(path)):
-        folder = beside
-        notes.append(f"Its files are not in the folder that you submit from, so it runs in {beside}.")
+    if folder != dag_folder and _runs_in_own_folder(text, folder, dag_folder):
+        folder = dag_folder
+        notes.append(f"Its files are not in the folder that you submit from, so it runs in {dag_folder}.")
     graph = parse_dag(text, source, folder, Sources(environment))
     if not graph.nodes:
         raise refusal(source, "there is no node; declare one with `JOB NAME FILE`")
     _refuse_cycle(graph.nodes)
-    notes += _resume(graph, path, force)
-    nodes = _finished(graph)
-    kept = graph.kept | {name: it for name, it in graph.settings.items() if name not in _FOLLOWED}
+    notes += _apply_rescue_file(graph, path, force)
+    nodes = _build_nodes(graph)
+    kept = graph.kept | {
+        name: value for name, value in graph.settings.items() if name not in _FOLLOWED_SETTINGS
+    }
     if kept:
         notes.append(f"{source}: kept, but only DAGMan acts on them: {clip(', '.join(kept), 1000)}")
     dag = Dag(
         file=path,
-        final=next((place for place, it in enumerate(nodes) if it.kind == "final"), None),
-        services=[place for place, it in enumerate(nodes) if it.kind == "service"],
+        final=next((index for index, node in enumerate(nodes) if node.kind == "final"), None),
+        services=[index for index, node in enumerate(nodes) if node.kind == "service"],
         always_run_post=bool(words.truth(graph.settings.get("DAGMAN_ALWAYS_RUN_POST", ""))),
         variables=graph.variables,
         force=force,
@@ -61,56 +77,61 @@ def read_dag(
         dag=dag,
         kept=kept,
     )
-    submission = Submission(spec=spec, nodes=nodes, notes=notes, problems=graph.problems[:_MOST_SAID])
+    submission = Submission(spec=spec, nodes=nodes, notes=notes, problems=graph.problems[:_MAX_MESSAGES])
     if check:
         _check_nodes(submission, graph.nodes, {**environment, **graph.variables})
     return submission
 
 
-def _lives_beside(text: str, folder: str, beside: str) -> bool:
-    """Whether the first file that the DAG names is only to be found from the DAG's own folder."""
-    for line in statements(lines_of(text, "")) if folder != beside else ():
-        if place := {"JOB": 2, "SPLICE": 2, "SUBDAG": 3, "INCLUDE": 1}.get(keyword_of(line)):
-            parts = [*split(line.text), "", "", ""]
-            within = parts[place + 2] if parts[place + 1].upper() == "DIR" else ""
-            here, there = (os.path.isfile(os.path.join(it, within, parts[place])) for it in (folder, beside))
-            if here or there:
-                return not here
+def _runs_in_own_folder(text: str, folder: str, dag_folder: str) -> bool:
+    """Return whether the first file of the DAG's that can be found is found only from the DAG's folder."""
+    for line in statements(lines_of(text, "")):
+        if index := _FILE_WORD_INDEX.get(keyword_of(line)):
+            parts = [*split_words(line.text), "", "", ""]  # padded, as the line may be cut short
+            subfolder = parts[index + 2] if parts[index + 1].upper() == "DIR" else ""
+            if os.path.isfile(os.path.join(folder, subfolder, parts[index])):
+                return False
+            if os.path.isfile(os.path.join(dag_folder, subfolder, parts[index])):
+                return True
     return False
 
 
-def _refuse_cycle(nodes: list[Draft]) -> None:
+def _refuse_cycle(nodes: list[NodeDraft]) -> None:
+    """Raise `BadInput`, at the last line that makes it, if the dependencies have a cycle."""
     children: list[list[int]] = [[] for _ in nodes]
     for node in nodes:
         for parent in node.parents:
-            children[parent].append(node.place)
-    unmet = [len(node.parents) for node in nodes]
-    free = deque(node.place for node in nodes if not node.parents)
-    while free:
-        for child in children[free.popleft()]:
-            unmet[child] -= 1
-            if not unmet[child]:
-                free.append(child)
-    if (place := next((it for it, count in enumerate(unmet) if count), None)) is None:
+            children[parent].append(node.index)
+    parents_left = [len(node.parents) for node in nodes]
+    ready = deque(node.index for node in nodes if not node.parents)
+    while ready:
+        for child in children[ready.popleft()]:
+            parents_left[child] -= 1
+            if not parents_left[child]:
+                ready.append(child)
+    stuck = next((index for index, count in enumerate(parents_left) if count), None)
+    if stuck is None:
         return
-    walked: dict[int, int] = {}
-    while place not in walked:
-        walked[place] = next(parent for parent in nodes[place].parents if unmet[parent])
-        place = walked[place]
-    circle = [place]
-    while len(circle) == 1 or circle[-1] != place:
-        circle.append(walked[circle[-1]])
-    line = max((nodes[it].parents[walked[it]] for it in circle), key=lambda line: line.number)
-    names = clip(" -> ".join(nodes[it].fields["name"] for it in reversed(circle)), 500)
+    # Every stuck node has a stuck parent, so going up from one must come round to a node of a cycle.
+    parent_of: dict[int, int] = {}
+    while stuck not in parent_of:
+        parent_of[stuck] = next(parent for parent in nodes[stuck].parents if parents_left[parent])
+        stuck = parent_of[stuck]
+    cycle = [stuck, parent_of[stuck]]
+    while cycle[-1] != stuck:
+        cycle.append(parent_of[cycle[-1]])
+    line = max((nodes[index].parents[parent_of[index]] for index in cycle), key=lambda line: line.number)
+    names = clip(" -> ".join(nodes[index].fields["name"] for index in reversed(cycle)), 500)
     raise line.refusal(f"this closes a cycle, so none of these could ever start: {names}")
 
 
-def _names(nodes: list[Draft]) -> str:
+def _names(nodes: list[NodeDraft]) -> str:
     shown = ", ".join(clip(node.fields["name"], 60) for node in nodes[:_NAMES_SHOWN])
     return shown + (f" and {len(nodes) - _NAMES_SHOWN:,} more" if len(nodes) > _NAMES_SHOWN else "")
 
 
-def _resume(graph: ParsedDag, path: str, force: bool) -> list[str]:
+def _apply_rescue_file(graph: ParsedDag, path: str, force: bool) -> list[str]:
+    """Mark as done the nodes that the newest rescue file lists, and return notes that say so."""
     if not (files := rescue.existing(path)):
         return []
     if force:
@@ -125,37 +146,44 @@ def _resume(graph: ParsedDag, path: str, force: bool) -> list[str]:
         f"Resuming from {os.path.basename(files[-1])}: skipping {plural(len(skipped), 'node')} already done "
         f"({_names(skipped) or 'none'}); running {_names(left) or 'nothing'}, with all retries afresh. "
         "--force starts over.",
-        *(line.says("the DAG has no such node any more") for line in list(done.values())[:_MOST_SAID]),
+        *(
+            line.message_at("the DAG has no such node any more")
+            for line in list(done.values())[:_MAX_MESSAGES]
+        ),
     ]
 
 
-def _finished(graph: ParsedDag) -> list[Node]:
-    appends = words.truth(graph.settings.get("DAGMAN_DEFAULT_APPEND_VARS", ""))
-    most = graph.settings.get("DAGMAN_MAX_JOBS_SUBMITTED", "")
-    overall = int(most) if most.isascii() and most.isdigit() and len(most) < 9 else 0
+def _build_nodes(graph: ParsedDag) -> list[Node]:
+    appends_by_default = words.truth(graph.settings.get("DAGMAN_DEFAULT_APPEND_VARS", ""))
+    max_jobs = graph.settings.get("DAGMAN_MAX_JOBS_SUBMITTED", "")
+    dag_limit = int(max_jobs) if max_jobs.isascii() and max_jobs.isdigit() and len(max_jobs) < 9 else 0
     nodes = []
     for draft in graph.nodes:
         fields = draft.fields
-        plain, before, after = (fields.pop(it, {}) for it in ("vars", "prepend", "append"))
+        plain = fields.pop("vars", {})
+        before = fields.pop("prepend", {})
+        after = fields.pop("append", {})
         if plain or before or after:
-            fields["variables"] = before if appends else plain | before
-            fields["appended"] = plain | after if appends else after
+            fields["variables"] = before if appends_by_default else plain | before
+            fields["appended"] = plain | after if appends_by_default else after
         if (limit := graph.limits.get(fields.get("category", ""))) is not None:
             fields["category_limit"] = limit
-        elif overall:
-            fields["category"], fields["category_limit"] = None, overall
+        elif dag_limit:
+            fields["category"] = None
+            fields["category_limit"] = dag_limit
         nodes.append(Node(parents=list(draft.parents), **fields))
     return nodes
 
 
-def _check_nodes(submission: Submission, drafts: list[Draft], environment: Mapping[str, str]) -> None:
+def _check_nodes(submission: Submission, drafts: list[NodeDraft], environment: Mapping[str, str]) -> None:
+    """Read the nodes' files, and add their notes, problems and largest needs to the submission."""
     seen: set[tuple[str, str, int]] = set()
     notes: dict[str, None] = {}
     problems: dict[str, str] = {}
     needs = submission.spec.needs
-    for place, node in enumerate(submission.nodes or ()):
+    for index, node in enumerate(submission.nodes or ()):
         key = node.folder, node.file, node.inline_line
-        if node.done or node.noop or (place >= NODES_CHECKED and key in seen):
+        if node.done or node.noop or (index >= NODES_CHECKED and key in seen):
             continue
         seen.add(key)
         try:
@@ -163,20 +191,21 @@ def _check_nodes(submission: Submission, drafts: list[Draft], environment: Mappi
                 if not os.path.isfile(path := os.path.join(node.folder, node.file)):
                     raise NotYet(f"{path}: there is no such file")
                 continue
-            job = read_node(node, _AT_FIRST, environment, run_commands=False)
+            job = read_node(node, _MACROS_OF_FIRST_TRY, environment, run_commands=False)
         except NotRun:
             continue
         except BadInput as error:
             # What comes before a node may well write its files.
-            if not isinstance(error, NotYet) or not (node.parents or node.pre or node.kind == "final"):
-                problems.setdefault(str(error), drafts[place].line.says(f"node {node.name}: {error}"))
-            elif len(notes) < _MOST_SAID:
-                notes[f"Node {node.name} is held if, when its turn comes, this still stands: {error}"] = None
+            has_predecessor = node.parents or node.pre or node.kind == "final"
+            if not (isinstance(error, NotYet) and has_predecessor):
+                problems.setdefault(str(error), drafts[index].line.message_at(f"node {node.name}: {error}"))
+            elif len(notes) < _MAX_MESSAGES:
+                notes[f"Node {node.name} is held if this is still so when its turn comes: {error}"] = None
             continue
-        notes |= dict.fromkeys(job.notes[: max(0, _MOST_SAID - len(notes))])
+        notes |= dict.fromkeys(job.notes[: max(0, _MAX_MESSAGES - len(notes))])
         for problem in job.problems:
             problems.setdefault(problem, f"node {node.name}: {problem}")
         for name, amount in job.spec.needs.items():
             needs[name] = max(amount, needs.get(name, 0))
     submission.notes += notes
-    submission.problems += list(problems.values())[:_MOST_SAID]
+    submission.problems += list(problems.values())[:_MAX_MESSAGES]
