@@ -15,12 +15,13 @@ from batch_backend.formats.google.values import KEPT, OUTPUT_ONLY
 
 MANUAL = Path(__file__).parent.parent / "docs" / "job-files.md"
 MODELS = {
-    "job": "Job",
-    "group": "TaskGroup",
-    "task spec": "TaskSpec",
-    "runnable": "Runnable",
-    "container": "Container",
+    "job": schema.Job,
+    "group": schema.TaskGroup,
+    "task spec": schema.TaskSpec,
+    "runnable": schema.GoogleRunnable,
+    "container": schema.GoogleContainer,
 }
+"""The model that each first cell of the manual's tables stands for."""
 MARKS = {
     KEPT: "For Google's VMs; the local engine keeps it with the job",
     OUTPUT_ONLY: "Output only; ignored",
@@ -29,55 +30,64 @@ MARKS = {
 Json = dict[str, Any]
 
 
-def descriptions() -> dict[tuple[str, str], str]:
-    """By model and field. An empty first cell repeats the one above."""
-    found, model = {}, None
+def descriptions() -> dict[tuple[type, str], str]:
+    """Return the manual's description of each field, by model and field name."""
+    found = {}
+    model = None
     for where, fields, text in re.findall(r"^\|(.*?)\|(.*?)\|(.*)\|$", MANUAL.read_text(), re.MULTILINE):
-        model = MODELS.get(where.strip()) if where.strip() else model
-        for field in re.findall(r"`(\w+)[^`]*`", fields) if model else ():
-            found[model, field] = re.sub(r"\[(.*?)\]\(.*?\)", r"\1", text.strip())
+        if where.strip():  # an empty first cell repeats the one above
+            model = MODELS.get(where.strip())
+        if model:
+            for field in re.findall(r"`(\w+)[^`]*`", fields):
+                found[model, field] = re.sub(r"\[(.*?)\]\(.*?\)", r"\1", text.strip())
     return found
 
 
 class Generator(GenerateJsonSchema):
+    """This generator describes what the reader accepts, which is more than the models' types say."""
+
     described = descriptions()
 
     def field_title_should_be_set(self, _: Any) -> bool:
         return False
 
     def default_schema(self, core: Any) -> Json:
-        """The models' defaults only stand for absence."""
+        """Leave the default out, as the models' defaults only stand for absence."""
         return self.generate_inner(core["schema"])
 
     def nullable_schema(self, core: Any) -> Json:
         return self.generate_inner(core["schema"])
 
     def str_schema(self, _: Any) -> Json:
-        """A number that is written where text is due is read as it was typed."""
+        """Allow a number or a truth value where text is due, as the reader takes it as it was typed."""
         return {"type": ["string", "number", "boolean"]}
 
     def model_schema(self, core: Any) -> Json:
-        """snake_case names go among the patterns, which editors accept but do not offer."""
-        model, result = core["cls"], super().model_schema(core)
+        """Add descriptions and snake_case names.
+
+        Those go among the patterns, which editors accept but do not offer.
+        """
+        model = core["cls"]
+        result = super().model_schema(core)
         required = result.pop("required", [])
         result.pop("description", None)
         for name, field in model.model_fields.items():
             marked = next((text for mark, text in MARKS.items() if mark in field.metadata), None)
-            if text := self.described.get((model.__name__, field.alias), marked):
+            if text := self.described.get((model, field.alias), marked):
                 result["properties"][field.alias]["description"] = text
             if name != field.alias:
                 result.setdefault("patternProperties", {})[f"^{name}$"] = result["properties"][field.alias]
             if field.alias in required:
-                spellings = [{"required": [it]} for it in dict.fromkeys((field.alias, name))]
+                spellings = [{"required": [spelling]} for spelling in dict.fromkeys((field.alias, name))]
                 result.setdefault("allOf", []).append({"anyOf": spellings})
         return result
 
 
 def job_schema() -> Json:
-    made = schema.Job.model_json_schema(schema_generator=Generator, ref_template="#/definitions/{model}")
-    made["properties"]["$schema"] = {"type": "string"}
-    made["definitions"] = made.pop("$defs")  # draft 7 is what every editor knows
-    return {"$schema": "http://json-schema.org/draft-07/schema#"} | made | {"title": "A batch-tui job file"}
+    result = schema.Job.model_json_schema(schema_generator=Generator, ref_template="#/definitions/{model}")
+    result["properties"]["$schema"] = {"type": "string"}
+    result["definitions"] = result.pop("$defs")  # draft 7 is what every editor knows
+    return {"$schema": "http://json-schema.org/draft-07/schema#"} | result | {"title": "A batch-tui job file"}
 
 
 if __name__ == "__main__":

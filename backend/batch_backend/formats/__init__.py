@@ -1,1 +1,1 @@
-"""Readers for the files that people write."""
+"""This package reads the files that people write: job files, item lists and settings."""

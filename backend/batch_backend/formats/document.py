@@ -1,4 +1,7 @@
-"""A parsed file that can say where each of its values was written."""
+"""A document is a parsed file that can say where each of its values was written.
+
+This module also has what all readers share: reading a file within the limit, and wording a refusal.
+"""
 
 import re
 from collections.abc import Sequence
@@ -14,16 +17,20 @@ Place = Sequence[int | str]
 """The keys and indexes that lead to a value."""
 
 _PASTED = re.compile(r'^(?:(?P<fence>```)|[ \t-]*+(?:[\w"]++ ?[:=])?\xa0)', re.MULTILINE)
+"""This matches a Markdown code fence, or a no-break space where a parser expects a plain one."""
 
 
 class Bare(str):
-    """A scalar written without quotes. Its field decides whether `007` is a number or text."""
+    """A `Bare` is a scalar that was written without quotes.
+
+    Its field decides whether `007` is a number or text.
+    """
 
     __slots__ = ()
 
 
 class Fields(dict[str, object]):
-    """A mapping, with the line of each key."""
+    """`Fields` is a mapping that knows the line of each key."""
 
     __slots__ = ("lines",)
 
@@ -32,7 +39,7 @@ class Fields(dict[str, object]):
 
 
 class Entries(list[object]):
-    """A list, with the line of each entry."""
+    """`Entries` is a list that knows the line of each entry."""
 
     __slots__ = ("lines",)
 
@@ -45,27 +52,34 @@ def is_null(value: object) -> bool:
 
 
 def fold(name: str) -> str:
-    """What `taskCount`, `task_count` and `task-count` have in common."""
+    """Return one spelling for `taskCount`, `task_count` and `task-count`."""
     return name.replace("_", "").replace("-", "").lower()
 
 
 def quoted(text: str) -> str:
+    """Return the text in quotes, and short enough for a message."""
     return f"'{clip(text, 60)}'"
 
 
 def refusal(source: str, message: str, line: int | None = None) -> BadInput:
+    """Return the error to raise for a fault in the file named `source`."""
     return BadInput(one_line(f"{source}, line {line}: {message}" if line else f"{source}: {message}"))
 
 
 @dataclass(frozen=True)
 class Document:
+    """A `Document` is the parsed content of a file, with the name that messages give the file."""
+
     source: str
     data: object
     notes: Sequence[str] = ()
     """What was odd about the file, but did not stop it being read."""
 
     def locate(self, place: Place) -> tuple[str, int | None]:
-        """The path as the file spells it, and its line. Parts that the file lacks are left out."""
+        """Return the path of a place as the file spells it, and its line.
+
+        Parts that the file lacks are left out.
+        """
         value, line = self.data, None
         path: list[int | str] = []
         for part in place:
@@ -74,7 +88,8 @@ class Document:
                 value = value[part]
                 path.append(part)
             elif isinstance(value, dict) and isinstance(part, str):
-                key = part if part in value else next((k for k in value if fold(k) == fold(part)), None)
+                spellings = (key for key in value if fold(key) == fold(part))
+                key = part if part in value else next(spellings, None)
                 if key is None:
                     break
                 line = value.lines.get(key, line) if isinstance(value, Fields) else line
@@ -83,12 +98,13 @@ class Document:
         return dotted(path), line
 
     def refusal(self, place: Place, message: str) -> BadInput:
+        """Return the error to raise for a fault at this place."""
         path, line = self.locate(place)
         return refusal(self.source, f"{path}: {message}" if path else message, line)
 
 
 def read_file(path: Path) -> bytes:
-    """Read no more than it takes to tell that a file is past the limit."""
+    """Return the file's bytes, but no more than it takes to tell that it is past the limit."""
     try:
         with path.open("rb") as file:
             return file.read(MAX_FILE_BYTES + 1)
@@ -101,12 +117,16 @@ def read_file(path: Path) -> bytes:
 
 
 def too_large(source: str, when: str = "", line: int | None = None) -> BadInput:
+    """Return the error for a file past the limit. `when` says what was counted besides its own text."""
     limit = f"the limit of {MAX_FILE_BYTES // 2**20} MiB"
     return refusal(source, f"the file is larger than {limit}{when}; move bulky text to other files", line)
 
 
 def paste_fault(text: str, source: str) -> BadInput | None:
-    """For text that did not parse: a mark of copying from a web page, which parsers word badly."""
+    """Return an error if text that did not parse bears a mark of being copied from a web page.
+
+    Parsers word those faults badly.
+    """
     if not (found := _PASTED.search(text)):
         return None
     fix = "remove this Markdown code fence" if found["fence"] else "retype this line's no-break spaces"
@@ -114,6 +134,7 @@ def paste_fault(text: str, source: str) -> BadInput | None:
 
 
 def decode(data: bytes, source: str) -> str:
+    """Return the text of a UTF-8 file, and refuse any other file or one that is too large."""
     if len(data) > MAX_FILE_BYTES:
         raise too_large(source)
     try:

@@ -1,4 +1,4 @@
-"""The lines of `run --each FILE`."""
+"""This module reads the list of `run --each FILE`, which has an item on each line."""
 
 import io
 from itertools import islice
@@ -8,7 +8,7 @@ from batch_backend.model.limits import MAX_ITEMS_BYTES, MAX_TASKS
 
 
 def read_items(data: bytes, source: str) -> list[str]:
-    """Each line that is not blank. Bytes that are not UTF-8 survive, as a line may name a file."""
+    """Return each line that is not blank. Bytes that are not UTF-8 survive, as a line may name a file."""
     if len(data) > MAX_ITEMS_BYTES:
         raise refusal(
             source, f"the list is larger than the limit of {MAX_ITEMS_BYTES // 2**20} MiB; split it"
@@ -30,7 +30,10 @@ def read_items(data: bytes, source: str) -> list[str]:
 
 
 def notes_on(items: list[str] | None) -> list[str]:
-    """A space at a line's edge may be part of a file's name, but is more often a slip that cannot be seen."""
+    """Return a note on the first item that begins or ends with a space, if there is one.
+
+    Such a space may be part of a file's name, but is more often a slip that cannot be seen.
+    """
     for index, item in enumerate(items or ()):
         if item != item.strip():
             return [f"The line of task {index} begins or ends with a space, which is kept: {item[:80]!r}."]

@@ -1,4 +1,4 @@
-"""Reading a job file, whatever its format."""
+"""This module reads a job file, whatever its format."""
 
 import os
 import re
@@ -7,10 +7,15 @@ from pathlib import Path, PurePath
 from batch_backend.formats.document import read_file
 from batch_backend.model.spec import Submission
 
-_SUFFIXES = {".dag": "dag", ".sub": "submit", ".submit": "submit"} | dict.fromkeys(
-    (".json", ".yaml", ".yml"), "google"
-)
-_SIGNS = {
+_SUFFIXES = {
+    ".dag": "dag",
+    ".sub": "submit",
+    ".submit": "submit",
+    ".json": "google",
+    ".yaml": "google",
+    ".yml": "google",
+}
+_CONTENT_PATTERNS = {
     "dag": re.compile(rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*+(?:JOB|SPLICE|SUBDAG)[ \t]++[^\s=:]++[ \t]++\S"),
     "submit": re.compile(
         rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*+(?:executable|shell|universe)[ \t]*+=|^queue\b(?!:)"
@@ -30,19 +35,22 @@ def read_job_file(path: Path, folder: str, *, force: bool = False, on: str = "lo
 
 
 def read_job(data: bytes, source: str, folder: str, *, force: bool = False, on: str = "local") -> Submission:
-    """Like `read_job_file`. `source` names the file in messages, and a job that has no name."""
-    name = PurePath(source)
-    # Each reader is imported when it is needed, as the command's start is most of a submission's time.
-    kind = _SUFFIXES.get(name.suffix.lower())
-    if kind != "google" and (
-        _SBATCH.search(data) or (on == "slurm" and data.lstrip(_BLANK).startswith(b"#!"))
-    ):
-        kind = "slurm"
-    match kind := kind or _format_of(data):
-        case "slurm" | "submit" | "dag" if kind == "slurm" or on in ("htcondor", "slurm"):
-            from batch_backend.formats.native import pass_on
+    """Read a job from bytes, as `read_job_file` does from a path.
 
-            return pass_on(kind, data, source, folder, force=force)
+    `source` names the file in messages, and names a job that has no name of its own.
+    """
+    name = PurePath(source)
+    kind = _SUFFIXES.get(name.suffix.lower())
+    is_script_for_slurm = on == "slurm" and data.lstrip(_BLANK).startswith(b"#!")
+    if kind != "google" and (is_script_for_slurm or _SBATCH.search(data)):
+        kind = "slurm"
+    kind = kind or _format_of(data)
+    # Each reader is imported when it is needed, as the command's start is most of a submission's time.
+    match kind:
+        case "slurm" | "submit" | "dag" if kind == "slurm" or on in ("htcondor", "slurm"):
+            from batch_backend.formats.native import read_native_file
+
+            return read_native_file(kind, data, source, folder, force=force)
         case "dag":
             from batch_backend.formats.htcondor.workflow import read_dag
 
@@ -58,6 +66,7 @@ def read_job(data: bytes, source: str, folder: str, *, force: bool = False, on: 
 
 
 def _format_of(data: bytes) -> str:
-    """Submit files go by many names: .cmd, .condor, .jdl, or none."""
-    found = (kind for kind, sign in _SIGNS.items() if sign.search(data))
-    return "google" if _GOOGLE.search(data) else next(found, "google")
+    """Tell the format from the content, as submit files go by many names: .cmd, .condor, .jdl, or none."""
+    if _GOOGLE.search(data):
+        return "google"
+    return next((kind for kind, pattern in _CONTENT_PATTERNS.items() if pattern.search(data)), "google")

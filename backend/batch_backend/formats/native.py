@@ -1,4 +1,4 @@
-"""Files of a cluster's own kind, which go to it as they are."""
+"""This module wraps a native file: an sbatch script, submit file or DAG that goes to a cluster as it is."""
 
 import os
 from pathlib import PurePath
@@ -10,18 +10,23 @@ from batch_backend.model.spec import JobSpec, NativeFile, Runnable, Submission, 
 
 
 def default_name(path: str) -> str:
+    """Return the name of a job that is named after its file."""
     return name_from(PurePath(path).stem)
 
 
-def pass_on(
+def read_native_file(
     kind: Literal["slurm", "submit", "dag"], data: bytes, source: str, folder: str, *, force: bool
 ) -> Submission:
-    """The cluster reads the file itself. Only what came from no file is taken along as text."""
+    """Return a job that has the cluster read the file.
+
+    The text is sent along only if it came from no file.
+    """
     if len(data) > MAX_FILE_BYTES:
         raise too_large(source)
     if b"\0" in data:
         raise refusal(source, "this is not UTF-8 text; save the file as UTF-8")
-    text = None if os.path.isfile(os.path.join(folder, source)) and source != "stdin" else os.fsdecode(data)
+    is_file = source != "stdin" and os.path.isfile(os.path.join(folder, source))
+    text = None if is_file else os.fsdecode(data)
     native = NativeFile(kind=kind, path=source, summary=source, text=text, force=force)
     return Submission(
         spec=JobSpec(name=default_name(source), folder=folder, runnables=[Runnable(native=native)])

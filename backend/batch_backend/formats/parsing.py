@@ -1,7 +1,7 @@
-"""YAML and JSON, read by one parser, as gcloud does.
+"""This module reads YAML and JSON with one parser, as gcloud does.
 
-The result is built from the parser's events. So scalars stay as they were typed, every value has a
-line, and a limit is noticed as soon as it is passed.
+The result is built from the parser's events. So scalars stay as they were typed, every value has a line, and
+a limit is noticed as soon as it is passed.
 """
 
 import json
@@ -28,13 +28,15 @@ from batch_backend.model.limits import MAX_FILE_BYTES, MAX_NESTING
 PLACEHOLDER = re.compile(
     r"\$?\{\{[^{}]{1,60}\}\}|\$\{[^{}]{1,60}\}|\$\(?\w{1,60}\)?|<[\w .-]{1,60}>|%\w{1,60}%|@\w{1,60}@"
 )
+"""This matches what a template leaves to be filled in: `{{x}}`, `${x}`, `$x`, `<x>`, `%x%` or `@x@`."""
 
-_MOST_NOTES = 20
+_MAX_NOTES = 20
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _COMMENT = r"(?<![:/])//[^\n]*|/\*.*?(?:\*/|\Z)"
 _GAP = rf"(?:\s|#[^\n]*|{_COMMENT})*+"
 _JSON_START = re.compile(rf'{_GAP}\{{{_GAP}"', re.DOTALL)
 _RAW_IN_JSON = r"\x7f-\x9f\u2028\u2029\ufffe\uffff"
+"""The characters that a JSON string may hold as they are, but that YAML needs escaped."""
 _JSON_PIECE = re.compile(
     rf"""
       (?: [^"'\#/\t]++ | "(?:[^"\\{_RAW_IN_JSON}]++|\\[^u])*+"(?!\s++:) )++   # a run that needs no change
@@ -49,6 +51,7 @@ _TOO_DEEP = f"nesting is deeper than the limit of {MAX_NESTING}; flatten it"
 
 
 def unfilled(placeholder: str) -> str:
+    """Return the message for a placeholder that was left in the file."""
     return f"{quoted(placeholder)} is an unfilled placeholder; put a value in its place"
 
 
@@ -79,12 +82,12 @@ def _as_yaml(piece: re.Match[str]) -> str:
     if piece["gap"]:
         return " " + "\n" * piece["gap"].count("\n")
     if piece["string"]:
-        string = _JSON_ONLY.sub(_escape, piece["string"])
+        string = _JSON_ONLY.sub(_yaml_escape, piece["string"])
         return f"{string}:{piece['colon'][:-1]}" if piece["colon"] else string
     return piece[0]
 
 
-def _escape(found: re.Match[str]) -> str:
+def _yaml_escape(found: re.Match[str]) -> str:
     if not found[1]:
         return found[0]
     character = json.loads(f'"{found[1]}"')
@@ -92,6 +95,7 @@ def _escape(found: re.Match[str]) -> str:
 
 
 def _syntax_fault(error: yaml.MarkedYAMLError, text: str, is_json: bool) -> tuple[str, int]:
+    """Return the message for a syntax error, and its line."""
     assert error.problem_mark
     index, number = error.problem_mark.index, error.problem_mark.line + 1
     for found in PLACEHOLDER.finditer(text, max(0, index - 70), index + 70):
@@ -110,13 +114,20 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str, is_json: bool) -> tupl
 
 
 class _Anchor(NamedTuple):
+    """An `_Anchor` is a value that aliases may refer to, with what a copy of it would cost."""
+
     value: object
     size: int
+    """Its length in characters, with the aliases inside it expanded."""
     height: int
+    """How many levels of nesting it adds."""
 
 
 class _Builder:
-    """An alias shares its anchor's value, and is charged against the limits as if it were a copy."""
+    """A `_Builder` makes values out of the parser's events.
+
+    An alias shares its anchor's value, and is charged against the limits as if it were a copy.
+    """
 
     def __init__(self, events: Iterator[Any], source: str, size: int, is_json: bool) -> None:
         self.notes: list[str] = []
@@ -126,9 +137,10 @@ class _Builder:
         self._is_json = is_json
         self._anchors: dict[str, _Anchor] = {}
         self._deepest = 0
-        self._end = 0
+        self._last_end_index = 0
 
     def document(self) -> object:
+        """Return the value of the file's only document."""
         root: object = None
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
@@ -149,11 +161,16 @@ class _Builder:
             raise self._refusal(event, f"{quoted(event.tag)} reads as a YAML tag; put the text in quotes")
         if not event.anchor:
             return self._build(event, depth)
-        size, deepest, self._deepest = self._size, self._deepest, depth
+        size_before = self._size
+        deepest_before = self._deepest
+        self._deepest = depth
         value = self._build(event, depth)
-        written = self._end - event.start_mark.index
-        self._anchors[event.anchor] = _Anchor(value, written + self._size - size, self._deepest - depth)
-        self._deepest = max(deepest, self._deepest)
+        written = self._last_end_index - event.start_mark.index
+        from_aliases = self._size - size_before
+        self._anchors[event.anchor] = _Anchor(
+            value, size=written + from_aliases, height=self._deepest - depth
+        )
+        self._deepest = max(deepest_before, self._deepest)
         return value
 
     def _alias(self, event: Any, depth: int) -> object:
@@ -161,38 +178,40 @@ class _Builder:
         if anchor is None:
             name = quoted(f"*{event.anchor}")
             raise self._refusal(event, f"{name} names no finished anchor; if it is text, put it in quotes")
-        self._reach(event, depth + anchor.height)
+        self._check_depth(event, depth + anchor.height)
         self._size += anchor.size
         if self._size > MAX_FILE_BYTES:
             raise too_large(self._source, " once its aliases are expanded", event.start_mark.line + 1)
         return anchor.value
 
     def _build(self, event: Any, depth: int) -> object:
-        self._end = event.end_mark.index
+        self._last_end_index = event.end_mark.index
         if isinstance(event, yaml.ScalarEvent):
             if event.style or event.tag == f"{_STANDARD_TAG}str":
                 return event.value
             return Bare("" if self._is_json and event.value == "null" else event.value)
-        self._reach(event, depth + 1)
+        self._check_depth(event, depth + 1)
         return self._fields(depth + 1) if isinstance(event, yaml.MappingStartEvent) else self._list(depth + 1)
 
     def _list(self, depth: int) -> Entries:
         entries = Entries()
-        for event in self._members():
+        for event in self._events_until_end():
             entries.append(self._value(event, depth))
             entries.lines.append(event.start_mark.line + 1)
         return entries
 
     def _fields(self, depth: int) -> Fields:
         fields = Fields()
-        for event in self._members():
+        for event in self._events_until_end():
             key = self._value(event, depth)
             if isinstance(key, Fields) and len(key) == 1:
                 raise self._refusal(event, unfilled("{{" + next(iter(key)) + "}}"))
             if not isinstance(key, str):
                 raise self._refusal(event, "a list or a mapping stands where a field's name is due")
             if key in fields.lines:
-                self._repeated(event, f"{quoted(key)} is given twice, first on line {fields.lines[key]}")
+                self._on_repeated_key(
+                    event, f"{quoted(key)} is given twice, first on line {fields.lines[key]}"
+                )
             value = self._value(next(self._events), depth)
             if key == "<<" and isinstance(key, Bare):
                 self._merge(event, fields, value)
@@ -201,29 +220,31 @@ class _Builder:
                 fields.lines[key] = event.start_mark.line + 1
         return fields
 
-    def _repeated(self, event: Any, message: str) -> None:
-        """gcloud refuses this in YAML, but falls back on a JSON parser, which takes it."""
+    def _on_repeated_key(self, event: Any, message: str) -> None:
+        """Refuse a repeated key in YAML, and note one in JSON. gcloud's YAML parser refuses it, but it then
+        falls back on a JSON parser, which takes it.
+        """
         if not self._is_json:
             raise self._refusal(event, f"{message}; keep one")
-        if len(self.notes) < _MOST_NOTES:
+        if len(self.notes) < _MAX_NOTES:
             self.notes.append(str(self._refusal(event, f"{message}. As in gcloud, the last counts.")))
 
     def _merge(self, event: Any, fields: Fields, merged: object) -> None:
-        """Merged keys get no line of their own, which leaves the mapping free to override them."""
+        """Apply a `<<` key. Merged keys get no line, which leaves the mapping free to override them."""
         for base in merged if isinstance(merged, list) else [merged]:
             if not isinstance(base, Fields):
                 raise self._refusal(event, "'<<' merges mappings; give it an alias of one")
             for key, value in base.items():
                 fields.setdefault(key, value)
 
-    def _members(self) -> Iterator[Any]:
+    def _events_until_end(self) -> Iterator[Any]:
         for event in self._events:
-            self._end = event.end_mark.index
+            self._last_end_index = event.end_mark.index
             if isinstance(event, yaml.CollectionEndEvent):
                 return
             yield event
 
-    def _reach(self, event: Any, depth: int) -> None:
+    def _check_depth(self, event: Any, depth: int) -> None:
         if depth > MAX_NESTING:
             raise self._refusal(event, _TOO_DEEP)
         self._deepest = max(self._deepest, depth)

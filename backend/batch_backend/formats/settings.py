@@ -1,4 +1,4 @@
-"""Finding and reading `config.toml`."""
+"""This module finds and reads `config.toml`."""
 
 import os.path
 import tomllib
@@ -12,7 +12,7 @@ from batch_backend.model.settings import Settings
 
 
 def read_settings(home: Path) -> Settings:
-    """The settings in `home`, else those in the platform's config folder, else the defaults."""
+    """Return the settings in `home`, else those in the platform's config folder, else the defaults."""
     for folder in (home, platformdirs.user_config_path("batch-tui")):
         path = folder / "config.toml"
         if os.path.exists(path):

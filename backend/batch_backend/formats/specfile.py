@@ -1,4 +1,4 @@
-"""A `JobSpec` as YAML, for a person to edit."""
+"""This module writes a `JobSpec` as YAML for a person to edit, and reads it back."""
 
 import json
 import re
@@ -20,24 +20,25 @@ _DURATIONS = ("timeout", "retryDelay", "retry_delay")
 
 
 def write_spec(spec: JobSpec) -> str:
-    """Defaults are left out, and named in a leading comment."""
+    """Return the spec as YAML. Fields at their defaults are left out, and named in a leading comment."""
     fields = spec.model_dump(exclude_defaults=True)
-    others = [name for name in _names(JobSpec) if name not in fields]
+    others = [name for name in _field_names(JobSpec) if name not in fields]
     remarks = [
         "Amounts and limits are for each task. Durations are in seconds, or read like 5m or 1h30m.",
         f"Other fields: {', '.join(others) or 'none'}.",
-        f"Fields of a runnable: {', '.join(_names(Runnable))}.",
+        f"Fields of a runnable: {', '.join(_field_names(Runnable))}.",
     ]
     comment = "".join(f"# {line}\n" for remark in remarks for line in textwrap.wrap(remark, 98))
     return comment + yaml.dump(fields, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=sys.maxsize)
 
 
 def read_spec(data: bytes, source: str) -> JobSpec:
+    """Read what `write_spec` wrote, with any edits. Raise `BadInput` if it is not a valid spec."""
     document = parse(data, source, surrogates=True)
     return validate(JobSpec, document, _typed(document, document.data, ()))
 
 
-def _names(model: type[Model]) -> list[str]:
+def _field_names(model: type[Model]) -> list[str]:
     return [field.alias or name for name, field in model.model_fields.items()]
 
 
@@ -62,21 +63,26 @@ def _typed(document: Document, value: object, place: Place) -> object:
 
 
 class _Dumper(yaml.SafeDumper):
+    """A `_Dumper` writes YAML without aliases, and with text of several lines as a block."""
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 
     def analyze_scalar(self, scalar: str) -> yaml.emitter.ScalarAnalysis:
-        """Scripts hold tabs and trailing spaces. A block keeps both, though PyYAML avoids it for them."""
+        """Allow a block for any text.
+
+        Scripts hold tabs and trailing spaces, which a block keeps, though PyYAML avoids one for them.
+        """
         analysis: yaml.emitter.ScalarAnalysis = super().analyze_scalar(scalar)
         analysis.allow_block = True
         return analysis
 
 
-def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
     style = "|" if "\n" in text else None
     if not text.replace("\n", "").replace("\t", "").isprintable() or _JSON_LITERAL.fullmatch(text):
         style = '"'
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
-_Dumper.add_representer(str, _text)
+_Dumper.add_representer(str, _represent_text)

@@ -1,4 +1,4 @@
-"""Checking a document against a model, and wording the first fault for whoever wrote the file."""
+"""This module checks a document against a model, and words the first fault for whoever wrote the file."""
 
 from collections.abc import Iterator
 from typing import TypeVar, get_args, get_origin
@@ -7,10 +7,11 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from batch_backend.formats.document import Document, Place, fold, is_null
-from batch_backend.model.base import suggest
+from batch_backend.model.base import describe_fault, suggest
 
 M = TypeVar("M", bound=BaseModel)
 
+_PATH_STEPS: dict[object, str] = {list: "[]", dict: ".*"}
 _EXPECTED = {
     "bool_parsing": "true or false",
     "bool_type": "true or false",
@@ -25,14 +26,17 @@ _EXPECTED = {
 
 
 def validate(model: type[M], document: Document, data: object = None) -> M:
-    """Raise `BadInput` unless the document's data, or `data` derived from it, fits the model."""
+    """Return the document's data, or `data` derived from it, as a model.
+
+    Raise `BadInput` if it does not fit.
+    """
     try:
         return model.model_validate(document.data if data is None else data)
     except ValidationError as error:
         faults = error.errors(include_url=False)
     # A misspelt or misplaced field is also a missing one, and the former says more.
     fault = next((fault for fault in faults if fault["type"] == "extra_forbidden"), faults[0])
-    raise document.refusal(fault["loc"], _word(fault, dict(_sections(model))))
+    raise document.refusal(fault["loc"], _describe(fault, dict(_sections(model))))
 
 
 def kind_of(value: object) -> str:
@@ -42,10 +46,12 @@ def kind_of(value: object) -> str:
     return "empty" if is_null(value) else "a single value"
 
 
-def _word(fault: ErrorDetails, sections: dict[str, list[str]]) -> str:
-    place, kind, value = fault["loc"], fault["type"], fault["input"]
+def _describe(fault: ErrorDetails, sections: dict[str, list[str]]) -> str:
+    place = fault["loc"]
+    kind = fault["type"]
+    value = fault["input"]
     if kind == "extra_forbidden":
-        return _unknown(str(place[-1]), _section_at(place[:-1], sections), sections)
+        return _describe_unknown_field(str(place[-1]), _section_at(place[:-1], sections), sections)
     if kind == "missing":
         return f"'{place[-1]}' is missing; add it"
     if kind == "too_short":
@@ -57,35 +63,40 @@ def _word(fault: ErrorDetails, sections: dict[str, list[str]]) -> str:
         return f"should be text, but is {kind_of(value)}; put it in quotes"
     if kind in _EXPECTED:
         return f"should be {_EXPECTED[kind]}"
-    return fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    return describe_fault(fault)
 
 
-def _unknown(name: str, here: str, sections: dict[str, list[str]]) -> str:
+def _describe_unknown_field(name: str, here: str, sections: dict[str, list[str]]) -> str:
     for known in sections[here]:
         if fold(known) == fold(name):
             return f"unknown field. Write it once, as '{known}'."
-    for path in sorted(sections, key=lambda path: (not path.startswith(here), abs(len(path) - len(here)))):
+    nearest_first = sorted(sections, key=lambda path: (not path.startswith(here), abs(len(path) - len(here))))
+    for path in nearest_first:
         if fold(name) in map(fold, sections[path]):
-            return f"unknown field here. It belongs {f'in {path}' if path else 'at the top level'}."
+            where = f"in {path}" if path else "at the top level"
+            return f"unknown field here. It belongs {where}."
     hint = suggest(name[:100], sections[here]) or f" The fields here are {', '.join(sections[here])}."
     return f"unknown field.{hint}"
 
 
 def _sections(annotation: object, path: str = "") -> Iterator[tuple[str, list[str]]]:
-    """Every model inside a type, as its path (`a[].b`, with `*` for any key) and its fields' names."""
+    """Yield the path and the field names of every model inside a type.
+
+    A path reads like `a[].b`, with `*` for any key.
+    """
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         fields = {field.alias or name: field for name, field in annotation.model_fields.items()}
         yield path, list(fields)
         for name, field in fields.items():
             yield from _sections(field.annotation, f"{path}.{name}".lstrip("."))
     else:
-        origin = get_origin(annotation)
-        step = "[]" if origin is list else ".*" if origin is dict else ""
+        step = _PATH_STEPS.get(get_origin(annotation), "")
         for argument in get_args(annotation):
             yield from _sections(argument, path + step)
 
 
 def _section_at(place: Place, sections: dict[str, list[str]]) -> str:
+    """Return the path, as `_sections` writes it, of the model at a place in the document."""
     path = ""
     for part in place:
         if isinstance(part, int):

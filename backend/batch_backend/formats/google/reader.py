@@ -1,4 +1,4 @@
-"""A Google Batch job becomes a submission."""
+"""This module turns a Google Batch job into a submission."""
 
 import re
 import shlex
@@ -11,7 +11,14 @@ from pydantic_core import to_jsonable_python
 from batch_backend.formats.document import Document, Place
 from batch_backend.formats.google import schema
 from batch_backend.formats.google.resources import task_needs
-from batch_backend.formats.google.values import KEPT, LITERAL, NAMED_PLACEHOLDER, OUTPUT_ONLY, Mark, Message
+from batch_backend.formats.google.values import (
+    KEPT,
+    LITERAL,
+    NAMED_PLACEHOLDER,
+    OUTPUT_ONLY,
+    FieldMark,
+    Message,
+)
 from batch_backend.formats.parsing import PLACEHOLDER, unfilled
 from batch_backend.formats.validation import validate
 from batch_backend.model.base import dotted, first_problem
@@ -28,7 +35,7 @@ from batch_backend.model.spec import (
 
 KEPT_NOTE = "Kept, but of no effect here"
 _GROUP = ("taskGroups", 0)
-_MOST_PROBLEMS = 20
+_MAX_PROBLEMS = 20
 _WHEN: dict[str, Literal["success", "any", "failure"]] = {
     "SUCCEEDED": "success",
     "FINISHED": "any",
@@ -36,19 +43,23 @@ _WHEN: dict[str, Literal["success", "any", "failure"]] = {
 }
 
 
-class _Marked(NamedTuple):
-    mark: Mark
+class _MarkedField(NamedTuple):
+    """A `_MarkedField` is a field that has a `FieldMark` in the schema, and a value in the file."""
+
+    mark: FieldMark
     place: Place
     value: object
 
 
 def read_google_job(document: Document, default_name: str, folder: str) -> Submission:
+    """Check a parsed job file and return its submission. `default_name` is for a job with no name."""
     if isinstance(document.data, dict):
         document.data.pop("$schema", None)  # for editors
     return submission_of(validate(schema.Job, document), document, default_name, folder)
 
 
 def submission_of(job: schema.Job, document: Document, default_name: str, folder: str) -> Submission:
+    """Return the submission for a job that fits the schema. `document` gives faults their lines."""
     if len(job.task_groups) > 1:
         raise document.refusal(("taskGroups", 1), "a job has one task group; make this a job of its own")
     group = job.task_groups[0]
@@ -57,10 +68,10 @@ def submission_of(job: schema.Job, document: Document, default_name: str, folder
         message = f"is {group.task_count}, but taskEnvironments lists {len(per_task)}; remove the count"
         raise document.refusal((*_GROUP, "taskCount"), message)
 
-    marked = list(_marked(job))
+    marked = list(_marked_fields(job))
     if path := _logs_path(job):
         marked = [field for field in marked if field.place != ("logsPolicy",)]
-        marked.append(_Marked(LITERAL, ("logsPolicy", "logsPath"), path))
+        marked.append(_MarkedField(LITERAL, ("logsPolicy", "logsPath"), path))
     kept = {
         dotted(field.place): to_jsonable_python(_stated(field.value))
         for field in marked
@@ -117,11 +128,12 @@ def _spec(job: schema.Job, name: str, folder: str, kept: dict[str, Any]) -> JobS
     )
 
 
-def _runnable(step: schema.Runnable) -> Runnable:
-    script = step.script
+def _runnable(step: schema.GoogleRunnable) -> Runnable:
+    text = step.script.text if step.script else ""
+    path = step.script.path if step.script else ""
     return Runnable(
-        script=script.text.replace("\r\n", "\n") or None if script else None,
-        script_path=script.path or None if script else None,
+        script=text.replace("\r\n", "\n") or None,
+        script_path=path or None,
         barrier=step.barrier.name if step.barrier else None,
         container=_container(step.container) if step.container else None,
         name=step.display_name or None,
@@ -134,7 +146,7 @@ def _runnable(step: schema.Runnable) -> Runnable:
     )
 
 
-def _container(container: schema.Container) -> Container:
+def _container(container: schema.GoogleContainer) -> Container:
     return Container(
         image=container.image_uri,
         entrypoint=container.entrypoint or None,
@@ -145,8 +157,9 @@ def _container(container: schema.Container) -> Container:
     )
 
 
-def _volume(volume: schema.Volume) -> Volume:
-    path, options = volume.mount_path, volume.mount_options
+def _volume(volume: schema.GoogleVolume) -> Volume:
+    path = volume.mount_path
+    options = volume.mount_options
     if volume.gcs:
         remote = volume.gcs.remote_path.removeprefix("gs://")
         return Volume(kind="gcs", remote=remote, path=path, options=options)
@@ -156,9 +169,9 @@ def _volume(volume: schema.Volume) -> Volume:
 
 
 def _secrets(environment: schema.Environment | None) -> dict[str, Secret]:
-    return (
-        {key: Secret(name=name) for key, name in environment.secret_variables.items()} if environment else {}
-    )
+    if not environment:
+        return {}
+    return {variable: Secret(name=name) for variable, name in environment.secret_variables.items()}
 
 
 def _logs_path(job: schema.Job) -> str | None:
@@ -166,17 +179,19 @@ def _logs_path(job: schema.Job) -> str | None:
 
 
 def _hardware(job: schema.Job) -> dict[str, Any]:
+    """Return the fields that ask for GPUs and disks, by their path in the file."""
     boot_mib = job.task_groups[0].task_spec.compute_resource.boot_disk_mib
     found: dict[str, object] = {"taskGroups[0].taskSpec.computeResource.bootDiskMib": boot_mib}
     instances = job.allocation_policy.instances if job.allocation_policy else []
     if instances and (policy := instances[0].policy):
         parts = {"accelerators": policy.accelerators, "disks": policy.disks, "bootDisk": policy.boot_disk}
-        found |= {f"allocationPolicy.instances[0].policy.{name}": _stated(it) for name, it in parts.items()}
+        for name, part in parts.items():
+            found[f"allocationPolicy.instances[0].policy.{name}"] = _stated(part)
     return {path: value for path, value in found.items() if value}
 
 
 def _actions(policies: list[schema.LifecyclePolicy]) -> dict[int, str]:
-    """The action for each exit code: that of the first policy to list it."""
+    """Return the action for each exit code, which is that of the first policy to list the code."""
     actions: dict[int, str] = {}
     for policy in policies:
         for code in policy.action_condition.exit_codes:
@@ -196,30 +211,31 @@ def _last_segment(name: str) -> str:
     return name.rstrip("/").rpartition("/")[2]
 
 
-def _marked(message: Message, place: Place = ()) -> Iterator[_Marked]:
-    """Every marked field that the file gives a value."""
+def _marked_fields(message: Message, place: Place = ()) -> Iterator[_MarkedField]:
+    """Yield every marked field that the file gives a value."""
     for name, field in type(message).model_fields.items():
         if not (value := getattr(message, name)):
             continue
         here = (*place, field.alias or name)
-        if mark := next((mark for mark in field.metadata if isinstance(mark, Mark)), None):
-            yield _Marked(mark, here, value)
+        if mark := next((mark for mark in field.metadata if isinstance(mark, FieldMark)), None):
+            yield _MarkedField(mark, here, value)
         elif isinstance(value, Message):
-            yield from _marked(value, here)
+            yield from _marked_fields(value, here)
         elif isinstance(value, list) and isinstance(value[0], Message):
             for index, entry in enumerate(value):
-                yield from _marked(entry, (*here, index))
+                yield from _marked_fields(entry, (*here, index))
 
 
 def _stated(value: object) -> object:
+    """Return the value as plain data, with only the fields that the file states."""
     if isinstance(value, list):
         return [_stated(entry) for entry in value]
     return value.model_dump(exclude_unset=True) if isinstance(value, Message) else value
 
 
-def _notes(job: schema.Job, marked: list[_Marked]) -> Iterator[str]:
+def _notes(job: schema.Job, marked: list[_MarkedField]) -> Iterator[str]:
     for mark, lead in ((KEPT, KEPT_NOTE), (OUTPUT_ONLY, "Ignored, as output only")):
-        if names := dict.fromkeys(_short(field.place) for field in marked if field.mark == mark):
+        if names := dict.fromkeys(_short_name(field.place) for field in marked if field.mark == mark):
             yield f"{lead}: {', '.join(names)}."
     group = job.task_groups[0]
     if group.task_count == 0 and not group.task_environments:
@@ -230,25 +246,30 @@ def _notes(job: schema.Job, marked: list[_Marked]) -> Iterator[str]:
         yield "Only the first of allocationPolicy.instances counts."
 
 
-def _short(place: Place) -> str:
-    """A field's name, with its owner's where the job has a field of that name which does count."""
+def _short_name(place: Place) -> str:
+    """Return a field's name for a note.
+
+    `labels` and `name` get their parent's name too, as the job's own fields of those names do take effect.
+    """
     parts = [part for part in place if isinstance(part, str)]
     return ".".join(parts[-2:] if parts[-1] in ("labels", "name") else parts[-1:])
 
 
-def _placeholder(field: _Marked) -> re.Match[str] | None:
+def _placeholder(field: _MarkedField) -> re.Match[str] | None:
+    """Find an unfilled placeholder in the field's value."""
     text = str(_stated(field.value))
     starts_in_lower_case = field.place[-1] in ("imageUri", "remotePath", "machineType")
     return PLACEHOLDER.search(text) or (NAMED_PLACEHOLDER.match(text) if starts_in_lower_case else None)
 
 
-def _placeholders(document: Document, marked: list[_Marked], mark: Mark) -> list[str]:
+def _placeholders(document: Document, marked: list[_MarkedField], mark: FieldMark) -> list[str]:
+    """Return a message for each field with this mark that holds an unfilled placeholder."""
     found = [
         (field.place, placeholder[0])
         for field in marked
         if field.mark == mark and (placeholder := _placeholder(field))
     ]
-    said = [str(document.refusal(place, unfilled(text))) for place, text in found[:_MOST_PROBLEMS]]
-    if len(found) > _MOST_PROBLEMS:
-        said.append(f"and {len(found) - _MOST_PROBLEMS:,} more unfilled placeholders")
-    return said
+    messages = [str(document.refusal(place, unfilled(text))) for place, text in found[:_MAX_PROBLEMS]]
+    if len(found) > _MAX_PROBLEMS:
+        messages.append(f"and {len(found) - _MAX_PROBLEMS:,} more unfilled placeholders")
+    return messages

@@ -1,4 +1,4 @@
-"""What each task of a Google job needs, under the names of Google's quota metrics."""
+"""This module works out what each task of a Google job needs, under the names of Google's quota metrics."""
 
 import math
 import re
@@ -9,14 +9,14 @@ from batch_backend.formats.google.schema import DISK_METRICS, AllocationPolicy, 
 from batch_backend.model.quotas import CPUS, DISK_QUOTAS, GPUS, MEMORY, is_gpu_quota
 from batch_backend.model.units import MIB, parse_amount
 
-_SYSTEM_GB = 10
-_LEAST_BOOT_GB = 30
+_BOOT_IMAGE_GB = 10
+_MIN_BOOT_GB = 30
 _LOCAL_SSD_GB = 375
 _GPU_WITH_OWN_METRIC = re.compile(r"nvidia-(?:tesla-)?((?:k80|p4|p100|v100|t4|a100|a100-80gb)(?:-vws)?)")
 
 
 def task_needs(group: TaskGroup, allocation: AllocationPolicy | None) -> tuple[dict[str, float], float]:
-    """A task's amounts by quota, and the gigabytes of disk among them."""
+    """Return a task's amounts by quota, and how many gigabytes of disk it needs in all."""
     compute = group.task_spec.compute_resource
     policy = allocation.instances[0].policy if allocation and allocation.instances else None
     policy = policy or InstancePolicy(accelerators=[], disks=[])
@@ -42,7 +42,7 @@ def task_needs(group: TaskGroup, allocation: AllocationPolicy | None) -> tuple[d
 
 
 def is_implied(quota: str) -> bool:
-    """Whether a need of this name can come from a job's GPUs and disks."""
+    """Return whether a need for this quota can come from a job's GPUs and disks."""
     return is_gpu_quota(quota) or quota in DISK_QUOTAS
 
 
@@ -52,12 +52,12 @@ def _gpu_metric(kind: str) -> str:
 
 
 def _disks(policy: InstancePolicy, extra_boot_mib: int) -> Iterator[tuple[str, int]]:
-    """The type and gigabytes of each disk that a VM would be given, but for a default boot disk."""
+    """Yield the type and gigabytes of each disk that a VM would be given, except a default boot disk."""
     boot_kind = policy.boot_disk.type or "pd-balanced"
     if policy.boot_disk.size_gb:
         yield boot_kind, policy.boot_disk.size_gb
     elif extra_boot_mib:
-        yield boot_kind, max(_LEAST_BOOT_GB, _SYSTEM_GB + math.ceil(extra_boot_mib * MIB / 1e9))
+        yield boot_kind, max(_MIN_BOOT_GB, _BOOT_IMAGE_GB + math.ceil(extra_boot_mib * MIB / 1e9))
     for attached in policy.disks:
         if (disk := attached.new_disk) is None:
             continue

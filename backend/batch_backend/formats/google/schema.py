@@ -1,4 +1,7 @@
-"""The fields of a Google Batch v1 Job, and ours. Marks say what becomes of some of them."""
+"""This module defines the fields of a Google Batch v1 Job, and those that we add to it.
+
+docs/job-files.md says what each does. A `FieldMark`, such as KEPT, says what becomes of a field's value.
+"""
 
 import shlex
 from typing import Annotated, Any, Literal, Self
@@ -12,14 +15,14 @@ from batch_backend.formats.google.values import (
     AmountText,
     Duration,
     Flag,
-    Many,
     Map,
     Message,
-    Some,
-    Whole,
+    OptionalList,
+    RequiredList,
+    WholeNumber,
     one_of,
     scalar,
-    whole,
+    whole_number,
 )
 from batch_backend.formats.google.wire import JOB_STATES, MESSAGE_TYPES, PROVISIONING_MODELS, TASK_STATES
 from batch_backend.formats.parsing import PLACEHOLDER
@@ -43,46 +46,56 @@ DISK_METRICS = {
 """The quota that each type of disk draws on, if any."""
 
 WITHHELD = "(withheld)"
-"""In place of a password that was written out, since a spec is shown."""
+"""This replaces a password that was written out in the file, since a spec is shown."""
 
-Literally = Annotated[Text, LITERAL]
+LiteralText = Annotated[Text, LITERAL]
 KeptText = Annotated[str, KEPT]
 KeptFlag = Annotated[Flag, KEPT]
 Enum = str | None
 
 
 class Encrypted(Message):
+    """This holds variables that are encrypted with a Cloud KMS key."""
+
     key_name: str = ""
     cipher_text: str = ""
 
 
 class Environment(Message):
+    """An `Environment` holds the variables of a task or of one runnable."""
+
     variables: Variables = Field(default_factory=dict)
     secret_variables: Annotated[Variables, LITERAL] = Field(default_factory=dict)
     encrypted_variables: Annotated[Encrypted | None, KEPT] = None
 
 
 class TaskEnvironment(Environment):
+    """This is one entry of `taskEnvironments`. Its secrets have no effect here."""
+
     secret_variables: Annotated[Variables, KEPT] = Field(default_factory=dict)
 
 
-class Script(Message):
+class GoogleScript(Message):
+    """This is a runnable's script, given as text or by its path."""
+
     text: Text = ""
-    path: Literally = ""
+    path: LiteralText = ""
 
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
+    def _check_one_source(self) -> Self:
         if bool(self.text) == bool(self.path):
             raise ValueError("give exactly one of text and path")
         return self
 
 
-class Container(Message):
-    image_uri: Literally
+class GoogleContainer(Message):
+    """This is a runnable's container."""
+
+    image_uri: LiteralText
     entrypoint: Text = ""
-    commands: Many[Text]
+    commands: OptionalList[Text]
     options: Text = ""
-    volumes: Annotated[Many[Text], LITERAL]
+    volumes: Annotated[OptionalList[Text], LITERAL]
     block_external_network: Flag = False
     username: KeptText = ""
     password: KeptText = ""
@@ -90,14 +103,14 @@ class Container(Message):
 
     @field_validator("image_uri")
     @classmethod
-    def _an_image(cls, text: str) -> str:
+    def _check_image(cls, text: str) -> str:
         if len(text.split()) > 1:
             scalar(text, "an image")
         return image_name(text.strip())
 
     @field_validator("options")
     @classmethod
-    def _words(cls, text: str) -> str:
+    def _check_quotes(cls, text: str) -> str:
         try:
             shlex.split(text)
         except ValueError:
@@ -106,11 +119,11 @@ class Container(Message):
 
     @field_validator("password")
     @classmethod
-    def _never_shown(cls, text: str) -> str:
+    def _withhold_password(cls, text: str) -> str:
         return text if not text or text.startswith("projects/") else WITHHELD
 
     @model_validator(mode="after")
-    def _one_network(self) -> Self:
+    def _check_one_network(self) -> Self:
         names = {word.partition("=")[0] for word in shlex.split(self.options)}
         if self.block_external_network and names & {"--net", "--network"}:
             raise ValueError("blockExternalNetwork does not go with a --network in options; keep one")
@@ -118,12 +131,16 @@ class Container(Message):
 
 
 class Barrier(Message):
+    """A `Barrier` makes a task wait until all the others have reached it."""
+
     name: str = ""
 
 
-class Runnable(Message):
-    script: Script | None = None
-    container: Container | None = None
+class GoogleRunnable(Message):
+    """This is one step of a task: a script, a container or a barrier."""
+
+    script: GoogleScript | None = None
+    container: GoogleContainer | None = None
     barrier: Barrier | None = None
     display_name: str = ""
     environment: Environment | None = None
@@ -134,74 +151,89 @@ class Runnable(Message):
     labels: Annotated[Map[str], KEPT]
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
+    def _check_one_kind(self) -> Self:
         if sum(kind is not None for kind in (self.script, self.container, self.barrier)) != 1:
             raise ValueError("give exactly one of script, container and barrier; each step is its own entry")
         return self
 
 
 class ComputeResource(Message):
-    cpu_milli: Whole = 0
-    memory_mib: Whole = 0
-    boot_disk_mib: Whole = 0
+    """This says how much CPU, memory and extra boot disk each task needs."""
+
+    cpu_milli: WholeNumber = 0
+    memory_mib: WholeNumber = 0
+    boot_disk_mib: WholeNumber = 0
 
 
 class ActionCondition(Message):
-    exit_codes: Some[Whole]
+    """This lists the exit codes to which a lifecycle policy applies."""
+
+    exit_codes: RequiredList[WholeNumber]
 
 
 class LifecyclePolicy(Message):
+    """A `LifecyclePolicy` says whether a task is retried after certain exit codes."""
+
     action: Annotated[str, one_of("RETRY_TASK", "FAIL_TASK", unspecified="ACTION_UNSPECIFIED")]
     action_condition: ActionCondition
 
 
 class Bucket(Message):
-    remote_path: Annotated[Literally, Field(min_length=1)]
+    """A `Bucket` names a Cloud Storage bucket, or a folder in one."""
+
+    remote_path: Annotated[LiteralText, Field(min_length=1)]
 
 
 class Nfs(Bucket):
-    server: Annotated[Literally, Field(min_length=1)]
+    """This names an NFS export."""
+
+    server: Annotated[LiteralText, Field(min_length=1)]
 
 
-class Volume(Message):
+class GoogleVolume(Message):
+    """This is a bucket, an NFS export or a disk, with the path at which tasks see it."""
+
     gcs: Bucket | None = None
     nfs: Nfs | None = None
-    device_name: Literally = ""
-    mount_path: Literally
-    mount_options: Many[Text]
+    device_name: LiteralText = ""
+    mount_path: LiteralText
+    mount_options: OptionalList[Text]
 
     @field_validator("mount_path")
     @classmethod
-    def _absolute(cls, path: str) -> str:
+    def _check_absolute(cls, path: str) -> str:
         if not (path.startswith("/") and path.strip("/.")) and not PLACEHOLDER.match(path):
             raise ValueError("should be the absolute path of a folder, such as /mnt/disks/share")
         return path
 
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
+    def _check_one_source(self) -> Self:
         if sum(map(bool, (self.gcs, self.nfs, self.device_name))) != 1:
             raise ValueError("give exactly one of gcs, nfs and deviceName")
         return self
 
 
 class TaskSpec(Message):
-    runnables: Some[Runnable]
+    """A `TaskSpec` says what each task runs and needs."""
+
+    runnables: RequiredList[GoogleRunnable]
     compute_resource: ComputeResource = Field(default_factory=ComputeResource)
     environment: Environment | None = None
     environments: Variables = Field(default_factory=dict)
-    max_retry_count: Whole = 0
+    max_retry_count: WholeNumber = 0
     max_run_duration: Duration = 0
-    lifecycle_policies: Many[LifecyclePolicy]
-    volumes: Many[Volume]
+    lifecycle_policies: OptionalList[LifecyclePolicy]
+    volumes: OptionalList[GoogleVolume]
 
+    # These are our own fields.
     retry_delay: Duration = 0
-    max_launches: Annotated[int, whole(1)] | None = None
-    checkpoint_exit_code: Annotated[int, whole(1, 255)] | None = None
+    max_launches: Annotated[int, whole_number(1)] | None = None
+    checkpoint_exit_code: Annotated[int, whole_number(1, 255)] | None = None
     needs: Map[AmountText]
 
     @field_validator("needs")
     @classmethod
-    def _amounts(cls, needs: dict[str, str]) -> dict[str, str]:
+    def _check_amounts(cls, needs: dict[str, str]) -> dict[str, str]:
         named = {quota_name(name): text for name, text in needs.items()}
         if len(named) < len(needs):
             raise ValueError("two names differ only in case, and so are the same quota; keep one")
@@ -211,48 +243,59 @@ class TaskSpec(Message):
 
 
 class TaskGroup(Message):
+    """A `TaskGroup` says how many tasks there are, and how they are scheduled."""
+
     task_spec: TaskSpec
-    task_count: Annotated[int, whole(0, MAX_TASKS)] | None = None
-    parallelism: Whole = 0
+    task_count: Annotated[int, whole_number(0, MAX_TASKS)] | None = None
+    parallelism: WholeNumber = 0
     scheduling_policy: Annotated[
         Enum, one_of("AS_SOON_AS_POSSIBLE", "IN_ORDER", unspecified="SCHEDULING_POLICY_UNSPECIFIED")
     ] = None
-    task_environments: Many[TaskEnvironment]
-    task_count_per_node: Whole = 0
+    task_environments: OptionalList[TaskEnvironment]
+    task_count_per_node: WholeNumber = 0
     require_hosts_file: Flag = False
     permissive_ssh: KeptFlag = False
     run_as_non_root: KeptFlag = False
     name: Annotated[str, OUTPUT_ONLY] = ""
 
+    # These are our own fields.
     gang: Flag = False
     fail_fast: Flag = False
 
 
 class Accelerator(Message):
+    """This asks for some GPUs of one type on each VM."""
+
     type: Annotated[str, BeforeValidator(lambda value: scalar(value, "a GPU's type").lower())]
-    count: Annotated[int, whole(0, 1024)] = 1
+    count: Annotated[int, whole_number(0, 1024)] = 1
     driver_version: KeptText = ""
     install_gpu_drivers: KeptFlag = False
 
 
 class Disk(Message):
+    """A `Disk` describes a boot disk or a new disk."""
+
     type: Annotated[Enum, one_of(*DISK_METRICS)] = None
-    size_gb: Whole = 0
+    size_gb: WholeNumber = 0
     image: KeptText = ""
     snapshot: KeptText = ""
     disk_interface: KeptText = ""
 
 
 class AttachedDisk(Message):
+    """This is a new or an existing disk that each VM gets besides its boot disk."""
+
     new_disk: Disk | None = None
     existing_disk: KeptText = ""
     device_name: KeptText = ""
 
 
 class InstancePolicy(Message):
+    """An `InstancePolicy` describes a VM. Its GPUs and disks become the needs of its tasks."""
+
     machine_type: KeptText = ""
-    accelerators: Many[Accelerator]
-    disks: Many[AttachedDisk]
+    accelerators: OptionalList[Accelerator]
+    disks: OptionalList[AttachedDisk]
     boot_disk: Disk = Field(default_factory=Disk)
     min_cpu_platform: KeptText = ""
     provisioning_model: Annotated[
@@ -264,6 +307,8 @@ class InstancePolicy(Message):
 
 
 class Instance(Message):
+    """An `Instance` describes a VM by a policy or by a template."""
+
     policy: InstancePolicy | None = None
     instance_template: KeptText = ""
     install_gpu_drivers: KeptFlag = False
@@ -272,26 +317,36 @@ class Instance(Message):
 
 
 class InstanceSelection(Message):
-    machine_types: Many[str]
-    rank: Whole = 0
+    """This is one ranked choice of machine types."""
+
+    machine_types: OptionalList[str]
+    rank: WholeNumber = 0
     boot_disk: Disk | None = None
-    disks: Many[AttachedDisk]
+    disks: OptionalList[AttachedDisk]
 
 
 class InstanceFlexibilityPolicy(Message):
+    """This lists the machine types that Google may choose among."""
+
     instance_selections: Map[InstanceSelection]
 
 
 class Location(Message):
-    allowed_locations: Many[str]
+    """This lists the regions and zones in which VMs may run."""
+
+    allowed_locations: OptionalList[str]
 
 
 class ServiceAccount(Message):
+    """This is the account that the VMs run as."""
+
     email: str = ""
-    scopes: Many[str]
+    scopes: OptionalList[str]
 
 
 class NetworkInterface(Message):
+    """This connects the VMs to one network."""
+
     network: str = ""
     subnetwork: str = ""
     no_external_ip_address: Flag = False
@@ -299,30 +354,40 @@ class NetworkInterface(Message):
 
 
 class Network(Message):
-    network_interfaces: Many[NetworkInterface]
+    """This lists the network interfaces of each VM."""
+
+    network_interfaces: OptionalList[NetworkInterface]
 
 
 class Placement(Message):
+    """This says how near to each other the VMs must be."""
+
     collocation: str = ""
-    max_distance: Whole = 0
+    max_distance: WholeNumber = 0
 
 
 class AllocationPolicy(Message):
-    instances: Many[Instance]
+    """An `AllocationPolicy` says which VMs a job gets, and where."""
+
+    instances: OptionalList[Instance]
     location: Annotated[Location | None, KEPT] = None
     service_account: Annotated[ServiceAccount | None, KEPT] = None
     network: Annotated[Network | None, KEPT] = None
     placement: Annotated[Placement | None, KEPT] = None
     instance_flexibility_policy: Annotated[InstanceFlexibilityPolicy | None, KEPT] = None
     labels: Annotated[Map[str], KEPT]
-    tags: Annotated[Many[str], KEPT]
+    tags: Annotated[OptionalList[str], KEPT]
 
 
 class CloudLoggingOption(Message):
+    """This holds the options for logs that go to Cloud Logging."""
+
     use_generic_task_monitored_resource: Flag = False
 
 
 class LogsPolicy(Message):
+    """A `LogsPolicy` says where the tasks' output goes."""
+
     destination: Annotated[Enum, one_of("CLOUD_LOGGING", "PATH", unspecified="DESTINATION_UNSPECIFIED")] = (
         None
     )
@@ -330,28 +395,36 @@ class LogsPolicy(Message):
     cloud_logging_option: CloudLoggingOption | None = None
 
     @model_validator(mode="after")
-    def _has_its_path(self) -> Self:
+    def _check_has_path(self) -> Self:
         if self.destination == "PATH" and not self.logs_path:
             raise ValueError("a destination of PATH needs a logsPath")
         return self
 
 
 class NotificationMessage(Message):
+    """This says which changes of state are announced."""
+
     type: Annotated[Enum, one_of(*MESSAGE_TYPES, unspecified="TYPE_UNSPECIFIED")] = None
     new_job_state: Annotated[Enum, one_of(*JOB_STATES, unspecified="STATE_UNSPECIFIED")] = None
     new_task_state: Annotated[Enum, one_of(*TASK_STATES, unspecified="STATE_UNSPECIFIED")] = None
 
 
 class Notification(Message):
+    """A `Notification` asks for changes of state to be announced on a Pub/Sub topic."""
+
     pubsub_topic: str = ""
     message: NotificationMessage | None = None
 
 
 class Dependencies(Message):
+    """This gives the state in which each of some other jobs must end. It comes from Google's v1alpha."""
+
     items: Map[Annotated[str, one_of("SUCCEEDED", "FAILED", "FINISHED", unspecified="TYPE_UNSPECIFIED")]]
 
 
 class After(Message):
+    """`After` is our own way to write a dependency. The job's name alone will do too."""
+
     job: Annotated[Text, Field(min_length=1)]
     when: Annotated[Literal["success", "any", "failure"], one_of("success", "any", "failure")] = "success"
 
@@ -360,18 +433,21 @@ _OR_ITS_NAME = BeforeValidator(lambda job: {"job": job} if isinstance(job, str) 
 
 
 class Job(Message):
-    task_groups: Some[TaskGroup]
+    """This is the whole of a job file."""
+
+    task_groups: RequiredList[TaskGroup]
     allocation_policy: AllocationPolicy | None = None
     labels: Map[str]
     name: str = ""
-    priority: Annotated[int, whole(-(2**31))] = 0
-    dependencies: Many[Dependencies]
+    priority: Annotated[int, whole_number(-(2**31))] = 0
+    dependencies: OptionalList[Dependencies]
     logs_policy: Annotated[LogsPolicy | None, KEPT] = None
-    notifications: Annotated[Many[Notification], KEPT]
+    notifications: Annotated[OptionalList[Notification], KEPT]
     uid: Annotated[Any, OUTPUT_ONLY] = None
     status: Annotated[Any, OUTPUT_ONLY] = None
     create_time: Annotated[Any, OUTPUT_ONLY] = None
     update_time: Annotated[Any, OUTPUT_ONLY] = None
 
-    after: Many[Annotated[After, _OR_ITS_NAME]]
+    # These are our own fields.
+    after: OptionalList[Annotated[After, _OR_ITS_NAME]]
     on_stockout: Annotated[Literal["wait", "fail"], one_of("wait", "fail")] = "wait"

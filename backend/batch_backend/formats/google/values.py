@@ -1,4 +1,7 @@
-"""How values may be written in a job file: every scalar arrives as text, and its field reads it."""
+"""This module defines how values may be written in a job file.
+
+Every scalar arrives as text, and the type of its field reads it.
+"""
 
 import re
 from collections.abc import Callable
@@ -20,56 +23,70 @@ T = TypeVar("T")
 
 _NUMBER = re.compile(r"[-+]?\d[\d_]{0,30}(\.\d{0,30})?([eE][-+]?\d{1,2})?")
 NAMED_PLACEHOLDER = re.compile(r"_*[A-Z][A-Z\d]*_[A-Z\d_]+|\{\w{1,60}\}")
-"""`TASK_COUNT` or `{count}`: one only where no real value could look like that."""
+"""This matches `TASK_COUNT` or `{count}`. Use it only where no real value could look like that."""
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Message(Request):
-    """One of Google's message types. Names are camelCase or snake_case, and a null field is absent."""
+    """A `Message` is one of Google's message types.
+
+    Names are camelCase or snake_case, and a null field is absent.
+    """
 
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, data: object) -> object:
         if not isinstance(data, dict):
             return data
-        return {key: value for key, value in data.items() if not (is_null(value) and key in _names(cls))}
+        return {
+            key: value for key, value in data.items() if not (is_null(value) and key in _field_spellings(cls))
+        }
 
 
 @cache
-def _names(message: type[Message]) -> set[str | None]:
+def _field_spellings(message: type[Message]) -> set[str | None]:
     return {*message.model_fields, *(field.alias for field in message.model_fields.values())}
 
 
 @dataclass(frozen=True)
-class Mark:
-    """Put on a field, to say what becomes of it."""
+class FieldMark:
+    """A `FieldMark` annotates a field of the schema, to say what becomes of its value."""
 
     what: str
 
 
-KEPT = Mark("kept")
-OUTPUT_ONLY = Mark("output only")
-LITERAL = Mark("literal")
-"""It goes into the spec, and nothing ever expands it: so a placeholder in it was left unfilled."""
+KEPT = FieldMark("kept")
+"""The value has no effect on the local engine, and is kept with the job."""
+OUTPUT_ONLY = FieldMark("output only")
+"""Google fills the field in, so a value in the file is ignored."""
+LITERAL = FieldMark("literal")
+"""The value goes into the spec and is never expanded, so a placeholder in it was left unfilled."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Reads(BeforeValidator):
+class _ScalarReader(BeforeValidator):
+    """A `_ScalarReader` is a validator that also tells the JSON Schema which forms it takes."""
+
     forms: dict[str, Any] = field(hash=False)
-    """What it takes, as JSON Schema."""
+    """The JSON Schema of those forms."""
 
     def __get_pydantic_json_schema__(self, _: CoreSchema, __: GetJsonSchemaHandler) -> dict[str, Any]:
         return dict(self.forms)
 
 
-class _OrLone(BeforeValidator):
+class _ListOrLoneValue(BeforeValidator):
+    """This validator of a list tells the JSON Schema that a lone entry will do too."""
+
     def __get_pydantic_json_schema__(self, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         listed = handler(core)
         return {"anyOf": [listed, listed["items"]]}
 
 
 def scalar(value: object, expected: str) -> str:
-    """The text of a value that is to be read as something else."""
+    """Return the text of a value that is to be read as `expected`, such as "a duration".
+
+    Raise `ValueError` for a list, a mapping or an unfilled placeholder.
+    """
     if isinstance(value, dict) and len(value) == 1 and is_null(*value.values()):  # `{count}`, to YAML
         raise ValueError(unfilled("{" + str(*value) + "}"))
     if not isinstance(value, str):
@@ -80,6 +97,7 @@ def scalar(value: object, expected: str) -> str:
 
 
 def _quantity(value: object, expected: str) -> str:
+    """Return the text of a number, a duration or an amount."""
     text = scalar(value, expected)
     if NAMED_PLACEHOLDER.fullmatch(text):
         raise ValueError(unfilled(text))
@@ -88,27 +106,34 @@ def _quantity(value: object, expected: str) -> str:
     return text
 
 
-def whole(least: int = 0, most: int = 2**31 - 1) -> BeforeValidator:
+def whole_number(minimum: int = 0, maximum: int = 2**31 - 1) -> BeforeValidator:
+    """Return a validator that reads a whole number within these bounds."""
+
     def read(value: object) -> int:
         text = _quantity(value, "a whole number")
         number = Decimal(text) if _NUMBER.fullmatch(text) else None
         if number is None or number != int(number):
             raise ValueError(f"{quoted(text)} is not a whole number; write digits alone, with no unit")
-        if number < least:
-            raise ValueError(f"{text} is too small; give {least:,} or more")
-        if number > most:
-            raise ValueError(f"{text} is more than the limit of {most:,}")
+        if number < minimum:
+            raise ValueError(f"{text} is too small; give {minimum:,} or more")
+        if number > maximum:
+            raise ValueError(f"{text} is more than the limit of {maximum:,}")
         return int(number)
 
-    forms = {"type": ["integer", "string"], "minimum": least, "maximum": most, "pattern": r"^[-+]?\d+$"}
-    return _Reads(read, forms=forms)
+    forms = {"type": ["integer", "string"], "minimum": minimum, "maximum": maximum, "pattern": r"^[-+]?\d+$"}
+    return _ScalarReader(read, forms=forms)
 
 
 def one_of(*names: str, unspecified: str | None = None) -> BeforeValidator:
-    """An enum, by name in any case. With the name of its zero, which reads as None, also by number."""
+    """Return a validator that reads an enum by name, in any case.
+
+    `unspecified` names Google's value 0, which reads as None. If it is given, numbers are read too.
+    """
     spellings: dict[str, str | None] = {name.upper(): name for name in names}
     if unspecified:
-        spellings |= {str(number): name for number, name in enumerate((None, *names))} | {unspecified: None}
+        spellings["0"] = None
+        spellings |= {str(number): name for number, name in enumerate(names, 1)}
+        spellings[unspecified] = None
 
     def read(value: object) -> str | None:
         choices = f"one of {', '.join(names)}"
@@ -117,9 +142,13 @@ def one_of(*names: str, unspecified: str | None = None) -> BeforeValidator:
             raise ValueError(f"{quoted(text)} is not {choices}.{suggest(text[:100], names)}")
         return spellings[text.upper()]
 
-    others = [int(it) if it.isdigit() else it for it in spellings if it not in names]
+    others = [
+        int(spelling) if spelling.isdigit() else spelling for spelling in spellings if spelling not in names
+    ]
     others += [name.lower() for name in names if name.isupper()]
-    return _Reads(read, forms={"anyOf": [{"enum": list(names)}, {"enum": others, "doNotSuggest": True}]})
+    return _ScalarReader(
+        read, forms={"anyOf": [{"enum": list(names)}, {"enum": others, "doNotSuggest": True}]}
+    )
 
 
 def _flag(value: object) -> bool:
@@ -129,19 +158,19 @@ def _flag(value: object) -> bool:
     return _TRUTH[text.lower()]
 
 
-def _reads(expected: str, read: Callable[[str], object], pattern: str) -> BeforeValidator:
+def _quantity_reader(expected: str, read: Callable[[str], object], pattern: str) -> BeforeValidator:
     forms = {"type": ["string", "number"], "minimum": 0, "pattern": pattern}
-    return _Reads(lambda value: read(_quantity(value, expected)), forms=forms)
+    return _ScalarReader(lambda value: read(_quantity(value, expected)), forms=forms)
 
 
-Flag = Annotated[bool, _Reads(_flag, forms={"enum": [True, False, "true", "false"]})]
-Whole = Annotated[int, whole()]
-Duration = Annotated[float, _reads("a duration", parse_duration, r"^([\d.]+ ?(ms|[smhd])? ?)+$")]
-AmountText = Annotated[str, _reads("an amount", str, r"^[\d.]+ ?[A-Za-z]*$")]
+Flag = Annotated[bool, _ScalarReader(_flag, forms={"enum": [True, False, "true", "false"]})]
+WholeNumber = Annotated[int, whole_number()]
+Duration = Annotated[float, _quantity_reader("a duration", parse_duration, r"^([\d.]+ ?(ms|[smhd])? ?)+$")]
+AmountText = Annotated[str, _quantity_reader("an amount", str, r"^[\d.]+ ?[A-Za-z]*$")]
 
-_LONE_VALUE = _OrLone(lambda value: value if isinstance(value, list) else [value])
-Many = Annotated[list[T], FailFast(), _LONE_VALUE, Field(default_factory=list)]
-"""A list, for which a lone value may stand."""
-Some = Annotated[list[T], FailFast(), Field(min_length=1), _LONE_VALUE]
-"""Like `Many`, but required."""
+_LONE_VALUE = _ListOrLoneValue(lambda value: value if isinstance(value, list) else [value])
+OptionalList = Annotated[list[T], FailFast(), _LONE_VALUE, Field(default_factory=list)]
+"""A list that may be left out, or be written as a lone value."""
+RequiredList = Annotated[list[T], FailFast(), Field(min_length=1), _LONE_VALUE]
+"""A list of at least one entry, which may be written as a lone value."""
 Map = Annotated[dict[str, T], Field(default_factory=dict)]
