@@ -1,1 +1,1 @@
-"""The Google Batch v1 REST API over the local engine. `gateway` lets requests in; this answers them."""
+"""This package answers the Google Batch v1 REST API from the local engine. `gateway` lets requests in."""

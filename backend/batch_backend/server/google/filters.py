@@ -1,4 +1,7 @@
-"""List filters: comparisons joined by AND, OR, NOT and brackets. As at Google, OR binds first."""
+"""This module reads the `filter` of a list request: comparisons joined by AND, OR, NOT and brackets.
+
+As at Google, OR binds more tightly than AND.
+"""
 
 import operator
 import re
@@ -12,7 +15,7 @@ from batch_backend.model.limits import MAX_NESTING
 
 T = TypeVar("T")
 
-_LONGEST = 20_000
+_MAX_LENGTH = 20_000
 _STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _TOKEN = re.compile(
     rf"""\s*(?:
@@ -33,19 +36,22 @@ _COMPARE: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
-class Field(NamedTuple):
+class FilterField(NamedTuple):
+    """A `FilterField` is something of a row's that a filter can compare."""
+
     get: Callable[..., Any]
-    """Given a row; for a map such as `labels`, also a key."""
+    """This returns the value, given a row and, for a map such as `labels`, a key."""
     read: Callable[[str], object] = str
-    """Raises `ValueError` for a value that the field can never have."""
+    """This parses the value in a filter. It raises `ValueError` for one that the field can never have."""
 
 
-def moment(text: str) -> float:
+def parse_time(text: str) -> float:
     when = datetime.fromisoformat(text)
     return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
 
 
 def one_of(names: tuple[str, ...]) -> Callable[[str], str]:
+    """Return a parser for an enum with these names."""
     return lambda text: names[names.index(text.upper())]
 
 
@@ -54,48 +60,55 @@ def _unquoted(text: str) -> str:
 
 
 class Filter(Generic[T]):
-    def __init__(self, text: str, fields: Mapping[str, Field]) -> None:
-        """The name of a field that is a map ends in a dot."""
-        self._fields, self._tokens = {fold(name): field for name, field in fields.items()}, []
-        self._names = ", ".join(name + "KEY" * name.endswith(".") for name in fields)
-        if len(text := text.strip()) > _LONGEST:
-            raise BadInput(f"the filter is longer than the limit of {_LONGEST:,} characters")
-        at = 0
-        while at < len(text):
-            if not (token := _TOKEN.match(text, at)):
-                raise BadInput(f'invalid filter at {quoted(text[at:].strip())}; write FIELD="VALUE"')
+    """A `Filter` is a parsed filter. `matches(row)` says whether a row passes it."""
+
+    def __init__(self, text: str, fields: Mapping[str, FilterField]) -> None:
+        """Parse `text`, or raise `BadInput`. In `fields`, the name of a map ends in a dot."""
+        self._fields = {fold(name): field for name, field in fields.items()}
+        self._names = ", ".join(f"{name}KEY" if name.endswith(".") else name for name in fields)
+        text = text.strip()
+        if len(text) > _MAX_LENGTH:
+            raise BadInput(f"the filter is longer than the limit of {_MAX_LENGTH:,} characters")
+        self._tokens = []
+        position = 0
+        while position < len(text):
+            if not (token := _TOKEN.match(text, position)):
+                raise BadInput(f'invalid filter at {quoted(text[position:].strip())}; write FIELD="VALUE"')
             self._tokens.append(token)
-            at = token.end()
-        self._tokens.reverse()
-        self.matches: Callable[[T], bool] = self._all(0) if text else lambda _: True
+            position = token.end()
+        self._tokens.reverse()  # so that the next one can be popped
+        self.matches: Callable[[T], bool] = self._conjunction(0) if text else lambda _: True
         if self._tokens:
             raise BadInput("invalid filter: a bracket is closed that was never opened")
 
-    def _take(self, *words: str) -> bool:
-        return bool(self._tokens and self._tokens[-1]["word"] in words and self._tokens.pop())
+    def _accept(self, *words: str) -> bool:
+        if not self._tokens or self._tokens[-1]["word"] not in words:
+            return False
+        self._tokens.pop()
+        return True
 
-    def _all(self, depth: int) -> Callable[[T], bool]:
-        parts = [self._any(depth)]
+    def _conjunction(self, depth: int) -> Callable[[T], bool]:
+        parts = [self._disjunction(depth)]
         while self._tokens and self._tokens[-1]["word"] != ")":
-            self._take("AND")
-            parts.append(self._any(depth))
+            self._accept("AND")
+            parts.append(self._disjunction(depth))
         return lambda row: all(part(row) for part in parts)
 
-    def _any(self, depth: int) -> Callable[[T], bool]:
+    def _disjunction(self, depth: int) -> Callable[[T], bool]:
         parts = [self._term(depth)]
-        while self._take("OR"):
+        while self._accept("OR"):
             parts.append(self._term(depth))
         return lambda row: any(part(row) for part in parts)
 
     def _term(self, depth: int) -> Callable[[T], bool]:
         if depth > MAX_NESTING:
             raise BadInput(f"the filter is nested deeper than the limit of {MAX_NESTING}")
-        if self._take("NOT", "-"):
+        if self._accept("NOT", "-"):
             negated = self._term(depth + 1)
             return lambda row: not negated(row)
-        if self._take("("):
-            inner = self._all(depth + 1)
-            if not self._take(")"):
+        if self._accept("("):
+            inner = self._conjunction(depth + 1)
+            if not self._accept(")"):
                 raise BadInput("invalid filter: a bracket is not closed")
             return inner
         if not self._tokens or self._tokens[-1]["word"]:
@@ -104,9 +117,11 @@ class Filter(Generic[T]):
 
     def _comparison(self, name: str, op: str, text: str) -> Callable[[T], bool]:
         head, _, key = name.partition(".")
-        if op == ":" and not key and fold(f"{head}.") in self._fields:  # labels:KEY
-            key, text = text, "*"
-        keys = [_unquoted(key)] if key and fold(f"{head}.") in self._fields else []
+        is_map = fold(f"{head}.") in self._fields
+        if is_map and op == ":" and not key:  # labels:KEY is short for labels.KEY:*
+            key = text
+            text = "*"
+        keys = [_unquoted(key)] if is_map and key else []
         if not (field := self._fields.get(fold(f"{head}." if keys else name))):
             raise BadInput(f"invalid filter: there is no field {quoted(name)}; the fields are {self._names}")
         if (op, text) == (":", "*"):
@@ -115,5 +130,13 @@ class Filter(Generic[T]):
             wanted = field.read(_unquoted(text))
         except ValueError:
             raise BadInput(f"invalid filter: {quoted(text)} is not a value of {name}") from None
-        compare = _COMPARE[op if op != ":" or field.read is str else "="]
-        return lambda row: op == "!=" if (value := field.get(row, *keys)) is None else compare(value, wanted)
+        if op == ":" and field.read is not str:  # only text can contain something
+            op = "="
+
+        def matches(row: T) -> bool:
+            value = field.get(row, *keys)
+            if value is None:
+                return op == "!="
+            return _COMPARE[op](value, wanted)
+
+        return matches
