@@ -1,17 +1,17 @@
-"""Every benchmark, or those that are named: `.venv/bin/python benchmarks [NAME...]`."""
+"""Run every benchmark, or those that are named: `.venv/bin/python benchmarks [NAME...]`."""
 
 import importlib
 import sys
 import time
 from pathlib import Path
 
-_SHARED = {"__main__", "harness", "peers", "terminal"}
-_LAST = ("soak", "chaos")  # ten minutes each
+_NOT_BENCHMARKS = {"__main__", "harness", "peers", "terminal"}
+_RUN_LAST = ("soak", "chaos")  # ten minutes each
 
 
 def main() -> bool:
-    known = {file.stem for file in Path(__file__).parent.glob("*.py")} - _SHARED
-    names = sys.argv[1:] or sorted(known, key=lambda name: (name in _LAST, name))
+    known = {file.stem for file in Path(__file__).parent.glob("*.py")} - _NOT_BENCHMARKS
+    names = sys.argv[1:] or sorted(known, key=lambda name: (name in _RUN_LAST, name))
     if unknown := set(names) - known:
         sys.exit(f"There is no benchmark {', '.join(unknown)}; choose from {', '.join(sorted(known))}.")
     del sys.argv[1:]  # some have options of their own

@@ -1,6 +1,6 @@
-"""SIGKILL daemon and runner at random while tasks run: `python benchmarks/chaos.py [--kills N] [--seed N]`.
+"""Kill daemon and runner at random while tasks run: `python benchmarks/chaos.py [--kills N] [--seed N]`.
 
-Each task leaves a mark as its first act. In the end the marks are held against what batch-tui says.
+Each task leaves a mark as its first act. In the end the marks are compared with what batch-tui says.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
 import psutil
-from harness import Bench, bench
+from harness import Bench, open_bench
 
 from batch_backend.home import Home
 from batch_backend.model.errors import Unreachable
@@ -32,21 +32,24 @@ ROUND = [
     ("again", SLOW, {"task_count": 17, "needs": {"SEATS": 1}}),
     ("again", QUICK, {"task_count": 40}),
 ]
-"""A hundred tasks, for every ten kills."""
+"""These jobs, of a hundred tasks in all, are submitted for every ten kills."""
 
 
-def submit(it: Bench, number: int) -> str:
-    """Return once the daemon has acknowledged it."""
+def submit(bench: Bench, number: int) -> str:
+    """Submit a job, again and again until a daemon acknowledges it, and return its id."""
     kind, shell, fields = ROUND[number % len(ROUND)]
-    job = {"name": f"{kind}-{number}", "folder": str(it.folder), "runnables": [Runnable(shell=shell)]}
-    submission = Submission(spec=JobSpec.model_validate(job | fields), environment=it.environment)
+    job = {"name": f"{kind}-{number}", "folder": str(bench.folder), "runnables": [Runnable(shell=shell)]}
+    submission = Submission(spec=JobSpec.model_validate(job | fields), environment=bench.environment)
     while True:
         with suppress(Unreachable):
-            return it.client.submit(submission).id
+            return bench.client.submit(submission).id
 
 
 def kill(home: Home, who: str) -> bool:
-    """Only the process that signed this home's lock, and names this home on its command line."""
+    """Kill the "server" or the "runner", and return whether there was one.
+
+    Only a process that signed this home's lock, and that names this home on its command line, is killed.
+    """
     owner = (home.daemon_lock if who == "server" else home.runner_lock).owner()
     try:
         process = psutil.Process(owner.pid) if owner else None
@@ -61,14 +64,16 @@ def kill(home: Home, who: str) -> bool:
     return True
 
 
-def faults(it: Bench, acknowledged: list[str], tally: Counter[str]) -> Iterator[str]:
-    marks = Counter((it.folder / "marks").read_text().split())
-    if (known := sorted(job.id for job in it.client.jobs())) != sorted(acknowledged):
+def faults(bench: Bench, acknowledged: list[str], tally: Counter[str]) -> Iterator[str]:
+    """Yield a line for each broken promise, and count in `tally` what happened to the tasks."""
+    marks = Counter((bench.folder / "marks").read_text().split())
+    if (known := sorted(job.id for job in bench.client.jobs())) != sorted(acknowledged):
         yield f"jobs vanished or doubled: {set(known) ^ set(acknowledged)}"
-    for job in it.client.jobs():
-        gang = it.client.describe_job(job.id).spec.gang
-        for task in it.client.tasks(job.id):
-            name, counters = f"{job.name}.{task.index}", task.counters
+    for job in bench.client.jobs():
+        gang = bench.client.describe_job(job.id).spec.gang
+        for task in bench.client.tasks(job.id):
+            name = f"{job.name}.{task.index}"
+            counters = task.counters
             tally.update(tasks=1, lost=counters.exceptions, reconnects=counters.reconnects)
             tally.update(held=task.state == State.HELD)
             if marks[name] > 1 and job.name.startswith("once"):
@@ -77,48 +82,58 @@ def faults(it: Bench, acknowledged: list[str], tally: Counter[str]) -> Iterator[
                 yield f"{name} ran {marks[name]} times, but its counters say {counters}"
             if gang or (task.state == State.HELD and counters.exceptions and job.name.startswith("once")):
                 continue
-            log = "".join(part.text for part in it.client.read_log(job.id, task.index, ReadQuery(plain=True)))
+            log = "".join(
+                part.text for part in bench.client.read_log(job.id, task.index, ReadQuery(plain=True))
+            )
             if (task.exit_code, log) != (task.index % 3, "first\nlast\n"):
                 yield f"{name} is {task.state} with exit code {task.exit_code} and the log {log!r}"
-    yield from (f"{quota.usage} of {quota.name} leaked" for quota in it.client.quotas() if quota.usage)
+    yield from (f"{quota.usage} of {quota.name} leaked" for quota in bench.client.quotas() if quota.usage)
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if "BATCH_TUI_ATTEMPT" in (variables := process.environ()) and variables["PWD"] == str(it.folder):
+            if "BATCH_TUI_ATTEMPT" in (variables := process.environ()) and variables["PWD"] == str(
+                bench.folder
+            ):
                 yield f"process {process.pid} leaked: {process.cmdline()}"
 
 
-def settle(it: Bench) -> None:
-    """A task that may run again is held if it was lost five times in a row, so those are released."""
-    while unfinished := [job for job in it.client.jobs() if not job.state.finished]:
+def settle(bench: Bench) -> None:
+    """Wait until every job has ended or is held for good.
+
+    A task that may run again is held if it was lost five times in a row, so those are released.
+    """
+    while unfinished := [job for job in bench.client.jobs() if not job.state.finished]:
         if again := [job.id for job in unfinished if job.name.startswith("again")]:
-            it.client.act(Action.RELEASE, *again)
+            bench.client.act(Action.RELEASE, *again)
         elif all(job.state == State.HELD for job in unfinished):
             return
         time.sleep(0.2)
 
 
 def main(kills: int = 1000, seed: int = 1) -> bool:
-    chance, tally = random.Random(seed), Counter[str]()
-    with bench('kill_grace = "1s"') as it, ThreadPoolExecutor(1) as submitter:
-        it.client.set_limit("CPUS", 4)
-        it.client.set_limit("SEATS", 3)
+    chance = random.Random(seed)
+    tally = Counter[str]()
+    with open_bench('kill_grace = "1s"') as bench, ThreadPoolExecutor(1) as submitter:
+        bench.client.set_limit("CPUS", 4)
+        bench.client.set_limit("SEATS", 3)
         submitted: list[Future[str]] = []
         for number in range(kills):
-            who, pause = chance.choice(["server", "runner"]), chance.uniform(0, 0.15)
+            who = chance.choice(["server", "runner"])
+            pause = chance.uniform(0, 0.15)
             if chance.random() < 0.9:  # else the kill may find a daemon that is still starting
-                it.client.start_daemon()
+                bench.client.start_daemon()
             if number % 2 == 0:
-                submitted.append(submitter.submit(submit, it, number // 2))
+                submitted.append(submitter.submit(submit, bench, number // 2))
             time.sleep(pause)
-            while not kill(Home(it.home), who):
-                it.client.start_daemon()
+            while not kill(Home(bench.home), who):
+                bench.client.start_daemon()
             tally[who] += 1
         acknowledged = [future.result() for future in submitted]
-        settle(it)
-        found = list(faults(it, acknowledged, tally))
-        if "Traceback" in (diagnostics := Home(it.home).diagnostics.read_text()):
+        settle(bench)
+        found = list(faults(bench, acknowledged, tally))
+        if "Traceback" in (diagnostics := Home(bench.home).diagnostics.read_text()):
             found.append(diagnostics)
-    print(*found, sep="\n", end="\n" * bool(found))
+    for fault in found:
+        print(fault)
     print(
         f"Faults in {tally['tasks']:,} tasks under {tally['server']:,} kills of the daemon and "
         f"{tally['runner']:,} of the runner: {len(found)}, target 0: {'MISSED' if found else 'met'} "

@@ -1,4 +1,4 @@
-"""DAGs: the diamond against DAGMan, and a large graph against a small one: `python benchmarks/dags.py`.
+"""Time the diamond against DAGMan, and a large DAG against a small one: `python benchmarks/dags.py`.
 
 The diamond needs the pool that the tests use. Each side is timed from the command to the DAG's end.
 """
@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from harness import COMMAND, Bench, bench, in_turn, report
+from harness import COMMAND, Bench, in_turn, open_bench, report
 
 from batch_backend.home import Home
 
@@ -26,25 +26,27 @@ def diamond() -> bool:
     if reason := Pool.missing():
         print(f"The diamond against DAGMan: not measured, as {reason}")
         return True
-    with bench() as it, Pool() as pool:
-        shutil.copytree(ROOT / "examples" / "diamond", it.folder, dirs_exist_ok=True)
-        shutil.copy(it.folder / "b.sh.fixed", it.folder / "b.sh")
+    with open_bench() as bench, Pool() as pool:
+        shutil.copytree(ROOT / "examples" / "diamond", bench.folder, dirs_exist_ok=True)
+        shutil.copy(bench.folder / "b.sh.fixed", bench.folder / "b.sh")
 
         def dagman() -> None:
-            pool.run("condor_submit_dag", "-force", "diamond.dag", cwd=it.folder)
-            while "Job terminated" not in (log := (it.folder / "diamond.dag.dagman.log").read_text()):
+            pool.run("condor_submit_dag", "-force", "diamond.dag", cwd=bench.folder)
+            while "Job terminated" not in (log := (bench.folder / "diamond.dag.dagman.log").read_text()):
                 time.sleep(0.05)
             assert "return value 0" in log
 
-        theirs, ours = in_turn(dagman, lambda: it.cli("submit", "diamond.dag", "--wait"), rounds=3)
-    times = f"{theirs:.1f} s against {ours:.2f}"
-    return report("Time of the diamond on DAGMan over ours", theirs / ours, times, at_least=10)
+        dagman_seconds, our_seconds = in_turn(
+            dagman, lambda: bench.cli("submit", "diamond.dag", "--wait"), rounds=3
+        )
+    times = f"{dagman_seconds:.1f} s against {our_seconds:.2f}"
+    return report("Time of the diamond on DAGMan over ours", dagman_seconds / our_seconds, times, at_least=10)
 
 
-def layers(it: Bench, count: int) -> None:
-    """Each node has a variable, a retry and two parents in the layer above."""
-    (it.folder / "node.sub").write_text("executable = /bin/true\narguments = $(n)\nqueue\n")
-    with open(it.folder / "large.dag", "w") as file:
+def write_layered_dag(bench: Bench, count: int) -> None:
+    """Write a DAG in which each node has a variable, a retry and two parents in the layer above."""
+    (bench.folder / "node.sub").write_text("executable = /bin/true\narguments = $(n)\nqueue\n")
+    with open(bench.folder / "large.dag", "w") as file:
         for number in range(count):
             print(f'JOB n{number} node.sub\nVARS n{number} n="{number}"\nRETRY n{number} 1', file=file)
             if number > WIDTH:
@@ -56,16 +58,20 @@ def peak_mib(pid: int) -> float:
 
 
 def load(count: int) -> tuple[float, float]:
-    """The seconds that `submit` takes, and the peak memory of that command and the daemon together."""
-    with bench() as it:
-        it.client.set_limit("CPUS", 1)
-        layers(it, count)
-        command, began = [COMMAND, "submit", "large.dag", "--hold"], time.perf_counter()
-        process = subprocess.Popen(command, cwd=it.folder, env=it.environment, stdout=subprocess.DEVNULL)
+    """Return the seconds that `submit` takes, and the peak memory of that command and the daemon together."""
+    with open_bench() as bench:
+        bench.client.set_limit("CPUS", 1)
+        write_layered_dag(bench, count)
+        command = [COMMAND, "submit", "large.dag", "--hold"]
+        began = time.perf_counter()
+        process = subprocess.Popen(
+            command, cwd=bench.folder, env=bench.environment, stdout=subprocess.DEVNULL
+        )
         _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - began, status
-        assert it.client.job("large").node_count == count
-        owner = Home(it.home).daemon_lock.owner()
+        seconds = time.perf_counter() - began
+        process.returncode = status
+        assert bench.client.job("large").node_count == count
+        owner = Home(bench.home).daemon_lock.owner()
         assert owner
         return seconds, usage.ru_maxrss / 1024 + peak_mib(owner.pid)
 
@@ -74,10 +80,8 @@ def main() -> bool:
     met = diamond()
     (small_time, small_memory), (time_taken, memory) = map(load, SIZES)
     what = f"to load {SIZES[1]:,} nodes over {SIZES[0]:,}"
-    times, sizes = (
-        f"{time_taken:.1f} s against {small_time:.1f}",
-        f"{memory:.0f} MiB against {small_memory:.0f}",
-    )
+    times = f"{time_taken:.1f} s against {small_time:.1f}"
+    sizes = f"{memory:.0f} MiB against {small_memory:.0f}"
     met &= report(f"Time {what}", time_taken / small_time, times, at_most=12)
     return report(f"Memory {what}", memory / small_memory, sizes, at_most=12) and met
 

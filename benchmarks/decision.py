@@ -1,4 +1,4 @@
-"""One scheduling decision with 100,000 jobs queued against 1,000: `python benchmarks/decision.py`.
+"""Time a scheduling decision with 100,000 jobs queued against 1,000: `python benchmarks/decision.py`.
 
 In each decision a task ends, a job is submitted and the next one starts. The queued jobs have mixed
 priorities, needs and time limits.
@@ -21,15 +21,21 @@ MACHINE = Capacity(memory_mib=1e6, free_disk_gb=lambda _: 1e6)
 
 
 class NoArchive:
+    """This archive has no finished jobs."""
+
     def job(self, job_id: int) -> None: ...
     def task(self, job_id: int, index: int) -> None: ...
     def dependents(self, job_id: int) -> list[int]:
         return []
 
 
-class Queue:
+class LoadedScheduler:
+    """A `LoadedScheduler` is a scheduler that always has about so many jobs queued."""
+
     def __init__(self, jobs: int) -> None:
-        self._random, self._jobs, self._now = random.Random(1), 0, 0.0
+        self._random = random.Random(1)
+        self._jobs = 0
+        self._now = 0.0
         self._specs = [self._spec() for _ in range(500)]
         self._scheduler = Scheduler(NoArchive(), {"CPUS": 16, "MEMORY_MIB": 65536, "LICENCES": 4}, 0, MACHINE)
         self._scheduler.decide([self._submission() for _ in range(jobs)], self._now, MACHINE)
@@ -63,7 +69,7 @@ class Queue:
 
 
 def main() -> bool:
-    queues = Queue(1000), Queue(100_000)
+    queues = LoadedScheduler(1000), LoadedScheduler(100_000)
     gc.freeze()  # as the daemon does once it has loaded its jobs
     short, long = in_turn(*(queue.decide for queue in queues), rounds=15)
     times = f"{long / DECISIONS * 1e6:.0f} µs against {short / DECISIONS * 1e6:.0f}"

@@ -1,4 +1,4 @@
-"""`serve`, through Google's own client: `python benchmarks/google_api.py`. It takes minutes."""
+"""Time `serve` through Google's own client: `python benchmarks/google_api.py`. It takes minutes."""
 
 import os
 import subprocess
@@ -12,7 +12,7 @@ from functools import partial
 
 from google.auth.credentials import AnonymousCredentials
 from google.cloud.batch_v1 import BatchServiceClient, Job, JobStatus
-from harness import COMMAND, Bench, bench, in_turn, report
+from harness import COMMAND, Bench, in_turn, open_bench, report
 
 PARENT = "projects/p/locations/us-central1"
 JOB = Job(task_groups=[{"task_spec": {"runnables": [{"script": {"text": "true"}}]}}])
@@ -20,11 +20,14 @@ FEW, MANY = 1000, 10_000
 
 
 @contextmanager
-def served(it: Bench) -> Iterator[BatchServiceClient]:
-    """The client is handed its credentials, so it never looks for any."""
+def served(bench: Bench) -> Iterator[BatchServiceClient]:
+    """Start `serve`, and yield a client for it.
+
+    The client is given credentials, so it never looks for any.
+    """
     command = [COMMAND, "serve"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, cwd=it.folder, env=it.environment, text=True, **pipes) as serve:
+    with subprocess.Popen(command, cwd=bench.folder, env=bench.environment, text=True, **pipes) as serve:
         try:
             options = {"api_endpoint": serve.stdout.readline().strip()}
             yield BatchServiceClient(
@@ -39,6 +42,7 @@ def create(google: BatchServiceClient) -> Job:
 
 
 def to_success(google: BatchServiceClient) -> None:
+    """Create a job, and poll until it has succeeded."""
     job = create(google)
     while job.status.state != JobStatus.State.SUCCEEDED:
         assert job.status.state != JobStatus.State.FAILED
@@ -46,29 +50,35 @@ def to_success(google: BatchServiceClient) -> None:
         job = google.get_job(name=job.name)
 
 
-def fill(it: Bench, google: BatchServiceClient, count: int) -> None:
+def fill(bench: Bench, google: BatchServiceClient, count: int) -> None:
+    """Create so many jobs, and wait until all have ended."""
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(create, [google] * count))
-    while any(not state.finished for state, jobs in it.client.overview().counts.items() if jobs):
+    while any(not state.finished for state, jobs in bench.client.overview().counts.items() if jobs):
         time.sleep(0.2)
 
 
 def list_all(google: BatchServiceClient, count: int) -> None:
-    """As often as it takes to read MANY, so that both sizes are exposed to the same noise."""
+    """List the jobs as often as it takes to read MANY, so that both sizes are exposed to the same noise."""
     for _ in range(MANY // count):
         assert sum(1 for _ in google.list_jobs(parent=PARENT)) == count
 
 
 def main() -> bool:
     os.environ |= {"NO_GCE_CHECK": "true", "no_proxy": "127.0.0.1"}
-    with bench() as it, served(it) as google:
-        theirs, ours = in_turn(
-            partial(to_success, google), partial(it.cli, "run", "--wait", "--", "true"), rounds=11
+    with open_bench() as bench, served(bench) as google:
+        through_google, through_command = in_turn(
+            partial(to_success, google), partial(bench.cli, "run", "--wait", "--", "true"), rounds=11
         )
     what = "Create to SUCCEEDED through Google's client, over `run --wait`"
-    met = report(what, theirs / ours, f"{theirs * 1000:.0f} ms against {ours * 1000:.0f}", at_most=2)
+    met = report(
+        what,
+        through_google / through_command,
+        f"{through_google * 1000:.0f} ms against {through_command * 1000:.0f}",
+        at_most=2,
+    )
 
-    with bench() as small, served(small) as few, bench() as large, served(large) as many:
+    with open_bench() as small, served(small) as few, open_bench() as large, served(large) as many:
         fill(small, few, FEW)
         fill(large, many, MANY)
         short, long = in_turn(partial(list_all, few, FEW), partial(list_all, many, MANY), rounds=3)

@@ -1,7 +1,7 @@
-"""What the benchmarks share: a throw-away home, interleaved timing, and one way to state a result.
+"""This module has what the benchmarks share: a throw-away home, interleaved timing, and one way to report.
 
-A time alone says as much about the machine as about us. So every result is a ratio of two things
-that were timed in turn, in one run.
+A time alone says as much about the machine as about us. So every result is a ratio of two things that were
+timed in turn, in one run.
 """
 
 import atexit
@@ -25,13 +25,15 @@ from batch_backend.model.states import State
 
 COMMAND = str(Path(sys.executable).with_name("batch-tui"))
 HISTORY = 100_000
+"""How many finished jobs a home with a long history has."""
 
 
 class Bench:
-    """A home of its own, and a folder to work in."""
+    """A `Bench` is a home of its own, with a client for it and a folder to work in."""
 
     def __init__(self, root: Path, settings: str) -> None:
-        self.home, self.folder = root / "home", root / "work"
+        self.home = root / "home"
+        self.folder = root / "work"
         self.home.mkdir()
         self.folder.mkdir()
         (self.home / "config.toml").write_text(settings)
@@ -49,56 +51,68 @@ class Bench:
         return self.process(COMMAND, *arguments)
 
     def submit(self, shell: str, *, hold: bool = False, **fields: object) -> str:
+        """Submit a shell line through the client, with these fields in its spec, and return the job's id."""
         job = {"name": "bench", "folder": str(self.folder), "runnables": [Runnable(shell=shell)]} | fields
         submission = Submission(spec=JobSpec.model_validate(job), environment=self.environment, hold=hold)
         return self.client.submit(submission).id
 
 
 @contextmanager
-def bench(settings: str = "", *, history: bool = False) -> Iterator[Bench]:
-    """The daemon is running on entry, with `history` on many finished jobs. Nothing is left on exit."""
+def open_bench(settings: str = "", *, history: bool = False) -> Iterator[Bench]:
+    """Yield a `Bench` whose daemon is running, and leave nothing behind.
+
+    With `history`, it has many finished jobs.
+    """
     for source in ("backend", "tui"):  # as an installation does, even where Python writes no bytecode
         compileall.compile_dir(Path(__file__).parent.parent / source, quiet=1)
     with tempfile.TemporaryDirectory(prefix="batch-tui-") as root:
-        it = Bench(Path(root), settings)
+        bench = Bench(Path(root), settings)
         if history:
-            shutil.copy(Path(_long_history().name, "state.db"), it.home)
-        with it.client:
+            shutil.copy(Path(_long_history().name, "state.db"), bench.home)
+        with bench.client:
             try:
-                it.client.start_daemon()
-                yield it
+                bench.client.start_daemon()
+                yield bench
             finally:
-                it.client.stop_daemon(cancel_all=True)
+                bench.client.stop_daemon(cancel_all=True)
 
 
 @cache
 def _long_history() -> tempfile.TemporaryDirectory[str]:
-    """The jobs are really submitted and run, which takes minutes, so the benchmarks of one run share them."""
+    """Return a folder with the database of a long history.
+
+    The jobs are really run, which takes minutes, so the benchmarks of one run share them.
+    """
     kept = tempfile.TemporaryDirectory(prefix="batch-tui-")
     atexit.register(kept.cleanup)
-    with bench() as it, ThreadPoolExecutor(4) as threads:
-        it.environment = {"PATH": os.defpath}
-        it.client.set_limit("CPUS", 16)
-        list(threads.map(it.submit, ["true"] * HISTORY))
-        while it.client.overview().counts != {State.SUCCEEDED: HISTORY}:
+    with open_bench() as bench, ThreadPoolExecutor(4) as threads:
+        bench.environment = {"PATH": os.defpath}
+        bench.client.set_limit("CPUS", 16)
+        list(threads.map(bench.submit, ["true"] * HISTORY))
+        while bench.client.overview().counts != {State.SUCCEEDED: HISTORY}:
             time.sleep(0.1)
-        it.client.stop_daemon(cancel_all=True)
-        shutil.copy(it.home / "state.db", kept.name)
+        bench.client.stop_daemon(cancel_all=True)
+        shutil.copy(bench.home / "state.db", kept.name)
     return kept
 
 
 def timed(work: Callable[[], object]) -> float:
+    """Return how many seconds the work takes."""
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
 
 
 def in_turn(*works: Callable[[], object], rounds: int = 5) -> list[float]:
-    """The median seconds of each, taking turns so that a busy moment hits all alike."""
+    """Return the median seconds of each piece of work.
+
+    They take turns, so that a busy moment hits all alike.
+    """
     return medians([[timed(work) for work in works] for _ in range(rounds)])
 
 
 def medians(rounds: list[list[float]]) -> list[float]:
+    """Return the median of each column."""
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
@@ -106,8 +120,14 @@ def report(
     what: str, ratio: float, detail: str, *, at_least: float | None = None, at_most: float | None = None
 ) -> bool:
     """Print the ratio beside its target, and return whether that is met."""
-    met = ratio >= at_least if at_least is not None else at_most is None or ratio <= at_most
-    target = f"at least {at_least:g}" if at_least is not None else f"at most {at_most:g}" if at_most else ""
+    met = True
+    target = ""
+    if at_least is not None:
+        met = ratio >= at_least
+        target = f"at least {at_least:g}"
+    elif at_most is not None:
+        met = ratio <= at_most
+        target = f"at most {at_most:g}"
     verdict = f", target {target} x: {'met' if met else 'MISSED'}" if target else ""
     print(f"{what}: {ratio:.2f} x{verdict} ({detail})", flush=True)
     return met

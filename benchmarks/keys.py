@@ -1,7 +1,8 @@
-"""From a key to its frame, in a real pseudo-terminal: `python benchmarks/keys.py`.
+"""Time a key until its frame is drawn, in a real pseudo-terminal: `python benchmarks/keys.py`.
 
-With 100,000 jobs and an array of 1,000,000 tasks against ten rows; then beside a task that prints as
-fast as it can. Keys come 25 times a second, as when one is held down. Filling the home takes minutes.
+It compares 100,000 jobs and an array of 1,000,000 tasks with ten rows, and then a task that prints as fast as
+it can with a quiet one. Keys come 25 times a second, as when one is held down. Filling the home takes
+minutes.
 """
 
 import statistics
@@ -9,7 +10,7 @@ import sys
 import time
 
 import psutil
-from harness import COMMAND, HISTORY, Bench, bench, report, timed
+from harness import COMMAND, HISTORY, Bench, open_bench, report, timed
 from terminal import Terminal
 
 _REPEAT = 0.04
@@ -18,6 +19,7 @@ _PAGES = ["\x1b[6~", "\x1b[6~", "\x1b[5~", "\x1b[5~"]
 
 
 def drain(terminal: Terminal, seconds: float) -> None:
+    """Read and drop what the program writes, for so many seconds."""
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
         terminal.read(left)
@@ -25,7 +27,7 @@ def drain(terminal: Terminal, seconds: float) -> None:
 
 
 def press(terminal: Terminal, keys: str | list[str]) -> list[float]:
-    """Only a frame in which the cursor moved draws it."""
+    """Return the seconds from each key to the next cursor mark, which is drawn only when the cursor moves."""
 
     def one(key: str) -> None:
         terminal.type(key)
@@ -38,25 +40,25 @@ def press(terminal: Terminal, keys: str | list[str]) -> list[float]:
     return times
 
 
-def opened(it: Bench, expected: str) -> Terminal:
-    terminal = Terminal([COMMAND], env=it.environment)
+def opened(bench: Bench, expected: str) -> Terminal:
+    terminal = Terminal([COMMAND], env=bench.environment)
     terminal.shows(expected)
     return terminal
 
 
 def compare(what: str, small: list[float], large: list[float], at_most: float | None) -> bool:
-    ours, base = statistics.median(large), statistics.median(small)
+    median, base = statistics.median(large), statistics.median(small)
     slow = statistics.quantiles(large, n=20)[-1]
-    detail = f"{ours * 1000:.1f} ms against {base * 1000:.1f}; 95th percentile {slow * 1000:.1f}"
-    return report(what, ours / base, detail, at_most=at_most)
+    detail = f"{median * 1000:.1f} ms against {base * 1000:.1f}; 95th percentile {slow * 1000:.1f}"
+    return report(what, median / base, detail, at_most=at_most)
 
 
 def main() -> bool:
-    with bench() as small, bench(history=True) as large:
+    with open_bench() as small, open_bench(history=True) as large:
         for _ in range(9):
             small.client.wait(small.submit("true"))
-        for it, tasks in ((small, 10), (large, 1_000_000)):
-            it.submit("true", hold=True, task_count=tasks)
+        for bench, tasks in ((small, 10), (large, 1_000_000)):
+            bench.submit("true", hold=True, task_count=tasks)
         times: dict[tuple[str, Terminal], list[float]] = {}
         with opened(small, "not started") as few, opened(large, "not started") as many:
             for table, way_in in (("jobs", ""), ("tasks", "\r")):
@@ -79,13 +81,15 @@ def main() -> bool:
         ]
         print(f"The dashboard took {memory:.0f} MB.")
 
-    with bench('log_cap = "1G"') as it:
-        it.submit("yes INFO a task that prints as fast as it can $BATCH_TASK_INDEX", hold=True, task_count=10)
-        with opened(it, "not started") as terminal:
+    with open_bench('log_cap = "1G"') as bench:
+        bench.submit(
+            "yes INFO a task that prints as fast as it can $BATCH_TASK_INDEX", hold=True, task_count=10
+        )
+        with opened(bench, "not started") as terminal:
             terminal.type("\r")
             drain(terminal, 0.5)
             quiet = press(terminal, "jk" * 40)
-            it.cli("release", "1.0")
+            bench.cli("release", "1.0")
             drain(terminal, 1)
             noisy = press(terminal, "jk" * 40)
         met.append(compare("A key beside a flood of output over one in quiet", quiet, noisy, None))

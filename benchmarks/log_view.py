@@ -1,7 +1,7 @@
-"""Logs in the dashboard, in a real pseudo-terminal: `python benchmarks/log_view.py`.
+"""Time logs in the dashboard, in a real pseudo-terminal: `python benchmarks/log_view.py`.
 
-The end of a 1 GB log against that of a tiny one; the only error in it, against lnav if that is
-installed; and how long a printed line takes to reach the screen.
+It times showing the end of a 1 GB log against a tiny one; finding the only error in it, against lnav if that
+is installed; and a printed line reaching the screen.
 """
 
 import os
@@ -12,7 +12,7 @@ import time
 from functools import partial
 
 import psutil
-from harness import COMMAND, Bench, bench, in_turn, report, timed
+from harness import COMMAND, Bench, in_turn, open_bench, report, timed
 from terminal import Terminal
 
 _LINE = "2026-01-01 12:00:00 INFO step %09.0f of the long run went as it should, and here is the rest of it"
@@ -20,18 +20,18 @@ _CHATTER = f"seq -f '{_LINE}'"
 _LINES = 10_000_000
 
 
-def show_end(it: Bench) -> None:
-    with Terminal([COMMAND], env=it.environment) as terminal:
+def show_end(bench: Bench) -> None:
+    with Terminal([COMMAND], env=bench.environment) as terminal:
         terminal.writes("the very end")
         terminal.process.kill()
 
 
-def find_error(it: Bench) -> tuple[float, float]:
-    """Seconds from launch, and the megabytes of dashboard and daemon together."""
-    it.client.stop_daemon()  # so that nothing is known about the log
-    daemon = it.client.start_daemon().pid
+def find_error(bench: Bench) -> tuple[float, float]:
+    """Return the seconds from launch to the error, and the megabytes of dashboard and daemon together."""
+    bench.client.stop_daemon()  # so that nothing is known about the log
+    daemon = bench.client.start_daemon().pid
     began = time.perf_counter()
-    with Terminal([COMMAND], env=it.environment) as terminal:
+    with Terminal([COMMAND], env=bench.environment) as terminal:
         terminal.writes("the very end")
         terminal.type("e")
         terminal.writes("the only one")
@@ -41,18 +41,19 @@ def find_error(it: Bench) -> tuple[float, float]:
     return seconds, memory / 1e6
 
 
-def open_in_lnav(it: Bench) -> None:
-    (log,) = it.home.rglob("0.0.stdout")
-    with Terminal(["lnav", log], env=it.environment | {"HOME": str(it.folder)}) as terminal:
+def open_in_lnav(bench: Bench) -> None:
+    (log,) = bench.home.rglob("0.0.stdout")
+    with Terminal(["lnav", log], env=bench.environment | {"HOME": str(bench.folder)}) as terminal:
         terminal.shows("the very end")
         terminal.process.kill()
 
 
-def delays(it: Bench) -> list[float]:
-    os.mkfifo(pipe := it.folder / "lines")
-    it.submit("cat lines")
+def delays(bench: Bench) -> list[float]:
+    """Return the seconds that each of a hundred printed lines takes to reach the screen."""
+    os.mkfifo(pipe := bench.folder / "lines")
+    bench.submit("cat lines")
     found = []
-    with Terminal([COMMAND], env=it.environment) as terminal, pipe.open("w", buffering=1) as lines:
+    with Terminal([COMMAND], env=bench.environment) as terminal, pipe.open("w", buffering=1) as lines:
         terminal.shows("no output yet")
         for number in range(100):
             pause = time.monotonic() + 0.3 + number % 7 / 100
@@ -65,13 +66,13 @@ def delays(it: Bench) -> list[float]:
 
 
 def main() -> bool:
-    with bench() as tiny, bench() as huge:
-        for it, half in ((tiny, 5), (huge, _LINES // 2)):
+    with open_bench() as tiny, open_bench() as huge:
+        for bench, half in ((tiny, 5), (huge, _LINES // 2)):
             line = f"{_CHATTER} {half}; echo ERROR the only one; {_CHATTER} {half}; echo the very end"
-            it.client.wait(it.submit(line))
-        base, ours = in_turn(partial(show_end, tiny), partial(show_end, huge))
-        detail = f"{ours:.2f} s from launch against {base:.2f}"
-        met = [report("Time to the end of a 1 GB log over a tiny one", ours / base, detail, at_most=1.5)]
+            bench.client.wait(bench.submit(line))
+        base, large = in_turn(partial(show_end, tiny), partial(show_end, huge))
+        detail = f"{large:.2f} s from launch against {base:.2f}"
+        met = [report("Time to the end of a 1 GB log over a tiny one", large / base, detail, at_most=1.5)]
         seconds, memory = find_error(huge)
         print(f"Its only error was on screen {seconds:.1f} s after launch, with {memory:.0f} MB in use.")
         if shutil.which("lnav"):

@@ -1,4 +1,7 @@
-"""Other local queues, each running N x `sh -c true`, two at a time, with every task's output kept."""
+"""This module drives other local queues.
+
+Each runs N x `sh -c true`, two at a time, and keeps every task's output.
+"""
 
 import importlib.util
 import shutil
@@ -33,10 +36,12 @@ tsp -w
 
 
 class Peer(NamedTuple):
+    """A `Peer` is another queue, with a script that runs the tasks on it."""
+
     name: str
     script: str
-    """Run by `sh` in an empty folder, with the number of tasks as `$1`."""
-    most: int = 10**9
+    """`sh` runs it in an empty folder, with the number of tasks as `$1`."""
+    max_tasks: int = 10**9
     """A slow peer gets fewer tasks, as its rate is what counts."""
 
     def command(self, tasks: int) -> list[str]:

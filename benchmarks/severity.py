@@ -17,6 +17,8 @@ DATA = Path(__file__).parent.parent / "tests" / "data" / "severity"
 
 
 class Scored(NamedTuple):
+    """A `Scored` is a line with its label, the level by our rules, and the level if stderr meant error."""
+
     case: str
     text: str
     label: str
@@ -25,6 +27,7 @@ class Scored(NamedTuple):
 
 
 def judge(path: Path) -> Iterator[Scored]:
+    """Yield each labelled line of the file, scored."""
     for row in path.read_bytes().splitlines():
         case = json.loads(row)
         classifiers: dict[str, Classifier] = defaultdict(Classifier)
@@ -37,6 +40,7 @@ def judge(path: Path) -> Iterator[Scored]:
 
 
 def shares(pairs: list[tuple[str, str]]) -> list[float]:
+    """Return accuracy, false errors, errors found and warnings found, for pairs of label and verdict."""
     counts, labels = Counter(pairs), Counter(label for label, _ in pairs)
     return [sum(label == given for label, given in pairs) / len(pairs)] + [
         counts[label, given] / max(labels[label], 1)
@@ -49,7 +53,7 @@ def figures(pairs: list[tuple[str, str]]) -> str:
 
 
 def speed() -> None:
-    """Best of five over about 4 MB, in processor time."""
+    """Print the speed of the search for candidates: the best of five over about 4 MB, in processor time."""
     rng = random.Random(0)
     chatter = "2026-01-01 12:00:00 INFO processed record {n} of shard 7 in 12 ms\n"
     logs = {
@@ -83,10 +87,12 @@ def main() -> bool:
     met = True
     for path in options.files:
         lines = list(judge(path))
-        accuracy, false_errors, found, _ = shares([(x.label, x.rules) for x in lines])
+        accuracy, false_errors, found, _ = shares([(line.label, line.rules) for line in lines])
         met &= accuracy >= 0.9 and false_errors <= 0.02 and found >= 0.85
-        print(f"{f'{path.name}, {len(lines)} lines':30}{figures([(x.label, x.rules) for x in lines])}")
-        print(f"{'  stderr is error':30}{figures([(x.label, x.baseline) for x in lines])}")
+        print(
+            f"{f'{path.name}, {len(lines)} lines':30}{figures([(line.label, line.rules) for line in lines])}"
+        )
+        print(f"{'  stderr is error':30}{figures([(line.label, line.baseline) for line in lines])}")
         for line in lines:
             if options.misses and line.label != line.rules:
                 print(f"    {line.case}: {line.label} called {line.rules}: {line.text[:160]}")

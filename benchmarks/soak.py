@@ -1,4 +1,4 @@
-"""Memory over ten minutes of noisy jobs and steady keys: `python benchmarks/soak.py [SECONDS]`."""
+"""Watch memory over ten minutes of noisy jobs and steady keys: `python benchmarks/soak.py [SECONDS]`."""
 
 import itertools
 import statistics
@@ -6,7 +6,7 @@ import sys
 import time
 
 import psutil
-from harness import COMMAND, bench, report
+from harness import COMMAND, open_bench, report
 from keys import drain
 from terminal import Terminal
 
@@ -19,17 +19,18 @@ _KEYS = [*"gjk\rjjk3ewkkGow1", "i", _ESCAPE, "u", _ESCAPE, "s", _ESCAPE, "?", _E
 
 
 def main(seconds: int = 600) -> bool:
-    with bench() as it, Terminal([COMMAND], env=it.environment) as terminal:
+    with open_bench() as bench, Terminal([COMMAND], env=bench.environment) as terminal:
         terminal.shows("No jobs yet")
-        daemon = it.client.daemon_status().pid
+        daemon = bench.client.daemon_status().pid
         watched = {"dashboard": psutil.Process(terminal.process.pid), "daemon": psutil.Process(daemon)}
         samples: dict[str, list[float]] = {name: [] for name in watched}
-        deadline, job = time.monotonic() + seconds, it.submit("true")
+        deadline = time.monotonic() + seconds
+        job = bench.submit("true")
         for key in itertools.cycle(_KEYS):
             if time.monotonic() > deadline:
                 break
-            if it.client.job(job).state.finished:
-                job = it.submit(_NOISE, task_count=3)
+            if bench.client.job(job).state.finished:
+                job = bench.submit(_NOISE, task_count=3)
             terminal.type(key)
             drain(terminal, 0.25)
             for name, process in watched.items():

@@ -1,9 +1,9 @@
-"""A whole `batch-tui jobs` against a bare httpx call for the same rows: `python benchmarks/startup.py`."""
+"""Time `batch-tui jobs` against a bare httpx call for the same rows: `python benchmarks/startup.py`."""
 
 import sys
 from functools import partial
 
-from harness import bench, in_turn, report
+from harness import in_turn, open_bench, report
 
 BARE = """
 import sys, httpx
@@ -13,16 +13,16 @@ with httpx.Client(transport=httpx.HTTPTransport(uds=sys.argv[1], verify=False)) 
 
 
 def main() -> bool:
-    with bench() as it:
+    with open_bench() as bench:
         for _ in range(20):
-            it.client.wait(it.submit("true"))
-        bare, ours = in_turn(
-            partial(it.process, sys.executable, "-c", BARE, it.home / "daemon.sock"),
-            partial(it.cli, "jobs"),
+            bench.client.wait(bench.submit("true"))
+        bare, command = in_turn(
+            partial(bench.process, sys.executable, "-c", BARE, bench.home / "daemon.sock"),
+            partial(bench.cli, "jobs"),
             rounds=11,
         )
-    times = f"{ours * 1000:.0f} ms against {bare * 1000:.0f}"
-    return report("Time of `batch-tui jobs` over a bare httpx call", ours / bare, times, at_most=1.5)
+    times = f"{command * 1000:.0f} ms against {bare * 1000:.0f}"
+    return report("Time of `batch-tui jobs` over a bare httpx call", command / bare, times, at_most=1.5)
 
 
 if __name__ == "__main__":

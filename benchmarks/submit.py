@@ -1,18 +1,18 @@
-"""Submitting a million tasks against submitting one: `python benchmarks/submit.py`."""
+"""Time submitting a million tasks against submitting one: `python benchmarks/submit.py`."""
 
 import sys
 from functools import partial
 
-from harness import bench, in_turn, report
+from harness import in_turn, open_bench, report
 
 
 def main() -> bool:
     met = True
-    with bench() as it:
-        it.client.set_limit("CPUS", 0)  # nothing starts, so only the submission is timed
+    with open_bench() as bench:
+        bench.client.set_limit("CPUS", 0)  # nothing starts, so only the submission is timed
         ways = {
-            "the whole command": (lambda tasks: it.cli("run", "--tasks", tasks, "--", "true"), 7),
-            "the request alone": (lambda tasks: it.submit("true", task_count=tasks), 101),
+            "the whole command": (lambda tasks: bench.cli("run", "--tasks", tasks, "--", "true"), 7),
+            "the request alone": (lambda tasks: bench.submit("true", task_count=tasks), 101),
         }
         for way, (submit, rounds) in ways.items():
             one, million = in_turn(partial(submit, 1), partial(submit, 1_000_000), rounds=rounds)
