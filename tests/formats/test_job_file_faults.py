@@ -1,7 +1,7 @@
 """Whatever is wrong with a job file, the answer is one line that names the place and the fix."""
 
 import json
-from contextlib import suppress
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batch_backend.formats.jobfile import read_job, read_job_file
+from batch_backend.formats.specfile import read_spec, write_spec
 from batch_backend.model.errors import BadInput
 from batch_backend.model.limits import MAX_FILE_BYTES
+from tests.formats.checks import read_or_refuse
 
 SAMPLES = sorted((Path(__file__).parents[1] / "data" / "jobs").iterdir())
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
+EXAMPLES = settings(max_examples=300)
 
 
 def refusal(text: str | bytes, source: str = "job.yaml") -> str:
@@ -26,7 +28,7 @@ def refusal(text: str | bytes, source: str = "job.yaml") -> str:
 
 
 def job(task: str = "", group: str = "", top: str = "") -> str:
-    """The three additions land on lines 4, 5 and 6."""
+    """Return a job file with a line added to its task spec, its group and its top level: lines 4, 5 and 6."""
     return f"taskGroups:\n- taskSpec:\n    runnables: [script: {{text: x}}]\n    {task}\n  {group}\n{top}\n"
 
 
@@ -140,16 +142,22 @@ def test_the_limit_on_nesting() -> None:
 _NOISE = st.binary(max_size=6) | st.sampled_from([bytes([byte]) for byte in b"[]{}:,&*!|>'\"\\%#-?\n\t"])
 
 
-@seeded
+@EXAMPLES
 @given(
     st.sampled_from(SAMPLES), st.lists(st.tuples(st.integers(0, 800), st.integers(0, 20), _NOISE), max_size=4)
 )
-def test_damaged_bytes_never_crash(sample: Path, edits: list[tuple[int, int, bytes]]) -> None:
+def test_a_damaged_file_is_refused_by_name_or_gives_a_sound_spec(
+    sample: Path, edits: list[tuple[int, int, bytes]]
+) -> None:
     data = bytearray(sample.read_bytes())
     for start, length, noise in edits:
         data[start : start + length] = noise
-    with suppress(BadInput):
-        read_job(bytes(data), sample.name, "/work")
+    result = read_or_refuse(bytes(data), sample.name)
+    if isinstance(result, str):
+        assert result.startswith(sample.name)
+        assert data != sample.read_bytes()
+    else:
+        assert read_spec(write_spec(result.spec).encode(), "spec.yaml") == result.spec
 
 
 _VALUES = st.recursive(
@@ -160,16 +168,29 @@ _VALUES = st.recursive(
 
 
 def _slots(value: Any) -> list[tuple[Any, Any]]:
-    keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
-    return [slot for key in keys for slot in [(value, key), *_slots(value[key])]]
+    """Return every place inside a JSON value, as a container and a key or index in it."""
+    if not isinstance(value, dict | list):
+        return []
+    slots = []
+    for key in value if isinstance(value, dict) else range(len(value)):
+        slots.append((value, key))
+        slots += _slots(value[key])
+    return slots
 
 
-@seeded
+@EXAMPLES
 @given(st.sampled_from(SAMPLES), st.integers(0, 100), _VALUES)
-def test_no_value_in_any_field_crashes(sample: Path, position: int, value: object) -> None:
+def test_any_value_in_any_field_is_read_alike_however_the_json_is_laid_out(
+    sample: Path, position: int, value: object
+) -> None:
     data = yaml.safe_load(sample.read_bytes())
     slots = _slots(data)
     owner, key = slots[position % len(slots)]
     owner[key] = value
-    with suppress(BadInput):
-        read_job(json.dumps(data).encode(), sample.name, "/work")
+    compact = read_or_refuse(json.dumps(data).encode(), sample.name)
+    spread = read_or_refuse(json.dumps(data, indent="\t", ensure_ascii=False).encode(), sample.name)
+    if isinstance(compact, str):
+        assert compact.startswith(sample.name)
+        assert re.sub(r", line \d+", "", spread) == re.sub(r", line \d+", "", compact)
+    else:
+        assert spread.spec == compact.spec
