@@ -1,4 +1,4 @@
-"""What HTCondor does with a submit file. Each function is run here and on a real pool."""
+"""These cases say what HTCondor does with a submit file. Each is run here and on a real pool."""
 
 import textwrap
 
@@ -29,7 +29,7 @@ def retry_until_is_a_code_or_an_expression(site):
 def success_exit_code_turns_on_two_retries(site):
     assert site.job("executable = step\narguments = A 3\nsuccess_exit_code = 3\nqueue").runs == {"A": 1}
     assert site.job("executable = step\narguments = B 0\nsuccess_exit_code = 3\nqueue").runs == {"B": 3}
-    site.seen.clear()  # a pool has no word for whether these succeeded
+    site.observations.clear()  # a pool has no word for whether these succeeded
 
 
 def a_checkpoint_restarts_in_place(site):
@@ -42,7 +42,8 @@ def a_checkpoint_restarts_in_place(site):
         queue
     """).succeeded
     assert site.events() == "000 001 005"
-    assert (site.read("out"), site.read("state")) == ("1\n2\n3\n", "x\nx\nx\n")
+    assert site.read("out") == "1\n2\n3\n"
+    assert site.read("state") == "x\nx\nx\n"
 
 
 def a_job_submitted_held_waits(site):
@@ -61,8 +62,17 @@ def the_environment_is_not_inherited(site):
         queue
     """).succeeded
     variables = dict(line.split("=", 1) for line in (site.folder / "out").read_text().splitlines())
-    names = ("A", "B", "C", "D", "PATH", "USER", "OMP_NUM_THREADS", "BATCH_SYSTEM")
-    assert list(map(variables.get, names)) == ["1", "two words", '"q"', "", None, None, "2", "HTCondor"]
+    expected = {
+        "A": "1",
+        "B": "two words",
+        "C": '"q"',
+        "D": "",
+        "PATH": None,
+        "USER": None,
+        "OMP_NUM_THREADS": "2",
+        "BATCH_SYSTEM": "HTCondor",
+    }
+    assert {name: variables.get(name) for name in expected} == expected
     assert variables["TMPDIR"].startswith(variables["_CONDOR_SCRATCH_DIR"])
 
 
@@ -81,6 +91,7 @@ def a_program_that_is_not_transferred_is_found_where_the_job_runs(site):
 def a_running_job_is_removed(site):
     _start(site, "executable = step\narguments = A hang\nqueue")
     site.has_run("A")
+    site.has_logged("001")
     site.cancel()
     assert site.finish() == (False, ran("A"), {})
     assert site.events() == "000 001 004 009"
@@ -89,7 +100,8 @@ def a_running_job_is_removed(site):
 def streams_are_in_initialdir_and_the_program_is_not(site):
     site.write({"show": "#!/bin/sh\npwd\ncat\necho oops >&2\n", "d/in": "given\n", "d/out": "old " * 99})
     site.job("executable = show\ninitialdir = d\ninput = in\noutput = out\nerror = err\nqueue")
-    assert (site.read("d/out"), site.read("d/err")) == ("./d\ngiven\n", "oops\n")
+    assert site.read("d/out") == "./d\ngiven\n"
+    assert site.read("d/err") == "oops\n"
 
 
 def both_syntaxes_of_arguments(site):
@@ -103,7 +115,8 @@ def both_syntaxes_of_arguments(site):
 def a_shared_file_system_transfers_nothing(site):
     site.write({"work": "#!/bin/sh\npwd\nmkdir made\necho x > made/file\n"})
     assert site.job("executable = work\ntransfer_input_files = absent\noutput = out\nqueue").succeeded
-    assert (site.read("out"), site.read("made/file")) == (".\n", "x\n")
+    assert site.read("out") == ".\n"
+    assert site.read("made/file") == "x\n"
 
 
 def new_files_come_back_from_scratch_and_new_folders_do_not(site):
@@ -116,8 +129,8 @@ def new_files_come_back_from_scratch_and_new_folders_do_not(site):
         transfer_input_files = a, sub/b, whole, parts/
         queue
     """).succeeded
-    found = list(map(site.read, ("new", "folder/f", "a", "sub/b", "d")))
-    assert found == ["abcd", None, "amore\n", "b", None]
+    expected = {"new": "abcd", "folder/f": None, "a": "amore\n", "sub/b": "b", "d": None}
+    assert {name: site.read(name) for name in expected} == expected
 
 
 def on_exit_or_evict_implies_a_scratch_folder(site):
@@ -139,8 +152,8 @@ def named_outputs_and_remaps(site):
         transfer_output_remaps = "b = to/b.$(Process)"
         queue
     """).succeeded
-    found = list(map(site.read, ("a", "b", "to/b.0", "c", "d/f", "g", "e/g")))
-    assert found == ["a\n", None, "b\n", None, "d/f\n", "e/g\n", None]
+    expected = {"a": "a\n", "b": None, "to/b.0": "b\n", "c": None, "d/f": "d/f\n", "g": "e/g\n", "e/g": None}
+    assert {name: site.read(name) for name in expected} == expected
 
 
 def relative_paths_can_be_preserved(site):

@@ -1,4 +1,4 @@
-"""DAGs through the commands: what they say, and what only we do."""
+"""These tests run DAGs here, for what the commands say and for what only we do."""
 
 import shutil
 from pathlib import Path
@@ -19,7 +19,7 @@ def site(box):
 
 
 def nodes(box, job):
-    return {it["name"]: (it["state"], it["tries"]) for it in box.json("describe", job)["nodes"]}
+    return {node["name"]: (node["state"], node["tries"]) for node in box.json("describe", job)["nodes"]}
 
 
 def test_the_example(box):
@@ -33,14 +33,14 @@ def test_the_example(box):
         "D": ("SKIPPED", 0),
     }
     assert "b.sh: not found" in box.cli("logs", "diamond.B", "--attempt", 0, "--stream", "stderr").stdout
-    assert [it["name"] for it in box.json("jobs")] == ["diamond"]
+    assert [job["name"] for job in box.json("jobs")] == ["diamond"]
 
     shutil.copy(box.folder / "b.sh.fixed", box.folder / "b.sh")
     assert "skipping 2 nodes already done (A, C)" in box.cli("submit", "diamond.dag", "--wait").stderr
     assert [tries for _, tries in nodes(box, "diamond").values()] == [0, 1, 0, 1]
     assert (box.folder / "D.out").read_text() == "node D is done\n"
 
-    assert [it.name for it in box.folder.glob("*rescue*")] == ["diamond.dag.rescue001.old"]
+    assert [path.name for path in box.folder.glob("*rescue*")] == ["diamond.dag.rescue001.old"]
     box.cli("submit", "diamond.dag", "--wait")
     assert [tries for _, tries in nodes(box, "diamond").values()] == [1, 1, 1, 1]
 
@@ -49,7 +49,7 @@ def test_retry_resumes_in_place(site, box):
     site.write({"b.sub": BROKEN})
     site.dag(DIAMOND)
     graph = box.client.graph(site.id)
-    assert [(it.name, len(it.after), it.blocks) for it in graph.nodes] == [
+    assert [(node.name, len(node.after), node.blocks) for node in graph.nodes] == [
         ("A", 0, False),
         ("B", 1, True),
         ("C", 1, False),
@@ -57,7 +57,7 @@ def test_retry_resumes_in_place(site, box):
     ]
     assert box.client.graph(graph.nodes[3].id) == graph
     assert box.client.job(site.id).node_count == 4
-    assert [it.parent for it in box.client.jobs(JobQuery(parent=site.id))] == [site.id] * 4
+    assert [job.parent for job in box.client.jobs(JobQuery(parent=site.id))] == [site.id] * 4
 
     site.write({"b.sub": FIXED})
     box.cli("retry", site.id)
@@ -98,7 +98,8 @@ def test_a_dag_waits_and_is_waited_for_like_any_job(site, box):
     box.cli("release", before)
     box.ends(after)
     order = site.new_runs()
-    assert [*order[:2], *order[-2:]] == ["before", "A", "D", "after"]
+    assert order[:2] == ["before", "A"]
+    assert order[-2:] == ["D", "after"]
 
 
 def test_maxjobs_says_who_is_ahead(site, box):
@@ -161,7 +162,7 @@ def test_delete_takes_nodes_scripts_and_logs(site, box):
     assert "is part of the DAG" in box.cli("delete", "x.A", status=1).stderr
     box.cli("delete", site.id)
     box.cli("describe", "A", status=2)
-    assert not [it for it in (box.home / "logs").rglob("*") if it.is_file()]
+    assert not any(path.is_file() for path in (box.home / "logs").rglob("*"))
 
 
 def test_a_subdag_that_names_itself_is_held(site, box):
@@ -185,6 +186,7 @@ def test_a_daemon_killed_again_and_again_repeats_no_node(site, box):
 def test_a_lost_node_runs_again_and_spends_no_retry(site, box):
     site.start('JOB A n.sub\nVARS A codes="hang,0"\nSCRIPT POST A step post 0 $RETRY $RETURN\n')
     site.has_run("A")
+    site.has_logged("001", "x.dag.nodes.log")
     box.kill("runner")
     assert site.finish() == (True, {"A": 2, "post 0 0": 1}, {})
     assert site.events("x.dag.nodes.log") == "000 001 004 001 005 016"
