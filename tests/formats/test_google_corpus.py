@@ -1,4 +1,7 @@
-"""Job files from public repositories. They are not ours to ship, and are only ever parsed."""
+"""These tests read job files from public repositories.
+
+They are not ours to ship, and are only ever parsed.
+"""
 
 import re
 from pathlib import Path
@@ -35,8 +38,10 @@ def test_a_real_file_is_read_or_refused_for_the_right_cause(path: Path) -> None:
     assert [step.script for step in submission.spec.runnables] == [
         step.get("script", {}).get("text") for step in steps
     ]
-    assert [step.container and step.container.arguments for step in submission.spec.runnables] == [
-        step["container"].get("commands", []) if "container" in step else None for step in steps
-    ]
+    for runnable, step in zip(submission.spec.runnables, steps, strict=True):
+        if "container" in step:
+            assert runnable.container.arguments == step["container"].get("commands", [])
+        else:
+            assert runnable.container is None
     assert len(submission.spec.volumes) == len(group["taskSpec"].get("volumes", []))
     assert all(re.search(r"line \d+: .* unfilled placeholder", problem) for problem in submission.problems)

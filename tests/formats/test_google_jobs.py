@@ -1,4 +1,4 @@
-"""What a well-formed Google job file turns into."""
+"""These tests check what a well-formed Google job file turns into."""
 
 import json
 from pathlib import Path
@@ -18,6 +18,7 @@ def read(text: str) -> Submission:
 
 
 def job(task: Any = (), group: Any = (), policy: Any = (), **top: Any) -> Submission:
+    """Read a job of one step, with fields added to its task spec, group, instance policy and top level."""
     groups = [{"taskSpec": {"runnables": [STEP], **dict(task)}, **dict(group)}]
     allocation = {"instances": [{"policy": dict(policy)}]}
     return read(json.dumps({"taskGroups": groups, "allocationPolicy": allocation, **top}))
@@ -47,7 +48,8 @@ def test_a_whole_job() -> None:
         },
     )
     assert submission.notes == ["Kept, but of no effect here: machineType, logsPolicy."]
-    assert (submission.problems, submission.task_variables) == ([], None)
+    assert submission.problems == []
+    assert submission.task_variables is None
 
 
 def test_what_is_left_out_claims_nothing() -> None:
@@ -58,7 +60,8 @@ def test_what_is_left_out_claims_nothing() -> None:
 
 def test_the_output_of_describe() -> None:
     submission = read_job_file(SAMPLES / "described.yaml", "/work")
-    assert (submission.spec.name, submission.spec.task_count) == ("nightly", 3)
+    assert submission.spec.name == "nightly"
+    assert submission.spec.task_count == 3
     assert submission.notes == [
         "Kept, but of no effect here: location, serviceAccount, allocationPolicy.labels.",
         "Ignored, as output only: taskGroups.name, uid, status, createTime, updateTime.",
@@ -115,7 +118,8 @@ def test_json_strings_arrive_whole(escaped: bool) -> None:
     text = "a // b /* c */ # d\t'\"\\ \\ud83d\\ude00 \U0001f600 \x7f\x85 \u2028 \x1b é"
     data = {"taskGroups": [{"taskSpec": {"runnables": [{"script": {"text": text}}]}}], "labels": {"a": None}}
     spec = read(json.dumps(data, ensure_ascii=escaped)).spec
-    assert (spec.runnables[0].script, spec.labels) == (text, {"a": ""})
+    assert spec.runnables[0].script == text
+    assert spec.labels == {"a": ""}
 
 
 def test_a_script_with_windows_line_ends() -> None:
@@ -139,7 +143,8 @@ def test_environments() -> None:
         {"taskEnvironments": [{"variables": {"N": "1"}}, {}]},
     )
     assert submission.spec.variables == {"A": "new", "B": "old"}
-    assert (submission.spec.task_count, submission.task_variables) == (2, [{"N": "1"}, {}])
+    assert submission.spec.task_count == 2
+    assert submission.task_variables == [{"N": "1"}, {}]
 
 
 @pytest.mark.parametrize(
@@ -171,8 +176,12 @@ def test_our_own_fields() -> None:
         after=[41, {"job": "fetch", "when": "any"}],
         dependencies=[{"items": {"projects/p/locations/l/jobs/probe": "FAILED"}}],
     ).spec
-    assert (spec.retry_delay, spec.max_launches, spec.checkpoint_exit) == (5400, 1, 85)
-    assert (spec.gang, spec.fail_fast, spec.on_stockout) == (True, True, "fail")
+    assert spec.retry_delay == 5400
+    assert spec.max_launches == 1
+    assert spec.checkpoint_exit == 85
+    assert spec.gang is True
+    assert spec.fail_fast is True
+    assert spec.on_stockout == "fail"
     assert spec.needs == {"SEATS": 2, "X_MIB": 1024}
     assert spec.after == [
         Dependency(job="41"),
@@ -207,7 +216,8 @@ def test_a_boot_disk_shares_its_quota_with_an_ssd() -> None:
 )
 def test_a_task_needs_its_share_of_a_vm(policy: Any, per_vm: int, needs: Any, disk_gb: float) -> None:
     spec = job(group={"taskCountPerNode": per_vm}, policy=policy).spec
-    assert (spec.needs, spec.disk_gb) == (needs, disk_gb)
+    assert spec.needs == needs
+    assert spec.disk_gb == disk_gb
 
 
 def test_containers_volumes_and_secrets_are_read_and_no_password_is_kept() -> None:
@@ -229,15 +239,20 @@ def test_containers_volumes_and_secrets_are_read_and_no_password_is_kept() -> No
         {"requireHostsFile": True},
         logsPolicy={"destination": "PATH", "logsPath": "/logs/"},
     )
-    spec, inside = submission.spec, submission.spec.runnables[0].container
-    assert (inside.image, inside.arguments, inside.options) == ("busybox", ["ls"], ["-e", "A=b c"])
-    assert [(it.label, it.path, it.read_only) for it in spec.volumes] == [
+    spec = submission.spec
+    parsed_container = spec.runnables[0].container
+    assert parsed_container.image == "busybox"
+    assert parsed_container.arguments == ["ls"]
+    assert parsed_container.options == ["-e", "A=b c"]
+    assert [(volume.label, volume.path, volume.read_only) for volume in spec.volumes] == [
         ("gs://bucket/in", "/mnt/in", True),
         ("files:/home", "/mnt/home", False),
         ("scratch", "/mnt/scratch", False),
     ]
     assert spec.secrets["A"].name == "projects/p/secrets/a/versions/1"
-    assert (spec.hosts_file, spec.logs_path, submission.problems) == (True, "/logs/", [])
+    assert spec.hosts_file is True
+    assert spec.logs_path == "/logs/"
+    assert submission.problems == []
     assert "hunter2" not in submission.model_dump_json()
 
 

@@ -1,3 +1,5 @@
+"""These tests check how the list of `run --each` is read."""
+
 import os
 
 import pytest
@@ -21,8 +23,8 @@ def test_everything_else_in_a_line_is_kept() -> None:
 
 def test_a_space_that_cannot_be_seen_is_pointed_out(box) -> None:
     (box.folder / "list").write_text("a b\nc \n")
-    said = box.cli("run", "--each", "list", "--dry-run", "--", "echo", "{}").stdout
-    assert "note: The line of task 1 begins or ends with a space, which is kept: 'c '." in said
+    output = box.cli("run", "--each", "list", "--dry-run", "--", "echo", "{}").stdout
+    assert "note: The line of task 1 begins or ends with a space, which is kept: 'c '." in output
     assert items.notes_on(["a b", "c"]) == []
 
 

@@ -1,4 +1,4 @@
-"""The published schema agrees with the reader."""
+"""These tests check that the published schema agrees with the reader."""
 
 import json
 import subprocess
@@ -19,17 +19,19 @@ SCHEMA = json.loads((ROOT / "docs/job.schema.json").read_text())
 
 
 def faults(text):
-    return [it.message for it in Draft7Validator(SCHEMA).iter_errors(yaml.load(text, yaml.CSafeLoader))]
+    return [error.message for error in Draft7Validator(SCHEMA).iter_errors(yaml.load(text, yaml.CSafeLoader))]
 
 
 def test_it_is_current_and_well_formed():
-    made = subprocess.check_output([sys.executable, ROOT / "scripts/job_schema.py"])
-    assert json.loads(made) == SCHEMA, "run: .venv/bin/python scripts/job_schema.py > docs/job.schema.json"
+    generated = subprocess.check_output([sys.executable, ROOT / "scripts/job_schema.py"])
+    assert json.loads(generated) == SCHEMA, (
+        "run: .venv/bin/python scripts/job_schema.py > docs/job.schema.json"
+    )
     Draft7Validator.check_schema(SCHEMA)
     assert "start together" in SCHEMA["definitions"]["TaskGroup"]["properties"]["gang"]["description"]
 
 
-@pytest.mark.parametrize("path", [*sorted(ROOT.glob("examples/*.yaml")), *FILES], ids=lambda it: it.name)
+@pytest.mark.parametrize("path", [*sorted(ROOT.glob("examples/*.yaml")), *FILES], ids=lambda path: path.name)
 def test_it_takes_the_examples_and_the_real_files_that_the_reader_takes(path):
     assert bool(faults(path.read_bytes())) == (path.stem in REFUSED)
 

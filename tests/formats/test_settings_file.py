@@ -1,3 +1,5 @@
+"""These tests check where `config.toml` is found, and how its faults are worded."""
+
 from pathlib import Path
 
 import platformdirs
@@ -29,7 +31,8 @@ def test_the_home_comes_before_the_platform_folder_and_the_defaults(
 def test_a_file_saved_on_windows(tmp_path: Path) -> None:
     (tmp_path / "config.toml").write_bytes(b'\xef\xbb\xbfgpus = [0, 1]\r\n[retention]\r\nmax_age = "2d"\r\n')
     settings = read_settings(tmp_path)
-    assert (settings.gpus, settings.retention.max_age) == (["0", "1"], 172800)
+    assert settings.gpus == ["0", "1"]
+    assert settings.retention.max_age == 172800
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+"""These tests check that a spec written as YAML reads back the same, and that edits to it are understood."""
+
 from pathlib import Path
 
 import pytest
@@ -11,10 +13,10 @@ from batch_backend.model.errors import BadInput
 from batch_backend.model.spec import JobSpec, Runnable
 
 SAMPLES = sorted((Path(__file__).parents[1] / "data" / "jobs").iterdir())
-LEAST = "name: a\nfolder: /work\nrunnables:\n- shell: ls\n"
+MINIMAL_SPEC = "name: a\nfolder: /work\nrunnables:\n- shell: ls\n"
 
 
-def again(spec: JobSpec) -> JobSpec:
+def round_trip(spec: JobSpec) -> JobSpec:
     return read_spec(write_spec(spec).encode(), "spec.yaml")
 
 
@@ -34,7 +36,7 @@ def test_it_is_written_for_a_person() -> None:
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.name)
 def test_job_files_come_back_the_same(path: Path) -> None:
     spec = read_job_file(path, "/work").spec
-    assert again(spec) == spec
+    assert round_trip(spec) == spec
 
 
 _AWKWARD = ["null", "~", "1e5", "007", "no", "<<", "timeout", "\n", " ", "\t", "\r", "#", ": ", "\x85", "---"]
@@ -49,7 +51,7 @@ _JSON = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=200)
+@settings(max_examples=200)
 @given(
     st.builds(
         JobSpec,
@@ -70,12 +72,16 @@ _JSON = st.recursive(
     )
 )
 def test_any_spec_comes_back_the_same(spec: JobSpec) -> None:
-    assert to_json(again(spec)) == to_json(spec)
+    assert to_json(round_trip(spec)) == to_json(spec)
 
 
 def test_edits_are_read_as_meant() -> None:
-    spec = read_spec(f"{LEAST}timeout: 5m\nparallelism:\nvariables: {{A: 007, timeout: no}}".encode(), "s")
-    assert (spec.timeout, spec.parallelism, spec.variables) == (300, None, {"A": "007", "timeout": "no"})
+    spec = read_spec(
+        f"{MINIMAL_SPEC}timeout: 5m\nparallelism:\nvariables: {{A: 007, timeout: no}}".encode(), "s"
+    )
+    assert spec.timeout == 300
+    assert spec.parallelism is None
+    assert spec.variables == {"A": "007", "timeout": "no"}
 
 
 @pytest.mark.parametrize(
@@ -93,5 +99,5 @@ def test_edits_are_read_as_meant() -> None:
 )
 def test_faults(edit: str, message: str) -> None:
     with pytest.raises(BadInput) as caught:
-        read_spec(f"{LEAST}{edit}\n".encode(), "spec.yaml")
+        read_spec(f"{MINIMAL_SPEC}{edit}\n".encode(), "spec.yaml")
     assert message in str(caught.value)

@@ -3,4 +3,4 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def _always_on_loopback(loopback_only):
-    pass
+    """Run every test of this folder in a network that has only loopback."""

@@ -1,4 +1,4 @@
-"""`batch-tui serve` as a process, and Google's own client pointed at it."""
+"""This module runs `batch-tui serve` as a process, and points Google's own client at it."""
 
 import json
 import signal
@@ -14,11 +14,21 @@ PARENT = "projects/p/locations/us-central1"
 
 
 def job_of(*scripts, group=None, job=None, **task):
-    spec = {"runnables": [it if isinstance(it, dict) else {"script": {"text": it}} for it in scripts], **task}
+    """Return a Google job with a runnable for each script's text, or for each dict.
+
+    `group` and `job` add fields to the task group and the job, and other keywords to the task spec.
+    """
+    runnables = [step if isinstance(step, dict) else {"script": {"text": step}} for step in scripts]
+    spec = {"runnables": runnables, **task}
     return {"taskGroups": [{"taskSpec": spec, **(group or {})}], **(job or {})}
 
 
 class Serve:
+    """A `Serve` is a running `batch-tui serve`.
+
+    `google` is Google's client for it, and `http` a plain one.
+    """
+
     def __init__(self, box, *options):
         box.prepare()
         command = [sys.executable, "-m", "batch_tui", "serve", *map(str, options)]
@@ -38,8 +48,9 @@ class Serve:
         self.http.close()
         if self.process.returncode is None:
             self.process.send_signal(signal.SIGINT)
-            said = self.process.communicate(timeout=30)[1]
-            assert (self.process.returncode, "Traceback" in said) == (0, False), said
+            stderr = self.process.communicate(timeout=30)[1]
+            assert self.process.returncode == 0, stderr
+            assert "Traceback" not in stderr, stderr
 
     @cached_property
     def google(self):
@@ -61,5 +72,10 @@ class Serve:
         return self.google.create_job({"parent": parent, "job_id": job_id, "job": job, **request})
 
     def reaches(self, job_id, state):
-        name = f"{PARENT}/jobs/{job_id}"
-        return until(lambda: (it := self.google.get_job(name=name)).status.state.name == state and it, state)
+        """Wait until the job is in this state, and return it."""
+
+        def job_in_state():
+            job = self.google.get_job(name=f"{PARENT}/jobs/{job_id}")
+            return job if job.status.state.name == state else None
+
+        return until(job_in_state, state)

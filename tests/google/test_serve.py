@@ -1,4 +1,4 @@
-"""The API, through the unmodified google-cloud-batch client."""
+"""These tests call the Batch API of `serve` through the unmodified google-cloud-batch client."""
 
 import os
 import re
@@ -19,7 +19,7 @@ def ids(jobs):
     return [job.name.rpartition("/")[2] for job in jobs]
 
 
-def said(status):
+def descriptions(status):
     return [event.description for event in status.status_events]
 
 
@@ -29,22 +29,22 @@ def test_a_job_runs_with_the_folder_and_environment_of_serve(box, serve):
     body = job_of("echo $FROM_SERVE $BATCH_JOB_ID $BATCH_JOB_UID > out", maxRunDuration="90.5s")
     body["allocationPolicy"] = {"instances": [{"policy": {"provisioningModel": "SPOT"}}]}
     made = api.create("hello", body | {"name": "ignored", "labels": {"state": "FAILED"}})
-    assert (made.name, made.task_groups[0].name) == (f"{PARENT}/jobs/hello", f"{made.name}/taskGroups/group0")
+    assert made.name == f"{PARENT}/jobs/hello"
+    assert made.task_groups[0].name == f"{made.name}/taskGroups/group0"
     done = api.reaches("hello", "SUCCEEDED")
     assert (box.folder / "out").read_text() == f"yes hello {made.uid}\n"
-    assert said(done.status) == [
+    assert descriptions(done.status) == [
         f"Job state is set from {old} to {new} for job {made.name}."
         for old, new in [("QUEUED", "SCHEDULED"), ("SCHEDULED", "RUNNING"), ("RUNNING", "SUCCEEDED")]
     ]
     group = done.task_groups[0]
-    assert (group.task_count, group.parallelism, group.task_spec.max_run_duration.total_seconds()) == (
-        1,
-        1,
-        90.5,
-    )
+    assert group.task_count == 1
+    assert group.parallelism == 1
+    assert group.task_spec.max_run_duration.total_seconds() == 90.5
     assert done.allocation_policy.instances[0].policy.provisioning_model.name == "SPOT"
-    assert (done.labels, done.status.task_groups["group0"].counts) == ({"state": "FAILED"}, {"SUCCEEDED": 1})
-    assert [(it["name"], it["state"]) for it in box.json("jobs")] == [("hello", "SUCCEEDED")]
+    assert done.labels == {"state": "FAILED"}
+    assert done.status.task_groups["group0"].counts == {"SUCCEEDED": 1}
+    assert [(job["name"], job["state"]) for job in box.json("jobs")] == [("hello", "SUCCEEDED")]
 
 
 def test_every_reply_fits_googles_types_by_name_and_by_number(serve):
@@ -55,7 +55,8 @@ def test_every_reply_fits_googles_types_by_name_and_by_number(serve):
     api.reaches("a", "FAILED")
     tasks = f"{PARENT}/jobs/a/taskGroups/group0/tasks"
     for query, job_state, task_state in [("", "FAILED", "FAILED"), ("?$alt=json;enum-encoding=int", 5, 4)]:
-        job, listing = api.http.get(f"{PARENT}/jobs/a{query}"), api.http.get(tasks + query)
+        job = api.http.get(f"{PARENT}/jobs/a{query}")
+        listing = api.http.get(tasks + query)
         assert batch_v1.Job.from_json(job.text).notifications[0].message.new_job_state.name == "FAILED"
         assert len(batch_v1.ListTasksResponse.from_json(listing.text).tasks) == 2
         assert job.json()["status"]["state"] == job_state
@@ -67,7 +68,7 @@ def test_failures_retries_and_time_limits_are_worded_as_google_does(serve):
     api = serve()
     script = "case $BATCH_TASK_INDEX$BATCH_TASK_RETRY_ATTEMPT in 00) exit 9;; 1?) sleep 60;; esac"
     api.create("a", job_of(script, maxRetryCount=1, maxRunDuration="1s", group={"taskCount": 2}))
-    last = said(api.reaches("a", "FAILED").status)[-1]
+    last = descriptions(api.reaches("a", "FAILED").status)[-1]
     assert re.search(
         r"jobs/a\.Job failed due to task failure\. Specifically, task with index 1 failed due to the "
         r'following task event: "Task state is updated from RUNNING to FAILED '
@@ -78,8 +79,8 @@ def test_failures_retries_and_time_limits_are_worded_as_google_does(serve):
     group = f"{PARENT}/jobs/a/taskGroups/group0"
     status = api.google.get_task(name=f"{group}/tasks/0").status
     assert status.state.name == "SUCCEEDED"
-    assert [it.task_execution.exit_code for it in status.status_events] == [0, 0, 9, 0, 0, 0]
-    assert said(status)[2].startswith("Attempt 0 failed on zones/")
+    assert [event.task_execution.exit_code for event in status.status_events] == [0, 0, 9, 0, 0, 0]
+    assert descriptions(status)[2].startswith("Attempt 0 failed on zones/")
     for spelling in ("State=FAILED", 'status.state="FAILED"'):
         assert ids(api.google.list_tasks({"parent": group, "filter": spelling})) == ["1"]
     with pytest.raises(exceptions.NotFound):
@@ -91,7 +92,8 @@ def test_a_wait_for_quota_gives_its_numbers(box, serve):
     api.create("first", job_of(gate(), computeResource={"cpuMilli": 3000}))
     waiting = api.create("second", job_of("true", computeResource={"cpuMilli": 2000}))
     (event,) = waiting.status.status_events
-    assert (waiting.status.state.name, event.type_) == ("QUEUED", "SCHEDULING_INFO")
+    assert waiting.status.state.name == "QUEUED"
+    assert event.type_ == "SCHEDULING_INFO"
     assert (
         f"{waiting.uid} due to inadequate quotas [Quota: CPUS, limit: 4, usage: 3, wanted: 2.]"
         in event.description
@@ -114,10 +116,8 @@ def test_listing_filters_orders_and_pages(serve):
 
     assert listed() == ["a", "c", "b"]
     assert listed("projects/p/locations/-", order_by="name") == ["far", "a", "b", "c"]
-    assert (listed(order_by="create_time"), listed(order_by="name desc")) == (
-        ["b", "c", "a"],
-        ["c", "b", "a"],
-    )
+    assert listed(order_by="create_time") == ["b", "c", "a"]
+    assert listed(order_by="name desc") == ["c", "b", "a"]
     for text, expected in {
         'status.state="FAILED"': ["c"],
         'labels."job-name" = "y z"': ["a"],
@@ -131,18 +131,15 @@ def test_listing_filters_orders_and_pages(serve):
     token = api.google.list_jobs({"parent": PARENT, "page_size": 1}).next_page_token
     api.create("newer", job_of("true"))
     assert listed(page_token=token) == ["c", "b"]
-    for bad in [
-        *(
-            {"filter": it}
-            for it in ("colour=red", "state=BUSY", "(state=FAILED", "a b", "(" * 99, "createTime>x")
-        ),
-        *(
-            {"order_by": "uid"},
-            {"page_size": -1},
-            {"page_token": "junk"},
-            {"page_token": token, "order_by": "name"},
-        ),
-    ]:
+    bad_filters = ("colour=red", "state=BUSY", "(state=FAILED", "a b", "(" * 99, "createTime>x")
+    bad_requests = [{"filter": text} for text in bad_filters]
+    bad_requests += [
+        {"order_by": "uid"},
+        {"page_size": -1},
+        {"page_token": "junk"},
+        {"page_token": token, "order_by": "name"},
+    ]
+    for bad in bad_requests:
         with pytest.raises(exceptions.BadRequest):
             listed(**bad)
 
@@ -165,7 +162,9 @@ def test_cancel_is_an_operation_that_ends_when_the_job_has_stopped(box, serve):
     ).name
     until((box.folder / "up").exists)
     operation = api.google.cancel_job(name=name)
-    assert (operation.done(), operation.metadata.verb, operation.metadata.target) == (False, "cancel", name)
+    assert operation.done() is False
+    assert operation.metadata.verb == "cancel"
+    assert operation.metadata.target == name
     assert api.google.get_job(name=name).status.state.name == "CANCELLATION_IN_PROGRESS"
     box.open()
     assert isinstance(operation.result(30), batch_v1.CancelJobResponse)
@@ -196,9 +195,12 @@ def test_delete_stops_a_running_job_though_the_daemon_dies(box, serve):
 
 
 def test_a_request_id_is_acted_on_once(box, serve):
-    api, once = serve(), {"request_id": str(uuid.uuid4())}
-    first, again = (api.create("", job_of("true"), **once) for _ in range(2))
-    assert (first.uid, len(box.json("jobs"))) == (again.uid, 1)
+    api = serve()
+    once = {"request_id": str(uuid.uuid4())}
+    first = api.create("", job_of("true"), **once)
+    again = api.create("", job_of("true"), **once)
+    assert first.uid == again.uid
+    assert len(box.json("jobs")) == 1
     api.reaches(ids([first])[0], "SUCCEEDED")
     with pytest.raises(exceptions.BadRequest, match="cannot be cancelled"):
         api.google.cancel_job(name=first.name)
@@ -222,7 +224,8 @@ def test_errors_have_googles_body(serve):
         ("", [], "should be a mapping"),
     ]:
         error = api.http.post(f"{PARENT}/jobs?{query}", json=content).json()["error"]
-        assert (error["code"], error["status"]) == (400, "INVALID_ARGUMENT")
+        assert error["code"] == 400
+        assert error["status"] == "INVALID_ARGUMENT"
         assert cause in error["message"]
     for content in (b"", b'{"a', b"\xff", b'{"a": "\\ud800"}'):
         assert api.http.post(f"{PARENT}/jobs", content=content).status_code == 400
@@ -238,15 +241,17 @@ def test_fit_shrinks_and_dependencies_wait(box, serve):
         == "QUEUED"
     )
     box.open()
-    assert "a dependency can never be met" in said(api.reaches("next", "FAILED").status)[-1]
+    assert "a dependency can never be met" in descriptions(api.reaches("next", "FAILED").status)[-1]
     assert api.google.get_location({"name": PARENT}).location_id == "us-central1"
 
 
 def test_every_route_needs_the_secret(serve):
     api = serve()
-    job, operation = f"{PARENT}/jobs/a", f"{PARENT}/operations/o"
+    job = f"{PARENT}/jobs/a"
+    operation = f"{PARENT}/operations/o"
     routes = [
-        ("GET", it) for it in (job, f"{PARENT}/jobs", f"{job}/taskGroups/group0/tasks", operation, "other")
+        ("GET", path)
+        for path in (job, f"{PARENT}/jobs", f"{job}/taskGroups/group0/tasks", operation, "other")
     ]
     routes += [("POST", f"{PARENT}/jobs"), ("POST", f"{job}:cancel"), ("DELETE", job), ("OPTIONS", job)]
     for method, path in routes:
@@ -260,16 +265,21 @@ def test_every_route_needs_the_secret(serve):
 
 
 def test_foreign_hosts_origins_and_large_bodies_are_refused(box, serve):
-    api, path = serve(), f"{PARENT}/jobs"
-    for headers in [{"host": "example.test"}, {"host": "localhost.example.test"}, {"origin": "null"},
-                    {"origin": "http://example.test"}, {"origin": "http://127.0.0.1:1"}]:  # fmt: skip
+    api = serve()
+    path = f"{PARENT}/jobs"
+    for headers in [
+        {"host": "example.test"},
+        {"host": "localhost.example.test"},
+        {"origin": "null"},
+        {"origin": "http://example.test"},
+        {"origin": "http://127.0.0.1:1"},
+    ]:
         assert api.http.post(path, json=job_of("true"), headers=headers).status_code == 403
     assert api.http.post(path, json=job_of("#" * 2**20)).status_code == 413
     assert api.http.post(path, content=iter([b" " * 2**19] * 3)).status_code == 413
     assert box.json("jobs") == []
-    listening = [
-        it.laddr.ip for it in psutil.Process(api.process.pid).net_connections() if it.status == "LISTEN"
-    ]
+    connections = psutil.Process(api.process.pid).net_connections()
+    listening = [connection.laddr.ip for connection in connections if connection.status == "LISTEN"]
     assert listening == ["127.0.0.1"]
     assert (
         "cannot listen on port" in box.cli("serve", "--port", api.origin.rpartition(":")[2], status=2).stderr
@@ -280,4 +290,5 @@ def test_a_chosen_secret_is_kept_from_the_jobs(box, serve):
     box.environment["BATCH_TUI_SERVE_SECRET"] = "a-secret-of-my-own"
     api = serve()
     api.create("a", job_of("! env | grep a-secret-of"))
-    assert (api.secret, api.reaches("a", "SUCCEEDED").name) == ("a-secret-of-my-own", f"{PARENT}/jobs/a")
+    assert api.secret == "a-secret-of-my-own"
+    assert api.reaches("a", "SUCCEEDED").name == f"{PARENT}/jobs/a"

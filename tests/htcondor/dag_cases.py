@@ -1,4 +1,8 @@
-"""What DAGMan does. Each function is run here and on a real pool, and must hold on both."""
+"""These cases say what DAGMan does. Each is run here and on a real pool, and must hold on both.
+
+A result is an `Outcome`: whether the DAG succeeded, how often each step ran, and the nodes that each new
+rescue file marks DONE.
+"""
 
 import shutil
 
@@ -13,8 +17,10 @@ DIAMOND = """
     PARENT B C CHILD D
     RETRY B 3
 """
-BROKEN, FIXED = (f"executable = step\narguments = B {code}\nqueue\n" for code in (127, 0))
-FIRST, SECOND = "x.dag.rescue001", "x.dag.rescue002"
+BROKEN = "executable = step\narguments = B 127\nqueue\n"
+FIXED = "executable = step\narguments = B 0\nqueue\n"
+FIRST = "x.dag.rescue001"
+SECOND = "x.dag.rescue002"
 
 
 def the_diamond_fails_resumes_and_starts_over(site):
@@ -36,7 +42,9 @@ def a_retry_repeats_both_scripts(site):
         SCRIPT POST A step post 1,1,0 $RETRY $RETURN
         RETRY A 5
     """)
-    lines = [it for retry in range(3) for it in (f"pre {retry} 5", f"A {retry} A", f"post {retry} 1")]
+    lines = []
+    for retry in range(3):
+        lines += [f"pre {retry} 5", f"A {retry} A", f"post {retry} 1"]
     assert outcome == (True, ran(*lines), {})
     assert site.order == lines
     assert site.events("x.dag.nodes.log") == " ".join(["000 001 005 016"] * 3)
@@ -329,7 +337,8 @@ def a_splice_stands_for_its_first_and_last_nodes(site):
         PARENT S CHILD B
     """)
     assert outcome == (False, ran("A", "S+X", "S+Y", "S+Z", "B"), {FIRST: {"A", "S+X", "S+Y", "S+Z"}})
-    assert [*site.order[:2], site.order[-1]] == ["A", "S+X", "B"]
+    assert site.order[:2] == ["A", "S+X"]
+    assert site.order[-1] == "B"
     assert site.read("part/S+X.out") == ""
 
 
@@ -400,7 +409,7 @@ def a_job_can_ask_for_the_names_of_its_node_and_parents(site):
 
 
 def a_node_marked_done_frees_its_children_whatever_its_parents_do(site):
-    """C ends after A. In the other order, DAGMan forgets that C is done."""
+    """C is made to end after A. In the other order, DAGMan forgets that C is done."""
     wait = f"until grep -q ^005 {site.folder}/x.dag.nodes.log; do sleep 0.1; done"
     site.write({"late": f"#!/bin/sh\n{site.folder}/step C 0\n{wait}", "c.sub": "executable = late\nqueue\n"})
     assert site.dag("""

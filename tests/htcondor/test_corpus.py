@@ -1,4 +1,8 @@
-"""Files from public repositories, against what `condor_submit -dry-run` made of them. None is ever run."""
+"""These tests compare how we read files from public repositories with what `condor_submit -dry-run` made of
+them.
+
+None of the files is ever run.
+"""
 
 import json
 import os
@@ -23,6 +27,7 @@ CAUSES = {
     "Can't access executable": "executable: there is no file",
     "No such directory": "initialdir: there is no folder",
 }
+"""Our words for each of condor_submit's errors."""
 LACKING = (
     "there is no (such )?file|URLs cannot|only docker://|standard universe|at once, but the limit"
     "|neither docker nor podman|DAGParentNodeNames"
@@ -32,13 +37,14 @@ LACKING = (
 
 @pytest.fixture(scope="module")
 def shared_box(tmp_path_factory):
-    yield (box := Sandbox(tmp_path_factory.mktemp("corpus")))
+    box = Sandbox(tmp_path_factory.mktemp("corpus"))
+    yield box
     box.close()
 
 
 @pytest.fixture
 def prepared(record, tmp_path, monkeypatch):
-    """The file, in a copy of its folder with the inputs that the record was made with."""
+    """Copy the file's folder, and add the inputs that the record was made with. Return both paths."""
     monkeypatch.setenv("HOME", "/home/user")
     folder = shutil.copytree(
         (CORPUS / record["file"]).parent, tmp_path / "copy", copy_function=shutil.copyfile
@@ -68,25 +74,27 @@ def _as_recorded(proc):
     }
 
 
-@pytest.mark.parametrize("record", RECORDS, ids=lambda it: it["file"])
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["file"])
 def test_a_submit_file_is_read_as_htcondor_reads_it(record, prepared):
-    submission, folder = read_job_file(*prepared), prepared[1]
+    file, folder = prepared
+    submission = read_job_file(file, folder)
     if not record["ok"]:
-        (cause,) = (ours for theirs, ours in CAUSES.items() if theirs in record["error"])
+        (cause,) = (cause for error, cause in CAUSES.items() if error in record["error"])
         assert any(cause in problem for problem in submission.problems), submission.problems
         return
     assert submission.spec.task_count == record["procs"]
     if "$$(" in json.dumps(record):  # condor_submit leaves these to the pool
         return
-    cluster = Cluster(submission.spec.runnables[0].htcondor.queues, 1, folder, os.environ)
+    cluster = Cluster(submission.spec.submit_file.queues, 1, folder, os.environ)
     for job in json.loads(json.dumps(record["jobs"]).replace("{dir}", folder)):
         index = job.pop("proc")
-        ours = _as_recorded(cluster.proc(index, submission.items and submission.items[index]))
+        item = submission.items[index] if submission.items else None
+        as_read = _as_recorded(cluster.proc(index, item))
         job["executable"] = job["executable"].replace("/./", "/")
-        assert {name: ours[name] for name in job} == job
+        assert {name: as_read[name] for name in job} == job
 
 
-@pytest.mark.parametrize("record", RECORDS, ids=lambda it: it["file"])
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["file"])
 def test_a_dry_run_agrees(record, prepared, shared_box):
     report = shared_box.client.dry_run(read_job_file(*prepared))
     if not record["ok"]:
@@ -96,7 +104,7 @@ def test_a_dry_run_agrees(record, prepared, shared_box):
     needs = {name: max(job.get(key) or 0 for job in record["jobs"]) for name, key in names.items()}
     assert report.task_count == record["procs"]
     assert {name: report.needs.get(name, 0) for name in needs} == needs
-    assert [it for it in report.problems if not re.search(LACKING, it)] == []
+    assert [problem for problem in report.problems if not re.search(LACKING, problem)] == []
 
 
 @pytest.mark.parametrize("name", DAGS)
@@ -106,4 +114,4 @@ def test_a_dag_is_understood(name):
     declared = re.findall(r"(?im)^\s*(?:JOB|FINAL|SERVICE|SUBDAG\s+EXTERNAL)\s+(\S+)", text)
     assert declared
     assert [node.name for node in submission.nodes if node.name in declared] == declared
-    assert [it for it in submission.problems if not re.search(LACKING, it)] == []
+    assert [problem for problem in submission.problems if not re.search(LACKING, problem)] == []

@@ -1,4 +1,4 @@
-"""What the readers say about files that are wrong, odd or too large."""
+"""These tests check what the readers say about files that are wrong, odd or too large."""
 
 import pytest
 
@@ -14,14 +14,15 @@ def read(tmp_path):
     (tmp_path / "a.sub").write_text(f"{ECHO}queue\n")
 
     def read(text, name="x.sub", **options):
-        (tmp_path / name).write_bytes(data := text if isinstance(text, bytes) else text.encode())
+        data = text if isinstance(text, bytes) else text.encode()
+        (tmp_path / name).write_bytes(data)
         return read_job(data, name, str(tmp_path), **options)
 
     return read
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "message"),
     [
         ("JOB A a.sub\nJOB B a.sub\nPARENT A CHILD B\nPARENT B CHILD A", "line 4: .*cycle.*: A -> B -> A"),
         ("JOB A a.sub\nPARENT A CHILD A", "line 2: .*cycle"),
@@ -40,13 +41,13 @@ def read(tmp_path):
         ("# nothing", "there is no node"),
     ],
 )
-def test_a_wrong_dag_is_refused_with_its_line(read, text, said):
-    with pytest.raises(BadInput, match=rf"^x\.dag.*{said}"):
+def test_a_wrong_dag_is_refused_with_its_line(read, text, message):
+    with pytest.raises(BadInput, match=rf"^x\.dag.*{message}"):
         read(text, "x.dag")
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "message"),
     [
         ('arguments = -m "two words"\nqueue', "line 2: arguments: .*group with single ones"),
         ("request_memory = 2GiB\nqueue", "line 2: request_memory: '2GiB' is not a size"),
@@ -63,15 +64,15 @@ def test_a_wrong_dag_is_refused_with_its_line(read, text, said):
         ("a = 0123456789\n" + "a = $(a)$(a)\n" * 40 + "queue", "16 MiB"),
         ("".join(f"m{n} = $(m{n + 1})$(m{n + 1})x\n" for n in range(30)) + "args = $(m0)\nqueue", "16 MiB"),
     ],
-    ids=lambda it: it[:30],
+    ids=lambda text: text[:30],
 )
-def test_a_wrong_submit_file_is_refused_with_its_line(read, text, said):
-    with pytest.raises(BadInput, match=rf"^x\.sub.*{said}"):
+def test_a_wrong_submit_file_is_refused_with_its_line(read, text, message):
+    with pytest.raises(BadInput, match=rf"^x\.sub.*{message}"):
         read(ECHO + text)
 
 
 @pytest.mark.parametrize(
-    ("line", "said"),
+    ("line", "message"),
     [
         ("universe = parallel", "the parallel universe cannot run here"),
         ("transfer_input_files = osdf:///a/b", "osdf:// URLs cannot be transferred"),
@@ -83,14 +84,14 @@ def test_a_wrong_submit_file_is_refused_with_its_line(read, text, said):
         ("arguments = $$(Machine)", "filled in by a pool's machine"),
     ],
 )
-def test_what_cannot_be_done_here_is_a_named_problem(read, line, said):
+def test_what_cannot_be_done_here_is_a_named_problem(read, line, message):
     (problem,) = read(f"{ECHO}{line}\nqueue").problems
     assert problem.startswith("x.sub, line 2: ")
-    assert said in problem
+    assert message in problem
 
 
 @pytest.mark.parametrize(
-    ("line", "said"),
+    ("line", "message"),
     [
         ("ouptut = a", "Did you mean 'output'?"),
         ("out = a", "Did you mean 'output'?"),
@@ -104,11 +105,11 @@ def test_what_cannot_be_done_here_is_a_named_problem(read, line, said):
         ("periodic_hold = JobStatus == 1 && NumJobStarts >= 1", "a launch limit of 1"),
     ],
 )
-def test_notes(read, line, said):
+def test_notes(read, line, message):
     submission = read(f"{ECHO}{line}\nqueue")
     assert not submission.problems
     (note,) = submission.notes
-    assert said in note
+    assert message in note
 
 
 @pytest.mark.parametrize(
@@ -149,7 +150,7 @@ def test_a_file_as_people_save_it(read, saved, tmp_path):
     job = read(saved(f"{ECHO}arguments = $(x) \\\n  b\nqueue x in (1, 2)\n"))
     assert [proc.arguments for proc in dry_runs.procs(job, tmp_path)] == [["1", "b"], ["2", "b"]]
     dag = read(saved('JOB A a.sub\nJOB B a.sub\nPARENT A CHILD B\nVARS B x = "1"\n'), "x.dag")
-    assert [(it.name, it.parents, it.variables) for it in dag.nodes] == [
+    assert [(node.name, node.parents, node.variables) for node in dag.nodes] == [
         ("A", [], {}),
         ("B", [0], {"x": "1"}),
     ]
@@ -170,7 +171,7 @@ def test_other_names_are_told_apart_by_content(read, name):
 def test_the_files_of_nodes_are_checked_before_anything_runs(read, tmp_path):
     (tmp_path / "bad.sub").write_text(f'{ECHO}arguments = a "b"\nqueue\n')
     dag = read("JOB A absent.sub\nJOB B bad.sub\nJOB C later.sub\nPARENT A CHILD B C", "x.dag")
-    assert [it.split(": ")[:2] for it in dag.problems] == [
+    assert [problem.split(": ")[:2] for problem in dag.problems] == [
         ["x.dag, line 1", "node A"],
         ["x.dag, line 2", "node B"],
     ]

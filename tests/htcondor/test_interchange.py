@@ -1,4 +1,4 @@
-"""HTCondor's own tools on the files that we write, and we on DAGMan's."""
+"""These tests run HTCondor's own tools on the files that we write, and our engine on DAGMan's."""
 
 import re
 
@@ -10,15 +10,17 @@ def test_dagman_resumes_from_our_rescue_file(pool, box):
     here = Here(box)
     here.write({"b.sub": BROKEN})
     assert FIRST in here.dag(DIAMOND).rescue
-    there = OnPool(pool, box.folder)
-    there.write({"b.sub": FIXED})
-    assert there.dag()[:2] == (True, ran("B", "D"))
+    on_pool = OnPool(pool, box.folder)
+    on_pool.write({"b.sub": FIXED})
+    outcome = on_pool.dag()
+    assert outcome.succeeded
+    assert outcome.runs == ran("B", "D")
 
 
 def test_we_resume_from_the_rescue_file_of_dagman(pool, box):
-    there = OnPool(pool, box.folder)
-    there.write({"b.sub": BROKEN})
-    assert FIRST in there.dag(DIAMOND).rescue
+    on_pool = OnPool(pool, box.folder)
+    on_pool.write({"b.sub": BROKEN})
+    assert FIRST in on_pool.dag(DIAMOND).rescue
     here = Here(box)
     here.write({"b.sub": FIXED})
     assert here.dag() == (True, ran("B", "D"), {})

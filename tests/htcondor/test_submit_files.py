@@ -1,4 +1,4 @@
-"""Submit files through the commands: what they say, and what only we do."""
+"""These tests run submit files here, for what the commands say and for what only we do."""
 
 import os
 
@@ -18,9 +18,9 @@ def test_a_dry_run_shows_the_exact_arguments(site, box):
         {"x.sub": "executable = step\narguments = \"a 'b c' $ENV(TOKEN)\"\nrequest_memory = 1G\nqueue 3"}
     )
     box.environment["TOKEN"] = "hush"
-    said = box.cli("submit", "x.sub", "--dry-run").stdout
-    assert "3 tasks" in said
-    assert f"Task 0 runs: {box.folder}/step a 'b c' '$ENV(TOKEN)'" in said
+    output = box.cli("submit", "x.sub", "--dry-run").stdout
+    assert "3 tasks" in output
+    assert f"Task 0 runs: {box.folder}/step a 'b c' '$ENV(TOKEN)'" in output
     assert "hush" not in box.cli("describe", box.cli("submit", "x.sub").stdout.strip(), "--json").stdout
 
 
@@ -51,7 +51,8 @@ def test_the_run_once_policy_holds_an_interrupted_job(site, box):
     site.has_run("A")
     box.kill("runner")
     assert "its launch limit is 1" in box.reaches(site.id, "HELD").why
-    assert (site.holds("log"), site.new_runs()) == ([3], ["A"])
+    assert site.holds("log") == [3]
+    assert site.new_runs() == ["A"]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,8 @@ def test_counters_of_a_task_that_cannot_start(site, box, lines, launches):
     site.start(f"{lines}\nmax_retries = 3\nqueue", "x.sub")
     box.reaches(site.id, "HELD")
     counters = box.task(site.id).counters
-    assert (counters.dispatches, counters.launches) == (1, launches)
+    assert counters.dispatches == 1
+    assert counters.launches == launches
 
 
 def test_success_exit_code(site, box):

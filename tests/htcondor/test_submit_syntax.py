@@ -1,5 +1,8 @@
-"""Corners of the submit language. Each row of the table is a file, with ;; for a new line, and the
-arguments of each job that `condor_submit` makes of it, or null where it refuses."""
+"""These tests check corners of the submit language.
+
+Each row of the table is a file, with ;; for a new line, and the arguments of each job that `condor_submit`
+makes of it, or null where it refuses.
+"""
 
 import json
 from pathlib import Path
@@ -30,18 +33,21 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def whole(row):
-    return "executable = /bin/echo\n" + row.replace(" ;; ", "\n") + "\nqueue" * ("queue" not in row.lower())
+def submit_file(row):
+    text = "executable = /bin/echo\n" + row.replace(" ;; ", "\n")
+    return text if "queue" in row.lower() else f"{text}\nqueue"
 
 
 @pytest.mark.parametrize("row", ROWS)
 def test_our_reader(row, folder):
     if ROWS[row] is None:
         with pytest.raises(BadInput, match=r"^x\.sub"):
-            dry_runs.ours(whole(row), folder)
+            dry_runs.arguments_by_our_reader(submit_file(row), folder)
     else:
-        assert dry_runs.ours(whole(row), folder) == ROWS[row]
+        assert dry_runs.arguments_by_our_reader(submit_file(row), folder) == ROWS[row]
 
 
 def test_the_table_is_what_condor_submit_says(pool, folder):
-    assert {row: dry_runs.theirs(pool, whole(row) + "\n", folder) for row in ROWS} == ROWS
+    assert {
+        row: dry_runs.arguments_by_condor_submit(pool, submit_file(row) + "\n", folder) for row in ROWS
+    } == ROWS
