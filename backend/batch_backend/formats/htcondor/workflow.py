@@ -13,7 +13,15 @@ from batch_backend.formats.htcondor import rescue, words
 from batch_backend.formats.htcondor.dag import ParsedDag, keyword_of, parse_dag
 from batch_backend.formats.htcondor.job import read_node
 from batch_backend.formats.htcondor.node_commands import NodeDraft, split_words
-from batch_backend.formats.htcondor.source import NotRun, NotYet, Sources, as_text, lines_of, statements
+from batch_backend.formats.htcondor.source import (
+    NotRun,
+    NotYet,
+    SourceLine,
+    Sources,
+    as_text,
+    lines_of,
+    statements,
+)
 from batch_backend.model.errors import BadInput
 from batch_backend.model.htcondor import Dag, Description, Node
 from batch_backend.model.spec import JobSpec, Runnable, Submission, name_from
@@ -54,8 +62,10 @@ def read_dag(
     if not graph.nodes:
         raise refusal(source, "there is no node; declare one with `JOB NAME FILE`")
     _refuse_cycle(graph.nodes)
-    notes += _apply_rescue_file(graph, path, force)
+    stale_lines = [] if force else _apply_rescue_file(graph, path)
     nodes = _build_nodes(graph)
+    notes += rescue_notes(path, nodes, force=force)
+    notes += [line.message_at("the DAG has no such node any more") for line in stale_lines[:_MAX_MESSAGES]]
     kept = graph.kept | {
         name: value for name, value in graph.settings.items() if name not in _FOLLOWED_SETTINGS
     }
@@ -125,31 +135,37 @@ def _refuse_cycle(nodes: list[NodeDraft]) -> None:
     raise line.refusal(f"this closes a cycle, so none of these could ever start: {names}")
 
 
-def _names(nodes: list[NodeDraft]) -> str:
-    shown = ", ".join(clip(node.fields["name"], 60) for node in nodes[:_NAMES_SHOWN])
+def _names(nodes: list[Node]) -> str:
+    shown = ", ".join(clip(node.name, 60) for node in nodes[:_NAMES_SHOWN])
     return shown + (f" and {len(nodes) - _NAMES_SHOWN:,} more" if len(nodes) > _NAMES_SHOWN else "")
 
 
-def _apply_rescue_file(graph: ParsedDag, path: str, force: bool) -> list[str]:
-    """Mark as done the nodes that the newest rescue file lists, and return notes that say so."""
-    if not (files := rescue.existing(path)):
+def _apply_rescue_file(graph: ParsedDag, dag_file: str) -> list[SourceLine]:
+    """Mark as done the nodes that the newest rescue file lists. Return its lines that name no node."""
+    if not (files := rescue.existing(dag_file)):
         return []
-    if force:
-        return [f"Starting over: {plural(len(files), 'rescue file')} will be renamed .old."]
     done = rescue.read_done(files[-1])
     for node in graph.nodes:
         if done.pop(node.fields["name"], None) and node.fields["kind"] in ("job", "subdag"):
             node.fields["done"] = True
-    skipped = [node for node in graph.nodes if node.fields.get("done")]
-    left = [node for node in graph.nodes if not node.fields.get("done")]
+    return list(done.values())
+
+
+def rescue_notes(dag_file: str, nodes: list[Node], *, force: bool) -> list[str]:
+    """Return the note that says what becomes of the DAG's rescue files, if it has any.
+
+    `dag_file` is an absolute path, and `nodes` are those that `read_dag` gave with the same `force`.
+    """
+    if not (files := rescue.existing(dag_file)):
+        return []
+    if force:
+        return [f"Starting over: {plural(len(files), 'rescue file')} will be renamed .old."]
+    skipped = [node for node in nodes if node.done]
+    left = [node for node in nodes if not node.done]
     return [
         f"Resuming from {os.path.basename(files[-1])}: skipping {plural(len(skipped), 'node')} already done "
         f"({_names(skipped) or 'none'}); running {_names(left) or 'nothing'}, with all retries afresh. "
-        "--force starts over.",
-        *(
-            line.message_at("the DAG has no such node any more")
-            for line in list(done.values())[:_MAX_MESSAGES]
-        ),
+        "--force starts over."
     ]
 
 
