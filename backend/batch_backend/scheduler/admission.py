@@ -1,4 +1,4 @@
-"""Looking at a job before it exists: would it start, and how can it be made to fit (rule 4)."""
+"""This module judges a job before it is submitted: would it start, and how can it be made to fit (rule 4)."""
 
 import math
 from typing import NamedTuple
@@ -11,23 +11,27 @@ from batch_backend.scheduler.entities import ONE, Job
 from batch_backend.scheduler.messages import QuotaShortfall, Wait
 from batch_backend.scheduler.state import SchedulerState
 
+_DISK_SPACE = "disk"
+"""This stands for a spec's `disk_gb`, which is no quota."""
 _SHARE_OF_WHAT_IS_FREE = 0.8
 """Free memory and disk vary from moment to moment, so a fitted job leaves a margin."""
 
 
 class FitAdjustment(NamedTuple):
+    """A `FitAdjustment` is one need that `fit` lowered."""
+
     what: str
     old: float
     new: float
 
 
 def refusal(state: SchedulerState, job: Job) -> list[QuotaShortfall]:
-    """The limits that it asks to exceed. A default never causes a refusal (rule 5)."""
+    """Return the limits that the job asks to exceed. A default never causes a refusal (rule 5)."""
     return [shortfall for shortfall in fitting.over_limit(state, job) if shortfall.quota in job.spec.needs]
 
 
 def forecast(state: SchedulerState, job: Job) -> Wait:
-    """What the job would be told if it were submitted now."""
+    """Return why a draft would wait if it were submitted now, or STARTING if it would not."""
     job.progress.waiting_on, job.progress.skipped_by = job_state.review_dependencies(state, job)
     if job.progress.skipped_by is not None:
         return Wait(Reason.SKIPPED)
@@ -40,38 +44,36 @@ def forecast(state: SchedulerState, job: Job) -> Wait:
 
 
 def fit(state: SchedulerState, spec: JobSpec) -> tuple[JobSpec, list[FitAdjustment]]:
-    """Shrink each need to the limit and to what the machine has."""
-    machine, together = state.machine, spec.task_count if spec.gang else 1
-    disk = machine.free_disk_gb(spec.folder) if spec.disk_gb else math.inf
+    """Return the spec with each need lowered to its limit and to what the machine has, and the changes."""
+    together = spec.task_count if spec.gang else 1
+    free_disk = state.machine.free_disk_gb(spec.folder) if spec.disk_gb else math.inf
+    capacities = {MEMORY: state.machine.memory_mib} | dict.fromkeys(DISK_QUOTAS, free_disk)
+    gpus = min(len(state.machine.gpus), state.ledger.limit(GPUS) / ONE)
 
-    def shrunk(name: str, amount: float, limit: float, capacity: float) -> float:
-        if amount * together <= min(limit, capacity):
-            return amount
-        if name == MEMORY or name in DISK_QUOTAS or name == "disk":
-            return math.floor(min(limit, capacity * _SHARE_OF_WHAT_IS_FREE) / together)
-        if is_gpu_quota(name) and (devices := math.floor(min(limit, capacity))):
-            each = devices // together or 1 / math.ceil(together / devices)
-            return math.floor(each * ONE) / ONE
-        return math.floor(min(limit, capacity) / together * ONE) / ONE
-
-    capacities = {MEMORY: machine.memory_mib} | dict.fromkeys(DISK_QUOTAS, disk)
-    gpus = min(len(machine.gpus), state.ledger.limit(GPUS) / ONE)
-    needs = {
-        name: shrunk(
-            name,
-            amount,
-            state.ledger.limit(name) / ONE,
-            gpus if is_gpu_quota(name) else capacities.get(name, math.inf),
-        )
-        for name, amount in spec.needs.items()
-    }
-    disk_gb = shrunk("disk", spec.disk_gb, math.inf, disk)
-    changes = [
-        FitAdjustment(name, spec.needs[name], new) for name, new in needs.items() if new != spec.needs[name]
-    ]
+    needs = {}
+    changes = []
+    for name, old in spec.needs.items():
+        capacity = gpus if is_gpu_quota(name) else capacities.get(name, math.inf)
+        new = _shrink(name, old, together, limit=state.ledger.limit(name) / ONE, capacity=capacity)
+        if new != old:
+            changes.append(FitAdjustment(name, old, new))
+        if new or not old or name == CPUS:  # without CPUS, the default need would apply
+            needs[name] = new
+    disk_gb = _shrink(_DISK_SPACE, spec.disk_gb, together, limit=math.inf, capacity=free_disk)
     if disk_gb != spec.disk_gb:
         changes.append(FitAdjustment("DISK_SPACE_GB", spec.disk_gb, disk_gb))
-    needs = {
-        name: amount for name, amount in needs.items() if amount or spec.needs[name] == 0 or name == CPUS
-    }
     return spec.model_copy(update={"needs": needs, "disk_gb": disk_gb}), changes
+
+
+def _shrink(name: str, amount: float, together: int, *, limit: float, capacity: float) -> float:
+    """Return one task's need, lowered if need be so that `together` tasks fit at once."""
+    room = min(limit, capacity)
+    if amount * together <= room:
+        return amount
+    if name in (MEMORY, _DISK_SPACE, *DISK_QUOTAS):
+        return math.floor(min(limit, capacity * _SHARE_OF_WHAT_IS_FREE) / together)
+    each = room / together
+    if is_gpu_quota(name) and (devices := math.floor(room)):
+        # A task gets whole devices, or an equal share of one.
+        each = devices // together if devices >= together else 1 / math.ceil(together / devices)
+    return math.floor(each * ONE) / ONE

@@ -1,4 +1,4 @@
-"""One decision: apply the events, start what fits, and say what changed."""
+"""This module makes one decision: it applies the events, starts what fits, and says what changed."""
 
 import heapq
 from collections import deque
@@ -18,17 +18,27 @@ from batch_backend.scheduler.messages import (
     LimitChanged,
     Prepared,
     ReasonChanged,
+    RunChange,
 )
 from batch_backend.scheduler.phases import Phase
 from batch_backend.scheduler.state import WHOLE_JOB, SchedulerState
 
 STARTS_PER_DECISION = 256
-"""More wait for the next decision, which follows at once; so a cancel never queues behind thousands."""
+"""Further starts wait for the next decision, which follows at once. So no cancel waits on thousands."""
 REVIEWS_PER_DECISION = 8
+"""So many unchanged jobs have their reason for waiting checked in each decision."""
 _CLOCK_SLACK = 1.0
+"""A clock that goes back by more seconds than this has been set back."""
 
 
 class Scheduler:
+    """The `Scheduler` decides which tasks start and stop, and what follows when one ends.
+
+    It does no I/O. Its owner, the local engine's `Dispatcher`, calls `restore` once. Then it calls `decide`
+    whenever there are events or `wake_at` has come, stores the `Decisions`, and only then sends their orders
+    to the runner. If they cannot be stored, it must build a new scheduler.
+    """
+
     def __init__(self, archive: Archive, limits: Mapping[str, float], now: float, machine: Capacity) -> None:
         self.world = SchedulerState(archive, limits, now, machine)
         self._to_review: deque[int] = deque()
@@ -56,17 +66,21 @@ class Scheduler:
 
     @property
     def wake_at(self) -> float | None:
-        """When to decide again, if no event comes first."""
+        """Return when to decide again, if no event comes first."""
         if self._more_to_start:
             return self.world.now
-        return self.world.timers[0][0] if self.world.timers else None
+        return self.world.timers[0].time if self.world.timers else None
 
     def decide(self, events: Iterable[Event], now: float, machine: Capacity) -> Decisions:
-        """The caller must have stored the previous decisions, as the archive is read on that footing."""
+        """Apply the events at time `now`, start what fits, and return everything that changed.
+
+        The caller must have stored the previous decisions, because this one reads them from the archive.
+        """
         state = self.world
         if now < state.now - _CLOCK_SLACK:
             self._set_timers(now - state.now)
-        state.now, state.machine = now, machine
+        state.now = now
+        state.machine = machine
         for event in events:
             self._apply(event)
         self._fire_timers()
@@ -74,7 +88,7 @@ class Scheduler:
         placement.adjust_standby(state)
         self._settle_stale_jobs()
         if state.reservation and state.reservation.job not in state.ready_queue:
-            placement.next_to_start(state)
+            placement.next_to_start(state)  # passes the reservation on
         self._record_changes()
         return self._hand_over()
 
@@ -103,20 +117,21 @@ class Scheduler:
                 outcomes.on_report(state, event)
 
     def _set_timers(self, shift: float) -> None:
-        """Back-off is in wall time, so that it passes in suspend. A clock set back must not prolong it.
+        """Rebuild the timers, moved by `shift` seconds if the clock was set back.
 
-        How far it was set back while no daemon ran is unknown, so no pause is left longer than it began.
+        Back-off is in wall time, so that it passes during suspend, but a clock set back must not prolong it.
+        How far the clock was set back while no daemon ran is unknown, so no delay is left longer than it
+        began.
         """
         state = self.world
         state.timers = []
         for job in state.jobs.values():
             progress = job.progress
             if progress.not_before is not None:
-                pause = (
-                    placement.stockout_delay(progress.stockouts)
-                    if progress.shortage
-                    else outcomes.retry_delay(job, progress.gang_failures)
-                )
+                if progress.shortage:
+                    pause = placement.stockout_delay(progress.stockouts)
+                else:
+                    pause = outcomes.retry_delay(job, progress.gang_failures)
                 progress.not_before = min(progress.not_before + shift, state.now + pause)
                 state.wake_at(progress.not_before, job)
             for task in job.tasks.values():
@@ -127,7 +142,7 @@ class Scheduler:
 
     def _fire_timers(self) -> None:
         state = self.world
-        while state.timers and state.timers[0][0] <= state.now:
+        while state.timers and state.timers[0].time <= state.now:
             time, job_id, index = heapq.heappop(state.timers)
             if not (job := state.jobs.get(job_id)):
                 continue
@@ -140,13 +155,14 @@ class Scheduler:
                 state.touch(job)
 
     def _settle_stale_jobs(self) -> None:
+        """Bring each changed job's state and place in the queue up to date. That may change others."""
         state = self.world
         while state.stale:
             stale, state.stale = state.stale, {}
             for job in stale.values():
                 job_state.settle(state, job)
                 placement.update_place(state, job)
-            if not state.stale:  # only now is it known who all want a turn
+            if not state.stale:  # only now is it known which nodes all wait at a throttle
                 nodes.admit(state)
 
     def _start_what_fits(self) -> None:
@@ -163,7 +179,7 @@ class Scheduler:
         """Put new states and reasons on record.
 
         A job's reason can change with nothing happening to the job. Asking every waiting job would
-        make a decision as slow as the line is long, so a few are asked each time, in turn.
+        make a decision as slow as the queue is long, so a few are asked each time, in turn.
         """
         state = self.world
         for job in list(state.decisions.jobs.values()):
@@ -172,7 +188,8 @@ class Scheduler:
             self._record_reason(job)
             self._review_later(job)
         for _ in range(min(REVIEWS_PER_DECISION, len(self._to_review))):
-            self._under_review.remove(job_id := self._to_review.popleft())
+            job_id = self._to_review.popleft()
+            self._under_review.remove(job_id)
             if waiting := state.jobs.get(job_id):
                 if job_id not in state.decisions.jobs:
                     self._record_reason(waiting)
@@ -184,28 +201,31 @@ class Scheduler:
             self._to_review.append(job.id)
 
     def _record_reason(self, job: Job) -> None:
-        """The record is of times when the job as a whole stood still."""
+        """Record why the job waits, if that has changed. Only a job with nothing running has a reason."""
         moving = job.holders or job.progress.state.finished or not job.runs_tasks
         wait = None if moving else explain.explain_job(self.world, job)
         if wait and wait.reason == Reason.STARTING:
             return
-        if (reason := wait.reason if wait else None) != job.progress.reason:
+        reason = wait.reason if wait else None
+        if reason != job.progress.reason:
             job.progress.reason = reason
             self.world.decisions.jobs[job.id] = job
             self.world.decisions.notices.append(ReasonChanged(job, wait))
 
     def _hand_over(self) -> Decisions:
-        """Hand over the changes, and forget what the archive can answer from now on."""
+        """Return the changes, and forget what the archive can answer from now on."""
         state = self.world
-        out, state.decisions = state.decisions, Decisions()
+        decisions = state.decisions
+        state.decisions = Decisions()
         state.new_dependents.clear()
-        for (job_id, index), task in out.tasks.items():
-            job = out.jobs[job_id]
+        for (job_id, index), task in decisions.tasks.items():
+            job = decisions.jobs[job_id]
             if not task.open and job.phases[index] not in (Phase.ASSIGNED, Phase.RUNNING):
                 del job.tasks[index]
-        for job in out.jobs.values():
-            out.runs += [(job.id, start, phase) for start, phase in job.phases.changes.items()]
+        for job in decisions.jobs.values():
+            for first, phase in job.phases.changes.items():
+                decisions.runs.append(RunChange(job.id, first, phase))
             job.phases.changes.clear()
             if job.progress.state.finished:
                 del state.jobs[job.id]
-        return out
+        return decisions

@@ -1,4 +1,8 @@
-"""Jobs, tasks and attempts as the scheduler holds them."""
+"""This module defines jobs, tasks and attempts as the scheduler holds them.
+
+`Progress`, `NodeProgress` and `Attempt` are stored as JSON by field name, and a renamed field would silently
+load as its default. `Shortage` and `GangFailure` are stored by position.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -8,17 +12,19 @@ from batch_backend.model.states import Outcome, Reason, State
 from batch_backend.scheduler.task_phases import TaskPhases
 
 ONE = 1_000_000
-"""Amounts are whole millionths, so that thirds of a CPU add up and cancel exactly."""
+"""Amounts are whole millionths, so that thirds of a CPU add up and cancel exactly. This is one unit."""
 
 Amounts = dict[str, int]
+"""These are millionths, by the name of their quota."""
 
 
 def millionths(amount: float) -> int:
+    """Return the amount in millionths. An amount above zero never rounds down to nothing."""
     return max(round(amount * ONE), 1 if amount else 0)
 
 
 class Shortage(NamedTuple):
-    """Something that quota allows and the machine cannot supply."""
+    """A `Shortage` is something that quota allows but the machine cannot supply: a stock-out's cause."""
 
     resource: Literal["memory", "disk", "gpu", "slots"]
     wanted: float
@@ -26,22 +32,24 @@ class Shortage(NamedTuple):
 
 
 class Hold(NamedTuple):
-    """Why a task was held, other than at a person's request."""
+    """A `Hold` says why a task was held, when no person asked for that."""
 
     kind: Literal["launch-limit", "lost-too-often", "cannot-start", "no-output"]
     detail: str = ""
 
 
 class GangFailure(NamedTuple):
-    """The first thing to go wrong in a gang's attempt. It decides for all members."""
+    """A `GangFailure` is the first thing to go wrong in a gang's attempt. It decides for all members."""
 
     task: int
     then: Literal["retry", "again", "fail"]
-    """`again` spends no retry: the member was lost, or never began."""
+    """What becomes of the gang. `again` spends no retry, as the member was lost or never began."""
 
 
 @dataclass(slots=True)
 class AttemptResult:
+    """An `AttemptResult` says how an attempt ended and what it used. None means not known."""
+
     outcome: Outcome
     exit_code: int | None = None
     signal: int | None = None
@@ -54,118 +62,157 @@ class AttemptResult:
 
 @dataclass(slots=True)
 class Attempt:
+    """An `Attempt` is one execution of a task, from when the scheduler grants it until it has ended.
+
+    It is a *holder* while it holds quota. It is on *standby* while it holds none, and waits at the runner to
+    take the place of a sibling that ends.
+    """
+
     id: int
+    """This is unique across all jobs. The runner knows the attempt by it."""
     job: int
     task: int
     index: int
+    """This counts the attempts of its task, from 0."""
     granted: float
+    """This is when it was handed to the runner."""
     needs: Amounts | None = None
-    """What it holds. None while it is on standby."""
+    """This is the quota that it holds, or None while it is on standby."""
     gpus: tuple[str, ...] = ()
     began: float | None = None
     ended: float | None = None
     processes: list[tuple[int, int | None]] = field(default_factory=list)
+    """Each is a pid and its start time, as a pid alone may be reused."""
     recalled: bool = False
     """The runner has been asked to give back this standby attempt. It may start all the same."""
     held: bool = False
     """If it does come back unstarted, its task is to be held."""
     stopping: bool = False
+    """The runner has been told to stop it."""
     result: AttemptResult | None = None
 
 
 @dataclass(slots=True)
 class Task:
-    """Exists only for a task that something has happened to."""
+    """A `Task` holds the counters of one element of a job's array, across all its attempts.
+
+    It exists only once something has happened to the task. The task's phase is in `Job.phases`.
+    """
 
     index: int
     attempts: int = 0
     failures: int = 0
-    """Retries spent since it was submitted, or last retried by hand."""
+    """This counts the retries spent since it was submitted, or last retried by hand."""
     lost_in_a_row: int = 0
     launch_allowance: int = 0
-    """Replaces the job's launch limit once a person has released the task past it."""
+    """This replaces the job's launch limit once a person has released the task past it."""
     not_before: float | None = None
+    """This is when its retry delay ends."""
     hold: Hold | None = None
     dispatches: int = 0
+    """This counts the attempts that were given quota, whether or not they began."""
     launches: int = 0
+    """This counts the attempts that began, or may have."""
     exceptions: int = 0
+    """This counts the attempts that were lost."""
     reconnects: int = 0
     checkpoint_resumes: int = 0
 
     @property
     def open(self) -> bool:
-        """Whether it carries anything that a cancel or release must reset."""
+        """Return whether it carries anything that a cancel or release must reset."""
         return bool(self.failures or self.lost_in_a_row or self.hold or self.not_before)
 
 
 Stage = Literal["waiting", "pre", "reading", "job", "post", "ended"]
+"""A node's stage is the step of its try that it is at. At `reading`, its file is yet to be read."""
 Decider = Literal["pre", "job", "post", "pre-skip", "noop", "done"]
+"""This names what decided a node's result."""
 
 
 @dataclass(slots=True)
 class NodeProgress:
-    """Where a DAG's node stands. Its tasks say so only at the `job` stage."""
+    """A `NodeProgress` says where a DAG's node stands.
+
+    Each *try* of a node is its PRE script, its job and its POST script. The phases of its tasks show where it
+    stands only at the `job` stage.
+    """
 
     dag: int
+    """This is the id of its DAG's job, in which task `index` shows this node."""
     index: int
     stage: Stage = "waiting"
     admitted: bool = False
-    """It has had its turn under the limit on this stage."""
+    """The throttle on this stage has let it in."""
     cancelled: bool = False
     tries: int = 0
     retry: int = 0
-    """Retries spent since it was submitted, or last retried by hand."""
+    """This counts the retries spent since it was submitted, or last retried by hand."""
     readings: int = 0
+    """This counts how often its file has been read into a spec."""
     cluster: int | None = None
-    """The number that this try has in event logs, once it is queued."""
+    """This is the number that this try has in event logs, once it is queued."""
     last_cluster: int | None = None
-    """The same, but kept when the next try begins: the last one's events are worded after that."""
+    """This is `cluster`, but kept when the next try begins, as the old try's events are written later."""
     script: int | None = None
-    """The job that runs this stage's script."""
+    """This is the id of the job that runs this stage's script."""
     script_held: bool = False
     scripts: dict[str, int] = field(default_factory=dict)
-    """The latest for each stage."""
+    """These are the ids of the latest script jobs, by stage."""
     pre_returned: int | None = None
     result: int | None = None
+    """This is the exit code that decided its last try."""
     decided_by: Decider | None = None
     verdict: State | None = None
+    """This is the state that it ended in, or None until it has."""
 
 
 @dataclass(slots=True)
 class Progress:
-    """What the scheduler remembers about a job, besides the phases of its tasks."""
+    """A `Progress` is what the scheduler remembers about a job, besides its tasks and attempts."""
 
     created: float
     state: State = State.QUEUED
     started: float | None = None
     ended: float | None = None
     reason: Reason | None = None
-    """The last one put on record."""
+    """This is the reason for waiting that was last put on record."""
     round: int = 0
-    """How often a person has retried or released it. Events fold only within a round."""
+    """This counts how often a person has retried or released it. Events fold only within a round."""
 
     held: bool = False
     stopped_by: Literal["user", "fail-fast", "stockout"] | None = None
     waiting_on: list[tuple[int, str]] = field(default_factory=list)
+    """Each unmet dependency is a job's id, and how that job must end."""
     skipped_by: int | None = None
+    """This is the job whose end made a dependency impossible to meet."""
 
     not_before: float | None = None
+    """This is when the whole job's back-off ends, after a stock-out or a gang's failure."""
     shortage: Shortage | None = None
     stockouts: int = 0
     reserving: list[str] = field(default_factory=list)
-    """Every quota that it has been short of since it last started a task. Keeping them all stops
-    other jobs from taking each in turn while it waits for the next."""
+    """These are all the quotas that it has been short of since it last started a task.
+
+    Reserving them all stops other jobs from taking each in turn while it waits for the next.
+    """
 
     setback: GangFailure | None = None
+    """This is set from when a member of its gang fails until the gang starts over."""
     gang_failures: int = 0
 
     node: NodeProgress | None = None
     script_of: int | None = None
+    """If the job is a PRE or POST script, this is the id of its node."""
     returned: int | None = None
-    """Of a node or script: the first exit code other than 0, or minus the signal. Of a DAG: its abort's."""
+    """For a node or script, this is the first exit code other than 0, or minus the signal.
+
+    For a DAG, it is the code that it was aborted with.
+    """
     first_node: int | None = None
     """A DAG's nodes have the ids from this one on."""
     aborted_by: int | None = None
+    """This is the id of the node that aborted the DAG."""
     announced_below: int = 0
     """Tasks below this index have been submitted, as far as the job's event log knows."""
 
@@ -174,49 +221,59 @@ class Progress:
     successes: int = 0
     success_seconds: float = 0
     recent_seconds: float | None = None
+    """This is a moving average of how long its attempts took."""
     retried_successes: int = 0
     log_bytes: int = 0
 
 
 @dataclass(slots=True, eq=False)
 class Job:
+    """A `Job` is an array of tasks that share one spec, with all that the scheduler knows about them.
+
+    A DAG is a job too, whose tasks never run. So is each of its nodes, and each of their scripts.
+    """
+
     id: int
     spec: JobSpec
     phases: TaskPhases
     progress: Progress
     tasks: dict[int, Task] = field(default_factory=dict)
-    """Those that are open, or changed by the current decision. The rest are in the archive."""
+    """These are the tasks that are open, under way or changed by this decision. The rest are archived."""
     holders: dict[int, Attempt] = field(default_factory=dict)
+    """These are the attempts that hold quota, by id."""
     standby: dict[int, Attempt] = field(default_factory=dict)
+    """These are the attempts on standby, by id."""
     demand: Amounts = field(default_factory=dict)
-    """What one task wants under the present limits."""
+    """This is what one task wants under the present limits."""
 
     @property
     def is_part(self) -> bool:
-        """Whether it belongs to a DAG, as a node or a script."""
+        """Return whether it belongs to a DAG, as a node or a script."""
         return bool(self.progress.node or self.progress.script_of)
 
     @property
     def runs_tasks(self) -> bool:
-        """Not so for a DAG, nor for a node before and after its job."""
+        """Return whether its tasks may start. A DAG's never do, and a node's only at the `job` stage."""
         return not self.spec.dag and (not self.progress.node or self.progress.node.stage == "job")
 
     @property
     def node_retries_left(self) -> int:
-        return (
-            self.spec.node.retries - self.progress.node.retry if self.spec.node and self.progress.node else 0
-        )
+        if self.spec.node and self.progress.node:
+            return self.spec.node.retries - self.progress.node.retry
+        return 0
 
     @property
     def unit(self) -> int:
-        """How many tasks start together."""
+        """Return how many tasks start together: all of a gang, or else one."""
         return self.spec.task_count if self.spec.gang else 1
 
     @property
     def wants(self) -> Amounts:
+        """Return the quota that its next start needs."""
         return {name: amount * self.unit for name, amount in self.demand.items()}
 
     @property
     def typical_seconds(self) -> float | None:
+        """Return the mean duration of its successful attempts, if there are any."""
         done = self.progress.successes
         return self.progress.success_seconds / done if done else None

@@ -1,4 +1,4 @@
-"""Noting each move of a job's tasks, for a job that keeps an HTCondor event log."""
+"""This module turns the moves of a job's tasks into notices, if the job keeps an HTCondor event log."""
 
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import Enqueued, Moved
@@ -10,17 +10,19 @@ _ANNOUNCE_AHEAD = 1000
 
 
 def begin(state: SchedulerState, job: Job) -> None:
+    """Start recording the job's moves, and announce its first tasks as submitted."""
     job.phases.trail = []
     _announce(state, job, _ANNOUNCE_AHEAD)
 
 
 def began_regardless(job: Job, index: int) -> None:
-    """A task that is being cancelled stays in that phase, but its log must show that it ran."""
+    """Record that a task began while it was being cancelled. Its phase stays, but its log must show it."""
     if job.phases.trail is not None:
         job.phases.trail.append((range(index, index + 1), Phase.CANCELLING, Phase.RUNNING))
 
 
 def flush(state: SchedulerState, job: Job) -> None:
+    """Emit a notice for each recorded move of tasks that the log knows."""
     trail = job.phases.trail
     for tasks, old, new in trail or ():
         if new == Phase.ASSIGNED and tasks.stop + _ANNOUNCE_AHEAD // 2 > job.progress.announced_below:
@@ -32,8 +34,10 @@ def flush(state: SchedulerState, job: Job) -> None:
 
 
 def end(state: SchedulerState, job: Job) -> None:
+    """Emit what is left, and stop recording the job's moves."""
     flush(state, job)
-    job.phases.trail, job.progress.announced_below = None, 0
+    job.phases.trail = None
+    job.progress.announced_below = 0
 
 
 def _announce(state: SchedulerState, job: Job, below: int) -> None:

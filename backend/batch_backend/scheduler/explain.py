@@ -1,4 +1,4 @@
-"""Why a job or task is not running, from the same tests that decide whether it starts."""
+"""This module says why a job or task is not running, by the same tests that decide whether it starts."""
 
 from itertools import islice
 
@@ -13,7 +13,7 @@ _MAX_BACKOFFS_EXAMINED = 50
 
 
 def explain_job(state: SchedulerState, job: Job) -> Wait:
-    """For a running job with tasks that wait, this is why those wait."""
+    """Return why the job is where it is. For a running job with tasks that wait, it is why those wait."""
     job_state = job.progress.state
     phases = job.phases
     if job_state.finished or job_state == State.CANCELLING:
@@ -39,12 +39,10 @@ def explain_task(state: SchedulerState, job: Job, index: int) -> Wait:
         case Phase.BACKOFF:
             task = state.peek_task(job, index)
             return Wait(Reason.BACKOFF, task=task, until=task.not_before)
+        case Phase.HELD if job.spec.gang:
+            return explain_job(state, job)
         case Phase.HELD:
-            return (
-                explain_job(state, job)
-                if job.spec.gang
-                else Wait(Reason.HELD, task=state.peek_task(job, index))
-            )
+            return Wait(Reason.HELD, task=state.peek_task(job, index))
         case Phase.ASSIGNED:
             return Wait(Reason.STARTING)
         case _:
@@ -52,10 +50,9 @@ def explain_task(state: SchedulerState, job: Job, index: int) -> Wait:
 
 
 def why_not_started(state: SchedulerState, job: Job) -> Wait:
-    halt = Wait(state.machine.halt) if state.machine.halt else None
-    return (
-        fitting.own_obstacle(state, job)
-        or halt
-        or fitting.quota_obstacle(state, job)
-        or Wait(Reason.STARTING)
-    )
+    """Return the first obstacle to the job's ready tasks, or STARTING if there is none."""
+    if obstacle := fitting.own_obstacle(state, job):
+        return obstacle
+    if state.machine.halt:
+        return Wait(state.machine.halt)
+    return fitting.quota_obstacle(state, job) or Wait(Reason.STARTING)

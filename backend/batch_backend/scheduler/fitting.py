@@ -1,4 +1,4 @@
-"""Whether a job fits its quotas and the machine. Starting a job and explaining one both ask here."""
+"""This module tests whether a job fits its quotas and the machine, both to start it and to explain it."""
 
 from collections.abc import Callable
 
@@ -7,17 +7,22 @@ from batch_backend.model.states import Reason
 from batch_backend.scheduler.entities import ONE, Attempt, Job, Shortage
 from batch_backend.scheduler.messages import QuotaShortfall, Wait
 from batch_backend.scheduler.phases import UNFINISHED, Phase
-from batch_backend.scheduler.ready_queue import QuotaGroup, rank
+from batch_backend.scheduler.ready_queue import QuotaGroup, Rank, rank
 from batch_backend.scheduler.state import SchedulerState
 
 
 def _shortfall(state: SchedulerState, name: str, wanted: int, reserved: int = 0) -> QuotaShortfall:
-    amounts = (state.ledger.limit(name), state.ledger.usage[name], wanted, reserved)
-    return QuotaShortfall(name, *(round(amount / ONE, 4) for amount in amounts))
+    return QuotaShortfall(
+        quota=name,
+        limit=round(state.ledger.limit(name) / ONE, 4),
+        usage=round(state.ledger.usage[name] / ONE, 4),
+        wanted=round(wanted / ONE, 4),
+        reserved=round(reserved / ONE, 4),
+    )
 
 
 def over_limit(state: SchedulerState, job: Job) -> list[QuotaShortfall]:
-    """The limits that the job could not meet even with nothing else running (rule 4)."""
+    """Return the limits that the job could not meet even with nothing else running (rule 4)."""
     if job.spec.skips_quota:
         return []
     wants = job.wants.items()
@@ -25,7 +30,7 @@ def over_limit(state: SchedulerState, job: Job) -> list[QuotaShortfall]:
 
 
 def own_obstacle(state: SchedulerState, job: Job) -> Wait | None:
-    """What keeps a job with ready tasks out of the line."""
+    """Return what keeps a job with ready tasks out of the ready queue, if anything does."""
     progress = job.progress
     if progress.waiting_on:
         return Wait(Reason.DEPENDENCY, jobs=[other for other, _ in progress.waiting_on])
@@ -46,27 +51,28 @@ def own_obstacle(state: SchedulerState, job: Job) -> Wait | None:
 
 
 def quota_obstacle(state: SchedulerState, job: Job) -> Wait | None:
-    """What keeps a job that is in the line from starting: too little is free, or it is reserved."""
+    """Return what keeps a job in the ready queue from starting: too little is free, or it is reserved."""
     if job.spec.skips_quota:
         return None
-    wants, free = job.wants, state.ledger.free
+    wants = job.wants
+    free = state.ledger.free
     if short := [_shortfall(state, name, want) for name, want in wants.items() if want > free(name)]:
         return Wait(Reason.QUOTA, short)
-    held = state.reservation
-    if not held or _rank_of(state, job) <= _rank_of(state, held.job):
+    reservation = state.reservation
+    if not reservation or _rank_of(state, job) <= _rank_of(state, reservation.job):
         return None
     short = [
         _shortfall(state, name, wants[name], min(amount, free(name)))
-        for name, amount in held.amounts.items()
+        for name, amount in reservation.amounts.items()
         if name in wants and wants[name] > free(name) - amount
     ]
     if short and not _ends_in_time(state, job):
-        return Wait(Reason.RESERVED, short, jobs=[held.job.id])
+        return Wait(Reason.RESERVED, short, jobs=[reservation.job.id])
     return None
 
 
 def is_exhausted(state: SchedulerState, group: QuotaGroup) -> bool:
-    """Whether no job of the group can start, once the reservation has been made."""
+    """Return whether no job of the group can start, once the reservation has been made."""
     if not state.reservation:
         return False
     may_borrow = group.timed and _needed_at(state) is not None
@@ -75,15 +81,19 @@ def is_exhausted(state: SchedulerState, group: QuotaGroup) -> bool:
 
 
 def shortage(state: SchedulerState, job: Job) -> Shortage | None:
-    """What the machine lacks for the job's next start (rule 3)."""
-    machine, wants = state.machine, job.wants
+    """Return what the machine lacks for the job's next start, if anything (rule 3)."""
+    machine = state.machine
+    wants = job.wants
     if GPUS in wants and state.ledger.pick_gpus(machine.gpus, job.demand[GPUS], job.unit) is None:
         return Shortage("gpu", wants[GPUS] / ONE, state.ledger.free_gpus(machine.gpus, job.demand[GPUS]))
-    if (memory := wants.get(MEMORY, 0) / ONE) > machine.memory_mib:
+    memory = wants.get(MEMORY, 0) / ONE
+    if memory > machine.memory_mib:
         return Shortage("memory", memory, machine.memory_mib)
-    if (disk := job.spec.disk_gb * job.unit) and disk > (free := machine.free_disk_gb(job.spec.folder)):
+    disk = job.spec.disk_gb * job.unit
+    if disk and disk > (free := machine.free_disk_gb(job.spec.folder)):
         return Shortage("disk", disk, free)
-    if job.unit > (slots := machine.slots - len(state.ledger.holders)):
+    slots = machine.slots - len(state.ledger.holders)
+    if job.unit > slots:
         return Shortage("slots", job.unit, slots)
     return None
 
@@ -91,34 +101,43 @@ def shortage(state: SchedulerState, job: Job) -> Shortage | None:
 # When things will end
 
 
-def _rank_of(state: SchedulerState, job: Job) -> tuple[int, float, int]:
+def _rank_of(state: SchedulerState, job: Job) -> Rank:
     return rank(job, state.ledger.share(job.id))
 
 
 def _ends_in_time(state: SchedulerState, job: Job) -> bool:
+    """Return whether the job's time limit would end it before the reserved quota is needed."""
     if job.spec.timeout is None or (needed_at := _needed_at(state)) is None:
         return False
     return state.now + job.spec.timeout <= needed_at
 
 
 def _needed_at(state: SchedulerState) -> float | None:
-    """When the reserving job is sure to fit. Only time limits count, as only they are enforced."""
-    held = state.reservation
-    assert held
-    if held.needed_at == "not worked out":
-        held.needed_at = _fits_at(state, held.job, deadline)
-    return held.needed_at
+    """Return when the reserving job is sure to fit. Only time limits count, as only they are enforced."""
+    reservation = state.reservation
+    assert reservation
+    if reservation.needed_at == "not worked out":
+        reservation.needed_at = _fits_at(state, reservation.job, deadline)
+    return reservation.needed_at
 
 
 def deadline(state: SchedulerState, attempt: Attempt) -> float | None:
+    """Return when the attempt's time limit ends it, if it has one."""
     limit = state.jobs[attempt.job].spec.timeout
     return None if limit is None else (attempt.began or attempt.granted) + limit
 
 
 def likely_end(state: SchedulerState, attempt: Attempt) -> float | None:
-    """By how long its finished siblings took, unless it has outlasted them; else by its time limit."""
-    typical, latest = state.jobs[attempt.job].typical_seconds, deadline(state, attempt)
-    if typical is None or (end := (attempt.began or attempt.granted) + typical) < state.now:
+    """Estimate the attempt's end from how long its finished siblings took.
+
+    If there are none, or it has outlasted them, return its deadline.
+    """
+    typical = state.jobs[attempt.job].typical_seconds
+    latest = deadline(state, attempt)
+    if typical is None:
+        return latest
+    end = (attempt.began or attempt.granted) + typical
+    if end < state.now:
         return latest
     return end if latest is None else min(end, latest)
 
@@ -126,9 +145,13 @@ def likely_end(state: SchedulerState, attempt: Attempt) -> float | None:
 def _fits_at(
     state: SchedulerState, job: Job, end_of: Callable[[SchedulerState, Attempt], float | None]
 ) -> float | None:
+    """Return when enough quota will be free for the job, if each holder ends when `end_of` says."""
     missing = {name: want - state.ledger.free(name) for name, want in job.wants.items()}
-    holders = state.ledger.holders.values()
-    for end, attempt_id in sorted((end, it.id) for it in holders if (end := end_of(state, it)) is not None):
+    ends = []
+    for attempt in state.ledger.holders.values():
+        if (end := end_of(state, attempt)) is not None:
+            ends.append((end, attempt.id))
+    for end, attempt_id in sorted(ends):
         for name, amount in (state.ledger.holders[attempt_id].needs or {}).items():
             if name in missing:
                 missing[name] -= amount
@@ -138,11 +161,15 @@ def _fits_at(
 
 
 def expected_start(state: SchedulerState, job: Job, wait: Wait) -> float | None:
-    """A time only where limits or history support one, and no job ahead will take what comes free."""
+    """Estimate when the job will start.
+
+    Return None unless time limits or history support a time, and no job ahead will take what comes free.
+    """
     if wait.reason == Reason.BACKOFF:
         return wait.until
     if wait.reason == Reason.PARALLELISM:
-        return min(filter(None, (likely_end(state, it) for it in job.holders.values())), default=None)
+        ends = [likely_end(state, attempt) for attempt in job.holders.values()]
+        return min((end for end in ends if end), default=None)
     short = {shortfall.quota for shortfall in wait.shortfalls}
     if wait.reason == Reason.QUOTA and not state.ready_queue.anyone_ahead(_rank_of(state, job), short):
         return _fits_at(state, job, likely_end)

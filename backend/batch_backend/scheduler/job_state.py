@@ -1,4 +1,4 @@
-"""A job's state, which follows from its tasks, and what its end means for the jobs that come after it."""
+"""This module derives a job's state from its tasks, and passes its end on to the jobs that come after it."""
 
 from batch_backend.model.states import State, satisfies
 from batch_backend.scheduler import stopping
@@ -11,37 +11,35 @@ _FEW_PARENTS = 16
 
 
 def state_of(job: Job) -> State:
-    if job.progress.node and job.progress.node.stage != "job":
+    """Return the state that the job's tasks put it in. `job.progress.state` is the one last recorded."""
+    progress = job.progress
+    if progress.node and progress.node.stage != "job":
         return nodes.state_between_jobs(job)
     if graph.is_dag(job):
         return graph.state_of(job)
-    counts, progress = job.phases.counts, job.progress
-    if not job.phases.count(*UNFINISHED):
+    counts = job.phases.counts
+    unfinished = job.phases.count(*UNFINISHED)
+    if not unfinished:
         if counts[Phase.CANCELLED] and (progress.stopped_by == "user" or not counts[Phase.FAILED]):
             return State.CANCELLED
-        return (
-            State.FAILED
-            if counts[Phase.FAILED]
-            else State.SKIPPED
-            if counts[Phase.SKIPPED]
-            else State.SUCCEEDED
-        )
-    if counts[Phase.CANCELLING] == job.phases.count(*UNFINISHED) and progress.stopped_by != "fail-fast":
+        if counts[Phase.FAILED]:
+            return State.FAILED
+        return State.SKIPPED if counts[Phase.SKIPPED] else State.SUCCEEDED
+    if counts[Phase.CANCELLING] == unfinished and progress.stopped_by != "fail-fast":
         return State.CANCELLING
     if counts[Phase.RUNNING] or counts[Phase.CANCELLING]:
         return State.RUNNING
     if counts[Phase.ASSIGNED]:
         return State.RUNNING if progress.state == State.RUNNING else State.SCHEDULED
-    next_up = job.phases.first(*UNFINISHED) or 0
-    if counts[Phase.HELD] == job.phases.count(*UNFINISHED) or (
-        job.spec.in_order and job.phases[next_up] == Phase.HELD
-    ):
+    if counts[Phase.HELD] == unfinished:
+        return State.HELD
+    if job.spec.in_order and job.phases[job.phases.first(*UNFINISHED) or 0] == Phase.HELD:
         return State.HELD
     return State.QUEUED
 
 
 def settle(state: SchedulerState, job: Job) -> None:
-    """Notice that the job has finished, or has been brought back, and pass that on."""
+    """Work out what follows from a change to the job. If it finished or came back, tell its dependents."""
     progress = job.progress
     if progress.waiting_on:
         _check_dependencies(state, job)
@@ -59,7 +57,9 @@ def settle(state: SchedulerState, job: Job) -> None:
     if finished and job.spec.dag and not progress.node:
         graph.note_end(state, job)
     if finished:
-        progress.ended, progress.not_before, progress.stockouts = state.now, None, 0
+        progress.ended = state.now
+        progress.not_before = None
+        progress.stockouts = 0
         if progress.stopped_by != "stockout":
             progress.shortage = None
     else:
@@ -70,9 +70,10 @@ def settle(state: SchedulerState, job: Job) -> None:
 
 
 def _should_notify(node: Job, dependent: Job | None) -> bool:
-    """Looking over thousands of parents as each ends would be quadratic, so a child watches just one.
+    """Return whether a dependent must check its dependencies, now that this node has ended.
 
-    It is the middle one of those left, which takes few looks in whatever order they end.
+    To check thousands of parents as each ends would be quadratic, so a child watches just one. It is the
+    middle one of those left, which takes few checks in whatever order they end.
     """
     if not dependent:
         return False
@@ -83,8 +84,9 @@ def _should_notify(node: Job, dependent: Job | None) -> bool:
 
 
 def review_dependencies(state: SchedulerState, job: Job) -> tuple[list[tuple[int, str]], int | None]:
-    """Those not yet met, and the first job that can no longer meet its one."""
-    unmet, impossible = [], None
+    """Return the job's unmet dependencies, and the id of the first job that can no longer meet one."""
+    unmet = []
+    impossible = None
     for other_id, when in job.progress.waiting_on:
         other = state.peek(other_id)
         if other and satisfies(other.progress.state, when):
@@ -96,7 +98,7 @@ def review_dependencies(state: SchedulerState, job: Job) -> tuple[list[tuple[int
 
 
 def _check_dependencies(state: SchedulerState, job: Job) -> None:
-    """A dependency that was met stays met. One that cannot be skips the job, until that changes."""
+    """Skip the job while a dependency cannot be met. A dependency that was met once stays met."""
     progress = job.progress
     progress.waiting_on, progress.skipped_by = review_dependencies(state, job)
     if graph.is_dag(job):

@@ -1,4 +1,4 @@
-"""Limits, and who holds how much of each (rules 1, 2 and 5).
+"""This module keeps the limits, and who holds how much of each (rules 1, 2 and 5).
 
 Usage is never stored. It changes only when an attempt is added to or removed from the holders, by
 that attempt's own amounts, and a new daemon adds it up again from the attempts that are live.
@@ -15,6 +15,8 @@ _UNLIMITED = 2**100
 
 
 class QuotaLedger:
+    """A `QuotaLedger` sums what the live attempts hold: in all, by job and by GPU device."""
+
     def __init__(self, limits: Mapping[str, float]) -> None:
         self.limits: Amounts = {name: millionths(limit) for name, limit in limits.items()}
         self.holders: dict[int, Attempt] = {}
@@ -32,7 +34,9 @@ class QuotaLedger:
 
     def _count(self, attempt: Attempt, sign: int) -> None:
         assert attempt.needs is not None
-        held = self.by_job.get(attempt.job) or self.by_job.setdefault(attempt.job, Counter())
+        if attempt.job not in self.by_job:
+            self.by_job[attempt.job] = Counter()
+        held = self.by_job[attempt.job]
         for name, amount in attempt.needs.items():
             self.usage[name] += sign * amount
             held[name] += sign * amount
@@ -48,12 +52,12 @@ class QuotaLedger:
         return self.limit(name) - self.usage[name]
 
     def share(self, job: int) -> float:
-        """How much the job holds: its largest part of any limit."""
+        """Return the largest fraction of any limit that the job holds."""
         held = self.by_job.get(job)
         return max(amount / (self.limit(name) or 1) for name, amount in held.items()) if held else 0.0
 
     def demand(self, spec: JobSpec) -> Amounts:
-        """What one task wants. With no CPU need named it is 1, or less so that the job's width fits."""
+        """Return what one task wants. If it names no CPU need, that is 1, or less so that the job fits."""
         demand = {name: millionths(amount) for name, amount in spec.needs.items() if amount}
         if CPUS not in spec.needs:
             together = spec.width if spec.gang or spec.parallelism else 1
@@ -61,12 +65,17 @@ class QuotaLedger:
         return demand
 
     def pick_gpus(self, devices: Sequence[str], each: int, tasks: int) -> list[tuple[str, ...]] | None:
-        """Devices for each task, or None if they are not there. Fractions fill the fullest that has room."""
+        """Return the devices for each of `tasks` tasks that want `each`, or None if there are too few.
+
+        A fraction of a GPU goes to the fullest device that has room for it.
+        """
         load = {device: self._gpu_load[device] for device in devices}
-        part, count = min(each, ONE), max(1, each // ONE)
+        part = min(each, ONE)
+        count = max(1, each // ONE)
         picks = []
         for _ in range(tasks):
-            roomy = sorted((device for device in load if load[device] + part <= ONE), key=lambda d: -load[d])
+            roomy = [device for device in load if load[device] + part <= ONE]
+            roomy.sort(key=lambda device: -load[device])
             if len(roomy) < count:
                 return None
             picks.append(tuple(roomy[:count]))
@@ -75,6 +84,6 @@ class QuotaLedger:
         return picks
 
     def free_gpus(self, devices: Sequence[str], each: int) -> float:
-        """Whole devices that are idle, or, for a fraction, the most that is left of any one."""
+        """Return how many devices are idle or, if `each` is a fraction, the most that is left of any one."""
         left = [ONE - self._gpu_load[device] for device in devices]
         return left.count(ONE) if each >= ONE else max(left, default=0) / ONE

@@ -1,4 +1,4 @@
-"""What the scheduler is told, and what it answers."""
+"""This module defines the events that the scheduler receives and the decisions that it returns."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,89 +11,110 @@ from batch_backend.scheduler.phases import Phase
 
 
 class Archive(Protocol):
-    """Everything that earlier decisions stored. The scheduler only reads it."""
+    """An `Archive` has everything that earlier decisions stored. The scheduler only reads it."""
 
     def job(self, job_id: int) -> Job | None: ...
     def task(self, job_id: int, index: int) -> Task | None: ...
-    def dependents(self, job_id: int) -> Sequence[int]: ...
+    def dependents(self, job_id: int) -> Sequence[int]:
+        """Return the ids of the jobs that come after this one."""
 
 
 class Capacity(NamedTuple):
-    """Capacity: what could really be supplied at the moment of an event."""
+    """A `Capacity` is what the machine could really supply at the moment of an event."""
 
     memory_mib: float
     free_disk_gb: Callable[[str], float]
-    """By folder."""
+    """This returns the free space in a folder."""
     gpus: Sequence[str] = ()
     slots: int = 2**31
-    """How many attempts the runner has descriptors for."""
+    """This is how many attempts the runner has file descriptors for."""
     halt: Reason | None = None
-    """Why nothing at all may start."""
+    """If this is set, it is why nothing at all may start."""
 
 
-# Events
+# Events from people, and from the node loader
 
 
 class JobSubmitted(NamedTuple):
+    """This event adds a job under the given id."""
+
     job: int
     spec: JobSpec
     held: bool = False
     nodes: Sequence[JobSpec] = ()
-    """Of a DAG. They take the ids after its own."""
+    """These are a DAG's nodes. They take the ids after its own."""
 
 
 class Prepared(NamedTuple):
-    """What a node waited for: its script's spec, or its own as its file now has it."""
+    """This event brings what a DAG's node waits for: its script's spec, or its own from its file."""
 
     node: int
     spec: JobSpec | None
     number: int = 0
-    """The script's job id, the try's cluster, or the id of a SUBDAG's first node."""
+    """This is the script's job id, the try's cluster, or the id of a SUBDAG's first node."""
     held: bool = False
     nodes: Sequence[JobSpec] = ()
     fault: str = ""
-    """Why there is no spec."""
+    """This says why there is no spec."""
 
 
 class ActionRequested(NamedTuple):
+    """This event asks to cancel, retry, hold or release a job or some of its tasks."""
+
     action: Action
     job: int
     tasks: Sequence[range] | None = None
-    """None is the whole job."""
+    """None means the whole job."""
 
 
 class LimitChanged(NamedTuple):
+    """This event sets a quota's limit, or with None removes it."""
+
     name: str
     limit: float | None
 
 
+# Events from the runner
+
+
 class Began(NamedTuple):
+    """This event says that an attempt has begun, or may have. It counts as a launch."""
+
     attempt: int
     time: float
 
 
 class Spawned(NamedTuple):
+    """This event names a process of an attempt, by its pid and start time."""
+
     attempt: int
     process: tuple[int, int | None]
 
 
 class Resumed(NamedTuple):
+    """This event says that an attempt was started again after it exited to save a checkpoint."""
+
     attempt: int
 
 
 class Reconnected(NamedTuple):
+    """This event says that a new daemon found the attempt still running."""
+
     attempt: int
 
 
 class Ended(NamedTuple):
+    """This event says that an attempt has no process left."""
+
     attempt: int
     time: float
     result: AttemptResult
     successor: int | None = None
+    """This is the standby attempt that the runner started in its place."""
 
 
 class Withdrawn(NamedTuple):
-    """The attempt certainly never began, and never will."""
+    """This event says that an attempt certainly never began, and never will."""
 
     attempt: int
 
@@ -105,15 +126,31 @@ Event = JobSubmitted | Prepared | ActionRequested | LimitChanged | AttemptEvent
 # Orders for the runner
 
 
+StartMode = Literal["now", "gang", "standby"]
+"""Attempts start each by itself, all together, or each when a sibling ends."""
+ControlOp = Literal["promote", "withdraw", "stop"]
+"""`promote` starts a standby attempt now, `withdraw` asks for one back, and `stop` ends any attempt."""
+
+
+class Grant(NamedTuple):
+    """A `Grant` is a new attempt, with the retries that its task has left."""
+
+    attempt: Attempt
+    retries_left: int
+
+
 class StartOrder(NamedTuple):
+    """This order hands new attempts of one job to the runner."""
+
     job: Job
-    mode: Literal["now", "gang", "standby"]
-    attempts: list[tuple[Attempt, int]]
-    """Each with the retries that its task has left."""
+    mode: StartMode
+    attempts: list[Grant]
 
 
 class ControlOrder(NamedTuple):
-    op: Literal["promote", "withdraw", "stop"]
+    """This order acts on attempts that the runner already has, by their ids."""
+
+    op: ControlOp
     attempts: list[int]
 
 
@@ -121,56 +158,73 @@ class ControlOrder(NamedTuple):
 
 
 class QuotaShortfall(NamedTuple):
+    """A `QuotaShortfall` is a quota with too little room for a job. Its amounts are not millionths."""
+
     quota: str
     limit: float
     usage: float
     wanted: float
     reserved: float = 0
-    """Kept free for another job."""
+    """This much is kept free for another job."""
 
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """Why something is not running. Which fields are set depends on the reason."""
+    """A `Wait` says why something is not running. Which fields are set depends on the reason."""
 
     reason: Reason
     shortfalls: Sequence[QuotaShortfall] = ()
     jobs: Sequence[int] = ()
-    """The jobs that it comes after, or the one that has the reservation."""
+    """These are the jobs that it comes after, or the one that has the reservation."""
     task: Task | None = None
-    """The task that is held, or backing off."""
+    """This is the task that is held, or backing off."""
     shortage: Shortage | None = None
     until: float | None = None
 
 
+# Notices, from which the history and HTCondor's event logs are written
+
+
 class StateChanged(NamedTuple):
+    """This notice says that a job has a new state."""
+
     job: Job
     old: State
     new: State
 
 
 class ReasonChanged(NamedTuple):
+    """This notice says that a job waits for a new reason or, with None, no longer waits."""
+
     job: Job
     wait: Wait | None
 
 
 class StockedOut(NamedTuple):
+    """This notice says that the machine could not supply a start. If that is `fatal`, the job fails."""
+
     job: Job
     shortage: Shortage
     fatal: bool
 
 
 class TaskHeld(NamedTuple):
+    """This notice says that a task was held, for the cause in `task.hold`."""
+
     job: Job
     task: Task
 
 
 class Enqueued(NamedTuple):
+    """This notice says that tasks enter the job's event log, as submitted."""
+
     job: Job
     tasks: range
 
 
 class Moved(NamedTuple):
+    """This notice says that tasks which are in the job's event log have changed phase."""
+
     job: Job
     tasks: range
     old: Phase
@@ -178,13 +232,15 @@ class Moved(NamedTuple):
 
 
 class PostEnded(NamedTuple):
+    """This notice says that a node's POST script has ended."""
+
     job: Job
     cluster: int | None
     returned: int
 
 
 class TryEnded(NamedTuple):
-    """A node's try has failed."""
+    """This notice says that a node's try has failed, and whether the node is tried `again`."""
 
     job: Job
     number: int
@@ -194,9 +250,11 @@ class TryEnded(NamedTuple):
 
 
 class DagEnded(NamedTuple):
+    """This notice says that a DAG has ended, with the ids of the nodes that its rescue file lists."""
+
     job: Job
     done: list[int] | None
-    """None if nothing is left to rescue."""
+    """This is None if nothing is left to rescue."""
     failed: list[int]
 
 
@@ -205,31 +263,48 @@ Notice = (
 )
 
 
+# The result of a decision
+
+
+class RunChange(NamedTuple):
+    """A `RunChange` says that the run of a job's tasks from index `first` on has a new phase."""
+
+    job: int
+    first: int
+    phase: Phase | None
+    """This is None if no run starts there any more."""
+
+
 @dataclass(slots=True)
 class Effect:
-    """What a request did, or would do, in numbers of tasks."""
+    """An `Effect` is what a request did, or would do, in numbers of tasks."""
 
     stopped: int = 0
+    """These tasks were under way, and are being stopped."""
     moved: int = 0
-    """Dropped, rerun, held or released, as the action has it."""
+    """These tasks were cancelled before they started, or retried, held or released."""
     applied: bool = False
+    """The request changed something, if only the job's hold."""
 
 
 @dataclass(slots=True)
 class Decisions:
-    """To be stored in one transaction. Only then may the orders be sent, in this order."""
+    """A `Decisions` holds everything that one call of `Scheduler.decide` changed.
+
+    It must be stored in one transaction. Only then may its orders be sent, in the order given.
+    """
 
     orders: list[StartOrder | ControlOrder] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
-    """One for each `ActionRequested`."""
+    """There is one for each `ActionRequested`."""
     jobs: dict[int, Job] = field(default_factory=dict)
-    runs: list[tuple[int, int, int | None]] = field(default_factory=list)
-    """Job, first task, and phase or None for a run that is gone."""
+    runs: list[RunChange] = field(default_factory=list)
     tasks: dict[tuple[int, int], Task] = field(default_factory=dict)
+    """These are the changed tasks, by job id and index."""
     attempts: dict[int, Attempt] = field(default_factory=dict)
     withdrawn: list[Attempt] = field(default_factory=list)
     failed: list[Attempt] = field(default_factory=list)
-    """Last attempts of the tasks that are now FAILED."""
+    """These are the last attempts of the tasks that are now FAILED."""
     cleared_failures: list[tuple[int, range]] = field(default_factory=list)
-    """Tasks that are FAILED no longer."""
+    """Each is a job's id, and tasks of it that are no longer FAILED."""

@@ -1,4 +1,4 @@
-"""What follows from the runner's reports (rules 8, 9 and 10)."""
+"""This module works out what follows from the runner's reports (rules 8, 9 and 10)."""
 
 from batch_backend.model.states import Outcome, State
 from batch_backend.scheduler import event_log, stopping
@@ -18,9 +18,11 @@ from batch_backend.scheduler.state import SchedulerState
 
 MAX_LOST_IN_A_ROW = 5
 MAX_DOUBLINGS = 3
+"""The retry delay doubles with each failure, but no more often than this."""
 
 
 def on_report(state: SchedulerState, event: AttemptEvent) -> None:
+    """Apply one report about an attempt. It is ignored if the attempt has already ended."""
     attempt = state.attempts.get(event.attempt)
     if not attempt:
         return
@@ -46,11 +48,13 @@ def on_report(state: SchedulerState, event: AttemptEvent) -> None:
 
 
 def out_of_launches(job: Job, task: Task) -> bool:
+    """Return whether the task has reached its launch limit."""
     limit = job.spec.max_launches
     return limit is not None and task.launches >= max(limit, task.launch_allowance)
 
 
 def note_hold(state: SchedulerState, job: Job, index: int, hold: Hold) -> None:
+    """Record why a task is held. The caller changes its phase."""
     task = state.edit_task(job, index)
     task.hold = hold
     state.decisions.notices.append(TaskHeld(job, task))
@@ -113,6 +117,7 @@ def _on_ended(state: SchedulerState, job: Job, attempt: Attempt, event: Ended) -
 
 
 def _measure(job: Job, attempt: Attempt, result: AttemptResult) -> None:
+    """Add the attempt's duration and log size to its job's totals."""
     progress = job.progress
     progress.log_bytes += result.log_bytes
     if result.seconds is None:
@@ -122,11 +127,12 @@ def _measure(job: Job, attempt: Attempt, result: AttemptResult) -> None:
     if result.outcome == Outcome.SUCCEEDED:
         progress.successes += 1
         progress.success_seconds += result.seconds
-        progress.retried_successes += attempt.index > 0
+        if attempt.index > 0:
+            progress.retried_successes += 1
 
 
 def _retry_gpu_waiters(state: SchedulerState) -> None:
-    """A device has come free, so there is no point in sitting out a back-off."""
+    """End the back-off of the jobs that are short of a GPU, as one has just come free."""
     for job in sorted(state.short_of_gpu, key=lambda job: job.id):
         if job.id in state.jobs and job.progress.shortage and not job.progress.state.finished:
             job.progress.not_before = None
@@ -135,6 +141,7 @@ def _retry_gpu_waiters(state: SchedulerState) -> None:
 
 
 def _finish(state: SchedulerState, job: Job, attempt: Attempt, phase: Phase) -> None:
+    """Put the attempt's task in its final phase."""
     stopping.reset_task(state.edit_task(job, attempt.task))
     state.move_task(job, attempt.task, phase)
     if job.is_part and attempt.result and phase != Phase.CANCELLED:
@@ -145,10 +152,12 @@ def _finish(state: SchedulerState, job: Job, attempt: Attempt, phase: Phase) -> 
 
 
 def retry_delay(job: Job, failures: int) -> float:
+    """Return how many seconds to wait after so many failures."""
     return job.spec.retry_delay * 2.0 ** min(failures - 1, MAX_DOUBLINGS)
 
 
 def _policy_hold(job: Job, task: Task, result: AttemptResult | None) -> Hold | None:
+    """Return why the task must be held instead of run again, if it must."""
     if result and result.outcome == Outcome.HELD:
         return Hold("cannot-start" if result.exit_code is None else "no-output", result.detail or "")
     if out_of_launches(job, task):
@@ -159,44 +168,54 @@ def _policy_hold(job: Job, task: Task, result: AttemptResult | None) -> Hold | N
 def _settle_task(
     state: SchedulerState, job: Job, attempt: Attempt, task: Task, result: AttemptResult
 ) -> None:
+    """Finish, hold or requeue a task that is in no gang, now that its attempt has ended."""
     spec = job.spec
     if result.outcome == Outcome.SUCCEEDED:
-        return _finish(state, job, attempt, Phase.SUCCEEDED)
+        _finish(state, job, attempt, Phase.SUCCEEDED)
+        return
     failed = result.outcome == Outcome.FAILED
-    if failed and (task.failures >= spec.retries or not spec.may_retry(result.exit_code)):
-        _finish(state, job, attempt, Phase.FAILED)
-        if spec.fail_fast and stopping.cancel(state, job, None).applied:
-            job.progress.stopped_by = job.progress.stopped_by or "fail-fast"
-        return None
-    task.failures += failed
+    if failed:
+        if task.failures >= spec.retries or not spec.may_retry(result.exit_code):
+            _finish(state, job, attempt, Phase.FAILED)
+            if spec.fail_fast and stopping.cancel(state, job, None).applied:
+                job.progress.stopped_by = job.progress.stopped_by or "fail-fast"
+            return
+        task.failures += 1
     if hold := _policy_hold(job, task, result):
         note_hold(state, job, task.index, hold)
     if hold or job.progress.held:
-        return state.move_task(job, task.index, Phase.HELD)
-    if failed and spec.retry_delay:
+        state.move_task(job, task.index, Phase.HELD)
+    elif failed and spec.retry_delay:
         task.not_before = state.now + retry_delay(job, task.failures)
         state.wake_at(task.not_before, job, task.index)
-        return state.move_task(job, task.index, Phase.BACKOFF)
-    return state.move_task(job, task.index, Phase.READY)
+        state.move_task(job, task.index, Phase.BACKOFF)
+    else:
+        state.move_task(job, task.index, Phase.READY)
 
 
 def _settle_member(state: SchedulerState, job: Job, attempt: Attempt, result: AttemptResult | None) -> None:
-    """One member of a gang is out. With no result, it never began."""
+    """Settle a gang's member whose attempt has ended or, with no result, never began.
+
+    The first one that does not succeed stops the others.
+    """
     progress = job.progress
     if result and result.outcome == Outcome.SUCCEEDED:
-        return _finish(state, job, attempt, Phase.SUCCEEDED)
+        _finish(state, job, attempt, Phase.SUCCEEDED)
+        return
     if not progress.setback:
         progress.setback = _gang_failure(job, attempt, result)
-        progress.gang_failures += progress.setback.then == "retry"
+        if progress.setback.then == "retry":
+            progress.gang_failures += 1
         for other in job.holders.values():
             stopping.stop(state, other)
     elif result and result.outcome == Outcome.CANCELLED:
         result.detail = f"stopped with its gang, because of task {progress.setback.task}"
     if progress.setback.then == "fail":
-        return _finish(state, job, attempt, Phase.FAILED)
+        _finish(state, job, attempt, Phase.FAILED)
+        return
     if hold := _policy_hold(job, state.edit_task(job, attempt.task), result):
         note_hold(state, job, attempt.task, hold)
-    return state.move_task(job, attempt.task, Phase.BACKOFF)
+    state.move_task(job, attempt.task, Phase.BACKOFF)
 
 
 def _gang_failure(job: Job, attempt: Attempt, result: AttemptResult | None) -> GangFailure:
@@ -207,12 +226,12 @@ def _gang_failure(job: Job, attempt: Attempt, result: AttemptResult | None) -> G
 
 
 def _regroup(state: SchedulerState, job: Job) -> None:
-    """When the last member of a broken gang has stopped, all go back together, the successful too."""
+    """Requeue a failed gang once its last member has stopped, with the members that succeeded."""
     progress = job.progress
     if not progress.setback or job.holders or not job.phases.counts[Phase.BACKOFF]:
         return
     if job.spec.max_launches:
-        for index in (index for span in job.phases.find((Phase.SUCCEEDED,)) for index in span):
+        for index in job.phases.indexes((Phase.SUCCEEDED,)):
             if out_of_launches(job, state.peek_task(job, index)):
                 note_hold(state, job, index, Hold("launch-limit"))
     held = progress.held or any(task.hold for task in job.tasks.values())

@@ -1,4 +1,4 @@
-"""The phases of a task, and the one table of how it may move between them."""
+"""This module defines the phases of a task, and the one table of how it may move between them."""
 
 from enum import IntEnum
 
@@ -6,14 +6,15 @@ from batch_backend.model.states import State
 
 
 class Phase(IntEnum):
-    """Finer than the public `State`. The numbers are stored."""
+    """A `Phase` is where a task stands, in finer steps than the public `State`. The numbers are stored."""
 
     READY = 0
     BACKOFF = 1
-    """Waits out a retry delay, or for the rest of its gang to stop."""
+    """It waits out a retry delay, or waits for the rest of its gang to stop."""
     STANDBY = 2
-    """Known to the runner, which starts it when a sibling ends. It holds nothing yet."""
+    """The runner has it, and starts it when a sibling ends. It holds no quota yet."""
     ASSIGNED = 3
+    """It holds quota, but the runner has not yet reported that it began."""
     RUNNING = 4
     CANCELLING = 5
     HELD = 6
@@ -24,14 +25,17 @@ class Phase(IntEnum):
 
     @property
     def state(self) -> State:
-        return State.PENDING if self <= Phase.STANDBY else State[self.name]
+        """Return the public state of a task in this phase."""
+        return State.PENDING if self in _PENDING else State[self.name]
 
 
 P = Phase
-UNFINISHED = tuple(phase for phase in Phase if phase < P.SUCCEEDED)
+_PENDING = (P.READY, P.BACKOFF, P.STANDBY)
+UNFINISHED = (P.READY, P.BACKOFF, P.STANDBY, P.ASSIGNED, P.RUNNING, P.CANCELLING, P.HELD)
 LIVE = (P.ASSIGNED, P.RUNNING, P.CANCELLING)
+"""In these phases a task may have processes."""
 WAITING = (P.READY, P.BACKOFF, P.HELD)
-"""Unfinished, and unknown to the runner."""
+"""In these phases a task is unfinished, and unknown to the runner."""
 
 _AFTER_AN_ATTEMPT = {P.READY, P.BACKOFF, P.HELD, P.SUCCEEDED, P.FAILED, P.CANCELLED}
 
@@ -51,4 +55,4 @@ TRANSITIONS: dict[Phase, set[Phase]] = {
 
 
 class InvalidTransition(Exception):
-    pass
+    """This error means that the scheduler tried a move which `TRANSITIONS` does not list."""

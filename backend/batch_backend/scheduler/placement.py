@@ -1,12 +1,10 @@
-"""Choosing what starts (rules 3, 6, 7 and 8)."""
-
-from typing import Literal
+"""This module chooses what starts (rules 3, 6, 7 and 8)."""
 
 from batch_backend.model.quotas import GPUS, MEMORY
 from batch_backend.model.states import Reason, State
 from batch_backend.scheduler import fitting, outcomes, stopping
 from batch_backend.scheduler.entities import Attempt, Hold, Job, Shortage
-from batch_backend.scheduler.messages import StartOrder, StockedOut
+from batch_backend.scheduler.messages import Grant, StartMode, StartOrder, StockedOut
 from batch_backend.scheduler.phases import WAITING, Phase
 from batch_backend.scheduler.state import Reservation, SchedulerState
 
@@ -17,6 +15,7 @@ STANDBY_DEPTH = 64
 
 
 def update_place(state: SchedulerState, job: Job) -> None:
+    """Put the job in the ready queue, or take it out, according to whether it could start a task."""
     ready = job.runs_tasks and (job.phases.counts[Phase.READY] or _promotable(job))
     obstacle = fitting.own_obstacle(state, job) if ready else None
     state.too_big.pop(job.id, None)
@@ -30,7 +29,7 @@ def update_place(state: SchedulerState, job: Job) -> None:
 
 
 def next_to_start(state: SchedulerState) -> Job | None:
-    """The first job in the line that fits. The first that does not makes the reservation."""
+    """Return the first job in the ready queue that fits. The first that does not makes the reservation."""
     state.reservation = None
     if state.machine.halt:
         return None
@@ -57,36 +56,42 @@ def start(state: SchedulerState, job: Job) -> None:
     if shortage := fitting.shortage(state, job):
         _stock_out(state, job, shortage)
         return
-    job.progress.stockouts, job.progress.shortage = 0, None
+    job.progress.stockouts = 0
+    job.progress.shortage = None
     if job.progress.state != State.RUNNING:
         state.set_job_state(job, State.SCHEDULED)
     if waiting := _promotable(job):
         state.hold_quota(job, waiting, job.demand)
         state.add_order("promote", waiting)
         return
-    picks = (
-        state.ledger.pick_gpus(state.machine.gpus, job.demand[GPUS], job.unit) if GPUS in job.demand else None
-    )
+    picks = None
+    if GPUS in job.demand:
+        picks = state.ledger.pick_gpus(state.machine.gpus, job.demand[GPUS], job.unit)
     for number, index in enumerate(tasks):
         attempt = _grant(state, job, index, "gang" if job.spec.gang else "now")
         attempt.gpus = picks[number] if picks else ()
         state.hold_quota(job, attempt, job.demand)
 
 
-def _grant(state: SchedulerState, job: Job, index: int, mode: Literal["now", "gang", "standby"]) -> Attempt:
+def _grant(state: SchedulerState, job: Job, index: int, mode: StartMode) -> Attempt:
+    """Create the task's next attempt, and add it to the runner's orders."""
     task = state.peek_task(job, index)
     state.last_attempt_id += 1
-    attempt = Attempt(state.last_attempt_id, job.id, index, task.attempts, state.now)
+    attempt = Attempt(
+        id=state.last_attempt_id, job=job.id, task=index, index=task.attempts, granted=state.now
+    )
     state.attempts[attempt.id] = state.decisions.attempts[attempt.id] = attempt
     last = state.decisions.orders[-1] if state.decisions.orders else None
     if not (isinstance(last, StartOrder) and last.job is job and last.mode == mode):
-        state.decisions.orders.append(last := StartOrder(job, mode, []))
+        last = StartOrder(job, mode, [])
+        state.decisions.orders.append(last)
     spent = job.progress.gang_failures if job.spec.gang else task.failures
-    last.attempts.append((attempt, job.spec.retries - spent + job.node_retries_left))
+    last.attempts.append(Grant(attempt, job.spec.retries - spent + job.node_retries_left))
     return attempt
 
 
 def _hold_at_launch_limit(state: SchedulerState, job: Job, tasks: range) -> bool:
+    """Hold the tasks if any of them is out of launches, and return whether that was so."""
     spent = [index for index in tasks if outcomes.out_of_launches(job, state.peek_task(job, index))]
     for index in spent:
         outcomes.note_hold(state, job, index, Hold("launch-limit"))
@@ -96,11 +101,13 @@ def _hold_at_launch_limit(state: SchedulerState, job: Job, tasks: range) -> bool
 
 
 def stockout_delay(stockouts: int) -> float:
+    """Return how many seconds to back off after so many stock-outs in a row."""
     return min(FIRST_STOCKOUT_DELAY * 2.0 ** min(stockouts - 1, 16), MAX_STOCKOUT_DELAY)
 
 
 def _stock_out(state: SchedulerState, job: Job, shortage: Shortage) -> None:
-    progress, fatal = job.progress, job.spec.on_stockout == "fail"
+    progress = job.progress
+    fatal = job.spec.on_stockout == "fail"
     progress.shortage = shortage
     state.decisions.notices.append(StockedOut(job, shortage, fatal))
     if fatal:
@@ -114,36 +121,38 @@ def _stock_out(state: SchedulerState, job: Job, shortage: Shortage) -> None:
         state.short_of_gpu.add(job)
 
 
-# Granting ahead. A round trip through the database costs as much as a trivial task, so a job of short
+# Standby attempts. A round trip through the database costs as much as a trivial task, so a job of short
 # tasks that nobody competes with keeps some on standby at the runner. They only ever take the place of
 # a sibling that has ended, and are recalled as soon as anything else has a claim.
 
 
 def _promotable(job: Job) -> Attempt | None:
-    return next((it for it in job.standby.values() if not (it.recalled or it.stopping)), None)
+    """Return a standby attempt of the job that may be told to start now."""
+    for attempt in job.standby.values():
+        if not (attempt.recalled or attempt.stopping):
+            return attempt
+    return None
 
 
-def _may_grant_ahead(state: SchedulerState, job: Job) -> bool:
-    spec, progress = job.spec, job.progress
+def _may_use_standby(state: SchedulerState, job: Job) -> bool:
+    spec = job.spec
+    progress = job.progress
     if progress.recent_seconds is None or progress.recent_seconds > SHORT_TASK_SECONDS or not job.holders:
         return False
-    if spec.gang or spec.in_order or spec.fail_fast or spec.max_launches or progress.held:
+    if spec.gang or spec.in_order or spec.fail_fast or spec.max_launches:
+        return False  # each end needs a decision before the next start
+    if spec.disk_gb or GPUS in job.demand or MEMORY in job.demand:
+        return False  # each start needs a check of the machine's capacity
+    if progress.held or progress.not_before or state.machine.halt:
         return False
-    if (
-        spec.disk_gb
-        or GPUS in job.demand
-        or MEMORY in job.demand
-        or progress.not_before
-        or state.machine.halt
-    ):
-        return False
-    unopposed = len(state.ready_queue) == (job in state.ready_queue)
-    return unopposed and all(state.ledger.free(name) >= 0 for name in job.demand)
+    rivals = len(state.ready_queue) - (1 if job in state.ready_queue else 0)
+    return not rivals and all(state.ledger.free(name) >= 0 for name in job.demand)
 
 
 def adjust_standby(state: SchedulerState) -> None:
+    """Top up the standby attempts of the jobs that may have them, and recall those of the others."""
     for job in sorted(state.with_standby.union(state.decisions.jobs.values()), key=lambda job: job.id):
-        if not _may_grant_ahead(state, job):
+        if not _may_use_standby(state, job):
             for attempt in job.standby.values():
                 stopping.recall(state, job, attempt)
         elif len(job.standby) <= STANDBY_DEPTH // 2:
@@ -155,8 +164,9 @@ def adjust_standby(state: SchedulerState) -> None:
 
 
 def _top_up(state: SchedulerState, job: Job) -> None:
-    while len(job.standby) < STANDBY_DEPTH and (number := job.phases.phases.find(Phase.READY)) >= 0:
-        tasks = job.phases.span(number)[: STANDBY_DEPTH - len(job.standby)]
+    while len(job.standby) < STANDBY_DEPTH and job.phases.counts[Phase.READY]:
+        first_ready_run = job.phases.span(job.phases.phases.find(Phase.READY))
+        tasks = first_ready_run[: STANDBY_DEPTH - len(job.standby)]
         job.phases.set(tasks, Phase.STANDBY)
         for index in tasks:
             attempt = _grant(state, job, index, "standby")

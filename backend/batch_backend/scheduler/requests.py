@@ -1,11 +1,11 @@
-"""What people ask for: cancel, retry, hold and release."""
+"""This module carries out what people ask for: cancel, retry, hold and release."""
 
 from batch_backend.model.states import Action, State
 from batch_backend.scheduler import job_state, outcomes, stopping
 from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import ActionRequested, Effect
-from batch_backend.scheduler.phases import UNFINISHED, WAITING, Phase
+from batch_backend.scheduler.phases import LIVE, UNFINISHED, WAITING, Phase
 from batch_backend.scheduler.state import SchedulerState
 from batch_backend.scheduler.stopping import Selection
 
@@ -31,24 +31,30 @@ def _carry_out(state: SchedulerState, job: Job, action: Action, selection: Selec
 
 
 def _on_dag(state: SchedulerState, dag: Job, action: Action, selection: Selection) -> Effect:
-    """Each node counts as one task."""
+    """Apply the action to the selected nodes. In the effect, each node counts as one task."""
     if action == Action.CANCEL and selection is None:
         return nodes.cancel(state, dag)
     if action in (Action.HOLD, Action.RELEASE) and selection is None and dag.phases.count(*UNFINISHED):
         dag.progress.held = action == Action.HOLD
     phases = (*_RERUN, Phase.RUNNING, Phase.HELD) if action == Action.RETRY else UNFINISHED
     effect = Effect()
-    for job in filter(None, map(state.edit_job, graph.node_ids(dag, phases, selection))):
-        one = _carry_out(state, job, action, None)
-        effect.stopped += bool(one.stopped)
-        effect.moved += bool(one.moved and not one.stopped)
-        effect.applied |= one.applied
+    for node_id in graph.node_ids(dag, phases, selection):
+        if node := state.edit_job(node_id):
+            node_effect = _carry_out(state, node, action, None)
+            if node_effect.stopped:
+                effect.stopped += 1
+            elif node_effect.moved:
+                effect.moved += 1
+            effect.applied |= node_effect.applied
     return effect
 
 
 def _on_node(state: SchedulerState, job: Job, action: Action, selection: Selection) -> Effect:
-    """Cancelling its tasks, as against the node, is like condor_rm: POST and retries follow."""
-    node = nodes.node_of(job)[1]
+    """Apply the action to a node.
+
+    To cancel its tasks rather than the node itself is like condor_rm: its POST script and retries follow.
+    """
+    node = nodes.progress_of(job)
     if action == Action.RETRY:
         if not nodes.may_restart(state, job):
             return Effect()
@@ -68,7 +74,7 @@ def _on_node(state: SchedulerState, job: Job, action: Action, selection: Selecti
 
 
 def preview(job: Job, action: Action, selection: Selection) -> Effect:
-    """What a request would hit, for a confirmation to say."""
+    """Return what a request would do, without doing it, so that a confirmation can say so."""
     selection = _widen(job, selection)
 
     def count(*phases: Phase) -> int:
@@ -78,8 +84,7 @@ def preview(job: Job, action: Action, selection: Selection) -> Effect:
 
     match action:
         case Action.CANCEL:
-            stopped = count(Phase.ASSIGNED, Phase.RUNNING, Phase.CANCELLING)
-            effect = Effect(stopped, count(*WAITING, Phase.STANDBY))
+            effect = Effect(stopped=count(*LIVE), moved=count(*WAITING, Phase.STANDBY))
         case Action.RETRY:
             effect = Effect(moved=count(*_rerun_phases(job)))
         case Action.HOLD:
@@ -90,7 +95,7 @@ def preview(job: Job, action: Action, selection: Selection) -> Effect:
             effect = Effect(moved=job.spec.task_count if job.progress.state.finished else 0)
     if (node := job.progress.node) and node.stage != "job":
         if action == Action.RETRY:
-            effect.moved = job.spec.task_count * (node.verdict in (State.FAILED, State.CANCELLED))
+            effect.moved = job.spec.task_count if node.verdict in (State.FAILED, State.CANCELLED) else 0
         elif action == Action.CANCEL and node.script:
             effect.stopped = 1
     if job.is_part and action == Action.DELETE:
@@ -100,7 +105,7 @@ def preview(job: Job, action: Action, selection: Selection) -> Effect:
 
 
 def _widen(job: Job, selection: Selection) -> Selection:
-    """A gang is only ever acted on whole, and naming every task is naming the job."""
+    """Return None, for the whole job, if the selection names every task or the job is a gang."""
     whole = selection is None or job.spec.gang or sum(map(len, selection)) >= job.spec.task_count
     return None if whole else selection
 
@@ -113,13 +118,14 @@ def _cancel(state: SchedulerState, job: Job, selection: Selection) -> Effect:
 
 
 def _rerun_phases(job: Job) -> tuple[Phase, ...]:
+    """Return the phases of the tasks that a retry would run again. A gang reruns whole, once it has ended."""
     if job.progress.stopped_by and job.phases.counts[Phase.CANCELLING]:
         return ()
     if not job.spec.gang:
         return _RERUN
-    return (
-        (*_RERUN, Phase.SUCCEEDED) if job.phases.count(*_RERUN) and not job.phases.count(*UNFINISHED) else ()
-    )
+    if job.phases.count(*_RERUN) and not job.phases.count(*UNFINISHED):
+        return (*_RERUN, Phase.SUCCEEDED)
+    return ()
 
 
 def _retry(state: SchedulerState, job: Job, selection: Selection) -> Effect:
@@ -127,7 +133,8 @@ def _retry(state: SchedulerState, job: Job, selection: Selection) -> Effect:
     held = progress.held and not progress.state.finished
     spans = stopping.move(job, selection, _rerun_phases(job), Phase.HELD if held else Phase.READY)
     if spans:
-        progress.held, progress.stopped_by, progress.setback = held, None, None
+        progress.held = held
+        progress.stopped_by = progress.setback = None
         progress.gang_failures = 0
         progress.round += 1
         state.decisions.cleared_failures += [(job.id, span) for span in spans]
@@ -135,7 +142,7 @@ def _retry(state: SchedulerState, job: Job, selection: Selection) -> Effect:
 
 
 def _hold(state: SchedulerState, job: Job, selection: Selection) -> Effect:
-    """Running tasks go on; holding the whole job also holds their retries."""
+    """Hold the tasks that wait. Running tasks go on, but holding the whole job also holds their retries."""
     effect = Effect()
     if selection is None and job.phases.count(*UNFINISHED) and not job.progress.held:
         job.progress.held = effect.applied = True
@@ -155,14 +162,16 @@ def _hold(state: SchedulerState, job: Job, selection: Selection) -> Effect:
 
 
 def _release(state: SchedulerState, job: Job, selection: Selection) -> Effect:
-    """Releasing a task that is held at its launch limit is a person's decision to allow one more."""
+    """Release held tasks. One that is held at its launch limit is allowed one more launch."""
     effect = Effect()
     if selection is None and job.progress.held and job.phases.count(*UNFINISHED):
-        job.progress.held, effect.applied = False, True
+        job.progress.held = False
+        effect.applied = True
     for task in stopping.open_tasks(state, job, selection, (Phase.HELD,)):
         if task.hold and task.hold.kind == "launch-limit" and outcomes.out_of_launches(job, task):
             task.launch_allowance = task.launches + 1
-        task.hold, task.lost_in_a_row = None, 0
+        task.hold = None
+        task.lost_in_a_row = 0
     effect.moved = sum(map(len, stopping.move(job, selection, (Phase.HELD,), Phase.READY)))
     for attempt in job.standby.values():
         if attempt.held and stopping.selects(selection, attempt.task):
@@ -170,7 +179,8 @@ def _release(state: SchedulerState, job: Job, selection: Selection) -> Effect:
             state.decisions.attempts[attempt.id] = attempt
             effect.moved += 1
     effect.applied |= bool(effect.moved)
-    job.progress.round += effect.applied
+    if effect.applied:
+        job.progress.round += 1
     return effect
 
 

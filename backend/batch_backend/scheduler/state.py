@@ -1,76 +1,103 @@
-"""Everything that the scheduler knows, and the bookkeeping of what a decision changed."""
+"""This module holds everything that the scheduler knows, and tracks what a decision changes."""
 
 import heapq
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import State
 from batch_backend.scheduler.dag.throttles import Throttles
 from batch_backend.scheduler.entities import Amounts, Attempt, Job, Progress, Task
 from batch_backend.scheduler.ledger import QuotaLedger
-from batch_backend.scheduler.messages import Archive, Capacity, ControlOrder, Decisions, StateChanged
+from batch_backend.scheduler.messages import (
+    Archive,
+    Capacity,
+    ControlOp,
+    ControlOrder,
+    Decisions,
+    StateChanged,
+)
 from batch_backend.scheduler.phases import Phase
 from batch_backend.scheduler.ready_queue import ReadyQueue
 from batch_backend.scheduler.task_phases import TaskPhases
 
 WHOLE_JOB = -1
+"""In a timer, this takes the place of a task's index."""
+
+
+class Timer(NamedTuple):
+    """A `Timer` says when the back-off of a task, or of a whole job, ends."""
+
+    time: float
+    job: int
+    task: int
 
 
 @dataclass(slots=True)
 class Reservation:
-    """What the first job that does not fit keeps for itself (rule 7)."""
+    """A `Reservation` is the quota that the first job which does not fit keeps for itself (rule 7)."""
 
     job: Job
     amounts: Amounts
     needed_at: float | Literal["not worked out"] | None = "not worked out"
+    """This caches when the job is sure to fit, which is None if no time limits say so."""
 
 
 class SchedulerState:
+    """A `SchedulerState` holds the unfinished jobs, their attempts, the quotas and the ready queue.
+
+    The other modules of this package are functions over it. They read with `peek` and `peek_task`. Before
+    they change anything they call `edit`, `edit_job` or `edit_task`, which add it to `decisions` so that it
+    is stored. Code outside the package only reads.
+    """
+
     def __init__(self, archive: Archive, limits: Mapping[str, float], now: float, machine: Capacity) -> None:
         self.archive = archive
-        self.now, self.machine = now, machine
+        self.now = now
+        self.machine = machine
         self.ledger = QuotaLedger(limits)
         self.ready_queue = ReadyQueue()
         self.jobs: dict[int, Job] = {}
-        """The unfinished ones, and any that the current decision has looked at."""
+        """These are the unfinished jobs, and any that the current decision has edited."""
         self.attempts: dict[int, Attempt] = {}
+        """These are the attempts that have not ended."""
         self.last_attempt_id = 0
         self.reservation: Reservation | None = None
-        self.timers: list[tuple[float, int, int]] = []
-        """A heap of when, which job, and which task or WHOLE_JOB. Entries may be out of date."""
+        self.timers: list[Timer] = []
+        """This is a heap, with the earliest first. Entries may be out of date."""
         self.with_standby: set[Job] = set()
         self.short_of_gpu: set[Job] = set()
         self.too_big: dict[int, Job] = {}
-        """Waiting jobs that are out of the line because they want more than a limit."""
+        """These waiting jobs are out of the ready queue because they want more than a limit."""
         self.stale: dict[int, Job] = {}
-        """Changed since their place in the line, and whether they are finished, was last worked out."""
+        """These jobs have changed since their state and their place in the queue were worked out."""
         self.new_dependents: dict[int, list[int]] = {}
-        """Jobs submitted in this decision, by the job they come after. The archive lacks them as yet."""
+        """These jobs are not in the archive yet. They are listed by the job that they come after."""
         self.throttles = Throttles()
         self.to_prepare: dict[int, Job] = {}
-        """Nodes that wait for a `Prepared` event, in the order of their turns."""
+        """These nodes wait for a `Prepared` event, in the order in which they were admitted."""
         self.decisions = Decisions()
+        """This collects what the current decision changes."""
 
     def peek(self, job_id: int) -> Job | None:
-        """The job, to be read only."""
+        """Return the job, from memory or the archive, for reading only."""
         return self.jobs.get(job_id) or self.archive.job(job_id)
 
     def edit_job(self, job_id: int) -> Job | None:
-        """The job, to be changed."""
+        """Return the job with this id, marked as changed."""
         job = self.peek(job_id)
-        return job and self.edit(job)
+        return self.edit(job) if job else None
 
     def edit(self, job: Job) -> Job:
-        """A job that was peeked at, to be changed."""
+        """Mark a job that `peek` returned as changed, and return it."""
         if job.id not in self.jobs:
             self.track(job)
         self.touch(job)
         return job
 
     def draft(self, job_id: int, spec: JobSpec, held: bool) -> Job:
-        """A job as it would be if it were submitted now."""
+        """Return the job as it would be if it were submitted now, without adding it."""
         phase = Phase.HELD if held else Phase.READY
         phases = TaskPhases(spec.task_count, [(0, phase)])
         phases.changes[0] = phase
@@ -79,28 +106,32 @@ class SchedulerState:
         return Job(job_id, spec, phases, progress, demand=self.ledger.demand(spec))
 
     def create(self, job_id: int, spec: JobSpec, held: bool) -> Job:
+        """Add a new job, and return it."""
         job = self.jobs[job_id] = self.draft(job_id, spec, held)
         for other, _ in job.progress.waiting_on:
             self.new_dependents.setdefault(other, []).append(job_id)
         return self.edit(job)
 
     def track(self, job: Job) -> None:
+        """Keep the job in memory, and work out the parts of it that are not stored."""
         self.jobs[job.id] = job
         job.demand = self.ledger.demand(job.spec)
         if job.progress.announced_below and job.phases.trail is None:
             job.phases.trail = []
 
     def touch(self, job: Job) -> None:
+        """Mark a job that is in memory as changed, so that it is settled and stored."""
         self.stale[job.id] = self.decisions.jobs[job.id] = job
 
     def peek_task(self, job: Job, index: int) -> Task:
+        """Return the task for reading only. It is blank if nothing has happened to it."""
         task = job.tasks.get(index)
         if not task and index < job.progress.recorded_below:
             task = self.archive.task(job.id, index)
         return task or Task(index)
 
     def edit_task(self, job: Job, index: int) -> Task:
-        """The task's record, to be changed."""
+        """Return the task, marked as changed."""
         task = self.decisions.tasks[job.id, index] = job.tasks[index] = self.peek_task(job, index)
         job.progress.recorded_below = max(job.progress.recorded_below, index + 1)
         return task
@@ -115,9 +146,10 @@ class SchedulerState:
             job.progress.state = job_state
 
     def wake_at(self, time: float, job: Job, task: int = WHOLE_JOB) -> None:
-        heapq.heappush(self.timers, (time, job.id, task))
+        heapq.heappush(self.timers, Timer(time, job.id, task))
 
-    def add_order(self, op: Literal["promote", "withdraw", "stop"], attempt: Attempt) -> None:
+    def add_order(self, op: ControlOp, attempt: Attempt) -> None:
+        """Add an order about the attempt. Consecutive orders of one kind are merged."""
         self.decisions.attempts[attempt.id] = attempt
         last = self.decisions.orders[-1] if self.decisions.orders else None
         if isinstance(last, ControlOrder) and last.op == op:
@@ -127,7 +159,8 @@ class SchedulerState:
 
     def hold_quota(self, job: Job, attempt: Attempt, needs: Amounts) -> None:
         """Make the attempt a holder: it is now handed to the runner to be started."""
-        attempt.needs, attempt.granted = needs, self.now
+        attempt.needs = needs
+        attempt.granted = self.now
         job.standby.pop(attempt.id, None)
         job.holders[attempt.id] = self.decisions.attempts[attempt.id] = attempt
         self.ledger.add(attempt)
@@ -136,7 +169,7 @@ class SchedulerState:
             self.move_task(job, attempt.task, Phase.ASSIGNED)
 
     def close_attempt(self, job: Job, attempt: Attempt) -> None:
-        """The attempt has no process left, so it gives back what it held."""
+        """Forget an attempt that has no process left, and give back its quota."""
         del self.attempts[attempt.id]
         job.standby.pop(attempt.id, None)
         if job.holders.pop(attempt.id, None):

@@ -1,4 +1,4 @@
-"""Taking tasks out of the running: by a cancel, by fail-fast, or to make way for another job."""
+"""This module stops tasks: for a cancel, for fail-fast, or to make way for another job."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -8,7 +8,7 @@ from batch_backend.scheduler.phases import WAITING, Phase
 from batch_backend.scheduler.state import SchedulerState
 
 Selection = Sequence[range] | None
-"""Some of a job's tasks, in order and without overlap; or None for all."""
+"""A selection is some of a job's tasks, in order and without overlap, or None for all of them."""
 
 
 def selects(selection: Selection, index: int) -> bool:
@@ -16,6 +16,7 @@ def selects(selection: Selection, index: int) -> bool:
 
 
 def move(job: Job, selection: Selection, sources: Collection[Phase], new: Phase) -> list[range]:
+    """Move the selected tasks that are in one of `sources` to phase `new`, and return those."""
     parts = [None] if selection is None else selection
     return [span for part in parts for span in job.phases.move(sources, new, part)]
 
@@ -23,13 +24,14 @@ def move(job: Job, selection: Selection, sources: Collection[Phase], new: Phase)
 def open_tasks(
     state: SchedulerState, job: Job, selection: Selection, phases: Collection[Phase]
 ) -> Iterator[Task]:
+    """Yield the selected tasks that are in memory and in these phases, marked as changed."""
     for index in list(job.tasks):
         if job.phases[index] in phases and selects(selection, index):
             yield state.edit_task(job, index)
 
 
 def reset_task(task: Task) -> None:
-    """A task that has finished starts with a clean slate if it is retried by hand."""
+    """Clear a finished task's failures, hold and delay, so that a retry by hand starts afresh."""
     task.failures = task.lost_in_a_row = 0
     task.hold = task.not_before = None
 
@@ -37,19 +39,21 @@ def reset_task(task: Task) -> None:
 def finish_waiting(
     state: SchedulerState, job: Job, selection: Selection, sources: Collection[Phase], new: Phase
 ) -> int:
-    """Finish tasks that the runner does not have."""
+    """Put selected tasks that the runner does not have in the final phase `new`. Return how many."""
     for task in open_tasks(state, job, selection, sources):
         reset_task(task)
     return sum(map(len, move(job, selection, sources, new)))
 
 
 def stop(state: SchedulerState, attempt: Attempt) -> None:
+    """Order the runner to stop the attempt, unless that was done before."""
     if not attempt.stopping:
         attempt.stopping = True
         state.add_order("stop", attempt)
 
 
 def recall(state: SchedulerState, job: Job, attempt: Attempt) -> None:
+    """Ask the runner to give back a standby attempt, unless that was done before."""
     if not (attempt.recalled or attempt.stopping):
         attempt.recalled = True
         state.add_order("withdraw", attempt)
@@ -57,7 +61,10 @@ def recall(state: SchedulerState, job: Job, attempt: Attempt) -> None:
 
 
 def cancel(state: SchedulerState, job: Job, selection: Selection) -> Effect:
-    """A task that the runner has stays CANCELLING, and keeps its quota, until it has really stopped."""
+    """Cancel the selected tasks.
+
+    A task that the runner has stays CANCELLING, and keeps its quota, until it has really stopped.
+    """
     effect = Effect(moved=finish_waiting(state, job, selection, WAITING, Phase.CANCELLED))
     # Standby attempts first, or one would take the place of a sibling that has just been stopped.
     for attempt in [*job.standby.values(), *job.holders.values()]:

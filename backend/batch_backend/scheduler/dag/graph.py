@@ -1,6 +1,7 @@
-"""A DAG as a whole. Each of its tasks never runs, but shows the state of one node.
+"""This module treats a DAG as a whole: a job whose tasks never run, but each show the state of one node.
 
-A node that waits for its parents shows as BACKOFF, to tell it from one that could start.
+A node that waits for its parents shows as BACKOFF, to tell it from one that could start. FINAL and SERVICE
+nodes are the DAG's *extras*.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -11,49 +12,57 @@ from batch_backend.scheduler.messages import DagEnded
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
 from batch_backend.scheduler.state import SchedulerState
 
-_PHASES = {State.QUEUED: Phase.READY, State.SCHEDULED: Phase.ASSIGNED}
-
 
 def is_dag(job: Job) -> bool:
-    """False for a SUBDAG node until its file has been read."""
+    """Return whether the job has nodes. A SUBDAG node has none until its file has been read."""
     return job.progress.first_node is not None
 
 
 def node_id(dag: Job, index: int) -> int:
+    """Return the job id of the node that the DAG's task `index` shows."""
     assert dag.progress.first_node is not None
     return dag.progress.first_node + index
 
 
 def node_ids(dag: Job, phases: Collection[Phase], among: Sequence[range] | None = None) -> Iterator[int]:
+    """Return the job ids of the nodes that are in these phases now, optionally only `among` some tasks."""
     spans = [span for part in among or [range(dag.phases.size)] for span in dag.phases.find(phases, part)]
     return (node_id(dag, index) for span in spans for index in span)
 
 
 def dag_of(state: SchedulerState, job: Job) -> Job | None:
-    """None also for a node of an earlier try of a SUBDAG."""
+    """Return the DAG that the job is a node of. A node of a SUBDAG's earlier try has none."""
     node = job.progress.node
-    dag = state.peek(node.dag) if node else None
-    return dag if node and dag and dag.progress.first_node == job.id - node.index else None
+    if not node:
+        return None
+    dag = state.peek(node.dag)
+    return dag if dag and dag.progress.first_node == job.id - node.index else None
 
 
 def count(dag: Job, *phases: Phase) -> int:
-    """Of the nodes other than FINAL and SERVICE."""
+    """Return how many nodes are in these phases, leaving out FINAL and SERVICE nodes."""
     assert dag.spec.dag
     return dag.phases.count(*phases) - sum(dag.phases[index] in phases for index in dag.spec.dag.extras)
 
 
 def update_parent(state: SchedulerState, job: Job, job_state: State) -> None:
-    """Let the node's DAG know its state."""
-    node, phase = job.progress.node, _PHASES[job_state] if job_state in _PHASES else Phase[job_state.name]
+    """Show the node's state in its DAG's task."""
+    node = job.progress.node
     assert node
-    if phase == Phase.READY and (node.stage == "waiting" or job.id in state.to_prepare):
-        phase = Phase.BACKOFF if node.stage == "waiting" else Phase.ASSIGNED
+    if job_state != State.QUEUED:
+        phase = Phase[job_state.for_task.name]
+    elif node.stage == "waiting":
+        phase = Phase.BACKOFF
+    else:
+        phase = Phase.ASSIGNED if job.id in state.to_prepare else Phase.READY
     if (dag := dag_of(state, job)) and dag.phases[node.index] != phase:
         state.edit(dag).phases.set(range(node.index, node.index + 1), phase, checked=False)
 
 
 def state_of(dag: Job) -> State:
-    phases, progress = dag.phases, dag.progress
+    """Return the state that the DAG's nodes put it in."""
+    phases = dag.phases
+    progress = dag.progress
     if not phases.count(*UNFINISHED):
         return _end_state(dag)
     if progress.stopped_by == "user":
@@ -78,22 +87,28 @@ def _end_state(dag: Job) -> State:
 
 
 def status(dag: Job) -> int:
-    """DAGMan's DAG_STATUS."""
+    """Return DAGMan's DAG_STATUS: 4 if it was removed, 3 if aborted, 2 if a node failed, or else 0."""
     if dag.progress.stopped_by == "user":
         return 4
-    return 3 if dag.progress.aborted_by is not None else 2 if count(dag, Phase.FAILED, Phase.CANCELLED) else 0
+    if dag.progress.aborted_by is not None:
+        return 3
+    return 2 if count(dag, Phase.FAILED, Phase.CANCELLED) else 0
 
 
 def note_end(state: SchedulerState, dag: Job) -> None:
-    """With what a rescue file needs, as a SUBDAG may be begun again in this very decision."""
+    """Emit `DagEnded` with the done and failed nodes.
+
+    They are copied now, because a SUBDAG's retry may reset them in this very decision.
+    """
     assert dag.spec.dag
-    job_state, extras = _end_state(dag), {node_id(dag, index) for index in dag.spec.dag.extras}
+    job_state = _end_state(dag)
     if job_state == State.SKIPPED:
         return
     left = count(dag, Phase.FAILED, Phase.CANCELLED, Phase.SKIPPED)
     aborted_well = dag.progress.aborted_by is not None and not dag.progress.returned
     if job_state == State.SUCCEEDED and (not left or aborted_well):
-        state.decisions.notices.append(DagEnded(dag, None, []))
+        state.decisions.notices.append(DagEnded(dag, done=None, failed=[]))
     else:
-        done = [it for it in node_ids(dag, (Phase.SUCCEEDED,)) if it not in extras]
+        extras = {node_id(dag, index) for index in dag.spec.dag.extras}
+        done = [node for node in node_ids(dag, (Phase.SUCCEEDED,)) if node not in extras]
         state.decisions.notices.append(DagEnded(dag, done, list(node_ids(dag, (Phase.FAILED,)))))

@@ -1,7 +1,7 @@
-"""A node's way through its tries: PRE script, job and POST script, by DAGMan's rules.
+"""This module takes a DAG's node through its tries: PRE script, job and POST script, by DAGMan's rules.
 
-The scheduler reads no file. So a node that needs its submit file read, or a script made into a job,
-stands in `state.to_prepare` until a `Prepared` event answers.
+The scheduler reads no file. So a node that needs its submit file read, or a script made into a job, waits in
+`SchedulerState.to_prepare` until a `Prepared` event answers.
 """
 
 from collections.abc import Sequence
@@ -17,20 +17,29 @@ from batch_backend.scheduler.messages import Effect, PostEnded, Prepared, TryEnd
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
 from batch_backend.scheduler.state import SchedulerState
 
-REMOVED, NOT_RUN = -1002, -1004
-"""DAGMan's $RETURN for a job that was removed, and for one whose PRE script failed."""
+REMOVED = -1002
+"""This is DAGMan's $RETURN for a job that was removed."""
+NOT_RUN = -1004
+"""This is DAGMan's $RETURN for a job whose PRE script failed."""
 MAX_SCRIPTS = 20
 MAX_JOBS = 2000
-"""Of one DAG's nodes that no MAXJOBS limits, so many are read and queued at a time."""
+"""At most this many nodes of one DAG are read and queued at a time, where no MAXJOBS applies."""
 
 
 def node_of(job: Job) -> tuple[Node, NodeProgress]:
+    """Return the node's rules, as its DAG file declares them, and its progress."""
     assert job.spec.node
+    return job.spec.node, progress_of(job)
+
+
+def progress_of(job: Job) -> NodeProgress:
+    """Return the progress of a job that is known to be a node."""
     assert job.progress.node
-    return job.spec.node, job.progress.node
+    return job.progress.node
 
 
 def add(state: SchedulerState, dag: Job, first: int, specs: Sequence[JobSpec], held: bool) -> None:
+    """Create the DAG's nodes as jobs, with ids from `first` on."""
     dag.progress.first_node = first
     dag.phases.reset(len(specs), Phase.BACKOFF)
     for index, spec in enumerate(specs):
@@ -44,6 +53,7 @@ def add(state: SchedulerState, dag: Job, first: int, specs: Sequence[JobSpec], h
 
 
 def throttle_of(job: Job) -> Throttle | None:
+    """Return the throttle that applies to the node at its present stage, if any."""
     rules, node = node_of(job)
     if node.stage in ("pre", "post"):
         return Throttle(node.dag, node.stage, MAX_SCRIPTS)
@@ -55,7 +65,8 @@ def throttle_of(job: Job) -> Throttle | None:
 
 
 def state_between_jobs(job: Job) -> State:
-    node = node_of(job)[1]
+    """Return the state of a node at any stage but `job`."""
+    node = progress_of(job)
     if node.verdict:
         return node.verdict
     if node.cancelled:
@@ -69,7 +80,7 @@ def state_between_jobs(job: Job) -> State:
 
 def advance(state: SchedulerState, job: Job) -> None:
     """Take the node as far as it can go now."""
-    node = node_of(job)[1]
+    node = progress_of(job)
     while _step(state, job):
         state.decisions.jobs[job.id] = job
     held = node.stage != "job" and bool(job.phases.counts[Phase.HELD])
@@ -83,20 +94,27 @@ def advance(state: SchedulerState, job: Job) -> None:
 
 
 def admit(state: SchedulerState) -> None:
+    """Mark the nodes that their throttles now have room for as admitted."""
     for job_id in state.throttles.admit():
-        node_of(state.edit(state.jobs[job_id]))[1].admitted = True
+        job = state.edit(state.jobs[job_id])
+        progress_of(job).admitted = True
 
 
 def _enter(job: Job, stage: Stage) -> None:
-    node = node_of(job)[1]
-    node.stage, node.admitted, node.script = stage, False, None
+    node = progress_of(job)
+    node.stage = stage
+    node.admitted = False
+    node.script = None
 
 
 def _step(state: SchedulerState, job: Job) -> bool:
+    """Take the node one step further, and return whether it moved."""
     rules, node = node_of(job)
     if node.stage == "ended":
-        if revived := node.verdict == State.SKIPPED and not job.phases.counts[Phase.SKIPPED]:
-            node.stage, node.verdict = "waiting", None
+        revived = node.verdict == State.SKIPPED and not job.phases.counts[Phase.SKIPPED]
+        if revived:
+            node.stage = "waiting"
+            node.verdict = None
         return revived
     if node.script:
         return _after_script(state, job, node.script)
@@ -131,6 +149,7 @@ def _begin_try(job: Job) -> None:
 
 
 def _after_script(state: SchedulerState, job: Job, script_id: int) -> bool:
+    """Move the node on if its script has ended, and return whether it has."""
     rules, node = node_of(job)
     script = state.peek(script_id)
     assert script
@@ -145,7 +164,8 @@ def _after_script(state: SchedulerState, job: Job, script_id: int) -> bool:
         state.decisions.notices.append(PostEnded(job, node.cluster, code))
         _conclude(state, job, code, "post")
     else:
-        node.pre_returned, dag = code, state.jobs[node.dag].spec.dag
+        node.pre_returned = code
+        dag = state.jobs[node.dag].spec.dag
         if not code:
             _enter(job, "reading")
         elif code == rules.pre_skip:
@@ -159,6 +179,7 @@ def _after_script(state: SchedulerState, job: Job, script_id: int) -> bool:
 
 
 def _after_job(state: SchedulerState, job: Job) -> bool:
+    """Move the node on if its job has ended, and return whether it has."""
     rules, node = node_of(job)
     progress = job.progress
     if not graph.is_dag(job) and (progress.returned or job.phases.counts[Phase.CANCELLED]):
@@ -181,19 +202,25 @@ def _after_job(state: SchedulerState, job: Job) -> bool:
 
 def _job_returned(state: SchedulerState, job: Job, code: int, by: Decider) -> None:
     job.progress.returned = code
-    if node_of(job)[0].post:
+    rules, _ = node_of(job)
+    if rules.post:
         _enter(job, "post")
     else:
         _conclude(state, job, code, by)
 
 
 def _conclude(state: SchedulerState, job: Job, result: int, by: Decider) -> None:
+    """End the try with this result. Then retry the node or end it, and abort the DAG if its rules say so."""
     rules, node = node_of(job)
-    node.result, node.decided_by, dag = result, by, state.jobs[node.dag]
+    node.result = result
+    node.decided_by = by
+    dag = state.jobs[node.dag]
     aborts = result == rules.abort_on and by != "pre-skip" and rules.kind != "final"
     again = bool(result) and not aborts and result != rules.unless_exit and node.retry < rules.retries
     if result:
-        state.decisions.notices.append(TryEnded(job, node.tries - 1, result, by, again))
+        state.decisions.notices.append(
+            TryEnded(job, number=node.tries - 1, result=result, decided_by=by, again=again)
+        )
     if again:
         node.retry += 1
         _reset(state, job)
@@ -207,15 +234,16 @@ def _conclude(state: SchedulerState, job: Job, result: int, by: Decider) -> None
 
 
 def _end(state: SchedulerState, job: Job, verdict: State) -> None:
-    """Tasks that never ran take the node's result; those that did keep their own."""
+    """End the node. Tasks that never ran take its verdict, and those that did keep their own result."""
     event_log.end(state, job)
     if job.phases.count(*UNFINISHED):
         job.phases.reset(job.spec.task_count, Phase[verdict.name])
     _enter(job, "ended")
-    node_of(job)[1].verdict = verdict
+    progress_of(job).verdict = verdict
 
 
 def _reset(state: SchedulerState, job: Job) -> None:
+    """Make the node's tasks ready for a new try."""
     progress = job.progress
     state.decisions.cleared_failures.append((job.id, range(job.spec.task_count)))
     job.phases.reset(job.spec.task_count, Phase.HELD if progress.held else Phase.READY)
@@ -223,13 +251,15 @@ def _reset(state: SchedulerState, job: Job) -> None:
 
 
 def on_prepared(state: SchedulerState, event: Prepared) -> None:
+    """Start the node's script or queue its tasks. If its file could not be read, hold it."""
     job = state.edit(state.jobs[event.node])
-    node = node_of(job)[1]
+    node = progress_of(job)
     if event.spec is None:
         outcomes.note_hold(state, job, 0, Hold("cannot-start", event.fault))
         job.phases.move((Phase.READY,), Phase.HELD)
     elif node.stage != "reading":
-        state.create(event.number, event.spec, False).progress.script_of = job.id
+        script = state.create(event.number, event.spec, held=False)
+        script.progress.script_of = job.id
         node.script = node.scripts[node.stage] = event.number
         node.script_held = False
     else:
@@ -237,36 +267,41 @@ def on_prepared(state: SchedulerState, event: Prepared) -> None:
 
 
 def _queue(state: SchedulerState, job: Job, spec: JobSpec, event: Prepared) -> None:
-    node, progress = node_of(job)[1], job.progress
-    job.spec, node.stage = spec, "job"
+    """Give the node the spec that its file has now, and make its tasks or its SUBDAG's nodes ready."""
+    node = progress_of(job)
+    job.spec = spec
+    node.stage = "job"
     node.readings += 1
     state.track(job)
     if spec.dag:
-        add(state, job, event.number, event.nodes, False)
+        add(state, job, event.number, event.nodes, held=False)
         return
-    again, node.cluster = node.cluster is not None, node.cluster or event.number
-    node.last_cluster = node.cluster
-    job.phases.reset(spec.task_count, Phase.HELD if event.held and not again else Phase.READY)
-    if not again:
-        event_log.begin(state, job)
-    if spec.max_launches and not again:  # on a pool each try is a new job, with a new count
-        for index in range(min(spec.task_count, progress.recorded_below)):
+    is_new_try = node.cluster is None  # otherwise its file was read again after a release
+    node.cluster = node.last_cluster = node.cluster or event.number
+    job.phases.reset(spec.task_count, Phase.HELD if event.held and is_new_try else Phase.READY)
+    if not is_new_try:
+        return
+    event_log.begin(state, job)
+    if spec.max_launches:  # on a pool each try is a new job, with a new count
+        for index in range(min(spec.task_count, job.progress.recorded_below)):
             task = state.edit_task(job, index)
             task.launch_allowance = task.launches + spec.max_launches
 
 
 def finish_extras(state: SchedulerState, dag: Job) -> None:
-    """When the graph has run its course, stop the SERVICE nodes and let FINAL begin."""
+    """Stop the SERVICE nodes and let FINAL begin, once all the other nodes have ended."""
     assert dag.spec.dag
-    dag.progress.started = dag.progress.started or (state.now if dag.phases.count(*LIVE) else None)
+    if not dag.progress.started and dag.phases.count(*LIVE):
+        dag.progress.started = state.now
     if graph.count(dag, *UNFINISHED):
         return
     for index in dag.spec.dag.extras:
-        if not (job := state.jobs.get(graph.node_id(dag, index))) or node_of(job)[1].stage == "ended":
+        job = state.jobs.get(graph.node_id(dag, index))
+        if not job or progress_of(job).stage == "ended":
             continue
         if index == dag.spec.dag.final:
             state.touch(job)
-        elif not node_of(job)[1].cancelled and not job.progress.waiting_on:
+        elif not progress_of(job).cancelled and not job.progress.waiting_on:
             cancel(state, state.edit(job))
 
 
@@ -274,9 +309,10 @@ def finish_extras(state: SchedulerState, dag: Job) -> None:
 
 
 def cancel(state: SchedulerState, job: Job) -> Effect:
-    """A DAG or a node. As on a pool, FINAL still runs; a second cancel stops that too."""
+    """Cancel a DAG or a node. As on a pool, FINAL still runs; a second cancel stops that too."""
     node = job.progress.node
-    if (node.stage == "ended") if node else not job.phases.count(*UNFINISHED):
+    finished = node.stage == "ended" if node else not job.phases.count(*UNFINISHED)
+    if finished:
         return Effect()
     if node and node.script and (script := state.edit_job(node.script)):
         effect = stopping.cancel(state, script, None)
@@ -287,7 +323,8 @@ def cancel(state: SchedulerState, job: Job) -> Effect:
         effect = stopping.cancel(state, job, None)
     if node:
         node.cancelled = True
-    job.progress.stopped_by, effect.applied = "user", True
+    job.progress.stopped_by = "user"
+    effect.applied = True
     return effect
 
 
@@ -298,34 +335,44 @@ def _cancel_nodes(state: SchedulerState, dag: Job, *, spare_final: bool) -> Effe
         rules, node = node_of(job)
         if spare_final and rules.kind == "final" and node.stage == "waiting" and not job.progress.held:
             continue
-        if (one := cancel(state, state.edit(job))).applied:
-            effect.stopped += bool(one.stopped)
-            effect.moved += not one.stopped
+        node_effect = cancel(state, state.edit(job))
+        if node_effect.stopped:
+            effect.stopped += 1
+        elif node_effect.applied:
+            effect.moved += 1
     return effect
 
 
 def may_restart(state: SchedulerState, job: Job) -> bool:
-    return node_of(job)[1].verdict in (State.FAILED, State.CANCELLED) and _may_reopen(state, job)
+    """Return whether a person may retry the node."""
+    return progress_of(job).verdict in (State.FAILED, State.CANCELLED) and _may_reopen(state, job)
 
 
 def _may_reopen(state: SchedulerState, job: Job) -> bool:
-    """Not while its DAG is being stopped, nor once a SUBDAG has gone on to its POST script or next try."""
-    if not (dag := graph.dag_of(state, job)) or dag.progress.state == State.CANCELLING:
+    """Return whether the DAGs around the node can take it back.
+
+    One cannot while it is being stopped, nor can a SUBDAG that has gone on to its POST script or next try.
+    """
+    dag = graph.dag_of(state, job)
+    if not dag or dag.progress.state == State.CANCELLING:
         return False
     outer = dag.progress.node
     return not outer or (outer.stage in ("job", "ended") and _may_reopen(state, dag))
 
 
 def restart(state: SchedulerState, job: Job) -> list[Job]:
-    """Begin again with all its retries, as after a rescue file. Return its DAGs, from the inside out."""
+    """Begin the node again with all its retries, as after a rescue file. Return its DAGs, innermost first."""
     _start_over(state, job)
     reopened = []
-    while job.progress.node and (dag := graph.dag_of(state, job)):
-        job, progress = state.edit(dag), dag.progress
+    while dag := graph.dag_of(state, job):
+        job = state.edit(dag)
         reopened.append(dag)
-        progress.stopped_by = progress.aborted_by = progress.returned = None
-        if (outer := progress.node) and outer.stage == "ended":
-            outer.stage, outer.admitted, outer.verdict, outer.cancelled = "job", True, None, False
+        dag.progress.stopped_by = dag.progress.aborted_by = dag.progress.returned = None
+        if (outer := dag.progress.node) and outer.stage == "ended":
+            outer.stage = "job"
+            outer.admitted = True
+            outer.verdict = None
+            outer.cancelled = False
         assert dag.spec.dag
         for index in dag.spec.dag.extras:
             if dag.phases[index] not in UNFINISHED and (extra := state.edit_job(graph.node_id(dag, index))):
@@ -334,8 +381,9 @@ def restart(state: SchedulerState, job: Job) -> list[Job]:
 
 
 def _start_over(state: SchedulerState, job: Job) -> None:
-    node = node_of(job)[1]
-    job.progress.held, node.retry, node.cancelled = False, 0, False
+    node = progress_of(job)
+    job.progress.held = node.cancelled = False
+    node.retry = 0
     node.verdict = node.result = node.decided_by = None
     job.progress.round += 1
     _reset(state, job)
@@ -344,7 +392,7 @@ def _start_over(state: SchedulerState, job: Job) -> None:
 
 
 def on_released(job: Job, could_not_start: bool) -> None:
-    """If none of its tasks could start, the fix may be in the submit file, so that is read again."""
-    node = node_of(job)[1]
+    """Have a released node's submit file read again if none of its tasks could start: it may be fixed."""
+    node = progress_of(job)
     if could_not_start and node.stage == "job" and job.phases.counts[Phase.READY] == job.spec.task_count:
         node.stage = "reading"

@@ -1,4 +1,4 @@
-"""Limits on how many nodes of a DAG may be at one stage, such as MAXJOBS."""
+"""This module limits how many nodes of a DAG may be at one stage, as MAXJOBS does."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,51 +9,72 @@ from batch_backend.scheduler.entities import Job
 
 
 class Throttle(NamedTuple):
+    """A `Throttle` is one such limit in one DAG."""
+
     dag: int
     name: str
     limit: int
 
 
+class _NodeRank(NamedTuple):
+    """A `_NodeRank` is a node's sort key at a throttle. The lowest is admitted first."""
+
+    minus_priority: int
+    job: int
+
+
 @dataclass(slots=True)
 class _Members:
-    inside: set[int] = field(default_factory=set)
-    outside: SortedList[tuple[int, int]] = field(default_factory=SortedList)
+    """This holds the nodes that one throttle has admitted, and those that wait at it."""
+
+    admitted: set[int] = field(default_factory=set)
+    waiting: SortedList[_NodeRank] = field(default_factory=SortedList)
 
 
 class Throttles:
-    """Nothing here is stored: each node says where it stands whenever it is settled."""
+    """This tracks which nodes each throttle has admitted, and which wait.
+
+    Nothing here is stored: each node is placed again whenever it is settled.
+    """
 
     def __init__(self) -> None:
         self._members: dict[Throttle, _Members] = {}
-        self._places: dict[int, tuple[Throttle, tuple[int, int]]] = {}
-        self._changed: dict[Throttle, None] = {}
+        self._places: dict[int, tuple[Throttle, _NodeRank]] = {}
+        self._changed: set[Throttle] = set()
 
-    def place(self, job: Job, throttle: Throttle | None, inside: bool) -> None:
-        if old := self._places.pop(job.id, None):
-            self._members[old[0]].inside.discard(job.id)
-            self._members[old[0]].outside.discard(old[1])
-            self._changed[old[0]] = None
-        if throttle:
-            members = self._members.get(throttle) or self._members.setdefault(throttle, _Members())
-            rank = -job.spec.priority, job.id
-            self._places[job.id], self._changed[throttle] = (throttle, rank), None
-            if inside:
-                members.inside.add(job.id)
-            else:
-                members.outside.add(rank)
+    def place(self, job: Job, throttle: Throttle | None, admitted: bool) -> None:
+        """Record which throttle the node is at, if any, and whether it has been admitted."""
+        if job.id in self._places:
+            old_throttle, old_rank = self._places.pop(job.id)
+            self._members[old_throttle].admitted.discard(job.id)
+            self._members[old_throttle].waiting.discard(old_rank)
+            self._changed.add(old_throttle)
+        if not throttle:
+            return
+        if throttle not in self._members:
+            self._members[throttle] = _Members()
+        rank = _NodeRank(-job.spec.priority, job.id)
+        self._places[job.id] = throttle, rank
+        self._changed.add(throttle)
+        if admitted:
+            self._members[throttle].admitted.add(job.id)
+        else:
+            self._members[throttle].waiting.add(rank)
 
-    def inside(self, throttle: Throttle) -> list[int]:
-        return sorted(self._members[throttle].inside) if throttle in self._members else []
+    def admitted(self, throttle: Throttle) -> list[int]:
+        """Return the ids of the nodes that the throttle has let in."""
+        return sorted(self._members[throttle].admitted) if throttle in self._members else []
 
     def admit(self) -> list[int]:
-        """Let in those that there is room for, by priority and then by place in the DAG."""
-        admitted = []
+        """Admit the nodes that there is room for. Return their ids, by priority and then place in the DAG."""
+        ranks = []
         for throttle in self._changed:
             members = self._members[throttle]
-            while members.outside and len(members.inside) < throttle.limit:
-                admitted.append(rank := members.outside.pop(0))
-                members.inside.add(rank[1])
-            if not (members.inside or members.outside):
+            while members.waiting and len(members.admitted) < throttle.limit:
+                rank = members.waiting.pop(0)
+                members.admitted.add(rank.job)
+                ranks.append(rank)
+            if not (members.admitted or members.waiting):
                 del self._members[throttle]
         self._changed.clear()
-        return [job for _, job in sorted(admitted)]
+        return [rank.job for rank in sorted(ranks)]

@@ -78,7 +78,7 @@ class DagExplainer:
         if (throttle := nodes.throttle_of(job)) and not node.admitted:
             what = f"{script} scripts" if node.stage != "reading" else "nodes"
             rule = f" ({throttle.name})" if throttle.name.startswith("MAXJOBS") else ""
-            inside = self._context.state.throttles.inside(throttle)
+            inside = self._context.state.throttles.admitted(throttle)
             ahead = f" It is behind {self._listing(inside)}." if inside else ""
             text = f"Waits its turn: the DAG has at most {throttle.limit:,} {what} under way{rule}.{ahead}"
             return _why(Reason.PARALLELISM, text, f"{throttle.limit:,} at a time")
