@@ -1,13 +1,17 @@
-"""Finding jobs: by name, by page, by age."""
+"""This module finds jobs: by name, by page and by age."""
+
+from typing import NamedTuple
 
 from batch_backend.model.queries import JobOrder, JobQuery
-from batch_backend.model.states import State
+from batch_backend.model.states import JOBS_BY_URGENCY, State
 from batch_backend.model.text import one_line
-from batch_backend.store.database import Database
+from batch_backend.store.database import Database, placeholders
 
-_BY_URGENCY = "RUNNING CANCELLING SCHEDULED HELD QUEUED FAILED SKIPPED CANCELLED SUCCEEDED"
+_BY_URGENCY = " ".join(JOBS_BY_URGENCY)
+_MAX_FILTER_WORDS = 20
 
-# Each order is a row value, so that a job's place is the number of jobs on one side of it.
+# Each order is some columns and one direction. SQL can then compare them as one row value, so that a job's
+# place is the number of jobs on one side of it.
 _ORDERS: dict[JobOrder, tuple[list[str], str]] = {
     "newest": (["id"], "DESC"),
     "oldest": (["id"], "ASC"),
@@ -15,10 +19,29 @@ _ORDERS: dict[JobOrder, tuple[list[str], str]] = {
     "state": ([f"-instr('{_BY_URGENCY}', state)", "id"], "DESC"),
     "longest": (["coalesce(coalesce(ended, {now}) - started, -1)", "id"], "DESC"),
 }
-_AS_A_JOB = {State.PENDING: State.QUEUED, State.ASSIGNED: State.SCHEDULED}
+
+
+class FinishedJob(NamedTuple):
+    """A `FinishedJob` is what retention needs to know of a job. A DAG's logs include its nodes'."""
+
+    job: int
+    ended: float
+    log_bytes: int
+
+
+class JobIdPage(NamedTuple):
+    """A `JobIdPage` is one page of the jobs that match a query."""
+
+    ids: list[int]
+    offset: int
+    total: int
+    anchor: int | None
+    """This is the row of the query's anchor among all the matches, if it is one of them."""
 
 
 class Catalog:
+    """The `Catalog` answers questions about the list of jobs, without loading any job."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
 
@@ -30,7 +53,7 @@ class Catalog:
         return name
 
     def newest_named(self, name: str) -> int | None:
-        """A node is found by its name only if no job of a person's own has it."""
+        """Return the newest job with this name. A DAG's node counts only if no other job has it."""
         query = """SELECT coalesce((SELECT max(id) FROM jobs WHERE name = ?1 AND +root IS NULL),
             (SELECT max(id) FROM jobs WHERE name = ?1))"""
         job: int | None = self._db.value(query, one_line(name))
@@ -40,52 +63,54 @@ class Catalog:
         return self._db.column("SELECT name FROM jobs ORDER BY id DESC LIMIT 200")
 
     def totals(self) -> dict[State, int]:
+        """Return how many jobs are in each state, leaving out those that belong to a DAG."""
         return {State(state): jobs for state, jobs in self._db.run("SELECT * FROM job_totals WHERE jobs")}
 
     def log_bytes(self) -> int:
         return int(self._db.value("SELECT total(log_bytes) FROM jobs"))
 
-    def finished_oldest_first(self) -> list[tuple[int, float, int]]:
-        """Id, end and size of logs."""
+    def finished_oldest_first(self) -> list[FinishedJob]:
         query = """SELECT id, ended,
                 log_bytes + (SELECT coalesce(sum(log_bytes), 0) FROM jobs WHERE root = top.id)
             FROM jobs AS top WHERE ended IS NOT NULL AND root IS NULL ORDER BY ended"""
-        return self._db.run(query).fetchall()
+        return [FinishedJob._make(row) for row in self._db.run(query)]
 
-    def page(self, query: JobQuery, now: float) -> tuple[list[int], int, int, int | None]:
-        """The ids on the page, its offset, how many jobs match, and the row of the anchor."""
+    def page(self, query: JobQuery, now: float) -> JobIdPage:
+        """Return the page at the query's offset or, if its anchor matches, the page around that job."""
         db = self._db
         matching, values = _filter(query)
         columns, direction = _ORDERS[query.order]
         columns = [column.format(now=now) for column in columns]
-        key, order = ", ".join(columns), ", ".join(f"{column} {direction}" for column in columns)
-        unfiltered = not values and not query.problems
-        total = (
-            sum(self.totals().values())
-            if unfiltered
-            else db.value(f"SELECT count(*) FROM jobs WHERE {matching}", *values)
-        )
+        if values or query.problems:
+            total = db.value(f"SELECT count(*) FROM jobs WHERE {matching}", *values)
+        else:
+            total = sum(self.totals().values())
 
         anchor = None
         if query.anchor and query.anchor.isascii() and query.anchor.isdigit() and len(query.anchor) < 18:
-            place = db.run(
-                f"SELECT {key} FROM jobs WHERE id = ? AND {matching}", int(query.anchor), *values
-            ).fetchone()
-            if place:
-                ahead = f"({key}) {'>' if direction == 'DESC' else '<'} ({', '.join('?' * len(place))})"
+            key = ", ".join(columns)
+            find_anchor = f"SELECT {key} FROM jobs WHERE id = ? AND {matching}"
+            if place := db.run(find_anchor, int(query.anchor), *values).fetchone():
+                before = ">" if direction == "DESC" else "<"
+                ahead = f"({key}) {before} ({placeholders(len(place))})"
                 anchor = db.value(f"SELECT count(*) FROM jobs WHERE {ahead} AND {matching}", *place, *values)
         offset = query.offset if anchor is None else max(0, anchor - query.lead)
+        order = ", ".join(f"{column} {direction}" for column in columns)
         listing = f"SELECT id FROM jobs WHERE {matching} ORDER BY {order} LIMIT ? OFFSET ?"
-        return db.column(listing, *values, query.limit, offset), offset, total, anchor
+        ids = db.column(listing, *values, query.limit, offset)
+        return JobIdPage(ids=ids, offset=offset, total=total, anchor=anchor)
 
 
 def _filter(query: JobQuery) -> tuple[str, list[object]]:
-    conditions = ["troubled" if query.problems else "1", "parent = ?" if query.parent else "root IS NULL"]
+    """Return the SQL condition for the jobs that match the query, and its parameters."""
+    conditions = ["parent = ?" if query.parent else "root IS NULL"]
     values: list[object] = [int(query.parent)] if query.parent else []
-    if states := {_AS_A_JOB.get(state, state) for state in query.states}:
-        conditions.append(f"state IN ({', '.join('?' * len(states))})")
+    if query.problems:
+        conditions.append("troubled")
+    if states := {state.for_job for state in query.states}:
+        conditions.append(f"state IN ({placeholders(len(states))})")
         values += states
-    for word in one_line(query.text).split()[:20]:
+    for word in one_line(query.text).split()[:_MAX_FILTER_WORDS]:
         conditions.append("instr(lower(id || ' ' || name || ' ' || state), lower(?))")
         values.append(word)
     return " AND ".join(conditions), values

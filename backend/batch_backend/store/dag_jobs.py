@@ -1,7 +1,8 @@
-"""The jobs that belong to a DAG: its nodes, their scripts, and the nodes of its SUBDAGs."""
+"""This module stores the jobs that belong to a DAG: its nodes, their scripts and its SUBDAGs' nodes."""
 
 import json
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import State
@@ -9,17 +10,29 @@ from batch_backend.store.database import Database
 from batch_backend.store.submissions import Submissions, spec_text
 
 
+class StoredNode(NamedTuple):
+    """A `StoredNode` is one node in a DAG's listing."""
+
+    name: str
+    job: int
+    state: State
+    tries: int
+
+
 class DagJobs:
+    """This adds jobs to a DAG, and finds them again."""
+
     def __init__(self, database: Database, submissions: Submissions) -> None:
-        self._db, self._submissions = database, submissions
+        self._db = database
+        self._submissions = submissions
 
     def root(self, job: int) -> int | None:
-        """The outermost DAG that the job belongs to."""
+        """Return the outermost DAG that the job belongs to, if any."""
         root: int | None = self._db.value("SELECT root FROM jobs WHERE id = ?", job)
         return root
 
     def node_names(self, jobs: Sequence[int]) -> list[str]:
-        """As the DAG file has them, which a job's name may not."""
+        """Return the nodes' names as their DAG file has them. Their jobs' names may differ."""
         query = """SELECT json_extract(body, '$.node.name') AS name
             FROM json_each(?) AS wanted JOIN specs ON job = wanted.value
             WHERE name NOT NULL ORDER BY wanted.key"""
@@ -29,13 +42,15 @@ class DagJobs:
         job: int | None = self._db.value("SELECT id FROM jobs WHERE name = ? AND +parent = ?", name, dag)
         return job
 
-    def nodes(self, dag: int) -> list[tuple[str, int, State, int]]:
-        """Name, id, state and tries."""
+    def nodes(self, dag: int) -> list[StoredNode]:
         query = """SELECT json_extract(specs.body, '$.node.name'), id, state,
                 json_extract(progress.body, '$.node.tries')
             FROM jobs JOIN specs ON specs.job = id JOIN progress ON progress.job = id
             WHERE parent = ? ORDER BY id"""
-        return [(name, job, State(state), tries or 0) for name, job, state, tries in self._db.run(query, dag)]
+        return [
+            StoredNode(name=name, job=job, state=State(state), tries=tries or 0)
+            for name, job, state, tries in self._db.run(query, dag)
+        ]
 
     def add(
         self,
@@ -46,11 +61,17 @@ class DagJobs:
         *,
         listed: bool = True,
     ) -> None:
-        """Nodes are `listed` under their owner, in place of any that it had. Scripts are not."""
-        db, numbered = self._db, list(enumerate(specs, first))
-        root, parent = self.root(owner) or owner, owner if listed else None
+        """Add jobs that belong to `owner`, with ids from `first` on.
+
+        Nodes are `listed` under their owner, in place of any that it had. Scripts are not.
+        """
+        db = self._db
+        numbered = list(enumerate(specs, first))
+        root = self.root(owner) or owner
+        parent = owner if listed else None
         uid, umask = db.run("SELECT uid, umask FROM specs WHERE job = ?", owner).fetchone()
-        shared, suffix = self._submissions.keep_environment(environment), uid.partition("-")[2]
+        environment_id = self._submissions.keep_environment(environment)
+        suffix = uid.partition("-")[2]
         db.run("UPDATE jobs SET parent = NULL WHERE parent = ?", parent)
         db.run_many(
             "INSERT INTO jobs (id, name, state, root, parent) VALUES (?, ?, ?, ?, ?)",
@@ -58,9 +79,9 @@ class DagJobs:
         )
         db.run_many(
             "INSERT INTO specs VALUES (?1, ?2, ?2, ?3, ?4, ?5)",
-            ((job, f"j{job}-{suffix}", shared, umask, spec_text(spec)) for job, spec in numbered),
+            ((job, f"j{job}-{suffix}", environment_id, umask, spec_text(spec)) for job, spec in numbered),
         )
         db.run_many(
             "INSERT OR IGNORE INTO dependencies VALUES (?, ?)",
-            ((int(it.job), job) for job, spec in numbered for it in spec.after),
+            ((int(other.job), job) for job, spec in numbered for other in spec.after),
         )

@@ -1,4 +1,4 @@
-"""Opening the database safely, migrating it, and committing even when the disk is full."""
+"""This module opens the database safely, migrates it, and commits even when the disk is full."""
 
 import os
 import sqlite3
@@ -19,11 +19,11 @@ T = TypeVar("T")
 
 
 class CannotWrite(BatchError):
-    """The transaction was rolled back."""
+    """This error means that the disk had no room for a transaction, which was rolled back."""
 
 
 class UnusableDatabase(Unreachable):
-    """The file is not one that this version may use."""
+    """This error means that the file is not one that this version may use."""
 
     def __init__(self, message: str, connection: sqlite3.Connection | None) -> None:
         super().__init__(message)
@@ -32,15 +32,26 @@ class UnusableDatabase(Unreachable):
 
 
 def migrations() -> list[str]:
+    """Return the SQL scripts that build the schema, oldest first."""
     folder = resources.files(__package__) / "migrations"
     return [file.read_text() for file in sorted(folder.iterdir(), key=lambda file: file.name)]
 
 
+def placeholders(count: int) -> str:
+    """Return `?, ?, ?` for so many SQL parameters."""
+    return ", ".join("?" * count)
+
+
 class Database:
-    """Holds a file of ballast, and gives it up bit by bit when the disk has no other room."""
+    """A `Database` is the one connection to the SQLite file.
+
+    It keeps a file of *ballast*, which only takes up space, and gives that up bit by bit when the disk has no
+    other room. So a person can still cancel and delete jobs on a full disk.
+    """
 
     def __init__(self, path: Path, ballast: Path) -> None:
-        self._path, self._ballast = path, ballast
+        self._path = path
+        self._ballast = ballast
         self._connection = sqlite3.connect(path, isolation_level=None, timeout=0)
         self.run("PRAGMA locking_mode = EXCLUSIVE")  # so that WAL needs no shared memory, which NFS lacks
         version = self._inspect()
@@ -56,6 +67,7 @@ class Database:
             self._connection.executescript(f"BEGIN; {script}; {stamp} COMMIT;")
 
     def _inspect(self) -> int:
+        """Return the file's schema version, or raise `UnusableDatabase` without having changed it."""
         had_log = Path(f"{self._path}-wal").exists()
         try:
             version: int = self.value("PRAGMA user_version")
@@ -84,14 +96,20 @@ class Database:
         self._connection.executemany(sql, rows)
 
     def value(self, sql: str, *parameters: object) -> Any:
+        """Return the first column of the first row, or None if there is no row."""
         row = self.run(sql, *parameters).fetchone()
         return row[0] if row else None
 
     def column(self, sql: str, *parameters: object) -> list[Any]:
+        """Return the first column of every row."""
         return [row[0] for row in self.run(sql, *parameters)]
 
     def transact(self, work: Callable[[], T], *, ballast: int = BALLAST_BYTES) -> T:
-        """Run `work` in one transaction, again if need be, spending no more than `ballast` to get it in."""
+        """Run `work` in one transaction, and return its result.
+
+        On a full disk `work` may run several times, until no more than `ballast` bytes of the ballast have
+        been given up. After that, raise `CannotWrite`.
+        """
 
         def attempt() -> T:
             self.run("BEGIN")
@@ -106,6 +124,7 @@ class Database:
         return self._with_room(attempt, ballast)
 
     def _with_room(self, work: Callable[[], T], ballast: int) -> T:
+        """Run `work`, and while the disk is full, make room: first by a checkpoint, then from the ballast."""
         checkpointed = False
         while True:
             try:
@@ -127,6 +146,7 @@ class Database:
                 checkpointed = True
 
     def refill_ballast(self) -> None:
+        """Bring the ballast back to its full size, as far as the disk allows."""
         with suppress(OSError), self._ballast.open("ab", buffering=0) as file:
             file.write(bytes(max(0, BALLAST_BYTES - file.tell())))
 
@@ -137,6 +157,7 @@ class Database:
 
     @property
     def size(self) -> int:
+        """Return the size of the database in bytes."""
         return int(self.value("PRAGMA page_count") * self.value("PRAGMA page_size"))
 
     def close(self) -> None:

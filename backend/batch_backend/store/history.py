@@ -1,30 +1,44 @@
-"""What has happened: ended attempts, failures by cause, events and reasons."""
+"""This module stores what has happened: ended attempts, failures by cause, events and reasons."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from batch_backend.model.states import EventType, Level, Outcome, Reason
+from batch_backend.model.text import one_line
 from batch_backend.scheduler.entities import Attempt, AttemptResult
-from batch_backend.store.database import Database
+from batch_backend.store.database import Database, placeholders
 
 NONE = -1
-"""In place of a task or an attempt, for an event that belongs to none."""
+"""This takes the place of a task or an attempt, in an event that belongs to none."""
 
 _ATTEMPT_COLUMNS = """task, attempt, began, ended, gpus, line,
     outcome, exit_code, signal, detail, seconds, cpu_seconds, peak_memory_mib, log_bytes"""
 
 
 class PastAttempt(NamedTuple):
+    """A `PastAttempt` is an attempt that has ended, as it is read back."""
+
     task: int
     number: int
     began: float | None
     ended: float
     gpus: list[str]
     line: str | None
+    """This is the line of output, or our own note, that best says why it did not succeed."""
     result: AttemptResult
 
 
+class EndedAttempt(NamedTuple):
+    """An `EndedAttempt` is an attempt that has just ended, with what is to be stored about it."""
+
+    attempt: Attempt
+    result: AttemptResult
+    line: str | None
+
+
 class Cause(NamedTuple):
+    """A `Cause` is a group of a job's failed tasks that failed alike."""
+
     id: int
     outcome: Outcome
     exit_code: int | None
@@ -32,9 +46,12 @@ class Cause(NamedTuple):
     line: str | None
     tasks: int
     first: int
+    """This is the lowest index among the group's tasks, and `tasks` is how many there are."""
 
 
 class NewEvent(NamedTuple):
+    """A `NewEvent` is an entry to add to the history of a job or a task."""
+
     job: int
     type: EventType
     description: str
@@ -45,8 +62,18 @@ class NewEvent(NamedTuple):
     attempt: int = NONE
     level: Level = Level.INFO
 
+    @classmethod
+    def operational(cls, job: int, text: str, time: float, level: Level = Level.INFO) -> "NewEvent":
+        """Return a note about a whole job, which folds with others of the same text."""
+        text = one_line(text)
+        return cls(
+            job=job, type=EventType.OPERATIONAL_INFO, description=text, key=text, time=time, level=level
+        )
+
 
 class PastEvent(NamedTuple):
+    """A `PastEvent` is a stored event, with any repeats of it folded in."""
+
     attempt: int
     time: float
     last_time: float
@@ -54,23 +81,57 @@ class PastEvent(NamedTuple):
     level: Level
     description: str
     repeats: int
+    key: str
+    """This is its `NewEvent.key`, which tells events apart without reading their descriptions."""
 
 
 class WaitPeriod(NamedTuple):
+    """A `WaitPeriod` sums up all the times that a job waited for one reason."""
+
     reason: Reason
     text: str
     since: float
     seconds: float
+    """This is the length of the waits that are over."""
     spells: int
+    """This is how many separate times it waited."""
     current_since: float | None
+    """This is when the present wait began, if the job waits for this reason now."""
 
 
 def _attempt(row: Sequence[Any]) -> PastAttempt:
-    task, number, began, ended, gpus, line, outcome, *rest = row
-    return PastAttempt(task, number, began, ended, gpus.split(), line, AttemptResult(Outcome(outcome), *rest))
+    task, number, began, ended, gpus, line, outcome, *rest_of_result = row
+    result = AttemptResult(Outcome(outcome), *rest_of_result)
+    return PastAttempt(
+        task=task, number=number, began=began, ended=ended, gpus=gpus.split(), line=line, result=result
+    )
+
+
+def _attempt_row(ended: EndedAttempt) -> tuple[object, ...]:
+    """Return the job's id, and then the values of `_ATTEMPT_COLUMNS`."""
+    attempt, result, line = ended
+    return (
+        attempt.job,
+        attempt.task,
+        attempt.index,
+        attempt.began,
+        attempt.ended,
+        " ".join(attempt.gpus),
+        line,
+        result.outcome,
+        result.exit_code,
+        result.signal,
+        result.detail,
+        result.seconds,
+        result.cpu_seconds,
+        result.peak_memory_mib,
+        result.log_bytes,
+    )
 
 
 class History:
+    """The `History` is what people look back on. The scheduler never reads it."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
 
@@ -80,17 +141,19 @@ class History:
         return list(map(_attempt, self._db.run(query, job, task, numbers.start, numbers.stop)))
 
     def last_attempts(self, job: int, tasks: range) -> dict[int, PastAttempt]:
+        """Return the last ended attempt of each of these tasks that has one, by task."""
         query = f"""SELECT {_ATTEMPT_COLUMNS}, max(attempt) FROM attempts
             WHERE job = ? AND task >= ? AND task < ? GROUP BY task"""
         return {row[0]: _attempt(row[:-1]) for row in self._db.run(query, job, tasks.start, tasks.stop)}
 
     def slowest_tasks(self, job: int, limit: int) -> list[tuple[float, int]]:
+        """Return the seconds and the index of the tasks whose last attempts took longest."""
         query = """SELECT seconds, task FROM (SELECT task, seconds, max(attempt) FROM attempts WHERE job = ?
             GROUP BY task) WHERE seconds IS NOT NULL ORDER BY seconds DESC LIMIT ?"""
         return self._db.run(query, job, limit).fetchall()
 
     def causes(self, job: int, limit: int = -1) -> list[Cause]:
-        """The commonest first."""
+        """Return the causes of the job's failed tasks, the commonest first. A limit of -1 is none."""
         query = """SELECT id, outcome, exit_code, signal, line, tasks,
             (SELECT min(task) FROM failures WHERE cause = id) FROM causes
             WHERE id IN (SELECT id FROM causes WHERE job = ? ORDER BY tasks DESC, id LIMIT ?)
@@ -106,7 +169,7 @@ class History:
         )
 
     def events(self, job: int, task: int = NONE) -> list[PastEvent]:
-        query = """SELECT attempt, time, last_time, type, level, description, count FROM events
+        query = """SELECT attempt, time, last_time, type, level, description, count, key FROM events
             WHERE job = ? AND task = ? ORDER BY id"""
         return [PastEvent(*row) for row in self._db.run(query, job, task)]
 
@@ -116,36 +179,27 @@ class History:
         return [WaitPeriod(*row) for row in self._db.run(query, job)]
 
     def next_unannounced(self) -> int | None:
+        """Return a finished job whose `on_finish` command has yet to run, if there is one."""
         job: int | None = self._db.value("SELECT min(job) FROM finished_unannounced")
         return job
 
     # Writing, inside a transaction
 
-    def add_attempts(self, ended: Sequence[tuple[Attempt, AttemptResult, str | None]]) -> None:
-        self._db.run_many(
-            f"REPLACE INTO attempts (job, {_ATTEMPT_COLUMNS}) VALUES ({','.join('?' * 15)})",
-            (
-                (
-                    *(it.job, it.task, it.index, it.began, it.ended, " ".join(it.gpus), line),
-                    *(result.outcome, result.exit_code, result.signal, result.detail, result.seconds),
-                    *(result.cpu_seconds, result.peak_memory_mib, result.log_bytes),
-                )
-                for it, result, line in ended
-            ),
-        )
+    def add_attempts(self, ended: Sequence[EndedAttempt]) -> None:
+        query = f"REPLACE INTO attempts (job, {_ATTEMPT_COLUMNS}) VALUES ({placeholders(15)})"
+        self._db.run_many(query, map(_attempt_row, ended))
 
-    def add_failure(self, attempt: Attempt, result: AttemptResult, key: str, line: str | None) -> None:
-        self._db.run(
-            """INSERT INTO causes (job, key, outcome, exit_code, signal, line) VALUES (?, ?, ?, ?, ?, ?)
-            ON CONFLICT DO NOTHING""",
-            *(attempt.job, key, result.outcome, result.exit_code, result.signal, line),
-        )
-        self._db.run(
-            "INSERT OR IGNORE INTO failures SELECT job, ?, id FROM causes WHERE job = ? AND key = ?",
-            *(attempt.task, attempt.job, key),
-        )
+    def add_failure(self, ended: EndedAttempt, key: str) -> None:
+        """Count the attempt's task as failed, under its job's cause with this key."""
+        attempt, result, line = ended
+        query = """INSERT INTO causes (job, key, outcome, exit_code, signal, line) VALUES (?, ?, ?, ?, ?, ?)
+            ON CONFLICT DO NOTHING"""
+        self._db.run(query, attempt.job, key, result.outcome, result.exit_code, result.signal, line)
+        query = "INSERT OR IGNORE INTO failures SELECT job, ?, id FROM causes WHERE job = ? AND key = ?"
+        self._db.run(query, attempt.task, attempt.job, key)
 
     def clear_failures(self, tasks: Sequence[tuple[int, range]]) -> None:
+        """Take tasks out of their causes. Each entry is a job's id and some of its tasks."""
         rows = ((job, span.start, span.stop) for job, span in tasks)
         self._db.run_many("DELETE FROM failures WHERE job = ? AND task >= ? AND task < ?", rows)
 
@@ -158,22 +212,19 @@ class History:
         )
 
     def change_reason(self, job: int, now: float, reason: Reason | None, text: str) -> None:
-        self._db.run(
-            """UPDATE reasons SET seconds = seconds + max(0, ? - current_since), current_since = NULL
-            WHERE job = ? AND current_since IS NOT NULL""",
-            *(now, job),
-        )
+        """End the job's present wait, if any, and begin one for `reason`, if there is one."""
+        query = """UPDATE reasons SET seconds = seconds + max(0, ? - current_since), current_since = NULL
+            WHERE job = ? AND current_since IS NOT NULL"""
+        self._db.run(query, now, job)
         if reason:
-            self._db.run(
-                """INSERT INTO reasons (job, reason, text, since, current_since) VALUES (?, ?, ?, ?, ?)
+            query = """INSERT INTO reasons (job, reason, text, since, current_since) VALUES (?, ?, ?, ?, ?)
                 ON CONFLICT (job, reason)
-                DO UPDATE SET spells = spells + 1, text = excluded.text, current_since = excluded.since""",
-                *(job, reason, text, now, now),
-            )
+                DO UPDATE SET spells = spells + 1, text = excluded.text, current_since = excluded.since"""
+            self._db.run(query, job, reason, text, now, now)
 
     def set_unannounced(self, job: int, pending: bool) -> None:
-        add, remove = (
-            "REPLACE INTO finished_unannounced VALUES (?)",
-            "DELETE FROM finished_unannounced WHERE job = ?",
-        )
-        self._db.run(add if pending else remove, job)
+        """Record whether the job's `on_finish` command has yet to run."""
+        if pending:
+            self._db.run("REPLACE INTO finished_unannounced VALUES (?)", job)
+        else:
+            self._db.run("DELETE FROM finished_unannounced WHERE job = ?", job)

@@ -1,4 +1,4 @@
-"""What must be written to users' files. It is committed with its cause, and kept until it is written."""
+"""This module stores what must be written to users' files, from its cause's commit until it is written."""
 
 import os
 from typing import Literal, NamedTuple
@@ -7,33 +7,41 @@ from batch_backend.store.database import Database
 
 
 class PendingWrite(NamedTuple):
+    """A `PendingWrite` is one change to an event log or a rescue file."""
+
     job: int
     kind: Literal["append", "replace", "retire"]
+    """`retire` sets aside the rescue files of the DAG file at `path`."""
     path: str
     text: str = ""
     size: int = 0
-    """Of the file before an append, to tell after a crash whether the append was made."""
+    """This is the file's size before an append, to tell after a crash whether the append was made."""
     umask: int = 0o077
-    """The submitter's, which `Outbox.add` fills in."""
+    """This is the submitter's umask, which `Outbox.add` fills in."""
 
 
 class Outbox:
+    """The `Outbox` is the queue of pending writes."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def pending(self) -> list[tuple[int, PendingWrite]]:
+    def pending(self) -> dict[int, PendingWrite]:
+        """Return the writes by their ids, oldest first."""
         rows = self._db.run("SELECT id, job, kind, path, text, size, umask FROM outbox ORDER BY id")
-        return [
-            (number, PendingWrite(job, kind, os.fsdecode(path), os.fsdecode(text), *rest))
-            for number, job, kind, path, text, *rest in rows
-        ]
+        return {
+            write_id: PendingWrite(
+                job=job, kind=kind, path=os.fsdecode(path), text=os.fsdecode(text), size=size, umask=umask
+            )
+            for write_id, job, kind, path, text, size, umask in rows
+        }
 
-    def add(self, writes: list[PendingWrite]) -> None:
-        self._db.run_many(
-            """INSERT INTO outbox (job, kind, path, text, size, umask)
-                VALUES (?1, ?2, ?3, ?4, ?5, (SELECT umask FROM specs WHERE job = ?1))""",
-            ((it.job, it.kind, os.fsencode(it.path), os.fsencode(it.text), it.size) for it in writes),
+    def add(self, write: PendingWrite) -> None:
+        query = """INSERT INTO outbox (job, kind, path, text, size, umask)
+            VALUES (?1, ?2, ?3, ?4, ?5, (SELECT umask FROM specs WHERE job = ?1))"""
+        self._db.run(
+            query, write.job, write.kind, os.fsencode(write.path), os.fsencode(write.text), write.size
         )
 
-    def remove(self, numbers: list[int]) -> None:
-        self._db.run_many("DELETE FROM outbox WHERE id = ?", ((it,) for it in numbers))
+    def remove(self, ids: list[int]) -> None:
+        self._db.run_many("DELETE FROM outbox WHERE id = ?", ((write_id,) for write_id in ids))

@@ -1,4 +1,4 @@
-"""The scheduler's state: storing each decision, loading it all again, and answering as its `Archive`."""
+"""This module stores each of the scheduler's decisions, and loads its state again."""
 
 import json
 from collections import OrderedDict
@@ -13,87 +13,102 @@ from batch_backend.scheduler.entities import Attempt, Hold, Job, Progress, Task
 from batch_backend.scheduler.messages import Decisions
 from batch_backend.scheduler.phases import Phase
 from batch_backend.scheduler.task_phases import TaskPhases
-from batch_backend.store.database import Database
+from batch_backend.store.database import Database, placeholders
 
 _PROGRESS = TypeAdapter(Progress)
 _ATTEMPT = TypeAdapter(Attempt)
-_WORTH_CACHING = 50
-_CACHED_JOBS = 64
+_RUNS_WORTH_CACHING = 50
+_MAX_CACHED_JOBS = 64
 _TASK_COLUMNS = """task, attempts, failures, lost_in_a_row, launch_allowance, not_before,
     hold_kind, hold_detail, dispatches, launches, exceptions, reconnects, checkpoint_resumes"""
 
 
 def _task(row: Sequence[Any]) -> Task:
-    index, attempts, failures, lost, allowance, not_before, kind, detail, *counters = row
-    return Task(
-        index, attempts, failures, lost, allowance, not_before, kind and Hold(kind, detail), *counters
-    )
+    """Return the task in a row of `_TASK_COLUMNS`. They are its fields in order, with two for its hold."""
+    hold_kind, hold_detail = row[6:8]
+    fields = list(row)
+    fields[6:8] = [Hold(hold_kind, hold_detail) if hold_kind else None]
+    return Task(*fields)
 
 
 def _task_row(job: int, task: Task) -> tuple[object, ...]:
+    """Return the job's id, whether the task is open, and then the values of `_TASK_COLUMNS`."""
+    hold_kind, hold_detail = task.hold or (None, None)
     return (
-        *(
-            job,
-            task.open,
-            task.index,
-            task.attempts,
-            task.failures,
-            task.lost_in_a_row,
-            task.launch_allowance,
-        ),
-        *(task.not_before, *(task.hold or (None, None))),
-        *(task.dispatches, task.launches, task.exceptions, task.reconnects, task.checkpoint_resumes),
+        job,
+        task.open,
+        task.index,
+        task.attempts,
+        task.failures,
+        task.lost_in_a_row,
+        task.launch_allowance,
+        task.not_before,
+        hold_kind,
+        hold_detail,
+        task.dispatches,
+        task.launches,
+        task.exceptions,
+        task.reconnects,
+        task.checkpoint_resumes,
     )
 
 
 class StateStore:
+    """A `StateStore` saves `Decisions`, gives a new scheduler its jobs, and serves as its `Archive`."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
-        self._mixed_jobs: OrderedDict[int, Job] = OrderedDict()
-        """Finished jobs with many runs, which are slow to load. The scheduler changes these very objects."""
+        self._cache: OrderedDict[int, Job] = OrderedDict()
+        """These finished jobs have many runs, and are slow to load. The scheduler edits them in place."""
 
     # The archive
 
     def job(self, job_id: int) -> Job | None:
-        if job_id in self._mixed_jobs:
-            self._mixed_jobs.move_to_end(job_id)
-            return self._mixed_jobs[job_id]
+        if job_id in self._cache:
+            self._cache.move_to_end(job_id)
+            return self._cache[job_id]
         job = next(self._jobs("id = ?", job_id), None)
-        if job and len(job.phases.starts) > _WORTH_CACHING and job.progress.state.finished:
-            self._mixed_jobs[job_id] = job
-            if len(self._mixed_jobs) > _CACHED_JOBS:
-                self._mixed_jobs.popitem(last=False)
+        if job and len(job.phases.starts) > _RUNS_WORTH_CACHING and job.progress.state.finished:
+            self._cache[job_id] = job
+            if len(self._cache) > _MAX_CACHED_JOBS:
+                self._cache.popitem(last=False)
         return job
 
     def task(self, job_id: int, index: int) -> Task | None:
-        return next(iter(self.tasks(job_id, range(index, index + 1)).values()), None)
+        return self.tasks(job_id, range(index, index + 1)).get(index)
 
     def dependents(self, job_id: int) -> list[int]:
         return self._db.column("SELECT job FROM dependencies WHERE on_job = ?", job_id)
 
     def tasks(self, job_id: int, span: range) -> dict[int, Task]:
+        """Return the tasks in the span that something has happened to, by index."""
         query = f"SELECT {_TASK_COLUMNS} FROM tasks WHERE job = ? AND task >= ? AND task < ?"
         return {row[0]: _task(row) for row in self._db.run(query, job_id, span.start, span.stop)}
 
     def forget(self, job_id: int) -> None:
-        self._mixed_jobs.pop(job_id, None)
+        """Drop the job from the cache."""
+        self._cache.pop(job_id, None)
 
     # Starting up
 
     def unfinished_jobs(self) -> list[Job]:
-        self._mixed_jobs.clear()
+        """Return the unfinished jobs with their open tasks, for a new scheduler."""
+        self._cache.clear()
         states = [state for state in State if state not in FINISHED]
-        jobs = {job.id: job for job in self._jobs(f"state IN ({','.join('?' * len(states))})", *states)}
+        jobs = {job.id: job for job in self._jobs(f"state IN ({placeholders(len(states))})", *states)}
         for job_id, *row in self._db.run(f"SELECT job, {_TASK_COLUMNS} FROM tasks WHERE open"):
             if job_id in jobs:
-                jobs[job_id].tasks[row[0]] = _task(row)
+                task = _task(row)
+                jobs[job_id].tasks[task.index] = task
         return sorted(jobs.values(), key=lambda job: job.id)
 
     def open_attempts(self) -> list[Attempt]:
+        """Return the attempts that have not ended."""
         bodies = self._db.column("SELECT body FROM open_attempts ORDER BY id")
         return [_ATTEMPT.validate_json(body) for body in bodies]
 
     def limits(self) -> dict[str, float]:
+        """Return the limits that a person has set."""
         return dict(self._db.run("SELECT name, amount FROM limits"))
 
     def get_meta(self, key: str, default: Any) -> Any:
@@ -106,7 +121,8 @@ class StateStore:
         for job_id, spec_json, progress in self._db.run(query, *parameters).fetchall():
             spec = JobSpec.model_validate(json.loads(spec_json))
             runs = self._db.run("SELECT first, phase FROM runs WHERE job = ? ORDER BY first", job_id)
-            yield Job(job_id, spec, TaskPhases(spec.task_count, runs), _PROGRESS.validate_json(progress))
+            phases = TaskPhases(spec.task_count, runs)
+            yield Job(id=job_id, spec=spec, phases=phases, progress=_PROGRESS.validate_json(progress))
 
     # Writing, inside a transaction
 
@@ -119,17 +135,15 @@ class StateStore:
             self._db.run("INSERT INTO limits VALUES (?, ?)", name, amount)
 
     def save(self, decisions: Decisions) -> None:
-        db = self._db
+        """Store the jobs, runs, tasks and open attempts that a decision changed."""
         for job in decisions.jobs.values():
             self._save_job(job)
-        db.run_many(
-            "DELETE FROM runs WHERE job = ? AND first = ?", (r[:2] for r in decisions.runs if r[2] is None)
-        )
-        db.run_many(
-            "REPLACE INTO runs VALUES (?, ?, ?)", (run for run in decisions.runs if run[2] is not None)
-        )
-        db.run_many(
-            f"REPLACE INTO tasks (job, open, {_TASK_COLUMNS}) VALUES ({','.join('?' * 15)})",
+        gone = [(run.job, run.first) for run in decisions.runs if run.phase is None]
+        changed = [run for run in decisions.runs if run.phase is not None]
+        self._db.run_many("DELETE FROM runs WHERE job = ? AND first = ?", gone)
+        self._db.run_many("REPLACE INTO runs VALUES (?, ?, ?)", changed)
+        self._db.run_many(
+            f"REPLACE INTO tasks (job, open, {_TASK_COLUMNS}) VALUES ({placeholders(15)})",
             (_task_row(job_id, task) for (job_id, _), task in decisions.tasks.items()),
         )
         self._save_attempts(decisions.attempts.values(), decisions.withdrawn)
@@ -137,17 +151,18 @@ class StateStore:
     def _save_job(self, job: Job) -> None:
         progress = job.progress
         troubled = bool(job.phases.count(Phase.FAILED, Phase.HELD, Phase.SKIPPED))
+        query = "UPDATE jobs SET state = ?, troubled = ?, started = ?, ended = ?, log_bytes = ? WHERE id = ?"
         self._db.run(
-            "UPDATE jobs SET state = ?, troubled = ?, started = ?, ended = ?, log_bytes = ? WHERE id = ?",
-            *(progress.state, troubled, progress.started, progress.ended, progress.log_bytes, job.id),
+            query, progress.state, troubled, progress.started, progress.ended, progress.log_bytes, job.id
         )
         body = _PROGRESS.dump_json(progress, exclude_defaults=True).decode()
         self._db.run("REPLACE INTO progress VALUES (?, ?)", job.id, body)
-        if self._mixed_jobs.get(job.id, job) is not job:
+        if self._cache.get(job.id, job) is not job:
             self.forget(job.id)
 
     def _save_attempts(self, changed: Iterable[Attempt], withdrawn: list[Attempt]) -> None:
-        still_open, closed = [], [(attempt.id,) for attempt in withdrawn]
+        still_open = []
+        closed = [(attempt.id,) for attempt in withdrawn]
         for attempt in changed:
             if attempt.result:
                 closed.append((attempt.id,))

@@ -1,4 +1,4 @@
-"""The parts of the store, over one connection."""
+"""This module joins the parts of the store over one connection."""
 
 from batch_backend.home import Home
 from batch_backend.store.catalog import Catalog
@@ -12,6 +12,11 @@ from batch_backend.store.submissions import Submissions
 
 
 class Store:
+    """A `Store` is a home's open database, with one attribute for each group of tables.
+
+    A method that writes must be called inside `database.transact`.
+    """
+
     def __init__(self, home: Home) -> None:
         self.database = Database(home.database, home.ballast)
         self.state = StateStore(self.database)

@@ -1,4 +1,4 @@
-"""What was captured when a job was submitted, and removing a job with everything it left."""
+"""This module stores what was captured when a job was submitted, and removes a job with all its rows."""
 
 import hashlib
 import json
@@ -6,18 +6,27 @@ import secrets
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from batch_backend.model.inputs import TaskInput
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import State
 from batch_backend.store.database import Database
 
 INPUTS_PER_ROW = 1000
 _ROWS_PER_SWEEP = 2000
-
-TaskInput = str | dict[str, str]
-"""A task's item, or its variables."""
+# Each large table has the column that it is swept in the order of, and how many rows go at a time.
+_SWEPT_TABLES = {
+    "runs": ("first", _ROWS_PER_SWEEP),
+    "inputs": ("chunk", 20),
+    "tasks": ("task", _ROWS_PER_SWEEP),
+    "attempts": ("task", _ROWS_PER_SWEEP),
+    "failures": ("task", _ROWS_PER_SWEEP),
+    "events": ("task", _ROWS_PER_SWEEP),
+}
 
 
 class Captured(NamedTuple):
+    """A `Captured` is what a job keeps from its submission besides its spec. Every attempt reuses it."""
+
     uid: str
     environment: dict[str, str]
     umask: int
@@ -25,15 +34,20 @@ class Captured(NamedTuple):
 
 
 def spec_text(spec: JobSpec) -> str:
+    """Return the spec as it is stored."""
     return json.dumps(spec.model_dump(exclude_defaults=True))
 
 
 class Submissions:
+    """This adds jobs with their specs, environments and inputs, and deletes them."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
-        self._last_chunk: tuple[int, int, list[TaskInput]] = (0, 0, [])
+        self._last_chunk: dict[tuple[int, int], list[TaskInput]] = {}
+        """This caches the one row of inputs that was last read, by job and chunk."""
 
     def job_of_request(self, request_id: str) -> int | None:
+        """Return the job that a submission with this id has already made, if any."""
         job: int | None = self._db.value("SELECT job FROM specs WHERE request_id = ?", request_id)
         return job
 
@@ -42,81 +56,81 @@ class Submissions:
             EXISTS (SELECT 1 FROM inputs WHERE inputs.job = specs.job)
             FROM specs JOIN environments ON environments.id = environment WHERE job = ?"""
         uid, environment, umask, has_inputs = self._db.run(query, job).fetchone()
-        return Captured(uid, json.loads(environment), umask, bool(has_inputs))
+        return Captured(
+            uid=uid, environment=json.loads(environment), umask=umask, has_inputs=bool(has_inputs)
+        )
 
     def task_input(self, job: int, index: int) -> TaskInput | None:
         chunk, place = divmod(index, INPUTS_PER_ROW)
-        if self._last_chunk[:2] != (job, chunk):
+        if (job, chunk) not in self._last_chunk:
             body = self._db.value("SELECT body FROM inputs WHERE job = ? AND chunk = ?", job, chunk)
             if body is None:
                 return None
-            self._last_chunk = (job, chunk, json.loads(body))
-        return self._last_chunk[2][place]
+            self._last_chunk = {(job, chunk): json.loads(body)}
+        return self._last_chunk[job, chunk][place]
 
     def trash(self) -> list[int]:
+        """Return the discarded jobs that have yet to be swept."""
         return self._db.column("SELECT job FROM trash")
 
     # Writing, inside a transaction
 
     def keep_environment(self, environment: dict[str, str]) -> int:
+        """Store the environment unless an equal one is stored, and return its id."""
         body = json.dumps(environment, sort_keys=True)
         digest = hashlib.sha256(body.encode()).digest()
         self._db.run("INSERT OR IGNORE INTO environments (digest, body) VALUES (?, ?)", digest, body)
         return int(self._db.value("SELECT id FROM environments WHERE digest = ?", digest))
 
     def add(self, job: int, submission: Submission, copy_inputs_of: int | None) -> None:
-        db, spec = self._db, submission.spec
+        """Store a new job. If the submission has no inputs, it takes those of job `copy_inputs_of`."""
+        db = self._db
+        spec = submission.spec
+        uid = f"j{job}-{secrets.token_hex(6)}"
+        environment_id = self.keep_environment(submission.environment)
         db.run("INSERT INTO jobs (id, name, state) VALUES (?, ?, ?)", job, spec.name, State.QUEUED)
-        db.run(
-            "INSERT INTO specs VALUES (?, ?, ?, ?, ?, ?)",
-            *(job, submission.request_id, f"j{job}-{secrets.token_hex(6)}"),
-            *(self.keep_environment(submission.environment), submission.umask, spec_text(spec)),
-        )
-        db.run_many(
-            "INSERT OR IGNORE INTO dependencies VALUES (?, ?)", ((int(it.job), job) for it in spec.after)
-        )
-        inputs: Sequence[TaskInput] = submission.items or submission.task_variables or []
-        self._add_inputs(job, inputs)
-        if copy_inputs_of is not None and not inputs:
+        query = "INSERT INTO specs VALUES (?, ?, ?, ?, ?, ?)"
+        db.run(query, job, submission.request_id, uid, environment_id, submission.umask, spec_text(spec))
+        dependencies = [(int(other.job), job) for other in spec.after]
+        db.run_many("INSERT OR IGNORE INTO dependencies VALUES (?, ?)", dependencies)
+        self._add_inputs(job, submission.inputs)
+        if copy_inputs_of is not None and not submission.inputs:
             db.run("INSERT INTO inputs SELECT ?, chunk, body FROM inputs WHERE job = ?", job, copy_inputs_of)
 
     def revise(self, job: int, submission: Submission) -> None:
-        """A DAG's node takes the spec and items that its file has now."""
+        """Give a DAG's node the spec and the inputs that its file has now."""
         self._db.run("UPDATE specs SET body = ? WHERE job = ?", spec_text(submission.spec), job)
         self._db.run("DELETE FROM inputs WHERE job = ?", job)
-        self._add_inputs(job, submission.items or [])
+        self._add_inputs(job, submission.inputs)
 
     def _add_inputs(self, job: int, inputs: Sequence[TaskInput]) -> None:
-        self._last_chunk = (0, 0, [])
+        self._last_chunk = {}
         for chunk, start in enumerate(range(0, len(inputs), INPUTS_PER_ROW)):
             body = json.dumps(inputs[start : start + INPUTS_PER_ROW])
             self._db.run("INSERT INTO inputs VALUES (?, ?, ?)", job, chunk, body)
 
     def discard(self, job: int) -> None:
-        """The job is gone at once, with any nodes. Logs and rows, perhaps millions, are swept up later."""
-        db, family = self._db, "(SELECT ?1 UNION ALL SELECT id FROM jobs WHERE root = ?1)"
-        environments = db.column(f"SELECT DISTINCT environment FROM specs WHERE job IN {family}", job)
+        """Delete the job and any nodes at once. Their logs and rows, perhaps millions, are swept later."""
+        db = self._db
+        with_nodes = "(SELECT ?1 UNION ALL SELECT id FROM jobs WHERE root = ?1)"
+        environments = db.column(f"SELECT DISTINCT environment FROM specs WHERE job IN {with_nodes}", job)
         for table in ("specs", "progress", "dependencies", "reasons", "finished_unannounced"):
-            db.run(f"DELETE FROM {table} WHERE job IN {family}", job)
-        db.run(f"INSERT OR IGNORE INTO trash SELECT * FROM {family}", job)
+            db.run(f"DELETE FROM {table} WHERE job IN {with_nodes}", job)
+        db.run(f"INSERT OR IGNORE INTO trash SELECT * FROM {with_nodes}", job)
         db.run("DELETE FROM jobs WHERE id = ?1 OR root = ?1", job)
         unused = "NOT EXISTS (SELECT 1 FROM specs WHERE environment = environments.id)"
-        db.run_many(f"DELETE FROM environments WHERE id = ? AND {unused}", ((it,) for it in environments))
+        db.run_many(
+            f"DELETE FROM environments WHERE id = ? AND {unused}", [(row_id,) for row_id in environments]
+        )
 
     def sweep(self, job: int) -> bool:
         """Remove some rows of a discarded job. Return whether that was all."""
-        tables = {"runs": "first", "inputs": "chunk"} | dict.fromkeys(
-            ("tasks", "attempts", "failures", "events"), "task"
-        )
-        for table, key in tables.items():
-            rows = 20 if table == "inputs" else _ROWS_PER_SWEEP
-            edge = self._db.value(
-                f"SELECT {key} FROM {table} WHERE job = ? ORDER BY 1 LIMIT 1 OFFSET ?", job, rows
-            )
-            self._db.run(
-                f"DELETE FROM {table} WHERE job = ? AND {key} <= ?", job, 2**62 if edge is None else edge
-            )
+        for table, (column, rows) in _SWEPT_TABLES.items():
+            query = f"SELECT {column} FROM {table} WHERE job = ? ORDER BY 1 LIMIT 1 OFFSET ?"
+            edge = self._db.value(query, job, rows)
             if edge is not None:
+                self._db.run(f"DELETE FROM {table} WHERE job = ? AND {column} <= ?", job, edge)
                 return False
+            self._db.run(f"DELETE FROM {table} WHERE job = ?", job)
         self._db.run("DELETE FROM trash WHERE job = ?", job)
         return True

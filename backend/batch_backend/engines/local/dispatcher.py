@@ -1,4 +1,4 @@
-"""The one path by which anything changes: decide, commit, and only then act."""
+"""This module is the one path by which a local job changes: decide, commit, and only then act."""
 
 import asyncio
 import time
@@ -20,41 +20,47 @@ from batch_backend.scheduler.messages import Capacity, Decisions, Event, StateCh
 from batch_backend.store.database import BALLAST_BYTES, CannotWrite
 
 ROUTINE_BALLAST = BALLAST_BYTES // 2
-"""What may be spent on a full disk by anything but cancel, delete and prune."""
+"""On a full disk, anything but cancel, delete and prune may use up this much of the ballast."""
 
 _RECHECK_SECONDS = 1.0
 _MAX_SLEEP = 5.0
-"""Timers are in wall time but the loop's sleep is not, so it looks up now and then, as after a suspend."""
+"""Timers are in wall time but the loop's sleep is not, so it checks this often, in case of a suspend."""
 
 
 class Dispatcher:
+    """The `Dispatcher` does the scheduler's I/O.
+
+    It gives the scheduler its events with the time and the machine's capacity, and commits each decision.
+    Then it sends the orders to the runner, tells clients, and sets a timer for the next decision.
+    """
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self.feed = Feed()
         self.probe = Probe(context.home.path, context.settings)
         self.send: Callable[[Order], None] | None = None
-        """Set while a runner is connected. Without one, nothing is started."""
+        """This is set while a runner is connected. Without one, nothing is started."""
         self.paperwork = OutputFiles(context)
         self.nodes_waiting = asyncio.Event()
-        """Set while a DAG's nodes wait to be prepared."""
+        """This is set while a DAG's nodes wait to be prepared."""
         self._planner = Planner(context.home, context.settings, context.store.submissions)
         self._recorder = Recorder(context, LocalExplainer(context))
         self._timer: asyncio.TimerHandle | None = None
         self._load()
 
     def _load(self) -> None:
-        state = self.context.store.state
-        self._scheduler = Scheduler(
-            state, self.probe.default_limits | state.limits(), time.time(), self._machine()
-        )
+        """Build the scheduler from the database."""
+        stored = self.context.store.state
+        limits = self.probe.default_limits | stored.limits()
+        self._scheduler = Scheduler(stored, limits, time.time(), self._capacity())
         self._scheduler.restore(
-            state.unfinished_jobs(), state.open_attempts(), state.get_meta("last_attempt", 0)
+            stored.unfinished_jobs(), stored.open_attempts(), stored.get_meta("last_attempt", 0)
         )
         self.context.state = self._scheduler.world
 
-    def _machine(self) -> Capacity:
-        machine = self.probe.machine()
-        return machine if self.send or machine.halt else machine._replace(halt=Reason.RECOVERING)
+    def _capacity(self) -> Capacity:
+        capacity = self.probe.machine()
+        return capacity if self.send or capacity.halt else capacity._replace(halt=Reason.RECOVERING)
 
     def decide(
         self,
@@ -63,19 +69,19 @@ class Dispatcher:
         *,
         ballast: int = ROUTINE_BALLAST,
     ) -> Decisions:
-        """Apply the events. `also` writes in the same transaction.
+        """Apply the events, commit the decisions and act on them. `also` writes in the same transaction.
 
         If anything fails, the scheduler is built again from the database, just as after a crash;
         so memory is never ahead of the disk, and the runner has heard of nothing.
         """
         halted = self.context.state.machine.halt
         try:
-            decisions = self._scheduler.decide(events, time.time(), self._machine())
+            decisions = self._scheduler.decide(events, time.time(), self._capacity())
             if also or decisions.jobs or decisions.attempts:
                 self._commit(decisions, also, ballast)
         except Exception:
             self._load()
-            self._sleep(_RECHECK_SECONDS)
+            self._tick_after(_RECHECK_SECONDS)
             raise
         for order in decisions.orders:
             if self.send:
@@ -89,14 +95,15 @@ class Dispatcher:
                 for notice in decisions.notices
                 if isinstance(notice, StateChanged) and notice.new.finished and not notice.job.is_part
             )
-        wake_at = self._scheduler.wake_at
-        if self.context.state.machine.halt == Reason.DISK_FULL or (
-            self.paperwork.pending and wake_at is None
-        ):
-            self._sleep(_RECHECK_SECONDS)
-        else:
-            self._sleep(None if wake_at is None else min(wake_at - time.time(), _MAX_SLEEP))
+        self._tick_after(self._seconds_until_tick())
         return decisions
+
+    def _seconds_until_tick(self) -> float | None:
+        if self.context.state.machine.halt == Reason.DISK_FULL:
+            return _RECHECK_SECONDS
+        if (wake_at := self._scheduler.wake_at) is not None:
+            return min(wake_at - time.time(), _MAX_SLEEP)
+        return _RECHECK_SECONDS if self.paperwork.pending else None
 
     def _commit(self, decisions: Decisions, also: Callable[[Decisions], None] | None, ballast: int) -> None:
         store = self.context.store
@@ -113,14 +120,16 @@ class Dispatcher:
         store.database.transact(write, ballast=ballast)
 
     def tick(self) -> None:
+        """Decide with no events, as time has passed or the machine's capacity may have changed."""
         with suppress(CannotWrite):
             self.decide([])
 
-    def _sleep(self, seconds: float | None) -> None:
+    def _tick_after(self, seconds: float | None) -> None:
+        """Replace the timer for the next tick. With None there is no tick until an event comes."""
         if self._timer:
             self._timer.cancel()
         self._timer = None if seconds is None else asyncio.get_running_loop().call_later(seconds, self.tick)
 
     def close(self) -> None:
-        self._sleep(None)
+        self._tick_after(None)
         self.context.store.database.close()

@@ -1,4 +1,4 @@
-"""What this machine has, and what it can supply right now."""
+"""This module measures what this machine has, and what it can supply right now."""
 
 import os
 import resource
@@ -18,11 +18,11 @@ from batch_backend.model.units import MIB
 from batch_backend.runner.processes import DESCRIPTORS_PER_ATTEMPT, SPARE_DESCRIPTORS
 from batch_backend.scheduler.messages import Capacity
 
-_FRESH_FOR = 0.25
+_CACHE_SECONDS = 0.25
 
 
 class Cgroup:
-    """The limits of this process's control group and of those above it, in either version."""
+    """A `Cgroup` reads the limits of this process's control group and those above it, in v1 or v2."""
 
     def __init__(
         self, root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
@@ -36,7 +36,7 @@ class Cgroup:
                     self._folders += [root / controllers / part for part in (inner, *inner.parents)]
 
     def _numbers(self, *names: str) -> Iterator[tuple[Path, list[int]]]:
-        """For each folder that has these files with a limit set, the numbers in them."""
+        """Yield each folder that has these files with a limit set, and the numbers in them."""
         for folder in self._folders:
             with suppress(OSError, ValueError):
                 numbers = [int(word) for name in names for word in (folder / name).read_text().split()]
@@ -44,11 +44,12 @@ class Cgroup:
                     yield folder, numbers
 
     def cpus(self) -> list[float]:
+        """Return each limit, in CPUs."""
         found = [*self._numbers("cpu.max"), *self._numbers("cpu.cfs_quota_us", "cpu.cfs_period_us")]
         return [quota / period for _, (quota, period) in found]
 
     def memory(self) -> list[tuple[int, int]]:
-        """Each limit, and how much of it is free. Cached files count as free."""
+        """Return each limit and how much of it is free, in bytes. Cached files count as free."""
         found = []
         for names in (("memory.max", "memory.current"), ("memory.limit_in_bytes", "memory.usage_in_bytes")):
             for folder, (limit, used) in self._numbers(*names):
@@ -61,6 +62,7 @@ class Cgroup:
 
 
 def find_gpus() -> list[str]:
+    """Return the indexes of the GPUs that nvidia-smi lists, or none if it cannot be run."""
     with suppress(OSError, subprocess.SubprocessError):
         query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
         listing = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout
@@ -70,12 +72,14 @@ def find_gpus() -> list[str]:
 
 
 def boot_id() -> str:
+    """Return a string that changes whenever the machine restarts."""
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return str(psutil.boot_time())
 
 
 def free_bytes(folder: str | Path) -> int | None:
+    """Return the free space on the folder's disk, or None if it cannot be measured."""
     with suppress(OSError):
         return shutil.disk_usage(folder).free
     return None
@@ -83,15 +87,19 @@ def free_bytes(folder: str | Path) -> int | None:
 
 def _free_disk_gb(folder: str) -> float:
     # A folder that is gone is no stock-out: the task is handed on, and held with that for a reason.
-    return float("inf") if (free := free_bytes(folder)) is None else free / 1e9
+    free = free_bytes(folder)
+    return float("inf") if free is None else free / 1e9
 
 
 class Probe:
+    """A `Probe` finds the default limits once, and the machine's capacity whenever it is asked."""
+
     def __init__(self, home: Path, settings: Settings) -> None:
-        self._home, self._min_free = home, settings.min_free_disk
+        self._home = home
+        self._min_free = settings.min_free_disk
         self._cgroup = Cgroup()
         self._gpus = find_gpus() if settings.gpus is None else list(dict.fromkeys(settings.gpus))
-        self._measured = -_FRESH_FOR
+        self._measured = -_CACHE_SECONDS
         cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         memory = min([psutil.virtual_memory().total, *(limit for limit, _ in self._cgroup.memory())])
         self.default_limits: dict[str, float] = {
@@ -99,16 +107,22 @@ class Probe:
             MEMORY: memory // MIB,
             GPUS: len(self._gpus),
         }
-        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        self._slots = (
-            (descriptors - SPARE_DESCRIPTORS) // DESCRIPTORS_PER_ATTEMPT if descriptors > 0 else 2**31
-        )
+        _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._slots = 2**31
+        if descriptors > 0:  # no limit is -1
+            self._slots = (descriptors - SPARE_DESCRIPTORS) // DESCRIPTORS_PER_ATTEMPT
 
     def machine(self) -> Capacity:
-        if time.monotonic() - self._measured >= _FRESH_FOR:
+        """Return what the machine can supply now. A measurement is reused for a quarter of a second."""
+        if time.monotonic() - self._measured >= _CACHE_SECONDS:
             self._measured = time.monotonic()
             memory = min([psutil.virtual_memory().available, *(free for _, free in self._cgroup.memory())])
             full = (free_bytes(self._home) or 0) < self._min_free
-            halt = Reason.DISK_FULL if full else None
-            self._machine = Capacity(memory / MIB, _free_disk_gb, self._gpus, self._slots, halt)
-        return self._machine
+            self._capacity = Capacity(
+                memory_mib=memory / MIB,
+                free_disk_gb=_free_disk_gb,
+                gpus=self._gpus,
+                slots=self._slots,
+                halt=Reason.DISK_FULL if full else None,
+            )
+        return self._capacity

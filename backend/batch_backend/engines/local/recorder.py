@@ -1,4 +1,4 @@
-"""Writing the history that goes with a decision: ended attempts, causes of failure, events, reasons."""
+"""This module writes the history that goes with a decision: attempts, causes, events and reasons."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -20,10 +20,12 @@ from batch_backend.scheduler.messages import (
     StockedOut,
     TaskHeld,
     TryEnded,
+    Wait,
 )
-from batch_backend.store.history import NewEvent
+from batch_backend.store.history import EndedAttempt, NewEvent
 
 _STOCKOUT_CYCLE = ("QUEUED", "SCHEDULED", "SCHEDULED_PENDING_QUEUED", "QUEUED")
+"""Google Batch reports a stock-out as a trip through these states, so the events here do too."""
 _EVENT_TYPES = {
     Reason.QUOTA: EventType.SCHEDULING_INFO,
     Reason.RESERVED: EventType.SCHEDULING_INFO,
@@ -33,67 +35,84 @@ _EVENT_TYPES = {
 
 
 class Recorder:
+    """The `Recorder` turns a decision's ended attempts and notices into rows of the `History`.
+
+    An event's key begins with the job's round. The Google Batch API reads two kinds of key, so their forms
+    must stay: `ROUND OLD NEW` for a change of state, and `ROUND stockout RESOURCE`.
+    """
+
     def __init__(self, context: Context, explainer: LocalExplainer) -> None:
-        self._context, self._explainer, self._history = context, explainer, context.store.history
+        self._context = context
+        self._explainer = explainer
+        self._history = context.store.history
 
     def record(self, decisions: Decisions) -> None:
-        ended = [
-            (it, it.result, self._line(it, it.result)) for it in decisions.attempts.values() if it.result
+        """Write the decision's history. Call this inside its transaction."""
+        ended_attempts = [
+            EndedAttempt(attempt, attempt.result, self._failure_line(attempt, attempt.result))
+            for attempt in decisions.attempts.values()
+            if attempt.result
         ]
-        self._history.add_attempts(ended)
+        self._history.add_attempts(ended_attempts)
         self._history.clear_failures(decisions.cleared_failures)
         failed = {attempt.id for attempt in decisions.failed}
-        for attempt, result, line in ended:
-            if attempt.id in failed:
-                code = result.exit_code if result.outcome == Outcome.FAILED else None
-                self._history.add_failure(attempt, result, f"{code} {generalise(line or '')}", line)
+        for ended in ended_attempts:
+            if ended.attempt.id in failed:
+                code = ended.result.exit_code if ended.result.outcome == Outcome.FAILED else None
+                self._history.add_failure(ended, key=f"{code} {generalise(ended.line or '')}")
         self._history.add_events([event for notice in decisions.notices for event in self._events(notice)])
 
-    def _line(self, attempt: Attempt, result: AttemptResult) -> str | None:
+    def _failure_line(self, attempt: Attempt, result: AttemptResult) -> str | None:
         if result.detail or result.outcome != Outcome.FAILED or not result.log_bytes:
             return result.detail
         paths = self._context.log_paths(attempt.job, attempt.task, attempt.index)
         return tail.failure_line(paths, self._context.settings.severity, killed=bool(result.signal))
 
     def _events(self, notice: Notice) -> Iterator[NewEvent]:
+        """Yield the notice's events, and store whatever else follows from it."""
         job = notice.job
         match notice:
             case StateChanged(old=old, new=new):
                 yield self._transition(job, old, new)
                 if new.finished and self._context.settings.on_finish and not job.is_part:
                     self._history.set_unannounced(job.id, True)
-            case ReasonChanged(wait=wait):
-                why = self._explainer.word(job, wait) if wait else None
-                self._history.change_reason(
-                    job.id, self._now, why.reason if why else None, why.text if why else ""
-                )
-                if why and why.reason in _EVENT_TYPES:
-                    key = f"{why.reason} {' '.join(it.quota for it in why.shortfalls)}"
-                    yield self._event(job, _EVENT_TYPES[why.reason], why.text, key)
+            case ReasonChanged(wait=Wait() as wait):
+                why = self._explainer.word(job, wait)
+                self._history.change_reason(job.id, self._now, why.reason, why.text)
+                if why.reason in _EVENT_TYPES:
+                    quotas = " ".join(shortfall.quota for shortfall in why.shortfalls)
+                    yield self._event(job, _EVENT_TYPES[why.reason], why.text, f"{why.reason} {quotas}")
+            case ReasonChanged():
+                self._history.change_reason(job.id, self._now, None, "")
             case StockedOut(shortage=shortage, fatal=fatal):
-                text = f"Stock-out: quota allows it, but it {wording.shortage_words(shortage)[0]}."
-                stockout = self._event(job, EventType.OPERATIONAL_INFO, text, f"stockout {shortage.resource}")
-                cycle = [] if fatal or job.progress.state != State.QUEUED else pairwise(_STOCKOUT_CYCLE)
-                steps = [self._transition(job, old, new) for old, new in cycle]
-                yield from [*steps[:1], stockout._replace(level=Level.WARNING), *steps[1:]]
+                lack, _ = wording.shortage_words(shortage)
+                text = f"Stock-out: quota allows it, but it {lack}."
+                key = f"stockout {shortage.resource}"
+                events = []
+                if not fatal and job.progress.state == State.QUEUED:
+                    events = [self._transition(job, old, new) for old, new in pairwise(_STOCKOUT_CYCLE)]
+                events.insert(1, self._event(job, EventType.OPERATIONAL_INFO, text, key, Level.WARNING))
+                yield from events
             case TryEnded(number=number):
                 then = "It is retried." if notice.again else "It is not retried."
                 text = f"Try {number} failed: {describe_result(notice.result, notice.decided_by)}. {then}"
-                yield self._event(job, EventType.STATUS_CHANGED, text, f"try {number}")._replace(
-                    level=Level.ERROR
-                )
+                yield self._event(job, EventType.STATUS_CHANGED, text, f"try {number}", Level.ERROR)
             case TaskHeld(task=task) if task.hold:
-                text = one_line(wording.hold_words(job, task, task.hold, f"{job.id}.{task.index}")[0])
-                held = self._event(job, EventType.STATUS_CHANGED, f"Held: {text}.", f"held {task.hold.kind}")
-                yield held._replace(task=task.index, level=Level.WARNING)
+                cause, _ = wording.hold_words(job, task, task.hold, f"{job.id}.{task.index}")
+                text = f"Held: {one_line(cause)}."
+                event = self._event(
+                    job, EventType.STATUS_CHANGED, text, f"held {task.hold.kind}", Level.WARNING
+                )
+                yield event._replace(task=task.index)
 
     def _transition(self, job: Job, old: str, new: str) -> NewEvent:
         return self._event(
             job, EventType.STATUS_CHANGED, f"Job state is set from {old} to {new}.", f"{old} {new}"
         )
 
-    def _event(self, job: Job, kind: EventType, text: str, key: str) -> NewEvent:
-        return NewEvent(job.id, kind, text, f"{job.progress.round} {key}", self._now)
+    def _event(self, job: Job, kind: EventType, text: str, key: str, level: Level = Level.INFO) -> NewEvent:
+        key = f"{job.progress.round} {key}"
+        return NewEvent(job=job.id, type=kind, description=text, key=key, time=self._now, level=level)
 
     @property
     def _now(self) -> float:

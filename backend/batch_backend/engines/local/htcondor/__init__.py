@@ -1,1 +1,1 @@
-"""What the local engine does for submit files and DAGs."""
+"""This package is the part of the local engine that runs HTCondor's submit files and DAGs."""

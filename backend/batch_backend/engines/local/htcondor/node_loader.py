@@ -1,4 +1,4 @@
-"""Getting each node its next stage: reading its file, or making a job of its script."""
+"""This module gets a DAG's nodes their next stage: it reads their files, and makes jobs of their scripts."""
 
 import asyncio
 import logging
@@ -18,58 +18,68 @@ from batch_backend.formats.htcondor.workflow import read_dag
 from batch_backend.model.errors import BadInput
 from batch_backend.model.htcondor import Dag, Node
 from batch_backend.model.limits import MAX_NESTING
-from batch_backend.model.spec import JobSpec, Submission
-from batch_backend.model.states import EventType
+from batch_backend.model.spec import Submission
 from batch_backend.model.text import one_line
 from batch_backend.scheduler import admission
 from batch_backend.scheduler.dag import nodes
-from batch_backend.scheduler.entities import Job
+from batch_backend.scheduler.entities import Job, Stage
 from batch_backend.scheduler.messages import Decisions, Prepared
 from batch_backend.store.database import CannotWrite
 from batch_backend.store.history import NewEvent
 
 log = logging.getLogger(__name__)
 
-_BATCH = 64
+_NODES_PER_ROUND = 64
+
+
+class _Position(NamedTuple):
+    """A `_Position` is where a node stands. It changes whenever the node moves on."""
+
+    stage: Stage
+    tries: int
+    readings: int
 
 
 class _Load(NamedTuple):
+    """A `_Load` is all that a thread needs to read one node's file."""
+
     job: int
-    step: tuple[object, ...]
-    """Where the node stood. If it has moved on by the time the answer is in, that is dropped."""
+    position: _Position
+    """If the node has moved on from here by the time the answer is in, the answer is dropped."""
     rules: Node
     dag: Dag
     macros: dict[str, str] | None
-    """None for a script."""
+    """This is None for a script, for which no file is read."""
     environment: dict[str, str]
 
 
 _Answer = Submission | str | None
-"""What the file says; or why it cannot be run; or, for a script, nothing."""
+"""An answer is what the file says, or why it cannot be run, or None for a script."""
 
 
-def _step(job: Job) -> tuple[object, ...]:
-    node = nodes.node_of(job)[1]
-    return node.stage, node.tries, node.readings
+def _position(job: Job) -> _Position:
+    node = nodes.progress_of(job)
+    return _Position(node.stage, node.tries, node.readings)
 
 
 def _read(load: _Load, *, run_commands: bool) -> _Answer:
-    rules, dag = load.rules, load.dag
+    rules = load.rules
     if load.macros is None:
         return None
     try:
         if rules.kind != "subdag":
             return read_node(rules, load.macros, load.environment, run_commands=run_commands)
-        if dag.depth >= MAX_NESTING:
+        if load.dag.depth >= MAX_NESTING:
             return f"SUBDAGs nest deeper than the limit of {MAX_NESTING}; does one name itself?"
-        data, force = read_file(Path(rules.folder, rules.file)), dag.force and load.step[1] == 1
+        data = read_file(Path(rules.folder, rules.file))
+        force = load.dag.force and load.position.tries == 1
         return read_dag(data, rules.file, rules.folder, load.environment, force=force, check=False)
     except BadInput as error:
         return str(error)
 
 
 def _read_quick(loads: list[_Load]) -> dict[int, _Answer]:
-    """Leaves out the files that run a command, which may take long."""
+    """Return the answers by job, leaving out the files that run a command, which may take long."""
     answers = {}
     for load in loads:
         try:
@@ -80,14 +90,15 @@ def _read_quick(loads: list[_Load]) -> dict[int, _Answer]:
 
 
 class NodeLoader:
-    """Files are read off the loop. The stage is in the database, so a new daemon simply reads again."""
+    """The `NodeLoader` answers each node in `SchedulerState.to_prepare` with a `Prepared` event.
+
+    Files are read in threads. A node's stage is in the database, so a new daemon simply reads again.
+    """
 
     def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher, self._context, self._store = (
-            dispatcher,
-            dispatcher.context,
-            dispatcher.context.store,
-        )
+        self._dispatcher = dispatcher
+        self._context = dispatcher.context
+        self._store = dispatcher.context.store
         self._slow: dict[int, asyncio.Task[None]] = {}
 
     async def run(self) -> None:
@@ -104,13 +115,14 @@ class NodeLoader:
 
     async def _round(self) -> None:
         waiting = (job for job in self._context.state.to_prepare.values() if job.id not in self._slow)
-        if not (loads := list(map(self._load_of, islice(waiting, _BATCH)))):
+        loads = [self._load_of(job) for job in islice(waiting, _NODES_PER_ROUND)]
+        if not loads:
             return
         answers = await asyncio.to_thread(_read_quick, loads)
         for load in loads:
             if load.job not in answers:
                 self._slow[load.job] = asyncio.create_task(self._read_slowly(load))
-        self._commit([(it, answers[it.job]) for it in loads if it.job in answers])
+        self._commit([(load, answers[load.job]) for load in loads if load.job in answers])
 
     async def _read_slowly(self, load: _Load) -> None:
         try:
@@ -126,16 +138,19 @@ class NodeLoader:
         dag = self._context.state.jobs[node.dag].spec.dag
         assert dag
         macros = specs.macros(self._context, job) if node.stage == "reading" else None
+        environment = self._store.submissions.captured(job.id).environment
         return _Load(
-            job.id, _step(job), rules, dag, macros, self._store.submissions.captured(job.id).environment
+            job=job.id, position=_position(job), rules=rules, dag=dag, macros=macros, environment=environment
         )
 
     def _commit(self, answers: list[tuple[_Load, _Answer]]) -> None:
-        events, writes = [], []
+        """Give the scheduler the answers that still apply, and store their specs with its decision."""
+        events = []
+        writes = []
         last: int = self._store.state.get_meta("last_job", 0)
         for load, answer in answers:
             job = self._context.state.to_prepare.get(load.job)
-            if job and _step(job) == load.step:
+            if job and _position(job) == load.position:
                 event, write = self._prepared(job, load, answer, last + 1)
                 last = max(last, event.number + max(0, len(event.nodes) - 1))
                 events.append(event)
@@ -149,43 +164,47 @@ class NodeLoader:
         self._dispatcher.decide(events, also if events else None)
 
     def _prepared(
-        self, job: Job, load: _Load, answer: _Answer, number: int
+        self, job: Job, load: _Load, answer: _Answer, free_id: int
     ) -> tuple[Prepared, Callable[[], None]]:
-        """`number` is the first job id that is free."""
-        context, node = self._context, nodes.node_of(job)[1]
+        """Return the event for one answer, and a function that stores it. New jobs get ids from `free_id`."""
         if answer is None:
-            spec = specs.script_spec(context, job)
-            write = partial(self._store.dag_jobs.add, job.id, number, [spec], load.environment, listed=False)
-            return Prepared(job.id, spec, number), write
+            spec = specs.script_spec(self._context, job)
+            write = partial(self._store.dag_jobs.add, job.id, free_id, [spec], load.environment, listed=False)
+            return Prepared(job.id, spec, free_id), write
         if isinstance(answer, Submission):
             answer.environment = load.environment
-            faults = answer.problems or volumes.resolve(answer, context.settings)[1]
+            faults = answer.problems or volumes.resolve(answer, self._context.settings)[1]
             answer = faults[0] if faults else answer
         if isinstance(answer, str):
             return Prepared(job.id, None, fault=one_line(answer)), lambda: None
 
-        own = {name: getattr(job.spec, name) for name in ("name", "after", "node", "labels")}
-        own["priority"] = specs.priority(
-            job.spec.priority, 0 if load.rules.priority else answer.spec.priority
-        )
-        spec, inner = answer.spec.model_copy(update=own | {"fail_fast": not answer.nodes}), []
+        changes = {name: getattr(job.spec, name) for name in ("name", "after", "node", "labels")}
+        file_priority = 0 if load.rules.priority else answer.spec.priority
+        changes["priority"] = specs.priority(job.spec.priority, file_priority)
+        changes["fail_fast"] = not answer.nodes
+        spec = answer.spec.model_copy(update=changes)
+        inner_nodes = []
+        number = free_id
         if spec.dag:
-            spec.dag.fit, spec.dag.depth = load.dag.fit, load.dag.depth + 1
-            inner = specs.node_specs(spec, answer.nodes or [], number)
+            spec.dag.fit = load.dag.fit
+            spec.dag.depth = load.dag.depth + 1
+            inner_nodes = specs.node_specs(spec, answer.nodes or [], free_id)
         else:
-            spec = admission.fit(context.state, spec)[0] if load.dag.fit else spec
+            if load.dag.fit:
+                spec, _ = admission.fit(self._context.state, spec)
             # Each try is a new cluster, so a later one takes a number that no job will have.
-            number = node.cluster or (number if node.readings else job.id)
+            node = nodes.progress_of(job)
+            number = node.cluster or (free_id if node.readings else job.id)
         answer.spec = spec
-        return Prepared(job.id, spec, number, answer.hold, inner), partial(
-            self._save, job, answer, number, inner
-        )
+        event = Prepared(node=job.id, spec=spec, number=number, held=answer.hold, nodes=inner_nodes)
+        return event, partial(self._save, event, answer)
 
-    def _save(self, job: Job, answer: Submission, first: int, inner: list[JobSpec]) -> None:
-        store, now = self._store, self._context.state.now
-        store.submissions.revise(job.id, answer)
+    def _save(self, event: Prepared, answer: Submission) -> None:
+        self._store.submissions.revise(event.node, answer)
         if dag := answer.spec.dag:
-            store.dag_jobs.add(job.id, first, inner, answer.environment | dag.variables)
-            self._dispatcher.paperwork.open_dag(job.id, dag)
-        notes = map(one_line, answer.notes)
-        store.history.add_events([NewEvent(job.id, EventType.OPERATIONAL_INFO, it, it, now) for it in notes])
+            self._store.dag_jobs.add(
+                event.node, event.number, event.nodes, answer.environment | dag.variables
+            )
+            self._dispatcher.paperwork.open_dag(event.node, dag)
+        now = self._context.state.now
+        self._store.history.add_events([NewEvent.operational(event.node, note, now) for note in answer.notes])

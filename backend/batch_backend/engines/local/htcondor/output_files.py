@@ -1,10 +1,10 @@
-"""Event logs and rescue files: worded in a decision's transaction, and written as soon as it commits."""
+"""This module writes HTCondor's event logs and rescue files."""
 
 import errno
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from batch_backend.engines.local.context import Context
@@ -14,89 +14,106 @@ from batch_backend.formats.htcondor.eventlog import Entry, Execution, RequestedR
 from batch_backend.formats.htcondor.words import Fault
 from batch_backend.model.htcondor import Dag
 from batch_backend.model.quotas import CPUS, GPUS, MEMORY
-from batch_backend.model.states import EventType, Level, Outcome
-from batch_backend.model.text import one_line
-from batch_backend.scheduler.entities import Attempt, Job
+from batch_backend.model.states import Level, Outcome
+from batch_backend.scheduler.entities import Attempt, Hold, Job
 from batch_backend.scheduler.messages import DagEnded, Decisions, Enqueued, Moved, PostEnded
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
 from batch_backend.store.database import CannotWrite
 from batch_backend.store.history import NewEvent
 from batch_backend.store.outbox import PendingWrite
 
+# These are HTCondor's HoldReasonCodes. The runner reports a hold as text, so they go by how that begins.
 _HOLD_CODES = {"cannot execute": 6, "cannot open": 7, "output": 12, "input": 13, "there is no initialdir": 14}
-_BY_USER, _BY_POLICY = 1, 3
+_HELD_BY_USER = 1
+_HELD_BY_POLICY = 3
 
 
 class OutputFiles:
+    """This keeps users' event logs and rescue files in step with the scheduler's decisions.
+
+    `record` puts their text in the outbox, inside the decision's transaction, and `deliver` writes it once
+    that has committed. So a crash neither loses an event nor repeats one.
+    """
+
     def __init__(self, context: Context) -> None:
-        self._context, self._store = context, context.store
+        self._context = context
+        self._store = context.store
         self._procs = ProcPlanner(context.settings, context.store.submissions)
-        self._maybe_written = {number for number, _ in self._store.outbox.pending()}
-        """Letters that may be written already, in whole or in part."""
+        self._maybe_written = set(self._store.outbox.pending())
+        """These are the ids of the writes that may have been made already, in whole or in part."""
         self.pending = bool(self._maybe_written)
 
     # Inside the transaction
 
-    def _enqueue(self, writes: list[PendingWrite]) -> None:
-        self.pending |= bool(writes)
-        self._store.outbox.add(writes)
+    def _enqueue(self, write: PendingWrite) -> None:
+        self.pending = True
+        self._store.outbox.add(write)
 
     def open_dag(self, job: int, dag: Dag) -> None:
-        self._enqueue(
-            [
-                *[PendingWrite(job, "retire", dag.file)] * dag.force,
-                PendingWrite(job, "replace", dag.nodes_log),
-            ]
-        )
+        """Start a DAG with an empty nodes log. If it is forced, also set aside its rescue files."""
+        if dag.force:
+            self._enqueue(PendingWrite(job, "retire", dag.file))
+        self._enqueue(PendingWrite(job, "replace", dag.nodes_log))
 
     def record(self, decisions: Decisions) -> None:
-        logs: dict[str, list[str]] = defaultdict(list)
+        """Put what the decision adds to each file in the outbox."""
+        texts: dict[str, list[str]] = defaultdict(list)
         owners: dict[str, int] = {}
         attempts: dict[tuple[int, int], Attempt] | None = None
+
+        def append(job: Job, paths: Iterable[str], text: str) -> None:
+            for path in paths:
+                texts[path].append(text)
+                owners[path] = job.id
+
         for notice in decisions.notices:
             job = notice.job
             match notice:
                 case DagEnded():
-                    self._enqueue([self._rescue(notice)])
+                    self._enqueue(self._rescue(notice))
                 case PostEnded() if job.spec.node and notice.cluster:
-                    for path in self._nodes_log(job):
-                        entry = Entry(notice.cluster, 0, self._context.state.now)
-                        logs[path].append(entry.post_script(job.spec.node.name, notice.returned))
-                        owners[path] = job.id
+                    entry = Entry(notice.cluster, 0, self._context.state.now)
+                    append(job, self._nodes_log(job), entry.post_script(job.spec.node.name, notice.returned))
                 case Enqueued() | Moved():
                     attempts = attempts or _earliest_attempts(decisions)
                     for index in notice.tasks:
-                        if not (text := "".join(self._records(notice, index, attempts.get((job.id, index))))):
-                            continue
-                        for path in self._logs(job, index):
-                            logs[path].append(text)
-                            owners[path] = job.id
-        self._enqueue([PendingWrite(owners[it], "append", it, "".join(logs[it]), _size(it)) for it in logs])
+                        if text := "".join(self._records(notice, index, attempts.get((job.id, index)))):
+                            append(job, self._logs(job, index), text)
+        for path, job_id in owners.items():
+            self._enqueue(PendingWrite(job_id, "append", path, text="".join(texts[path]), size=_size(path)))
 
     def _rescue(self, notice: DagEnded) -> PendingWrite:
-        job, names = notice.job, self._store.dag_jobs.node_names
+        """Return the write of the DAG's next rescue file or, if it needs none, one that retires the old."""
+        job = notice.job
         assert job.spec.dag
         if notice.done is None:
             return PendingWrite(job.id, "retire", job.spec.dag.file)
-        path, now = rescue.next_path(job.spec.dag.file), self._context.state.now
+        path = rescue.next_path(job.spec.dag.file)
+        now = self._context.state.now
+        self._store.history.add_events([NewEvent.operational(job.id, f"Rescue file: {path}.", now)])
+        done = self._store.dag_jobs.node_names(notice.done)
+        failed = self._store.dag_jobs.node_names(notice.failed)
         when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(now))
-        said = one_line(f"Rescue file: {path}.")
-        self._store.history.add_events([NewEvent(job.id, EventType.OPERATIONAL_INFO, said, said, now)])
-        text = rescue.text(job.spec.task_count, names(notice.done), names(notice.failed), when)
-        return PendingWrite(job.id, "replace", path, text)
+        return PendingWrite(
+            job.id, "replace", path, text=rescue.text(job.spec.task_count, done, failed, when)
+        )
 
     def _nodes_log(self, job: Job) -> list[str]:
+        """Return the path of the nodes log of the job's DAG, or no path if the job is not a node."""
         dag = self._context.state.peek(job.progress.node.dag) if job.progress.node else None
         return [dag.spec.dag.nodes_log] if dag and dag.spec.dag else []
 
     def _logs(self, job: Job, index: int) -> set[str]:
-        paths, description = set(self._nodes_log(job)), job.spec.submit_file
+        """Return the paths of all the event logs that the task appears in."""
+        paths = set(self._nodes_log(job))
+        description = job.spec.submit_file
         with suppress(Fault):  # the task is held for it when its turn comes
             if description and description.logged and (own := self._procs.proc(job, index).path("log")):
                 paths.add(os.path.normpath(own))
         return paths
 
     def _records(self, notice: Enqueued | Moved, index: int, attempt: Attempt | None) -> Iterator[str]:
+        """Yield the event log's records for one task of a notice."""
         job = notice.job
         entry = Entry(cluster_of(job), index, self._context.state.now)
         if isinstance(notice, Enqueued) or notice.old not in UNFINISHED:
@@ -104,7 +121,9 @@ class OutputFiles:
             return
         result = attempt.result if attempt and notice.old in LIVE else None
         if notice.new == Phase.RUNNING:
-            yield entry._replace(time=(attempt and attempt.began) or entry.time).executing()
+            if attempt and attempt.began:
+                entry = entry._replace(time=attempt.began)
+            yield entry.executing()
         elif attempt and result and notice.new != Phase.CANCELLING:
             entry = entry._replace(time=attempt.ended or entry.time)
             if notice.new in (Phase.SUCCEEDED, Phase.FAILED):
@@ -115,54 +134,64 @@ class OutputFiles:
                     self._execution(attempt), _requested(job), requeued=result.outcome == Outcome.FAILED
                 )
         if notice.new == Phase.HELD:
-            hold = self._context.state.peek_task(job, index).hold
-            reason = (hold.detail or hold.kind) if hold else "via batch-tui hold"
-            known = (code for start, code in _HOLD_CODES.items() if reason.startswith(start))
-            yield entry.held(reason, next(known, _BY_POLICY if hold else _BY_USER))
+            if hold := self._context.state.peek_task(job, index).hold:
+                yield entry.held(hold.detail or hold.kind, _hold_code(hold))
+            else:
+                yield entry.held("via batch-tui hold", _HELD_BY_USER)
         elif notice.new not in UNFINISHED:
             yield entry.aborted("via batch-tui")
         elif notice.old == Phase.HELD:
             yield entry.released()
 
     def _execution(self, attempt: Attempt) -> Execution:
-        it, job = attempt.result, self._context.state.peek(attempt.job)
-        assert it
+        result = attempt.result
+        job = self._context.state.peek(attempt.job)
+        assert result
         assert job
-        cpu_seconds = it.cpu_seconds or 0
+        cpu_seconds = result.cpu_seconds or 0
         earlier = self._store.history.attempts(job.id, attempt.task, range(attempt.index))
         before = 0 if job.spec.node else sum(past.result.cpu_seconds or 0 for past in earlier)
-        memory = it.peak_memory_mib or 0
         return Execution(
-            it.exit_code or 0, it.signal, it.seconds or 0, cpu_seconds, before + cpu_seconds, memory
+            exit_code=result.exit_code or 0,
+            signal=result.signal,
+            seconds=result.seconds or 0,
+            cpu_seconds=cpu_seconds,
+            total_cpu_seconds=before + cpu_seconds,
+            memory_mib=result.peak_memory_mib or 0,
         )
 
     # After the commit
 
     def deliver(self) -> None:
-        """On a full disk a write waits for the next call. Any other failure becomes an event of its job."""
+        """Make the writes that are in the outbox.
+
+        Each failure becomes an event of its job. On a full disk the write is also kept for the next call.
+        """
         if not self.pending:
             return
-        writes, done, complaints, blocked = self._store.outbox.pending(), [], [], set()
-        for number, write in writes:
-            if write.path in blocked:
+        writes = self._store.outbox.pending()
+        done = []
+        warnings = []
+        blocked_paths = set()
+        for write_id, write in writes.items():
+            if write.path in blocked_paths:
                 continue
             try:
-                _write(write, number in self._maybe_written)
+                _write(write, write_id in self._maybe_written)
             except OSError as error:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    blocked.add(write.path)
-                else:
-                    done.append(number)
-                text = one_line(f"Cannot write {write.path}: {error.strerror}.")
-                kind, now = EventType.OPERATIONAL_INFO, time.time()
-                complaints.append(NewEvent(write.job, kind, text, text, now, level=Level.WARNING))
-            else:
-                done.append(number)
-            self._maybe_written.add(number)
+                    blocked_paths.add(write.path)
+                text = f"Cannot write {write.path}: {error.strerror}."
+                warnings.append(NewEvent.operational(write.job, text, time.time(), Level.WARNING))
+            if write.path not in blocked_paths:
+                done.append(write_id)
+            self._maybe_written.add(write_id)
 
         def commit() -> None:
             self._store.outbox.remove(done)
-            self._store.history.add_events([it for it in complaints if self._store.catalog.exists(it.job)])
+            self._store.history.add_events(
+                [event for event in warnings if self._store.catalog.exists(event.job)]
+            )
 
         with suppress(CannotWrite):
             self._store.database.transact(commit, ballast=0)
@@ -171,15 +200,24 @@ class OutputFiles:
 
 
 def _earliest_attempts(decisions: Decisions) -> dict[tuple[int, int], Attempt]:
-    """By job and task. The decision that ends an attempt may also grant the next."""
-    latest_first = sorted(decisions.attempts.values(), key=lambda it: -it.id)
-    return {(it.job, it.task): it for it in latest_first}
+    """Return each task's earliest attempt, by job and task. One decision may end it and grant the next."""
+    latest_first = sorted(decisions.attempts.values(), key=lambda attempt: -attempt.id)
+    return {(attempt.job, attempt.task): attempt for attempt in latest_first}
+
+
+def _hold_code(hold: Hold) -> int:
+    for start, code in _HOLD_CODES.items():
+        if hold.detail.startswith(start):
+            return code
+    return _HELD_BY_POLICY
 
 
 def _requested(job: Job) -> RequestedResources:
     needs = job.spec.needs
     disk_kib = round(job.spec.disk_gb * 1e9 / 1024)
-    return RequestedResources(needs.get(CPUS, 1), disk_kib, needs.get(MEMORY, 0), needs.get(GPUS, 0))
+    return RequestedResources(
+        cpus=needs.get(CPUS, 1), disk_kib=disk_kib, memory_mib=needs.get(MEMORY, 0), gpus=needs.get(GPUS, 0)
+    )
 
 
 def _size(path: str) -> int:
@@ -189,17 +227,19 @@ def _size(path: str) -> int:
 
 
 def _set_mode(descriptor: int, write: PendingWrite) -> None:
-    """The daemon's own umask keeps everything private."""
+    """Give a new file the mode that its submitter would. The daemon's own umask keeps everything private."""
     with suppress(OSError):  # some file systems have no modes
         os.fchmod(descriptor, 0o666 & ~write.umask)
 
 
 def _write(write: PendingWrite, maybe_written: bool) -> None:
+    """Make one write. If an append was `maybe_written` before, add only what the file lacks of it."""
     data = os.fsencode(write.text)
     if write.kind == "retire":
         rescue.retire(write.path)
     elif write.kind == "replace":
-        with open(fresh := f"{write.path}.tmp", "wb") as file:
+        fresh = f"{write.path}.tmp"
+        with open(fresh, "wb") as file:
             _set_mode(file.fileno(), write)
             if file.write(data):
                 file.flush()

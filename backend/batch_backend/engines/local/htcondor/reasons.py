@@ -1,11 +1,9 @@
-"""Why a DAG or a node is where it is, in words."""
+"""This module says in words why a DAG or a node is where it is."""
 
 from collections.abc import Callable
 from itertools import islice
 
-from batch_backend.engines.common.wording import (
-    join_names,
-)
+from batch_backend.engines.common.wording import join_names
 from batch_backend.engines.local.context import Context
 from batch_backend.model.states import Reason, State
 from batch_backend.model.text import one_line
@@ -16,9 +14,11 @@ from batch_backend.scheduler.entities import Decider, Job
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
 
 _MAX_NAMED = 4
+_MAX_ANCESTORS_FOLLOWED = 1000
 
 
 def describe_result(result: int, by: Decider | None) -> str:
+    """Return a clause such as "its PRE script exited with 2"."""
     who = {"pre": "its PRE script", "post": "its POST script"}.get(by or "", "its job")
     if result == nodes.REMOVED:
         return f"{who} was cancelled"
@@ -29,16 +29,23 @@ def _why(reason: Reason, text: str, note: str) -> Why:
     return Why(reason=reason, text=one_line(text), note=one_line(note))
 
 
-def _lower(text: str) -> str:
-    return text[:1].lower() + text[1:]
+def _introduce(why: Why, opening: str, label: str) -> Why:
+    """Return a node's or script's `why` as that of what it belongs to, with words in front that name it."""
+    why.text = f"{opening} {why.text[:1].lower()}{why.text[1:]}"
+    why.note = f"{label}: {why.note}" if why.note else label
+    return why
 
 
 class DagExplainer:
+    """A `DagExplainer` explains a DAG by one of its nodes, and a node by its stage, script or tasks."""
+
     def __init__(
         self, context: Context, explain_job: Callable[[Job], Why], explain_tasks: Callable[[Job], Why]
     ) -> None:
-        """`explain_tasks` explains a job by its tasks alone."""
-        self._context, self._explain_job, self._explain_tasks = context, explain_job, explain_tasks
+        """`explain_job` explains a job of any kind, and `explain_tasks` explains one by its tasks alone."""
+        self._context = context
+        self._explain_job = explain_job
+        self._explain_tasks = explain_tasks
 
     def explain(self, job: Job) -> Why:
         node = job.progress.node
@@ -54,7 +61,7 @@ class DagExplainer:
     # A node
 
     def _between_jobs(self, job: Job) -> Why:
-        node, state = nodes.node_of(job)[1], job.progress.state
+        node = nodes.progress_of(job)
         script = node.stage.upper()
         if node.verdict:
             return self._ended(job)
@@ -63,39 +70,37 @@ class DagExplainer:
         if node.script:
             why = self._explain_tasks(self._job(node.script))
             if why.reason in (Reason.RUNNING, Reason.STARTING):
-                return _why(
-                    Reason.RUNNING, f"Its {script} script runs, as job {node.script}.", f"{script} script"
-                )
-            why.text, why.note = (
-                f"Its {script} script, job {node.script}: {_lower(why.text)}",
-                f"{script}: {why.note}",
-            )
-            return why
-        if state == State.HELD:
+                text = f"Its {script} script runs, as job {node.script}."
+                return _why(Reason.RUNNING, text, f"{script} script")
+            return _introduce(why, f"Its {script} script, job {node.script}:", script)
+        if job.progress.state == State.HELD:
             return self._explain_tasks(job)
         if node.stage == "waiting":
             return self._waiting(job)
         if (throttle := nodes.throttle_of(job)) and not node.admitted:
-            what = f"{script} scripts" if node.stage != "reading" else "nodes"
-            rule = f" ({throttle.name})" if throttle.name.startswith("MAXJOBS") else ""
-            inside = self._context.state.throttles.admitted(throttle)
-            ahead = f" It is behind {self._listing(inside)}." if inside else ""
-            text = f"Waits its turn: the DAG has at most {throttle.limit:,} {what} under way{rule}.{ahead}"
+            what = "nodes" if node.stage == "reading" else f"{script} scripts"
+            rule = f" ({throttle.name})" if node.stage == "reading" and throttle.name else ""
+            text = f"Waits its turn: the DAG has at most {throttle.limit:,} {what} under way{rule}."
+            if admitted := self._context.state.throttles.admitted(throttle):
+                text += f" It is behind {self._listing(admitted)}."
             return _why(Reason.PARALLELISM, text, f"{throttle.limit:,} at a time")
         return _why(Reason.STARTING, "Its turn has come, and it is being started.", "starting")
 
     def _listing(self, jobs: list[int]) -> str:
-        more = [f"{len(jobs) - _MAX_NAMED:,} more"] * (len(jobs) > _MAX_NAMED)
-        return join_names([*map(self._context.label, jobs[:_MAX_NAMED]), *more], _MAX_NAMED)
+        names = [self._context.label(job) for job in jobs[:_MAX_NAMED]]
+        if len(jobs) > _MAX_NAMED:
+            names.append(f"{len(jobs) - _MAX_NAMED:,} more")
+        return join_names(names, _MAX_NAMED)
 
     def _waiting(self, job: Job) -> Why:
-        progress, unfinished = job.progress, self._context.state.jobs
+        progress = job.progress
+        unfinished = self._context.state.jobs
         if not progress.waiting_on:
             return _why(Reason.DEPENDENCY, "The FINAL node waits for every other node to end.", "runs last")
         if any(when != "success" for _, when in progress.waiting_on):
             return self._explain_tasks(job)
-        parents = [it for it, _ in progress.waiting_on if it in unfinished]
-        names = ", ".join(unfinished[it].spec.name for it in parents[:8])
+        parents = [parent for parent, _ in progress.waiting_on if parent in unfinished]
+        names = ", ".join(unfinished[parent].spec.name for parent in parents[:8])
         return _why(Reason.DEPENDENCY, f"Waits for {self._listing(parents)} to succeed.", f"after {names}")
 
     def _ended(self, job: Job) -> Why:
@@ -107,10 +112,8 @@ class DagExplainer:
                 "noop": ("Succeeded: it is a NOOP node.", "NOOP"),
             }.get(node.decided_by or "", ("Succeeded.", ""))
             if node.decided_by == "post" and (code := job.progress.returned):
-                text, note = (
-                    f"Succeeded by its POST script, though {describe_result(code, 'job')}.",
-                    "saved by POST",
-                )
+                text = f"Succeeded by its POST script, though {describe_result(code, 'job')}."
+                note = "saved by POST"
             return _why(Reason.SUCCEEDED, text, note)
         if node.verdict == State.SKIPPED:
             return self._explain_tasks(job)
@@ -126,18 +129,22 @@ class DagExplainer:
     def _failed(self, job: Job) -> Why:
         rules, node = nodes.node_of(job)
         if node.decided_by in ("pre", "post"):
-            script, name = node.scripts[node.decided_by], node.decided_by.upper()
-            why = self._explain_tasks(self._job(script))
-            why.text, why.note = f"Its {name} script, job {script}, {_lower(why.text)}", f"{name}: {why.note}"
-            if node.decided_by == "post" and (code := job.progress.returned):
-                why.text += f" Before that, {describe_result(code, 'job')}." * (code != nodes.NOT_RUN)
-            why.text += f" That was try {node.retry + 1} of {rules.retries + 1}." * bool(rules.retries)
+            script_id = node.scripts[node.decided_by]
+            script = node.decided_by.upper()
+            why = self._explain_tasks(self._job(script_id))
+            why = _introduce(why, f"Its {script} script, job {script_id},", script)
+            code = job.progress.returned
+            if node.decided_by == "post" and code and code != nodes.NOT_RUN:
+                why.text += f" Before that, {describe_result(code, 'job')}."
+            if rules.retries:
+                why.text += f" That was try {node.retry + 1} of {rules.retries + 1}."
         elif graph.is_dag(job):
             why = self._dag(job)
         elif job.phases.counts[Phase.FAILED]:
             why = self._explain_tasks(job)
         else:
-            text = f"Failed: {describe_result(node.result or 0, 'job')}, and DAGMan takes only 0 for success."
+            result = describe_result(node.result or 0, "job")
+            text = f"Failed: {result}, and DAGMan takes only 0 for success."
             why = _why(Reason.FAILED, text, f"exit {node.result}")
         if node.result == rules.abort_on:
             why.text += " That code aborts the DAG."
@@ -149,71 +156,78 @@ class DagExplainer:
     # A DAG
 
     def about(self, job_id: int) -> Why:
+        """Return why a node is where it is, in words that name the node."""
         job = self._job(job_id)
-        why, name = self._explain_job(job), job.spec.name
-        why.text, why.note = f"Node {name} ({job.id}): {_lower(why.text)}", f"{name}: {why.note}".rstrip(": ")
-        return why
+        return _introduce(self._explain_job(job), f"Node {job.spec.name} ({job.id}):", job.spec.name)
 
     def _first(self, dag: Job, *phases: Phase) -> int | None:
-        """A SERVICE node's fate says nothing about the DAG."""
+        """Return the first node in the first of these phases to have one. SERVICE nodes do not count."""
         assert dag.spec.dag
-        services = dag.spec.dag.services
-        indexes = (it for span in dag.phases.find(phases) for it in span if it not in services)
-        return next((graph.node_id(dag, index) for index in indexes), None)
+        for phase in phases:
+            for index in dag.phases.indexes((phase,)):
+                if index not in dag.spec.dag.services:
+                    return graph.node_id(dag, index)
+        return None
 
     def _dag(self, dag: Job) -> Why:
-        state, phases = graph.state_of(dag), dag.phases
+        assert dag.spec.dag
+        state = graph.state_of(dag)
+        phases = dag.phases
         if state.finished:
             return self._dag_ended(dag, state)
         if state == State.CANCELLING:
-            assert dag.spec.dag
-            final = dag.spec.dag.final is not None and phases[dag.spec.dag.final] in UNFINISHED
-            more = " Its FINAL node still runs; cancel again to stop that too." * final
-            return _why(Reason.CANCELLING, f"Being stopped.{more}", "stopping")
+            text = "Being stopped."
+            if dag.spec.dag.final is not None and phases[dag.spec.dag.final] in UNFINISHED:
+                text += " Its FINAL node still runs; cancel again to stop that too."
+            return _why(Reason.CANCELLING, text, "stopping")
         if state == State.HELD and not dag.progress.started and dag.progress.held:
             return _why(Reason.HELD, f"Held by request. `batch-tui release {dag.id}` lets it run.", "by you")
-        troubled = self._first(dag, Phase.HELD) or self._first(dag, Phase.FAILED)
-        if troubled or not phases.count(*LIVE):
-            index = phases.first(Phase.READY) if phases.counts[Phase.READY] else phases.first(*UNFINISHED)
-            why = self.about(troubled or self._next_up(dag, index or 0))
-            why.text += " The rest go on." * bool(troubled and phases.count(Phase.READY, *LIVE))
+        if troubled := self._first(dag, Phase.HELD, Phase.FAILED):
+            why = self.about(troubled)
+            if phases.count(Phase.READY, *LIVE):
+                why.text += " The rest go on."
             return why
-        running = islice((it for span in phases.find(LIVE) for it in span), _MAX_NAMED)
+        if not phases.count(*LIVE):
+            index = phases.first(Phase.READY) if phases.counts[Phase.READY] else phases.first(*UNFINISHED)
+            return self.about(self._next_up(dag, index or 0))
+        running = islice(phases.indexes(LIVE), _MAX_NAMED)
         names = ", ".join(self._job(graph.node_id(dag, index)).spec.name for index in running)
         reason = Reason.STARTING if state == State.SCHEDULED else Reason.RUNNING
         return _why(reason, f"{reason.capitalize()} {plural(phases.count(*LIVE), 'node')}: {names}.", names)
 
     def _next_up(self, dag: Job, index: int) -> int:
-        """If it waits for a parent, then the ancestor that waits for something else."""
-        job, unfinished = self._job(graph.node_id(dag, index)), self._context.state.jobs
-        for _ in range(1000):
-            parents = (unfinished.get(it) for it, _ in job.progress.waiting_on)
-            inside = (it for it in parents if it and it.progress.node and it.progress.node.dag == dag.id)
-            if not (parent := next(inside, None)):
+        """Return the node or, if it waits for a parent, its ancestor that waits for something else."""
+        job = self._job(graph.node_id(dag, index))
+        for _ in range(_MAX_ANCESTORS_FOLLOWED):
+            for parent_id, _when in job.progress.waiting_on:
+                parent = self._context.state.jobs.get(parent_id)
+                if parent and parent.progress.node and parent.progress.node.dag == dag.id:
+                    job = parent
+                    break
+            else:
                 break
-            job = parent
         return job.id
 
     def _dag_ended(self, dag: Job, state: State) -> Why:
         assert dag.spec.dag
-        phases, reason, final = dag.phases, Reason[state.name], dag.spec.dag.final
+        phases = dag.phases
+        reason = Reason[state.name]
         resume = f" `batch-tui retry {dag.id}`, or submitting it again, runs what is left."
         if dag.progress.stopped_by == "user":
             done = f"{phases.counts[Phase.SUCCEEDED]:,} of {plural(phases.size, 'node')} done"
             return _why(reason, f"Cancelled by request, with {done}.{resume}", "by you")
-        culprit = (
-            dag.progress.aborted_by or self._first(dag, Phase.FAILED) or self._first(dag, Phase.CANCELLED)
-        )
-        if not (culprit := culprit or self._first(dag, Phase.SKIPPED)):
+        culprit = dag.progress.aborted_by or self._first(dag, Phase.FAILED, Phase.CANCELLED, Phase.SKIPPED)
+        if not culprit:
             return _why(reason, "Succeeded.", "")
         why = self.about(culprit)
         if (failed := graph.count(dag, Phase.FAILED)) > 1:
             why.text += f" In all, {failed:,} nodes failed."
         if state == State.SUCCEEDED:
-            by = "its FINAL node" if final is not None else "ABORT-DAG-ON"
+            by = "its FINAL node" if dag.spec.dag.final is not None else "ABORT-DAG-ON"
             why.text = f"Succeeded by {by}. {why.text}"
         elif state != State.SKIPPED:
-            skipped = phases.counts[Phase.SKIPPED]
-            why.text += f" {plural(skipped, 'node')} never ran." * bool(skipped) + resume
+            if skipped := phases.counts[Phase.SKIPPED]:
+                why.text += f" {plural(skipped, 'node')} never ran."
+            why.text += resume
         why.reason = reason
         return why

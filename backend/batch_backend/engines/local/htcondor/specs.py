@@ -1,4 +1,4 @@
-"""The specs of a DAG's nodes and scripts, and the facts that DAGMan tells them."""
+"""This module builds the specs of a DAG's nodes and scripts, and the values that DAGMan passes to them."""
 
 import os
 from collections import Counter
@@ -15,25 +15,32 @@ _MAX_PARENTS_NAMED = 1000
 
 
 def priority(*parts: int) -> int:
+    """Return the sum of these priorities, kept within the range that a spec allows."""
     return max(-(2**31), min(sum(parts), 2**31))
 
 
 def node_specs(dag: JobSpec, declared: list[Node], first: int) -> list[JobSpec]:
-    """Until its file is read, a node is one task. What the DAG comes after, its first nodes come after."""
+    """Return a spec for each node, for job ids from `first` on.
+
+    Until its file is read, a node is one task. Whatever the DAG comes after, its first nodes come after. Each
+    node's `parents` is emptied, as its spec's `after` now has them.
+    """
     edges = [Dependency(job=str(first + place)) for place in range(len(declared))]
-    unread: dict[str, JobSpec] = {}
+    unread: dict[str, JobSpec] = {}  # by file, as to copy a spec is far quicker than to validate one
     outside = [] if dag.node else dag.after
     specs = []
     for node in declared:
         if node.file not in unread:
             runnable = Runnable(htcondor=Description(file=node.file, summary=node.file))
             unread[node.file] = JobSpec(name="node", folder="/", runnables=[runnable], labels=dag.labels)
-        is_first = outside and not node.done and all(declared[it].done for it in node.parents)
+        after = [edges[parent] for parent in node.parents]
+        if outside and not node.done and all(declared[parent].done for parent in node.parents):
+            after += outside
         fields = {
             "name": name_from(node.name),
             "folder": node.folder,
             "priority": priority(dag.priority, node.priority),
-            "after": [edges[parent] for parent in node.parents] + (outside if is_first else []),
+            "after": after,
             "node": node,
         }
         node.parents = []
@@ -42,9 +49,10 @@ def node_specs(dag: JobSpec, declared: list[Node], first: int) -> list[JobSpec]:
 
 
 def macros(context: Context, job: Job) -> dict[str, str]:
-    """For the node's submit file."""
-    node = nodes.node_of(job)[1]
-    dag, parents = context.state.jobs[node.dag], [int(it.job) for it in job.spec.after[:_MAX_PARENTS_NAMED]]
+    """Return the macros that DAGMan defines for the node's submit file."""
+    node = nodes.progress_of(job)
+    dag = context.state.jobs[node.dag]
+    parents = [int(parent.job) for parent in job.spec.after[:_MAX_PARENTS_NAMED]]
     return {
         "retry": str(node.retry),
         "dag_status": str(graph.status(dag)),
@@ -55,11 +63,12 @@ def macros(context: Context, job: Job) -> dict[str, str]:
 
 
 def script_spec(context: Context, job: Job) -> JobSpec:
+    """Return the spec of the job that runs the node's PRE or POST script, whichever is due."""
     rules, node = nodes.node_of(job)
     script = rules.pre if node.stage == "pre" else rules.post
     assert script
-    facts = _script_facts(context, job)
-    program, *arguments = (str(facts.get(word.upper(), word)) for word in script.command)
+    values = _script_macros(context, job)
+    program, *arguments = (str(values.get(word.upper(), word)) for word in script.command)
     return JobSpec(
         name=name_from(f"{node.stage.upper()} {rules.name}"),
         folder=rules.folder,
@@ -72,10 +81,11 @@ def script_spec(context: Context, job: Job) -> JobSpec:
     )
 
 
-def _script_facts(context: Context, job: Job) -> dict[str, object]:
+def _script_macros(context: Context, job: Job) -> dict[str, object]:
+    """Return the values of the words such as `$RETURN` that a script's arguments may have."""
     rules, node = nodes.node_of(job)
     dag = context.state.jobs[node.dag]
-    facts: dict[str, object] = {
+    values: dict[str, object] = {
         "$JOB": rules.name,
         "$NODE": rules.name,
         "$RETRY": node.retry,
@@ -89,12 +99,15 @@ def _script_facts(context: Context, job: Job) -> dict[str, object]:
         "$FUTILE_COUNT": dag.phases.counts[Phase.SKIPPED],
     }
     if node.stage == "pre":
-        return facts
+        return values
     count = job.spec.task_count
-    pasts = context.store.history.last_attempts(job.id, range(count)).values() if node.cluster else ()
-    ended = (it for it in pasts if job.phases[it.task] in (Phase.SUCCEEDED, Phase.FAILED))
-    codes = sorted(Counter(it.result.exit_code or 0 for it in ended).items())
-    return facts | {
+    exits: Counter[int] = Counter()
+    if node.cluster:
+        for task, attempt in context.store.history.last_attempts(job.id, range(count)).items():
+            if job.phases[task] in (Phase.SUCCEEDED, Phase.FAILED):
+                exits[attempt.result.exit_code or 0] += 1
+    codes = sorted(exits.items())
+    return values | {
         "$RETURN": job.progress.returned or 0,
         "$PRE_SCRIPT_RETURN": -1 if node.pre_returned is None else node.pre_returned,
         "$JOBID": f"{node.cluster}.{count - 1}" if node.cluster else "-1.-1",
