@@ -2,7 +2,6 @@
 
 import signal
 import time
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import overload
 
@@ -11,6 +10,8 @@ from batch_backend.model.states import TIME_LIMIT_EXIT, Outcome
 from batch_backend.model.units import format_amount
 
 _LATEST_TIME = 2.5e11
+"""Later times are cut to this one, since a `datetime` ends with the year 9999."""
+_FAILURE_NOTES = {TIME_LIMIT_EXIT: "time limit", 127: "no such command", 126: "cannot execute"}
 _SIGNAL_MEANINGS = {
     "SIGKILL": "often out of memory",
     "SIGSEGV": "segmentation fault",
@@ -24,50 +25,75 @@ _SIGNAL_MEANINGS = {
 }
 
 
-def _signal_words(number: int) -> str:
-    with suppress(ValueError):
-        name = signal.Signals(number).name
-        return f"{name}, {_SIGNAL_MEANINGS[name]}" if name in _SIGNAL_MEANINGS else name
-    return f"signal {number}"
+def _signal_name(code: int, signal_number: int | None) -> str | None:
+    """Return the name of the signal that ended a process, if one did."""
+    if not signal_number and 128 < code < 160:  # a shell reports a child's signal as 128 + n
+        signal_number = code - 128
+    if not signal_number:
+        return None
+    try:
+        return signal.Signals(signal_number).name
+    except ValueError:
+        return f"signal {signal_number}"
 
 
-def exit_words(outcome: Outcome, code: int | None, number: int | None) -> str:
-    """`exit 1`, or `exit 139 (SIGSEGV, segmentation fault)`."""
-    if outcome == Outcome.CANCELLED or code is None:
-        return {Outcome.CANCELLED: "stopped", Outcome.HELD: "not started"}.get(outcome, outcome.lower())
+def exit_words(outcome: Outcome, code: int | None, signal_number: int | None) -> str:
+    """Return how an attempt ended, such as `exit 1` or `exit 139 (SIGSEGV, segmentation fault)`."""
+    if outcome == Outcome.CANCELLED:
+        return "stopped"
+    if code is None:
+        return "not started" if outcome == Outcome.HELD else outcome.lower()
     if code == TIME_LIMIT_EXIT:
         return f"exit {code} (time limit)"
-    if number or 128 < code < 160:  # a shell reports a child's signal as 128 + n
-        return f"exit {code} ({_signal_words(number or code - 128)})"
-    return f"exit {code}"
+    name = _signal_name(code, signal_number)
+    if name in _SIGNAL_MEANINGS:
+        return f"exit {code} ({name}, {_SIGNAL_MEANINGS[name]})"
+    return f"exit {code} ({name})" if name else f"exit {code}"
 
 
-def exit_note(outcome: Outcome, code: int | None, number: int | None) -> str:
-    """The same for a table cell."""
-    short = {TIME_LIMIT_EXIT: "time limit", 127: "no such command", 126: "cannot execute"}
-    if outcome == Outcome.FAILED and code in short:
-        return short[code]
-    words = exit_words(outcome, code, number)
-    return words.partition("(")[2].rstrip(")").partition(",")[0] or words
+def exit_note(outcome: Outcome, code: int | None, signal_number: int | None) -> str:
+    """Return how an attempt ended, briefly enough for a table cell: `exit 1` or `SIGSEGV`."""
+    if outcome == Outcome.CANCELLED or code is None:
+        return exit_words(outcome, code, signal_number)
+    if code == TIME_LIMIT_EXIT or (outcome == Outcome.FAILED and code in _FAILURE_NOTES):
+        return _FAILURE_NOTES[code]
+    return _signal_name(code, signal_number) or f"exit {code}"
 
 
 def with_line(words: str, line: str | None) -> str:
+    """Append an error line, if there is one, without its full stop."""
     return f"{words}: {line.rstrip('.')}" if line else words
 
 
+def and_the_rest(why_text: str) -> str:
+    """Return the sentence that follows a job's failures, and says why its other tasks wait."""
+    return f" The rest: {why_text[0].lower()}{why_text[1:]}"
+
+
 def short_amount(name: str, amount: float) -> str:
+    """Return an amount of a quota, briefly enough for a table cell."""
     return f"{format_amount(name, amount)} {short_name(name)}"
 
 
 def clock_words(seconds: float, now: float) -> str:
-    far = abs(seconds - now)
-    style = "%H:%M:%S" if far < 120 else "%H:%M" if far < 20 * 3600 else "%Y-%m-%d %H:%M"
+    """Return a time on the local clock: with seconds if it is near, and with its date if it is far."""
+    distance = abs(seconds - now)
+    if distance < 120:
+        style = "%H:%M:%S"
+    elif distance < 20 * 3600:
+        style = "%H:%M"
+    else:
+        style = "%Y-%m-%d %H:%M"
     return time.strftime(style, time.localtime(seconds))
 
 
-def join_names(items: list[str], most: int = 3) -> str:
-    shown = items if len(items) <= most + 1 else [*items[:most], f"{len(items) - most:,} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+def join_names(names: list[str], limit: int = 3) -> str:
+    """Return `a, b and c`. A list that is longer than `limit` by two or more ends in `and 5 more`."""
+    if len(names) > limit + 1:
+        names = [*names[:limit], f"{len(names) - limit:,} more"]
+    if len(names) < 2:
+        return "".join(names)
+    return f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 @overload
@@ -75,4 +101,5 @@ def to_datetime(seconds: float) -> datetime: ...
 @overload
 def to_datetime(seconds: float | None) -> datetime | None: ...
 def to_datetime(seconds: float | None) -> datetime | None:
+    """Return seconds since the epoch as a time in UTC."""
     return None if seconds is None else datetime.fromtimestamp(min(seconds, _LATEST_TIME), UTC)
