@@ -1,6 +1,6 @@
-"""What clients ask about jobs and tasks."""
+"""This module defines the requests in which clients list, act on and prune jobs and tasks."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -16,19 +16,24 @@ TaskOrder = Literal["index", "state", "slowest"]
 
 
 class PageQuery(Request):
+    """A `PageQuery` asks for one page of a filtered table."""
+
+    PAGING: ClassVar[set[str]] = {"offset", "limit", "anchor", "lead"}
+    """These fields choose the page. The others say what the table holds."""
+
     offset: Index = 0
     limit: Annotated[int, Field(ge=0, le=MAX_PAGE)] = 100
     anchor: str | None = None
-    """A row's key. If that row exists, the page starts `lead` rows before it and `offset` is unused."""
+    """If a row has this key, the page starts `lead` rows before it and `offset` is unused."""
     lead: Annotated[int, Field(ge=-1, lt=2**62)] = 0
     states: list[State] = Field(default_factory=list)
     problems: bool = False
-    """Only what failed, is held or was skipped, or has such tasks."""
+    """List only what failed, is held or was skipped, or has such tasks."""
     text: str = ""
 
 
 class JobQuery(PageQuery):
-    """`text` is looked for in the id, name and state."""
+    """A `JobQuery` asks for a page of jobs. `text` is looked for in the id, name and state."""
 
     order: JobOrder = "newest"
     parent: Annotated[str, Field(pattern="^[0-9]{1,18}$")] | None = None
@@ -36,32 +41,39 @@ class JobQuery(PageQuery):
 
 
 class TaskQuery(PageQuery):
-    """`text` is a state, indexes such as `3-9`, or part of a failure's error line."""
+    """A `TaskQuery` asks for a page of a job's tasks.
+
+    `text` is a state, indexes such as `3-9`, or part of a failure's exit or error line.
+    """
 
     order: TaskOrder = "index"
     fold: bool = False
     """Put failure groups first, and give one row to each run of like tasks."""
     failure: Index | None = None
-    """Only the tasks of this failure group."""
+    """List only the tasks of this failure group."""
 
 
 class ActionRequest(Request):
+    """An `ActionRequest` asks for one action on each of its targets, which are written `JOB[.TASK]`."""
+
     action: Action
     targets: Annotated[list[str], Field(min_length=1)]
     failure: Index | None = None
-    """Only the tasks of this failure group."""
+    """Act only on those of the targets' tasks that are in this failure group."""
     preview: bool = False
-    """Say what would be hit, and do nothing."""
+    """Say what the action would apply to, and do nothing."""
 
 
 class LimitRequest(Request):
+    """A `LimitRequest` sets the limit of a quota."""
+
     name: str
     limit: Amount | None
     """None goes back to the default."""
 
 
 class PruneRequest(Request):
-    """Values that are absent come from the settings."""
+    """A `PruneRequest` asks to forget old jobs. Values that are absent come from the settings."""
 
     max_age: Annotated[float, Field(ge=0)] | None = None
     max_size: Index | None = None

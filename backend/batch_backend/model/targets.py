@@ -1,6 +1,7 @@
-"""Sets of task indexes, as in the `3-9` of `41.3-9`."""
+"""This module reads, writes and combines sets of task indexes, such as the `3-9` of `41.3-9`."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable
 
 _RANGES = re.compile(r"[0-9]{1,18}(-[0-9]{1,18})?(,[0-9]{1,18}(-[0-9]{1,18})?)*")
@@ -15,7 +16,7 @@ def parse_ranges(text: str) -> list[range] | None:
 
 
 def merged(ranges: Iterable[range]) -> list[range]:
-    """The same indexes in order, in as few ranges as will hold them."""
+    """Return the same indexes in order, in as few ranges as will hold them."""
     result: list[range] = []
     for span in sorted(ranges, key=lambda span: span.start):
         if result and span.start <= result[-1].stop:
@@ -29,6 +30,17 @@ def ranges_of(indexes: Iterable[int]) -> list[range]:
     return merged(range(index, index + 1) for index in indexes)
 
 
+def select(indexes: Iterable[int], among: list[range]) -> list[int]:
+    """Return the indexes that lie in one of the ranges, which are sorted and do not overlap."""
+    if not among:
+        return []
+    starts = [span.start for span in among]
+    return [index for index in indexes if index in among[bisect_right(starts, index) - 1]]
+
+
 def format_ranges(ranges: list[range], most: int | None = None) -> str:
+    """Write ranges as `1,4-6`. If there are more than `most`, an ellipsis stands for the others."""
     parts = [str(span.start) if len(span) == 1 else f"{span.start}-{span[-1]}" for span in ranges[:most]]
-    return ",".join(parts + ["…"] * (len(parts) < len(ranges)))
+    if len(parts) < len(ranges):
+        parts.append("…")
+    return ",".join(parts)

@@ -1,6 +1,8 @@
 """What every part of the local engine reads from, and looking up jobs and tasks in it."""
 
 import re
+import time
+from collections.abc import Callable
 
 from batch_backend.home import Home
 from batch_backend.logs.layout import LogPaths
@@ -22,6 +24,8 @@ class Context:
     def __init__(self, home: Home, settings: Settings) -> None:
         self.home, self.settings = home, settings
         self.store = Store(home)
+        self.clock: Callable[[], float] = time.time
+        """The views read the time from this, so that a test can supply it."""
 
     def job(self, job: str) -> Job:
         """By id, or the newest with this name."""

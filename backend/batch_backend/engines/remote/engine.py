@@ -24,7 +24,6 @@ from batch_backend.model.spec import Dependency, Submission
 from batch_backend.model.states import State, Verdict
 from batch_backend.model.text import one_line
 
-_PAGING = {"offset", "limit", "anchor", "lead"}
 _EXPLAINED_AT_ONCE = 20
 
 
@@ -41,8 +40,8 @@ class RemoteEngine:
         self._finder = Finder(info.name, driver, self._mirror, self._poller, self._logs)
         self._actions = RemoteActions(info, driver, self._mirror, self._poller, self._finder)
         self._submitting = asyncio.Lock()
-        self._job_table: tuple[object, tables.JobTable] | None = None
-        self._task_table: tuple[object, tables.TaskTable] | None = None
+        self._job_table: tuple[object, tables.RemoteJobTable] | None = None
+        self._task_table: tuple[object, tables.RemoteTaskTable] | None = None
 
     # Life cycle
 
@@ -90,11 +89,13 @@ class RemoteEngine:
         return page
 
     async def _job_page(self, query: queries.JobQuery) -> views.Page[views.JobRow]:
-        key = (self._mirror.feed.revision, query.model_dump(exclude=_PAGING))
+        key = (self._mirror.feed.revision, query.model_dump(exclude=query.PAGING))
         if not self._job_table or self._job_table[0] != key:
             self._job_table = (
                 key,
-                await asyncio.to_thread(tables.JobTable, list(self._mirror.jobs.values()), query),
+                await asyncio.to_thread(
+                    tables.RemoteJobTable, list(self._mirror.jobs.values()), query, time.time()
+                ),
             )
         return self._job_table[1].page(query)
 
@@ -133,16 +134,16 @@ class RemoteEngine:
 
     async def tasks(self, job: str, query: queries.TaskQuery) -> views.Page[views.TaskRow]:
         found = await self._finder.detailed(job)
-        key = (self._mirror.feed.revision, found.key, query.model_dump(exclude=_PAGING))
+        key = (self._mirror.feed.revision, found.key, query.model_dump(exclude=query.PAGING))
         if not self._task_table or self._task_table[0] != key:
-            self._task_table = key, await asyncio.to_thread(tables.TaskTable, found, query)
-        return self._task_table[1].page(query)
+            self._task_table = key, await asyncio.to_thread(tables.RemoteTaskTable, found, query, time.time())
+        return self._task_table[1].page(query, time.time())
 
     async def describe_task(self, job: str, task: int) -> views.TaskDetail:
         found = await self._finder.detailed(job)
         tasks, submission = self._finder.task(found, task), await self._mirror.submission(found)
         return views.TaskDetail(
-            **dict(tables.task_row(found, tasks, range(task, task + 1))),
+            **dict(tables.task_row(found, tasks, range(task, task + 1), time.time())),
             job=found.id,
             name=found.spec.name,
             item=one_line(submission.items[task]) if submission and submission.items else None,

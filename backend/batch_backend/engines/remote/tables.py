@@ -1,48 +1,44 @@
-"""Pages of remote jobs and tasks: filtered, sorted and folded as the local engine does it."""
+"""This module makes the rows, pages and graphs of a remote engine's jobs and tasks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from datetime import UTC, datetime
-from statistics import median
+from datetime import datetime
+from functools import cached_property
+from itertools import islice
+from statistics import fmean
 from typing import Any
 
-from batch_backend.engines.common.task_table import FOLD_ABOVE, Rows
-from batch_backend.engines.common.wording import with_line
+from batch_backend.engines.common.task_table import (
+    EVERY_TASK,
+    FailureGroup,
+    TaskSpan,
+    TaskTable,
+    failure_rows,
+    slow_note,
+)
 from batch_backend.engines.remote import wording
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.model import views
 from batch_backend.model.queries import JobOrder, JobQuery, TaskQuery
-from batch_backend.model.states import PROBLEMS, Reason, State
-from batch_backend.model.targets import merged, parse_ranges, ranges_of
-from batch_backend.model.units import format_duration, plural
+from batch_backend.model.states import JOBS_BY_URGENCY, PROBLEMS, Reason, State
+from batch_backend.model.units import plural
 
-_FAILURE_ROWS = 20
-_MOST_NODES = 200
-_JOBS_BY_URGENCY = "RUNNING CANCELLING SCHEDULED HELD QUEUED FAILED UNKNOWN SKIPPED CANCELLED SUCCEEDED"
-_TASKS_BY_URGENCY = "FAILED UNKNOWN HELD CANCELLING RUNNING ASSIGNED PENDING SKIPPED CANCELLED SUCCEEDED"
-_UNFOLDED = {State.FAILED, State.RUNNING, State.ASSIGNED, State.CANCELLING}
-_TWINS = [{State.QUEUED, State.PENDING}, {State.SCHEDULED, State.ASSIGNED}]
+_MAX_GRAPH_NODES = 200
 
 
-def _wanted(states: list[State]) -> set[State]:
-    return set(states).union(*(pair for pair in _TWINS if pair.intersection(states))) or set(State)
+def _seconds(start: datetime | None, end: datetime | None, now: float) -> float | None:
+    if not start:
+        return None
+    return max(0, round((end.timestamp() if end else now) - start.timestamp(), 3))
 
 
-def _seconds(start: datetime | None, end: datetime | None) -> float | None:
-    return max(0, round(((end or datetime.now(UTC)) - start).total_seconds(), 3)) if start else None
-
-
-_ORDERS: dict[JobOrder, Callable[[RemoteJob], Any]] = {
-    "newest": lambda job: 0,
-    "oldest": lambda job: (job.create_time, len(job.id), job.id),
-    "name": lambda job: job.spec.name,
-    "state": lambda job: _JOBS_BY_URGENCY.find(job.state),
-    "longest": lambda job: -(_seconds(job.start_time, job.end_time) or -1),
-}
+def _creation_order(job: RemoteJob) -> tuple[datetime, int, str]:
+    return job.create_time, len(job.id), job.id
 
 
 def job_row(job: RemoteJob) -> views.JobRow:
-    why, counts = wording.job_why(job), job.counts
+    why = wording.job_why(job)
+    counts = job.counts
     uneventful = why.reason in (Reason.RUNNING, Reason.SUCCEEDED) and not counts.get(State.FAILED)
     return views.JobRow(
         id=job.id,
@@ -62,21 +58,34 @@ def job_row(job: RemoteJob) -> views.JobRow:
     )
 
 
-class JobTable:
-    """Kept while the mirror and the query stay the same, so that paging through it is linear."""
+def _matches(job: RemoteJob, query: JobQuery) -> bool:
+    if job.parent != query.parent:
+        return False
+    if query.states and job.state not in {state.for_job for state in query.states}:
+        return False
+    if query.problems and PROBLEMS.isdisjoint([job.state, *job.counts]):
+        return False
+    searched = " ".join([job.id, job.spec.name, job.state, *job.aliases]).lower()
+    return all(word in searched for word in query.text.lower().split())
 
-    def __init__(self, jobs: Iterable[RemoteJob], query: JobQuery) -> None:
-        states, words = _wanted(query.states), query.text.lower().split()
-        self._jobs = [
-            job
-            for job in jobs
-            if job.state in states
-            and job.parent == query.parent
-            and (not query.problems or not PROBLEMS.isdisjoint([job.state, *job.counts]))
-            and all(it in " ".join([job.id, job.spec.name, job.state, *job.aliases]).lower() for it in words)
-        ]
-        self._jobs.sort(key=_ORDERS["oldest"], reverse=True)
-        self._jobs.sort(key=_ORDERS[query.order])
+
+class RemoteJobTable:
+    """This holds the jobs that match a query, in order.
+
+    It is kept while the mirror and the query stay the same, so that paging through it takes linear time.
+    """
+
+    def __init__(self, jobs: Iterable[RemoteJob], query: JobQuery, now: float) -> None:
+        sort_keys: dict[JobOrder, Callable[[RemoteJob], Any]] = {
+            "oldest": _creation_order,
+            "name": lambda job: job.spec.name,
+            "state": lambda job: JOBS_BY_URGENCY.index(job.state.for_job),
+            "longest": lambda job: -(_seconds(job.start_time, job.end_time, now) or -1),
+        }
+        # Newest first is the default order, and breaks the ties of every other.
+        self._jobs = sorted((job for job in jobs if _matches(job, query)), key=_creation_order, reverse=True)
+        if query.order != "newest":
+            self._jobs.sort(key=sort_keys[query.order])
         self._places = {job.id: place for place, job in enumerate(self._jobs)}
 
     def page(self, query: JobQuery) -> views.Page[views.JobRow]:
@@ -87,136 +96,157 @@ class JobTable:
 
 
 def graph(jobs: Iterable[RemoteJob], start: RemoteJob) -> views.Graph:
+    """Return the jobs that dependencies tie to `start`, or the nodes of its DAG, cut down to the nearest."""
     by_id = {job.id: job for job in jobs}
-    parents = {key: [it.job for it in job.spec.after if it.job in by_id] for key, job in by_id.items()}
+    parents: defaultdict[str, list[str]] = defaultdict(list)
     children: defaultdict[str, list[str]] = defaultdict(list)
-    for child, after in parents.items():
-        for parent in after:
-            children[parent].append(child)
+    for job in by_id.values():
+        for dependency in job.spec.after:
+            if dependency.job in by_id:
+                parents[job.id].append(dependency.job)
+                children[dependency.job].append(job.id)
     dag = by_id.get(start.parent or "", start)
-    troubled = (it.job for it in dag.nodes if it.state in (State.FAILED, State.HELD, State.RUNNING))
-    first = start.id if start.parent or not dag.nodes else next(troubled, dag.nodes[0].job)
+    first = start.id
+    if dag.nodes and not start.parent:
+        notable = (node.job for node in dag.nodes if node.state in (State.FAILED, State.HELD, State.RUNNING))
+        first = next(notable, dag.nodes[0].job)
     found, seen = [first], {first}
-    for key in found:
-        found += (fresh := [it for it in dict.fromkeys([*parents[key], *children[key]]) if it not in seen])
-        seen.update(fresh)
-    found += [it.job for it in dag.nodes if it.job not in seen]
-    rows = {key: job_row(by_id[key]) for key in found[:_MOST_NODES]}
-    stuck = {key for key, row in rows.items() if row.reason in (Reason.DEPENDENCY, Reason.SKIPPED)}
-    waiting = {key for key in stuck if not rows[key].state.finished}
+    for job_id in found:  # the list grows as it is walked, which makes the search breadth-first
+        for neighbour in [*parents[job_id], *children[job_id]]:
+            if neighbour not in seen:
+                seen.add(neighbour)
+                found.append(neighbour)
+    found += [node.job for node in dag.nodes if node.job not in seen]
+
+    rows = {job_id: job_row(by_id[job_id]) for job_id in found[:_MAX_GRAPH_NODES]}
+    blocked = {row.id for row in rows.values() if row.reason in (Reason.DEPENDENCY, Reason.SKIPPED)}
+
+    def blocks(row: views.JobRow) -> bool:
+        if row.id in blocked or row.state == State.SUCCEEDED:
+            return False
+        blocked_children = blocked.intersection(children[row.id])
+        return any(row.state.finished or not rows[child].state.finished for child in blocked_children)
+
     nodes = [
         views.GraphNode(
-            **dict(row),
-            after=[it for it in parents[key] if it in rows],
-            blocks=key not in stuck
-            and row.state != State.SUCCEEDED
-            and not (stuck if row.state.finished else waiting).isdisjoint(children[key]),
+            **dict(row), after=[parent for parent in parents[row.id] if parent in rows], blocks=blocks(row)
         )
-        for key, row in rows.items()
+        for row in rows.values()
     ]
-    nodes.sort(key=lambda node: _ORDERS["oldest"](by_id[node.id]))
+    nodes.sort(key=lambda node: _creation_order(by_id[node.id]))
     return views.Graph(nodes=nodes, left_out=len(found) - len(nodes))
 
 
-def _task_seconds(tasks: TaskRange) -> float | None:
+def _task_seconds(tasks: TaskRange, now: float) -> float | None:
+    """Return how long the last attempt ran, or has run."""
     if not tasks.attempts or tasks.state in (State.PENDING, State.HELD, State.UNKNOWN):
         return None
     last = tasks.attempts[-1]
-    return (
-        last.seconds
-        if last.end_time and last.seconds is not None
-        else _seconds(last.start_time, last.end_time)
-    )
+    if last.end_time and last.seconds is not None:
+        return last.seconds
+    return _seconds(last.start_time, last.end_time, now)
 
 
-def task_row(job: RemoteJob, tasks: TaskRange, span: range, typical: float | None = None) -> views.TaskRow:
-    why, tries = wording.task_why(job, tasks), len(tasks.attempts)
+def task_row(job: RemoteJob, tasks: TaskRange, span: range, now: float) -> views.TaskRow:
+    """Return one row for the tasks in `span`, the first of which is in `tasks`."""
+    why = wording.task_why(job, tasks)
+    tries = len(tasks.attempts)
     row = views.TaskRow(
         index=span.start,
         state=tasks.state,
         reason=why.reason,
         why=None if tasks.state in (State.RUNNING, State.SUCCEEDED) and not tasks.why else why.text,
-        note=why.note or (plural(len(span), "task") if len(span) > 1 else ""),
+        note=why.note,
         count=len(span),
         tries=tries,
         max_tries=max(tries, job.spec.retries + 1),
     )
     if len(span) == 1:
-        row.exit_code, row.seconds = tasks.exit_code, _task_seconds(tasks)
+        row.exit_code = tasks.exit_code
+        row.seconds = _task_seconds(tasks, now)
         row.counters = tasks.counters or views.Counters(dispatches=tries, launches=tries)
-    if tasks.state == State.RUNNING and typical is not None and (row.seconds or 0) > 3 * typical + 10:
-        row.note = f"slow: others took {format_duration(typical)}"
+    elif not row.note:
+        row.note = plural(len(span), "task")
     return row
 
 
-class TaskTable:
-    def __init__(self, job: RemoteJob, query: TaskQuery) -> None:
-        self._job, self._groups = job, []
-        if query.fold and not query.text and query.failure is None and job.counts.get(State.FAILED, 0) > 1:
-            self._groups = list(map(_failure_row, wording.failures(job)[:_FAILURE_ROWS]))
-        times = [it for tasks in job.tasks if tasks.state == State.SUCCEEDED and (it := _task_seconds(tasks))]
-        self._typical = median(times) if len(times) >= 3 else None
-        parts = list(_matching(job, query))
-        if query.order == "state":
-            parts.sort(key=lambda part: _TASKS_BY_URGENCY.find(part[1].state))
-        elif query.order == "slowest":
-            parts = [part for part in parts if _task_seconds(part[1]) is not None]
-            parts.sort(key=lambda part: -(_task_seconds(part[1]) or 0))
-        fold = query.fold and job.spec.task_count > FOLD_ABOVE and query.order != "slowest"
-        self._rows = Rows(
-            ((span, it.state if fold and it.state not in _UNFOLDED else None) for span, it in parts),
-            in_order=query.order == "index",
-        )
+class RemoteTasks:
+    """This is the `TaskSource` of a remote job."""
 
-    def page(self, query: TaskQuery) -> views.Page[views.TaskRow]:
-        return self._rows.page(query, self._groups, self._rows_of)
+    def __init__(self, job: RemoteJob, now: float) -> None:
+        self._job = job
+        self._now = now
+        self.task_count = job.spec.task_count
+        self.failed_count = job.counts.get(State.FAILED, 0)
 
-    def _rows_of(self, span: range, folded: bool) -> Iterator[views.TaskRow]:
-        for part in [span] if folded else (range(index, index + 1) for index in span):
-            tasks = self._job.task(part.start)
-            assert tasks
-            yield task_row(self._job, tasks, part, self._typical)
+    @cached_property
+    def _failures(self) -> dict[int, views.Failure]:
+        return {failure.id: failure for failure in wording.failures(self._job)}
 
+    def spans(self, states: set[State], among: list[range]) -> list[TaskSpan]:
+        parts = within(self._job, among)
+        return [TaskSpan(span, tasks.state) for span, tasks in parts if tasks.state in states]
 
-def _failure_row(failure: views.Failure) -> views.TaskRow:
-    return views.TaskRow(
-        index=failure.tasks[0],
-        state=State.FAILED,
-        reason=Reason.FAILED,
-        exit_code=failure.exit_code,
-        why=f"{plural(failure.count, 'task')} failed with {with_line(failure.cause, failure.line)}.",
-        note=failure.line or failure.cause,
-        count=failure.count,
-        failure=failure.id,
-    )
+    def failure_groups(self, limit: int | None = None) -> list[FailureGroup]:
+        return [
+            FailureGroup(
+                id=failure.id,
+                first_task=failure.tasks[0],
+                size=failure.count,
+                exit_code=failure.exit_code,
+                cause=failure.cause,
+                line=failure.line,
+            )
+            for failure in islice(self._failures.values(), limit)
+        ]
+
+    def failed_tasks(self, group: int) -> list[int]:
+        return self._failures[group].tasks if group in self._failures else []
+
+    def durations(self) -> dict[int, float]:
+        seconds = {tasks.first: _task_seconds(tasks, self._now) for tasks in self._job.tasks}
+        return {index: value for index, value in seconds.items() if value is not None}
 
 
-def _matching(job: RemoteJob, query: TaskQuery) -> Iterator[tuple[range, TaskRange]]:
-    states = _wanted(query.states) & (PROBLEMS if query.problems else set(State))
-    among = None
-    if text := query.text.strip().lower():
-        if ranges := parse_ranges(text):
-            among = merged(ranges)
-        elif named := {state for state in states if state.lower().startswith(text)}:
-            states = named
-        else:
-            groups = (it for it in wording.failures(job) if text in f"{it.cause} {it.line}".lower())
-            among = ranges_of(index for failure in groups for index in failure.tasks)
-    if query.failure is not None:
-        group = (index for it in wording.failures(job) if it.id == query.failure for index in it.tasks)
-        among = ranges_of(it for it in group if among is None or any(it in span for span in among))
-    return ((span, tasks) for span, tasks in within(job, among) if tasks.state in states)
+class RemoteTaskTable:
+    """This holds the tasks of one job that match a query. It is kept as a `RemoteJobTable` is."""
+
+    def __init__(self, job: RemoteJob, query: TaskQuery, now: float) -> None:
+        source = RemoteTasks(job, now)
+        self._job = job
+        self._table = TaskTable(source, query)
+        self._groups = failure_rows(source, query)
+        times = (_task_seconds(tasks, now) for tasks in job.tasks if tasks.state == State.SUCCEEDED)
+        known_times = [seconds for seconds in times if seconds is not None]
+        self._successes = len(known_times)
+        self._mean_seconds = fmean(known_times) if known_times else None
+
+    def page(self, query: TaskQuery, now: float) -> views.Page[views.TaskRow]:
+        def make_rows(span: range, folded: bool) -> list[views.TaskRow]:
+            parts = [span] if folded else [range(index, index + 1) for index in span]
+            return [self._row(part, now) for part in parts]
+
+        return self._table.page(query, self._groups, make_rows)
+
+    def _row(self, span: range, now: float) -> views.TaskRow:
+        tasks = self._job.task(span.start)
+        assert tasks
+        row = task_row(self._job, tasks, span, now)
+        if row.state == State.RUNNING:
+            row.note = slow_note(row.seconds or 0, self._successes, self._mean_seconds) or row.note
+        return row
 
 
 def within(job: RemoteJob, among: list[range] | None) -> Iterator[tuple[range, TaskRange]]:
-    """Each record's share of the ranges, which are in order."""
-    ranges, place = [range(2**62)] if among is None else among, 0
+    """Yield each of the job's task records with its share of the sorted ranges. None means every task."""
+    ranges = [EVERY_TASK] if among is None else among
+    place = 0
     for tasks in job.tasks:
-        while place < len(ranges) and ranges[place].start < tasks.indexes.stop:
-            if span := range(
-                max(tasks.first, ranges[place].start), min(tasks.indexes.stop, ranges[place].stop)
-            ):
-                yield span, tasks
-            if ranges[place].stop > tasks.indexes.stop:
+        stop = tasks.indexes.stop
+        while place < len(ranges) and ranges[place].start < stop:
+            shared = range(max(tasks.first, ranges[place].start), min(stop, ranges[place].stop))
+            if shared:
+                yield shared, tasks
+            if ranges[place].stop > stop:
                 break
             place += 1

@@ -1,15 +1,12 @@
-"""Jobs as clients see them."""
+"""This module presents local jobs to clients."""
 
-import time
 from collections import Counter
 
-from batch_backend.engines.common.wording import (
-    exit_words,
-    to_datetime,
-)
+from batch_backend.engines.common.task_table import slow_note
+from batch_backend.engines.common.wording import and_the_rest, to_datetime
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.views import quotas
-from batch_backend.engines.local.views.tasks import event_view, straggles
+from batch_backend.engines.local.views.tasks import LocalTasks, event_view
 from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.logs import tail
 from batch_backend.model import views
@@ -24,33 +21,39 @@ _WAITS_ITS_TURN = (Reason.QUOTA, Reason.PARALLELISM, Reason.STARTING, Reason.RUN
 
 
 class JobViews:
+    """`JobViews` makes the rows, why lines and details of local jobs."""
+
     def __init__(self, context: Context) -> None:
-        self._context, self._explainer = context, LocalExplainer(context)
+        self._context = context
+        self._explainer = LocalExplainer(context)
 
     def page(self, query: JobQuery) -> views.Page[views.JobRow]:
-        ids, offset, total, anchor = self._context.store.catalog.page(query, time.time())
+        ids, offset, total, anchor = self._context.store.catalog.page(query, self._context.clock())
         rows = [self.row(job) for job in map(self._context.state.peek, ids) if job]
         return views.Page[views.JobRow](rows=rows, offset=offset, total=total, anchor=anchor)
 
     def why(self, job: Job) -> views.Why:
-        """For a job that goes on with some tasks failed, those come first."""
+        """Return the job's why line. If it goes on with some tasks failed, those come first."""
         why = self._explainer.job(job)
         if job.phases.counts[Phase.FAILED] and not job.progress.state.finished and job.runs_tasks:
             failures = self._explainer.failures(job)
             moving = why.reason in (Reason.RUNNING, Reason.PARALLELISM, Reason.STARTING)
-            rest = " The rest go on." if moving else f" The rest: {why.text[0].lower()}{why.text[1:]}"
-            why.text, why.note = failures.text + rest, failures.note
+            rest = " The rest go on." if moving else and_the_rest(why.text)
+            why.text = failures.text + rest
+            why.note = failures.note
         return why
 
     def row(self, job: Job) -> views.JobRow:
-        progress, why = job.progress, self.why(job)
+        progress = job.progress
+        why = self.why(job)
         counts: Counter[State] = Counter()
         for phase, count in zip(Phase, job.phases.counts, strict=True):
             if count:
                 counts[phase.state] += count
-        note, remaining = why.note, None
+        note = why.note
+        remaining = None
         if progress.state == State.RUNNING and job.runs_tasks:
-            running_note, remaining = self._running(job)
+            running_note, remaining = self._progress(job)
             if why.reason in _WAITS_ITS_TURN and not counts.get(State.FAILED):
                 note = running_note
         elif progress.state == State.SUCCEEDED and progress.retried_successes:
@@ -74,53 +77,58 @@ class JobViews:
             node_count=job.spec.task_count if graph.is_dag(job) else 0,
         )
 
-    def _running(self, job: Job) -> tuple[str, float | None]:
-        """The note, and how long the job has to go if its tasks' history or progress bar says."""
-        now, typical, parts, remaining = time.time(), job.typical_seconds, [], None
+    def _progress(self, job: Job) -> tuple[str, float | None]:
+        """Return a running job's note, and the seconds left if its progress bar or finished tasks tell."""
+        now = self._context.clock()
+        mean = job.typical_seconds
         elapsed = [now - (attempt.began or now) for attempt in job.holders.values()]
+        parts = []
+        remaining = 0.0
         if job.spec.task_count == 1 and job.holders:
             attempt = next(iter(job.holders.values()))
             if percent := tail.progress(self._context.log_paths(job.id, 0, attempt.index)):
                 parts.append(f"{percent}%")
-                remaining = elapsed[0] * (100 - percent) / percent or None
+                remaining = elapsed[0] * (100 - percent) / percent
             if attempt.index:
                 parts.append(f"attempt {attempt.index}")
-        elif typical is not None and elapsed:
+        elif mean is not None and elapsed:
             waiting = job.phases.count(Phase.READY, Phase.BACKOFF, Phase.STANDBY)
-            remaining = (waiting * typical + sum(max(0, typical - it) for it in elapsed)) / len(
-                elapsed
-            ) or None
-        if slow := sum(straggles(job, seconds) for seconds in elapsed):
-            parts.append(plural(slow, "straggler"))
+            work_left = waiting * mean + sum(max(0, mean - seconds) for seconds in elapsed)
+            remaining = work_left / len(elapsed)
+        if slow := [seconds for seconds in elapsed if slow_note(seconds, job.progress.successes, mean)]:
+            parts.append(plural(len(slow), "straggler"))
         if devices := sorted({device for attempt in job.holders.values() for device in attempt.gpus}):
             parts.append(f"gpu {','.join(devices)}")
-        return " · ".join(parts), remaining
+        return " · ".join(parts), remaining or None
 
     def detail(self, job: Job) -> views.JobDetail:
-        store, now = self._context.store, time.time()
+        store = self._context.store
+        now = self._context.clock()
         captured = store.submissions.captured(job.id)
         reasons = [
             views.PastReason(
-                reason=it.reason,
-                text=it.text,
-                since=to_datetime(it.since),
-                seconds=round(it.seconds + max(0, now - (it.current_since or now)), 3),
-                count=it.spells,
-                current=it.current_since is not None,
+                reason=period.reason,
+                text=period.text,
+                since=to_datetime(period.since),
+                seconds=round(period.seconds + max(0, now - (period.current_since or now)), 3),
+                count=period.spells,
+                current=period.current_since is not None,
             )
-            for it in store.history.reasons(job.id)
+            for period in store.history.reasons(job.id)
         ]
+        tasks = LocalTasks(self._context, job)
         failures = [
             views.Failure(
-                id=it.id,
-                exit_code=it.exit_code,
-                cause=exit_words(it.outcome, it.exit_code, it.signal),
-                line=it.line,
-                count=it.tasks,
-                tasks=store.history.failed_tasks(job.id, it.id),
+                id=group.id,
+                exit_code=group.exit_code,
+                cause=group.cause,
+                line=group.line,
+                count=group.size,
+                tasks=tasks.failed_tasks(group.id),
             )
-            for it in store.history.causes(job.id)
+            for group in tasks.failure_groups()
         ]
+        nodes = store.dag_jobs.nodes(job.id) if graph.is_dag(job) else []
         return views.JobDetail(
             **dict(self.row(job)),
             uid=captured.uid,
@@ -133,7 +141,7 @@ class JobViews:
             failures=failures,
             nodes=[
                 views.NodeRow(name=name, job=str(node), state=state, tries=tries)
-                for name, node, state, tries in (store.dag_jobs.nodes(job.id) if graph.is_dag(job) else ())
+                for name, node, state, tries in nodes
             ],
             log_bytes=job.progress.log_bytes,
         )

@@ -9,7 +9,7 @@ from typing import TypeVar
 from batch_backend.engines.common.feed import Feed
 from batch_backend.engines.common.system_log import read_system
 from batch_backend.engines.local.context import Context
-from batch_backend.engines.local.views.tasks import TaskViews
+from batch_backend.engines.local.views.tasks import TaskViews, task_events
 from batch_backend.logs import tail
 from batch_backend.logs.attempt_log import AttemptLog
 from batch_backend.logs.browse import Browser, Index
@@ -63,6 +63,8 @@ class LogViews:
     def _system(self, job: Job, task: int, attempt: int | None) -> list[logs.LogLine]:
         """What the scheduler had to say. It is kept in the database, apart from anything the task prints."""
         rows = [] if attempt is None else self._tasks.attempts(job, task, range(attempt, attempt + 1))
+        events = self._context.store.history.events(job.id, task)
+        stored = [event for event in events if rows and event.attempt == attempt]
         return [
             logs.LogLine(
                 time=event.time,
@@ -71,7 +73,7 @@ class LogViews:
                 text=event.description + (f" ({event.count} times)" if event.count > 1 else ""),
                 position=number,
             )
-            for number, event in enumerate(self._tasks.events(job, task, rows, only=True))
+            for number, event in enumerate(task_events(stored, rows))
         ]
 
     async def window(self, job: Job, task: int, query: logs.WindowQuery) -> logs.LogWindow:

@@ -1,40 +1,31 @@
-"""Tasks and their attempts as clients see them."""
+"""This module presents local tasks and their attempts to clients."""
 
 import time
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from batch_backend.engines.common.wording import (
-    exit_words,
-    to_datetime,
-    with_line,
-)
+from batch_backend.engines.common.task_table import FailureGroup, TaskSpan, TaskTable, failure_rows, slow_note
+from batch_backend.engines.common.wording import exit_words, to_datetime
 from batch_backend.engines.local import wording
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.views import quotas
-from batch_backend.engines.local.views.task_layout import Layout
 from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.logs import tail
 from batch_backend.model import views
 from batch_backend.model.queries import TaskQuery
-from batch_backend.model.states import TIME_LIMIT_EXIT, EventType, Level, Outcome, Reason, State
+from batch_backend.model.states import EventType, Level, Outcome, Reason, State
 from batch_backend.model.text import one_line
 from batch_backend.model.units import format_duration, plural
 from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Attempt, Job, Task
 from batch_backend.scheduler.phases import LIVE, Phase
-from batch_backend.store.history import Cause, PastAttempt, PastEvent
+from batch_backend.store.history import PastAttempt, PastEvent
 
-SILENT_AFTER = 60.0
-_FAILURE_ROWS = 20
-_SAID_BY_THE_LINE = (1, 126, 127, TIME_LIMIT_EXIT)
-"""Exit codes that add nothing to an error line, where room is short."""
+_SILENT_AFTER = 60.0
+_MAX_SLOWEST = 1000
 _LEVELS = {Outcome.FAILED: Level.ERROR, Outcome.HELD: Level.ERROR, Outcome.LOST: Level.WARNING}
-_SAME_FOR_ALL = (Phase.READY, Phase.STANDBY, Phase.SUCCEEDED, Phase.CANCELLED, Phase.SKIPPED)
-
-
-def straggles(job: Job, seconds: float) -> bool:
-    """Whether a task has run far longer than several of its siblings needed."""
-    return job.progress.successes >= 3 and seconds > 3 * (job.typical_seconds or 0) + 10
+_PHASES_WITH_ONE_WHY = (Phase.READY, Phase.STANDBY, Phase.SUCCEEDED, Phase.CANCELLED, Phase.SKIPPED)
+"""The tasks of a job in one of these phases share their why line, except for the next to start."""
 
 
 def event_view(event: PastEvent) -> views.Event:
@@ -48,57 +39,133 @@ def event_view(event: PastEvent) -> views.Event:
     )
 
 
-class TaskViews:
-    def __init__(self, context: Context) -> None:
-        self._context, self._explainer = context, LocalExplainer(context)
-        self._cached: tuple[object, int, float, Layout] | None = None
+def task_events(
+    stored: list[PastEvent], attempts: list[views.AttemptRow], *, name_attempts: bool = True
+) -> list[views.Event]:
+    """Return a task's stored events with the starts and ends of its attempts, in order of time.
 
-    def page(self, job: Job, query: TaskQuery, revision: int) -> views.Page[views.TaskRow]:
-        whys: dict[Phase, views.Why] = {}
+    Starts and ends are not stored as events, since the attempts already have them.
+    With `name_attempts`, a stored event that belongs to an attempt opens with its number.
+    """
+    events = []
+    for past in stored:
+        event = event_view(past)
+        if past.attempt >= 0:
+            prefix = f"Attempt {past.attempt}: " if name_attempts else ""
+            event.description = f"{prefix}{past.description}."
+        events.append(event)
+    for attempt in attempts:
+        ending = attempt.summary
+        if attempt.exit_code is not None:
+            ending = f"{attempt.outcome.lower()}: {ending}"
+        edges = [
+            (attempt.start_time, "started", Level.INFO),
+            (attempt.end_time, ending, _LEVELS.get(attempt.outcome, Level.INFO)),
+        ]
+        events += [
+            views.Event(
+                time=when,
+                last_time=when,
+                type=EventType.STATUS_CHANGED,
+                level=level,
+                description=f"Attempt {attempt.index} {what}.",
+            )
+            for when, what, level in edges
+            if when
+        ]
+    return sorted(events, key=lambda event: event.time)
 
-        def rows_of(span: range, folded: bool) -> Iterable[views.TaskRow]:
-            return [self._folded(job, span)] if folded and len(span) > 1 else self._rows(job, span, whys)
 
-        return self._layout(job, query, revision).page(query, self._failure_rows(job, query), rows_of)
+class LocalTasks:
+    """This is the `TaskSource` of a local job."""
 
-    def _layout(self, job: Job, query: TaskQuery, revision: int) -> Layout:
-        """A layout costs as much as the array is mixed. For a dashboard, a dear one is kept a while."""
-        key = (job.id, query.states, query.problems, query.text, query.order, query.fold, query.failure)
-        if self._cached and self._cached[0] == key:
-            _, made_at, good_until, layout = self._cached
-            will_be_asked_again = query.fold and job.progress.state == State.RUNNING
-            if made_at == revision or (will_be_asked_again and time.monotonic() < good_until):
-                return layout
-        began = time.monotonic()
-        layout = Layout(self._context, job, query)
-        self._cached = key, revision, began + 10 * (time.monotonic() - began), layout
-        return layout
+    def __init__(self, context: Context, job: Job) -> None:
+        self._context = context
+        self._history = context.store.history
+        self._job = job
+        self.task_count = job.spec.task_count
+        self.failed_count = job.phases.counts[Phase.FAILED]
 
-    def _failure_rows(self, job: Job, query: TaskQuery) -> list[views.TaskRow]:
-        if not query.fold or query.text or job.phases.counts[Phase.FAILED] < 2:
-            return []
+    def spans(self, states: set[State], among: list[range]) -> Iterator[TaskSpan]:
+        state_of = {phase: phase.state for phase in Phase if phase.state in states}
+        for part in among:
+            for indexes in self._job.phases.find(state_of, part):
+                phase = self._job.phases[indexes.start]
+                yield TaskSpan(indexes, state_of[phase], phase == Phase.BACKOFF)
+
+    def failure_groups(self, limit: int | None = None) -> list[FailureGroup]:
         return [
-            self._failure_row(cause) for cause in self._context.store.history.causes(job.id, _FAILURE_ROWS)
+            FailureGroup(
+                id=cause.id,
+                first_task=cause.first,
+                size=cause.tasks,
+                exit_code=cause.exit_code,
+                cause=exit_words(cause.outcome, cause.exit_code, cause.signal),
+                line=cause.line,
+            )
+            for cause in self._history.causes(self._job.id, limit or -1)
         ]
 
-    @staticmethod
-    def _failure_row(cause: Cause) -> views.TaskRow:
-        words = exit_words(cause.outcome, cause.exit_code, cause.signal)
-        return views.TaskRow(
-            index=cause.first,
-            state=State.FAILED,
-            reason=Reason.FAILED,
-            exit_code=cause.exit_code,
-            why=f"{plural(cause.tasks, 'task')} failed with {with_line(words, cause.line)}.",
-            note=cause.line
-            if cause.line and cause.exit_code in _SAID_BY_THE_LINE
-            else with_line(words, cause.line),
-            count=cause.tasks,
-            failure=cause.id,
-        )
+    def failed_tasks(self, group: int) -> list[int]:
+        return self._history.failed_tasks(self._job.id, group)
+
+    def durations(self) -> dict[int, float]:
+        ended = {task: seconds for seconds, task in self._history.slowest_tasks(self._job.id, _MAX_SLOWEST)}
+        now = self._context.clock()
+        running = self._job.holders.values()
+        return ended | {attempt.task: now - attempt.began for attempt in running if attempt.began}
+
+
+class _CachedTaskTable(NamedTuple):
+    """This is the last table that was laid out, with what decides whether it still serves."""
+
+    table: TaskTable
+    key: object
+    revision: int
+    good_until: float
+
+
+class TaskViews:
+    """`TaskViews` makes the rows, details, attempts and events of local tasks."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._explainer = LocalExplainer(context)
+        self._cached: _CachedTaskTable | None = None
+
+    def page(self, job: Job, query: TaskQuery, revision: int) -> views.Page[views.TaskRow]:
+        """Return a page of the job's tasks. `revision` is a number that changes when any job does."""
+        shared_whys: dict[Phase, views.Why] = {}
+
+        def make_rows(span: range, folded: bool) -> Iterable[views.TaskRow]:
+            if folded and len(span) > 1:
+                return [self._folded(job, span)]
+            return self._rows(job, span, shared_whys)
+
+        groups = failure_rows(LocalTasks(self._context, job), query)
+        return self._table(job, query, revision).page(query, groups, make_rows)
+
+    def _table(self, job: Job, query: TaskQuery, revision: int) -> TaskTable:
+        """Return the layout of the table, from the cache if no job has changed.
+
+        A well-mixed array is costly to lay out. A dashboard soon asks again, so it is task_input an outdated
+        layout for ten times as long as that took to make.
+        """
+        key = (job.id, query.model_dump(exclude=query.PAGING))
+        cached = self._cached
+        if cached and cached.key == key:
+            will_ask_again = query.fold and job.progress.state == State.RUNNING
+            if cached.revision == revision or (will_ask_again and time.monotonic() < cached.good_until):
+                return cached.table
+        began = time.monotonic()
+        table = TaskTable(LocalTasks(self._context, job), query)
+        good_until = began + 10 * (time.monotonic() - began)
+        self._cached = _CachedTaskTable(table=table, key=key, revision=revision, good_until=good_until)
+        return table
 
     def _folded(self, job: Job, span: range) -> views.TaskRow:
-        phase, why = job.phases[span.start], self._explainer.task(job, span.start)
+        phase = job.phases[span.start]
+        why = self._explainer.task(job, span.start)
         return views.TaskRow(
             index=span.start,
             state=phase.state,
@@ -109,26 +176,35 @@ class TaskViews:
             tries=int(span.start < job.progress.recorded_below),
         )
 
-    def _rows(self, job: Job, span: range, whys: dict[Phase, views.Why]) -> Iterator[views.TaskRow]:
+    def _rows(self, job: Job, span: range, shared_whys: dict[Phase, views.Why]) -> Iterator[views.TaskRow]:
         if graph.is_dag(job):
             yield from (self._node_row(job, index) for index in span)
             return
         recorded = range(span.start, min(span.stop, job.progress.recorded_below))
         tasks = self._context.store.state.tasks(job.id, recorded) if recorded else {}
-        pasts = self._context.store.history.last_attempts(job.id, recorded) if recorded else {}
+        last_attempts = self._context.store.history.last_attempts(job.id, recorded) if recorded else {}
         live = {attempt.task: attempt for attempt in job.holders.values()}
         first_waiting = job.phases.first(Phase.READY, Phase.STANDBY)
         for index in span:
             phase = job.phases[index]
-            if phase not in _SAME_FOR_ALL or index == first_waiting:
+            if phase not in _PHASES_WITH_ONE_WHY or index == first_waiting:
                 why = self._explainer.task(job, index)
+            elif phase in shared_whys:
+                why = shared_whys[phase]
             else:
-                why = whys.get(phase) or whys.setdefault(phase, self._explainer.task(job, index))
-            yield self._row(job, tasks.get(index) or Task(index), why, pasts.get(index), live.get(index))
+                why = shared_whys[phase] = self._explainer.task(job, index)
+            yield self._row(
+                job, tasks.get(index) or Task(index), why, last_attempts.get(index), live.get(index)
+            )
 
     def _node_row(self, dag: Job, index: int) -> views.TaskRow:
-        job, why = self._context.job(str(graph.node_id(dag, index))), self._explainer.task(dag, index)
-        (rules, node), progress = nodes.node_of(job), job.progress
+        job = self._context.job(str(graph.node_id(dag, index)))
+        why = self._explainer.task(dag, index)
+        rules, node = nodes.node_of(job)
+        seconds = None
+        if job.progress.started:
+            seconds = round((job.progress.ended or self._context.clock()) - job.progress.started, 3)
+        tries = node.tries + 1 if node.stage == "waiting" else node.tries
         return views.TaskRow(
             index=index,
             state=dag.phases[index].state,
@@ -137,16 +213,20 @@ class TaskViews:
             why=None if why.reason in (Reason.RUNNING, Reason.SUCCEEDED) else why.text,
             note=why.note,
             tries=node.tries,
-            max_tries=max(node.tries + (node.stage == "waiting"), 1) + rules.retries - node.retry,
-            seconds=progress.started and round((progress.ended or time.time()) - progress.started, 3),
+            max_tries=max(tries, 1) + rules.retries - node.retry,
+            seconds=seconds,
         )
 
     def _row(
         self, job: Job, task: Task, why: views.Why, past: PastAttempt | None, live: Attempt | None
     ) -> views.TaskRow:
         phase = job.phases[task.index]
-        spent = job.progress.gang_failures if job.spec.gang else task.failures
-        to_come = job.spec.retries - spent + job.node_retries_left + (not (live and live.began))
+        if phase.state.finished:
+            max_tries = max(task.attempts, job.spec.retries + 1)
+        else:
+            retries_used = job.progress.gang_failures if job.spec.gang else task.failures
+            tries_with_this_one = task.attempts if live and live.began else task.attempts + 1
+            max_tries = tries_with_this_one + job.spec.retries - retries_used
         row = views.TaskRow(
             index=task.index,
             state=phase.state,
@@ -154,9 +234,7 @@ class TaskViews:
             why=None if phase in (Phase.RUNNING, Phase.SUCCEEDED) else why.text,
             note=why.note,
             tries=task.attempts,
-            max_tries=max(task.attempts, job.spec.retries + 1) + job.node_retries_left
-            if phase.state.finished
-            else task.attempts + to_come,
+            max_tries=max_tries + job.node_retries_left,
             counters=views.Counters(
                 dispatches=task.dispatches,
                 launches=task.launches,
@@ -166,7 +244,7 @@ class TaskViews:
             ),
         )
         if live and live.began:
-            row.seconds = round(max(0, time.time() - live.began), 3)
+            row.seconds = round(max(0, self._context.clock() - live.began), 3)
             if phase == Phase.RUNNING:
                 self._annotate_running(row, job, live, live.began)
         elif past and phase.state.finished:
@@ -175,18 +253,27 @@ class TaskViews:
         return row
 
     def _annotate_running(self, row: views.TaskRow, job: Job, attempt: Attempt, began: float) -> None:
-        paths, now = self._context.log_paths(job.id, attempt.task, attempt.index), time.time()
+        """Add the task's progress, whether it is slow or silent, and its GPUs."""
+        paths = self._context.log_paths(job.id, attempt.task, attempt.index)
+        now = self._context.clock()
         printed = tail.last_printed(paths)
         row.percent = tail.progress(paths) if printed else None
-        parts = [f"{row.percent}%"] * (row.percent is not None)
-        if straggles(job, now - began):
-            parts.append(f"slow: others took {format_duration(job.typical_seconds or 0)}")
-        if (quiet := now - (printed or began)) >= SILENT_AFTER:
-            parts.append(f"silent for {format_duration(quiet // 60 * 60)}")
-            row.why = f"Running, but {parts[-1]}. It may be buffering its output, or waiting for something."
-        row.note = " · ".join(parts + [f"gpu {','.join(attempt.gpus)}"] * bool(attempt.gpus))
+        notes = []
+        if row.percent is not None:
+            notes.append(f"{row.percent}%")
+        if slow := slow_note(now - began, job.progress.successes, job.typical_seconds):
+            notes.append(slow)
+        silence = now - (printed or began)
+        if silence >= _SILENT_AFTER:
+            silent = f"silent for {format_duration(silence // 60 * 60)}"
+            notes.append(silent)
+            row.why = f"Running, but {silent}. It may be buffering its output, or waiting for something."
+        if attempt.gpus:
+            notes.append(f"gpu {','.join(attempt.gpus)}")
+        row.note = " · ".join(notes)
 
     def attempts(self, job: Job, index: int, numbers: range = range(2**62)) -> list[views.AttemptRow]:
+        """Return those of a task's attempts that have these numbers, the running one included."""
         rows = [
             views.AttemptRow(
                 index=past.number,
@@ -209,55 +296,22 @@ class TaskViews:
                 index=live.index,
                 outcome=Outcome.RUNNING,
                 start_time=to_datetime(live.began),
-                seconds=round(max(0, time.time() - live.began), 3),
+                seconds=round(max(0, self._context.clock() - live.began), 3),
                 gpus=list(live.gpus),
                 summary="running",
             )
             rows.append(running)
         return rows
 
-    def events(
-        self, job: Job, index: int, attempts: list[views.AttemptRow], *, only: bool = False
-    ) -> list[views.Event]:
-        """Starts and ends are read off the attempts; only what they do not say is stored as events."""
-        numbers = {attempt.index for attempt in attempts}
-        stored = [
-            it
-            for it in self._context.store.history.events(job.id, index)
-            if it.attempt in numbers or not only
-        ]
-        for number, event in enumerate(stored):
-            if event.attempt >= 0:
-                stored[number] = event._replace(description=f"Attempt {event.attempt}: {event.description}.")
-        events = list(map(event_view, stored))
-        for it in attempts:
-            ending = f"{it.outcome.lower()}: {it.summary}" if it.exit_code is not None else it.summary
-            edges = [
-                (it.start_time, "started", Level.INFO),
-                (it.end_time, ending, _LEVELS.get(it.outcome, Level.INFO)),
-            ]
-            events += [
-                views.Event(
-                    time=when,
-                    last_time=when,
-                    type=EventType.STATUS_CHANGED,
-                    level=level,
-                    description=f"Attempt {it.index} {what}.",
-                )
-                for when, what, level in edges
-                if when
-            ]
-        return sorted(events, key=lambda event: event.time)
-
     def detail(self, job: Job, index: int) -> views.TaskDetail:
         attempts = self.attempts(job, index)
-        given = self._context.store.submissions.task_input(job.id, index)
+        task_input = self._context.store.submissions.task_input(job.id, index)
         return views.TaskDetail(
             **dict(next(self._rows(job, range(index, index + 1), {}))),
             job=str(job.id),
             name=job.spec.name,
-            item=one_line(given) if isinstance(given, str) else None,
+            item=one_line(task_input) if isinstance(task_input, str) else None,
             needs=quotas.needs(self._context, job),
-            events=self.events(job, index, attempts),
+            events=task_events(self._context.store.history.events(job.id, index), attempts),
             attempts=attempts,
         )
