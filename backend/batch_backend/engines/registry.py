@@ -1,4 +1,4 @@
-"""Which engines there are. A remote one is imported and opened when it is first used."""
+"""This module knows which engines there are. It imports and opens a remote one when that is first used."""
 
 import asyncio
 import importlib
@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from batch_backend.engines.base import Engine
+from batch_backend.engines.common.background import Background
 from batch_backend.formats.settings import read_settings
 from batch_backend.home import Home
 from batch_backend.model.base import suggest
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
 Options = Mapping[str, Any]
 
 
-class Kind(NamedTuple):
-    """All that is known of a kind of engine without importing it."""
+class EngineKind(NamedTuple):
+    """An `EngineKind` is all that is known of a kind of remote engine without importing it."""
 
     module: str
     """It has `create_driver(name, options, folder) -> Driver`, which raises `BadInput` for bad options."""
@@ -36,23 +37,24 @@ class Kind(NamedTuple):
     program: str | None = None
     """If this is on the PATH, the engine is offered under its kind's name with no settings."""
     host: Callable[[Options], str] = lambda _: socket.gethostname()
+    """This gives `EngineInfo.host` from the engine's options."""
     inherits: bool = True
 
 
 KINDS = {
-    "htcondor": Kind(
+    "htcondor": EngineKind(
         module="batch_backend.engines.htcondor.driver",
         actions=[Action.CANCEL, Action.RETRY, Action.HOLD, Action.RELEASE, Action.DELETE],
         measures_usage=False,
         program="condor_q",
     ),
-    "slurm": Kind(
+    "slurm": EngineKind(
         module="batch_backend.engines.slurm.driver",
         actions=[Action.CANCEL, Action.RETRY, Action.HOLD, Action.RELEASE, Action.DELETE],
         measures_usage=False,
         program="squeue",
     ),
-    "google": Kind(
+    "google": EngineKind(
         module="batch_backend.engines.google.driver",
         actions=[Action.CANCEL, Action.RETRY, Action.DELETE],
         measures_usage=False,
@@ -62,71 +64,90 @@ KINDS = {
 }
 
 
-class Registry:
-    def __init__(self, home: Home, settings: Settings, local: Engine) -> None:
-        self._home, self._settings, self._local = home, settings, local
-        self._open: dict[str, RemoteEngine] = {}
-        self._opening: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+class _Offer(NamedTuple):
+    """An `_Offer` is a remote engine that is installed or named in the settings."""
 
-    def _offered(self) -> dict[str, tuple[str, Options]]:
-        """Kind and options by name."""
-        installed = (name for name, it in KINDS.items() if it.program and shutil.which(it.program))
-        offered: dict[str, tuple[str, Options]] = {name: (name, {}) for name in installed}
-        return offered | {
-            name: (it.kind or name, it.model_extra or {}) for name, it in self._settings.engines.items()
-        }
+    name: str
+    kind: str
+    options: Options
 
-    def _info(self, name: str, kind: str, options: Options) -> EngineInfo:
-        it = KINDS[kind]
+    def info(self) -> EngineInfo:
+        kind = KINDS[self.kind]
         return EngineInfo(
-            name=name,
-            kind=kind,
-            host=one_line(it.host(options)),
-            actions=it.actions,
+            name=self.name,
+            kind=self.kind,
+            host=one_line(kind.host(self.options)),
+            actions=kind.actions,
             sets_limits=False,
-            measures_usage=it.measures_usage,
-            inherits=it.inherits,
+            measures_usage=kind.measures_usage,
+            inherits=kind.inherits,
             kill_grace=0,
         )
 
+
+class Registry:
+    """The `Registry` gives the daemon's engines by name, and closes the remote ones at the end."""
+
+    def __init__(self, home: Home, settings: Settings, local: Engine, background: Background) -> None:
+        self._home = home
+        self._settings = settings
+        self._local = local
+        self._background = background
+        self._open: dict[str, RemoteEngine] = {}
+        self._opening: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def _offers(self) -> dict[str, _Offer]:
+        offers = {}
+        for name, kind in KINDS.items():
+            if kind.program and shutil.which(kind.program):
+                offers[name] = _Offer(name, name, {})
+        for name, section in self._settings.engines.items():
+            offers[name] = _Offer(name, section.kind or name, section.model_extra or {})
+        return offers
+
     def infos(self) -> list[EngineInfo]:
+        """Describe every engine, the local one first, without opening any."""
         with suppress(BadInput):
             self._settings = read_settings(self._home.path)
-        remote = {name: self._info(name, *it) for name, it in self._offered().items() if it[0] in KINDS}
-        return [self._local.info, *(remote | {name: it.info for name, it in self._open.items()}).values()]
+        remote = {name: offer.info() for name, offer in self._offers().items() if offer.kind in KINDS}
+        remote |= {name: engine.info for name, engine in self._open.items()}
+        return [self._local.info, *remote.values()]
 
     async def get(self, name: str) -> Engine:
+        """Return the engine, and open it if this is its first use."""
         if name == self._local.info.name:
             return self._local
         if name not in self._open:
             self._settings = read_settings(self._home.path)  # so that a new engine needs no restart
-            kind, options = self._lookup(name)
+            offer = self._lookup(name)
             async with self._opening[name]:
                 if name not in self._open:
-                    engine = await asyncio.to_thread(self._create, name, kind, options)
+                    engine = await asyncio.to_thread(self._create, offer)
                     await engine.start()
                     self._open[name] = engine
         return self._open[name]
 
-    def _lookup(self, name: str) -> tuple[str, Options]:
-        offered, shown = self._offered(), one_line(name)
-        if name not in offered:
-            names = [self._local.info.name, *offered]
+    def _lookup(self, name: str) -> _Offer:
+        offers = self._offers()
+        if name not in offers:
+            shown = one_line(name)
+            names = [self._local.info.name, *offers]
             hint = suggest(shown, names) or f" Others are named in the settings, as [engines.{shown}]."
             if name in KINDS and (program := KINDS[name].program):
                 hint = f" {program} was not on the PATH when the daemon started."
             raise NotFound(f"there is no engine '{shown}'; --on takes: {', '.join(names)}.{hint}")
-        if offered[name][0] not in KINDS:
+        if offers[name].kind not in KINDS:
             raise BadInput(f"the settings' [engines.{name}] needs a kind, one of: {', '.join(KINDS)}")
-        return offered[name]
+        return offers[name]
 
-    def _create(self, name: str, kind: str, options: Options) -> "RemoteEngine":
+    def _create(self, offer: _Offer) -> "RemoteEngine":
         from batch_backend.engines.remote.engine import RemoteEngine
 
-        folder = self._home.path / "engines" / name
-        driver = importlib.import_module(KINDS[kind].module).create_driver(name, options, folder)
-        mirror = folder / f"{kind}-{zlib.crc32(driver.scope.encode()):08x}"
-        return RemoteEngine(self._info(name, kind, options), driver, mirror, self._settings)
+        folder = self._home.path / "engines" / offer.name
+        module = importlib.import_module(KINDS[offer.kind].module)
+        driver = module.create_driver(offer.name, offer.options, folder)
+        mirror_folder = folder / f"{offer.kind}-{zlib.crc32(driver.scope.encode()):08x}"
+        return RemoteEngine(offer.info(), driver, mirror_folder, self._settings, self._background)
 
     def close_streams(self) -> None:
         for engine in self._open.values():

@@ -1,4 +1,4 @@
-"""Serving until told to stop."""
+"""This module runs the daemon: it starts the engines, and serves until it is told to stop."""
 
 import asyncio
 import gc
@@ -9,18 +9,23 @@ from types import FrameType
 
 import uvicorn
 
+from batch_backend.engines.common.background import Background
 from batch_backend.engines.local.engine import LocalEngine
 from batch_backend.engines.registry import Registry
 from batch_backend.formats.settings import read_settings
 from batch_backend.home import Home, listen
 from batch_backend.server.app import create_app
 
-_HOME_CHECK = 2.0
+_HOME_CHECK_INTERVAL = 2.0
 
 
 class _Server(uvicorn.Server):
+    """This is uvicorn's server, made to end the clients' streams first when it stops."""
+
     def __init__(self, home: Home, engine: LocalEngine, registry: Registry) -> None:
-        self._engine, self._registry, self._loop = engine, registry, asyncio.get_running_loop()
+        self._engine = engine
+        self._registry = registry
+        self._loop = asyncio.get_running_loop()
         config = uvicorn.Config(
             create_app(home, engine, registry, self.request_stop),
             lifespan="off",
@@ -42,9 +47,9 @@ class _Server(uvicorn.Server):
 
 
 async def _stop_if_home_is_removed(lock: int, engine: LocalEngine, server: _Server) -> None:
-    """Nobody could ever reach this daemon or its tasks again."""
+    """Cancel every job and stop once the home is gone, as nobody could ever reach them again."""
     while os.fstat(lock).st_nlink:
-        await asyncio.sleep(_HOME_CHECK)
+        await asyncio.sleep(_HOME_CHECK_INTERVAL)
     try:
         await engine.drain()
     finally:
@@ -52,23 +57,25 @@ async def _stop_if_home_is_removed(lock: int, engine: LocalEngine, server: _Serv
 
 
 async def serve(home: Home, lock: int, cancel_all: bool, on_ready: Callable[[], None]) -> None:
+    """Serve until stopped. `lock` is the open lock file; `on_ready` is called once clients can connect."""
     # FastAPI hides this warning while it declares a route, but our models are built later, on first use.
     warnings.filterwarnings("ignore", "The 'alias' attribute with value", module="pydantic")
     gc.set_threshold(50_000)  # a large DAG is a million objects, none of them garbage
     settings = read_settings(home.path)
     engine = LocalEngine(home, settings)
-    registry = Registry(home, settings, engine)
+    background = Background()
+    registry = Registry(home, settings, engine, background)
     if cancel_all:
         engine.cancel_everything()  # before anything that was queued can start
-    await engine.start()
-    server = _Server(home, engine, registry)
-    watcher = asyncio.create_task(_stop_if_home_is_removed(lock, engine, server))
-    gc.freeze()  # what has been imported and loaded is not looked through at every collection
     try:
-        with listen(home.daemon_socket) as listener:
-            on_ready()
-            await server.serve([listener])
+        async with background:
+            await engine.start(background)
+            server = _Server(home, engine, registry)
+            background.start("watching the home", _stop_if_home_is_removed(lock, engine, server))
+            gc.freeze()  # what has been imported and loaded is not looked through at every collection
+            with listen(home.daemon_socket) as listener:
+                on_ready()
+                await server.serve([listener])
     finally:
-        watcher.cancel()
         await engine.stop()
         await registry.stop()

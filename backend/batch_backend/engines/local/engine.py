@@ -1,4 +1,4 @@
-"""The `Engine` interface over the local parts, and their life cycle."""
+"""This module puts the parts of the local engine together behind the `Engine` interface."""
 
 import asyncio
 import socket
@@ -7,6 +7,9 @@ from contextlib import suppress
 
 import psutil
 
+from batch_backend.engines.common.background import Background
+from batch_backend.engines.common.log_server import LogServer
+from batch_backend.engines.common.targets import target_view
 from batch_backend.engines.local import systemd
 from batch_backend.engines.local.actions import LocalActions
 from batch_backend.engines.local.context import Context
@@ -20,7 +23,7 @@ from batch_backend.engines.local.launch.supervisor import Supervisor
 from batch_backend.engines.local.views import quotas
 from batch_backend.engines.local.views.graph import job_graph
 from batch_backend.engines.local.views.jobs import JobViews
-from batch_backend.engines.local.views.logs import LogViews
+from batch_backend.engines.local.views.logs import LocalTaskLog
 from batch_backend.engines.local.views.tasks import TaskViews
 from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.home import Home
@@ -36,10 +39,13 @@ from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import LimitChanged
 
-_PATIENCE_AT_START = 2.0
+_RUNNER_TIMEOUT = 2.0
+"""Starting and stopping wait this long for the runner to attach or to exit."""
 
 
 class LocalEngine:
+    """The `LocalEngine` runs jobs on this machine. See `Engine` for what its methods promise."""
+
     def __init__(self, home: Home, settings: Settings) -> None:
         self.info = views.EngineInfo(
             name="local",
@@ -56,20 +62,25 @@ class LocalEngine:
         self.intake = Intake(self._dispatcher)
         self._jobs = JobViews(self.context)
         self._tasks = TaskViews(self.context)
-        self._logs = LogViews(self.context, self._tasks, self._dispatcher.feed)
-        self._chores: list[asyncio.Task[None]] = []
-        self.warning = self._untold = systemd.warning()
+        self._logs = LogServer(settings, self._dispatcher.feed)
+        self.warning = systemd.warning()
+        """This says that tasks would not outlive a logout. The first submission gets it as a note."""
+        self._warned = False
 
     # Life cycle
 
-    async def start(self) -> None:
-        """Return when the runner is attached, or at once if clearing up after the last one takes long."""
-        chores = [self.supervisor.run(), self.housekeeper.run(), NodeLoader(self._dispatcher).run()]
+    async def start(self, background: Background) -> None:
+        """Start the background tasks, and wait for the runner.
+
+        The wait is brief, as clearing up after the last runner can take long.
+        """
+        background.start("the supervisor", self.supervisor.run())
+        background.start("the node loader", NodeLoader(self._dispatcher).run())
+        background.start("the housekeeper", self.housekeeper.run())
         if command := self.context.settings.on_finish:
-            chores.append(FinishHook(self._dispatcher, command).run())
-        self._chores = list(map(asyncio.create_task, chores))
+            background.start("the finish hook", FinishHook(self._dispatcher, command).run())
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.supervisor.attached.wait(), _PATIENCE_AT_START)
+            await asyncio.wait_for(self.supervisor.attached.wait(), _RUNNER_TIMEOUT)
 
     def cancel_everything(self) -> None:
         self._actions.cancel_everything()
@@ -82,17 +93,16 @@ class LocalEngine:
             self.cancel_everything()
 
     def close_streams(self) -> None:
+        """End the event streams and log streams of all clients."""
         self._dispatcher.feed.close()
 
     async def stop(self) -> None:
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.gather(*self._chores, return_exceptions=True)
+        """Close the database. The background tasks must have ended."""
         idle = not self.context.state.attempts
         self._dispatcher.close()
         if idle:  # the runner leaves as soon as it has neither a daemon nor a task
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.supervisor.reap_child(), _PATIENCE_AT_START)
+                await asyncio.wait_for(self.supervisor.reap_child(), _RUNNER_TIMEOUT)
 
     # Reading
 
@@ -110,8 +120,7 @@ class LocalEngine:
 
     async def resolve(self, ref: str) -> views.Target:
         job, ranges = self.context.target(ref)
-        tasks = None if ranges is None else [(span.start, span[-1]) for span in ranges]
-        return views.Target(job=str(job.id), name=job.spec.name, task_count=job.spec.task_count, tasks=tasks)
+        return target_view(str(job.id), job.spec, ranges)
 
     async def jobs(self, query: queries.JobQuery) -> views.Page[views.JobRow]:
         return self._jobs.page(query)
@@ -136,7 +145,9 @@ class LocalEngine:
         return self._jobs.why(found) if task is None else LocalExplainer(self.context).task(found, task)
 
     async def usage(self, job: str, task: int | None) -> views.Usage:
-        attempts = [it for it in self._job(job, task).holders.values() if task in (None, it.task)]
+        attempts = [
+            attempt for attempt in self._job(job, task).holders.values() if task in (None, attempt.task)
+        ]
         sessions = {pid for attempt in attempts for pid, _ in attempt.processes}
         return await asyncio.to_thread(_measure, sessions, len(attempts))
 
@@ -153,9 +164,9 @@ class LocalEngine:
 
     async def submit(self, submission: Submission) -> views.Submitted:
         submitted = self.intake.submit(submission)
-        if self._untold:
-            submitted.notes.append(self._untold)
-            self._untold = None
+        if self.warning and not self._warned:
+            submitted.notes.append(self.warning)
+            self._warned = True
         return submitted
 
     async def dry_run(self, submission: Submission) -> views.DryRun:
@@ -183,28 +194,31 @@ class LocalEngine:
 
     # Logs
 
-    def _printer(self, job: str, task: int) -> tuple[Job, int]:
-        """A DAG's tasks stand for its nodes, and each has the output of its node's first task."""
+    def _log(self, job: str, task: int) -> LocalTaskLog:
+        """Return a task's log. A DAG's task stands for a node, and has the log of that node's first task."""
         found = self._job(job, task)
-        return (self._job(str(graph.node_id(found, task))), 0) if graph.is_dag(found) else (found, task)
+        if graph.is_dag(found):
+            return LocalTaskLog(self.context, self._job(str(graph.node_id(found, task))), 0)
+        return LocalTaskLog(self.context, found, task)
 
     async def log_window(self, job: str, task: int, query: logs.WindowQuery) -> logs.LogWindow:
-        return await self._logs.window(*self._printer(job, task), query)
+        return await self._logs.window(self._log(job, task), query)
 
     async def log_read(self, job: str, task: int, query: logs.ReadQuery) -> logs.LogChunk:
-        return await self._logs.read(*self._printer(job, task), query)
+        return await self._logs.read(self._log(job, task), query)
 
     async def log_search(self, job: str, task: int, query: logs.SearchQuery) -> logs.Found:
-        return await self._logs.search(*self._printer(job, task), query)
+        return await self._logs.search(self._log(job, task), query)
 
     async def log_summary(self, job: str, task: int, query: logs.LogQuery) -> logs.LogSummary:
-        return await self._logs.summary(*self._printer(job, task), query)
+        return await self._logs.summary(self._log(job, task), query)
 
     def log_growth(self, job: str, task: int, attempt: int) -> AsyncIterator[int]:
-        return self._logs.growth(*self._printer(job, task), attempt)
+        return self._logs.growth(self._log(job, task), attempt)
 
 
 def _measure(sessions: set[int], tasks: int) -> views.Usage:
+    """Add up the CPU time and the memory of every process in these sessions."""
     cpu_seconds = memory = 0.0
     for process in processes.in_sessions(sessions):
         with suppress(psutil.Error):

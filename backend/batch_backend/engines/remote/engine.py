@@ -1,22 +1,25 @@
-"""The `Engine` interface over a driver and its mirror."""
+"""This module puts a driver and its mirror together behind the `Engine` interface."""
 
 import asyncio
 import shutil
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
 from pathlib import Path
+from typing import Generic, TypeVar
 
+from batch_backend.engines.common.background import Background
+from batch_backend.engines.common.log_server import LogServer
+from batch_backend.engines.common.targets import target_view
 from batch_backend.engines.remote import tables, wording
 from batch_backend.engines.remote.actions import RemoteActions
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.finder import Finder
-from batch_backend.engines.remote.log_views import RemoteLogs
+from batch_backend.engines.remote.log_fetcher import LogFetcher, RemoteTaskLog
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.poller import Poller
 from batch_backend.engines.remote.records import RemoteJob
-from batch_backend.logs.browse import Browser
 from batch_backend.model import logs, queries, views
 from batch_backend.model.errors import BadInput, BatchError, Unreachable
 from batch_backend.model.settings import Settings
@@ -24,24 +27,52 @@ from batch_backend.model.spec import Dependency, Submission
 from batch_backend.model.states import State, Verdict
 from batch_backend.model.text import one_line
 
-_EXPLAINED_AT_ONCE = 20
+_MAX_EXPLAINED_AT_ONCE = 20
+
+_Table = TypeVar("_Table")
 
 
 def _size(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
+class _TableCache(Generic[_Table]):
+    """This holds the last table that was made, so that paging through it does not make it again."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self._table: _Table | None = None
+
+    async def get(self, key: object, make: Callable[[], _Table]) -> _Table:
+        if self._table is None or key != self._key:
+            self._table = await asyncio.to_thread(make)
+            self._key = key
+        return self._table
+
+
 class RemoteEngine:
-    def __init__(self, info: views.EngineInfo, driver: Driver, folder: Path, settings: Settings) -> None:
-        self.info, self._driver, self._settings = info, driver, settings
+    """A `RemoteEngine` operates a cluster or a cloud, which runs the jobs itself.
+
+    Reads are answered from the mirror, which the poller keeps fresh. The driver does all the talking.
+    See `Engine` for what the methods promise.
+    """
+
+    def __init__(
+        self, info: views.EngineInfo, driver: Driver, folder: Path, settings: Settings, background: Background
+    ) -> None:
+        self.info = info
+        self._driver = driver
+        self._settings = settings
+        self._background = background
         self._mirror = Mirror(folder)
-        self._poller = Poller(info.name, driver, self._mirror)
-        self._logs = RemoteLogs(driver, self._mirror, self._poller, settings)
-        self._finder = Finder(info.name, driver, self._mirror, self._poller, self._logs)
+        self._poller = Poller(info.name, driver, self._mirror, background)
+        self._fetcher = LogFetcher(driver, self._mirror, self._poller, settings)
+        self._logs = LogServer(settings, self._mirror.feed)
+        self._finder = Finder(info.name, driver, self._mirror, self._poller, self._fetcher)
         self._actions = RemoteActions(info, driver, self._mirror, self._poller, self._finder)
         self._submitting = asyncio.Lock()
-        self._job_table: tuple[object, tables.RemoteJobTable] | None = None
-        self._task_table: tuple[object, tables.RemoteTaskTable] | None = None
+        self._job_tables = _TableCache[tables.RemoteJobTable]()
+        self._task_tables = _TableCache[tables.RemoteTaskTable]()
 
     # Life cycle
 
@@ -49,11 +80,11 @@ class RemoteEngine:
         await self._mirror.open()
 
     def close_streams(self) -> None:
+        """End the event streams and log streams of all clients."""
         self._mirror.feed.close()
 
     async def stop(self) -> None:
-        for part in (self._poller, self._finder, self._logs):
-            part.stop()
+        """Close the driver and the mirror. The background tasks must have ended."""
         await self._driver.close()
         await self._mirror.close()
 
@@ -76,34 +107,29 @@ class RemoteEngine:
 
     async def resolve(self, ref: str) -> views.Target:
         job, ranges = await self._finder.target(ref)
-        tasks = None if ranges is None else [(span.start, span[-1]) for span in ranges]
-        return views.Target(job=job.id, name=job.spec.name, task_count=job.spec.task_count, tasks=tasks)
+        return target_view(job.id, job.spec, ranges)
 
     async def jobs(self, query: queries.JobQuery) -> views.Page[views.JobRow]:
         await self._poller.ensure_loaded()
         page = await self._job_page(query)
         failed = (self._mirror.by_id(row.id) for row in page.rows if State.FAILED in row.counts)
-        if self._driver.logs_at_hand and (unread := [job.id for job in failed if job and not job.lines]):
-            await asyncio.gather(*map(self._explained, unread[:_EXPLAINED_AT_ONCE]))
+        unexplained = [job.id for job in failed if job and not job.lines]
+        if unexplained and self._driver.logs_at_hand:
+            await asyncio.gather(*map(self._explained, unexplained[:_MAX_EXPLAINED_AT_ONCE]))
             page = await self._job_page(query)
         return page
 
     async def _job_page(self, query: queries.JobQuery) -> views.Page[views.JobRow]:
         key = (self._mirror.feed.revision, query.model_dump(exclude=query.PAGING))
-        if not self._job_table or self._job_table[0] != key:
-            self._job_table = (
-                key,
-                await asyncio.to_thread(
-                    tables.RemoteJobTable, list(self._mirror.jobs.values()), query, time.time()
-                ),
-            )
-        return self._job_table[1].page(query)
+        jobs = list(self._mirror.jobs.values())
+        table = await self._job_tables.get(key, lambda: tables.RemoteJobTable(jobs, query, time.time()))
+        return table.page(query)
 
     async def job(self, job: str) -> views.JobRow:
         return tables.job_row(await self._explained(job))
 
     async def _explained(self, ref: str) -> RemoteJob:
-        """A job's row says why its tasks failed, which takes its detail."""
+        """Return the job, with its tasks if any failed, since its row says why they did."""
         job = await self._finder.job(ref)
         if job.counts.get(State.FAILED):
             with suppress(Unreachable):
@@ -113,14 +139,16 @@ class RemoteEngine:
     async def describe_job(self, job: str) -> views.JobDetail:
         found = await self._explained(job)
         submission = await self._mirror.submission(found)
-        sent = submission and (submission.environment if self.info.inherits else submission.named_variables)
+        variables_sent = 0
+        if submission:
+            variables_sent = len(submission.environment if self.info.inherits else submission.named_variables)
         return views.JobDetail(
             **dict(tables.job_row(found)),
             uid=found.key,
             spec=found.spec,
             needs=found.needs or found.spec.needs,
             inherits=self.info.inherits,
-            captured_variables=len(sent or ()),
+            captured_variables=variables_sent,
             has_items=bool(submission and submission.items),
             events=found.events,
             reasons=[],
@@ -135,13 +163,13 @@ class RemoteEngine:
     async def tasks(self, job: str, query: queries.TaskQuery) -> views.Page[views.TaskRow]:
         found = await self._finder.detailed(job)
         key = (self._mirror.feed.revision, found.key, query.model_dump(exclude=query.PAGING))
-        if not self._task_table or self._task_table[0] != key:
-            self._task_table = key, await asyncio.to_thread(tables.RemoteTaskTable, found, query, time.time())
-        return self._task_table[1].page(query, time.time())
+        table = await self._task_tables.get(key, lambda: tables.RemoteTaskTable(found, query, time.time()))
+        return table.page(query, time.time())
 
     async def describe_task(self, job: str, task: int) -> views.TaskDetail:
         found = await self._finder.detailed(job)
-        tasks, submission = self._finder.task(found, task), await self._mirror.submission(found)
+        tasks = self._finder.task(found, task)
+        submission = await self._mirror.submission(found)
         return views.TaskDetail(
             **dict(tables.task_row(found, tasks, range(task, task + 1), time.time())),
             job=found.id,
@@ -159,7 +187,7 @@ class RemoteEngine:
         return wording.task_why(found, self._finder.task(found, task))
 
     async def usage(self, job: str, task: int | None) -> views.Usage:
-        """No task is measured from afar."""
+        """Return zeros. No task is measured from afar, as `info.measures_usage` declares."""
         await self._finder.job(job)
         return views.Usage(cpu_seconds=0, memory_mib=0, tasks=0)
 
@@ -247,34 +275,37 @@ class RemoteEngine:
 
     # Logs
 
-    async def _with_task(self, job: str, task: int) -> RemoteJob:
-        self._finder.task(found := await self._finder.detailed(job), task)
-        return found
+    async def _log(self, job: str, task: int) -> RemoteTaskLog:
+        found = await self._finder.detailed(job)
+        self._finder.task(found, task)
+        return RemoteTaskLog(self._fetcher, found, task)
 
     async def log_window(self, job: str, task: int, query: logs.WindowQuery) -> logs.LogWindow:
-        return await self._logs.window(await self._with_task(job, task), task, query)
+        return await self._logs.window(await self._log(job, task), query)
 
     async def log_read(self, job: str, task: int, query: logs.ReadQuery) -> logs.LogChunk:
-        return await self._logs.read(await self._with_task(job, task), task, query)
+        return await self._logs.read(await self._log(job, task), query)
 
     async def log_search(self, job: str, task: int, query: logs.SearchQuery) -> logs.Found:
-        return await self._logs.browse(
-            await self._with_task(job, task), task, query, lambda it: it.search(query)
-        )
+        return await self._logs.search(await self._log(job, task), query)
 
     async def log_summary(self, job: str, task: int, query: logs.LogQuery) -> logs.LogSummary:
-        return await self._logs.browse(await self._with_task(job, task), task, query, Browser.summary)
+        return await self._logs.summary(await self._log(job, task), query)
 
     async def log_growth(self, job: str, task: int, attempt: int) -> AsyncIterator[int]:
-        async def keep_current() -> None:
-            with suppress(BatchError):
-                async with aclosing(self._poller.follow(1)) as changes:
-                    async for _ in changes:
-                        await self._finder.detailed(job)
-
-        keeper = asyncio.create_task(keep_current())
+        found = self._mirror.by_id(job)
+        if not found:
+            return
+        watcher = self._background.start("watching a job", self._keep_tasks_fresh(job))
         try:
-            async for size in self._logs.growth(lambda: self._mirror.by_id(job), task, attempt):
+            async for size in self._logs.growth(RemoteTaskLog(self._fetcher, found, task), attempt):
                 yield size
         finally:
-            keeper.cancel()
+            watcher.cancel()
+
+    async def _keep_tasks_fresh(self, job: str) -> None:
+        """Fetch the job's tasks after every poll, as only they tell when an attempt ends."""
+        with suppress(BatchError):
+            async with aclosing(self._poller.follow(heartbeat=1)) as changes:
+                async for _ in changes:
+                    await self._finder.detailed(job)

@@ -1,116 +1,132 @@
-"""Finding a remote job by what a person typed, with as much detail as is needed and no more."""
+"""This module finds a remote job by what a person typed, and fetches its tasks only when they are needed."""
 
 import asyncio
 import time
+from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import islice
 
+from batch_backend.engines.common.targets import no_such_job, no_such_task, split_target
 from batch_backend.engines.remote.driver import Driver
-from batch_backend.engines.remote.log_views import RemoteLogs
+from batch_backend.engines.remote.log_fetcher import LogFetcher
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.poller import POLL_TIMEOUT, Poller
 from batch_backend.engines.remote.records import RemoteJob, TaskRange, attempt_key
-from batch_backend.model.base import suggest
-from batch_backend.model.errors import BadInput, BatchError, NotFound, Unreachable
+from batch_backend.model.errors import Unreachable
 from batch_backend.model.states import State
-from batch_backend.model.targets import merged, parse_ranges
-from batch_backend.model.text import clip, one_line
 
-_PATIENCE_WITH_LINES = 3.0
+_FAILURE_LINES_TIMEOUT = 3.0
+_LATE_OUTPUT_SECONDS = 60
+"""For this long after a task ends, its last lines may still be on their way."""
+_MAX_NAMES_SUGGESTED_FROM = 200
+
+
+@dataclass
+class _Inspection:
+    """An `_Inspection` is one call of `Driver.inspect`. It serves until the next poll succeeds."""
+
+    after_poll: int
+    task: asyncio.Task[None] = field(init=False)
+    error: str | None = None
 
 
 class Finder:
-    def __init__(self, name: str, driver: Driver, mirror: Mirror, poller: Poller, logs: RemoteLogs) -> None:
-        self._name, self._driver, self._mirror, self._poller, self._logs = name, driver, mirror, poller, logs
-        self._inspections: dict[str, tuple[int, asyncio.Task[str | None]]] = {}
-        """By key: the round of the last one, which gives its error if it failed."""
+    """A `Finder` looks up the jobs and tasks of one remote engine."""
+
+    def __init__(self, name: str, driver: Driver, mirror: Mirror, poller: Poller, logs: LogFetcher) -> None:
+        self._name = name
+        self._driver = driver
+        self._mirror = mirror
+        self._poller = poller
+        self._logs = logs
+        self._inspections: dict[str, _Inspection] = {}
+        """This has the latest one of each job, by the job's key."""
 
     def _find(self, ref: str) -> RemoteJob | None:
+        if job := self._mirror.by_id(ref):
+            return job
         named = (job for job in self._mirror.jobs.values() if ref == job.spec.name or ref in job.aliases)
-        return self._mirror.by_id(ref) or max(
-            named, key=lambda job: (not job.parent, job.create_time), default=None
-        )
+        return max(named, key=lambda job: (not job.parent, job.create_time), default=None)
 
     async def job(self, ref: str) -> RemoteJob:
+        """Return the job with this id, or the newest with this name. A DAG's node comes last."""
         await self._poller.ensure_loaded()
         if found := self._find(ref):
             return found
         if stale := self._poller.stale:
             raise Unreachable(stale.error)
-        shown = clip(one_line(ref), 80)
-        names = [job.spec.name for job in islice(reversed(self._mirror.jobs.values()), 200)]
-        hint = suggest(shown, names) or f" `batch-tui jobs --on {self._name}` lists them."
-        raise NotFound(f"there is no job '{shown}' on {self._name}.{hint}")
+        recent = islice(reversed(self._mirror.jobs.values()), _MAX_NAMES_SUGGESTED_FROM)
+        raise no_such_job(ref, [job.spec.name for job in recent], self._name)
 
     async def target(self, ref: str) -> tuple[RemoteJob, list[range] | None]:
+        """Return the job of a `JOB[.TASK]`, and the tasks that it names, if any."""
         await self._poller.ensure_loaded()
-        head, dot, tail = ref.rpartition(".")
-        if self._find(ref) or not (ranges := parse_ranges(tail) if dot else None):
-            return await self.job(ref), None
-        job = await self.detailed(head)
+        job_ref, ranges = split_target(ref, self._find)
+        if ranges is None:
+            return await self.job(job_ref), None
+        job = await self.detailed(job_ref)
         for span in ranges:
-            if not span:
-                raise BadInput(f"'{one_line(ref)}' runs backwards; put the lower index first")
             self.task(job, span[-1])
-        return job, merged(ranges)
+        return job, ranges
 
     @staticmethod
     def task(job: RemoteJob, index: int) -> TaskRange:
         if tasks := job.task(index):
             return tasks
-        known = (
-            f"its tasks are {job.tasks[0].first} to {job.tasks[-1].indexes[-1]}"
-            if job.tasks
-            else "it has none"
-        )
-        raise NotFound(f"job {job.id} has no task {index}; {known}")
+        indexes = range(job.tasks[0].first, job.tasks[-1].indexes.stop) if job.tasks else range(0)
+        raise no_such_task(job.id, index, indexes)
 
     async def detailed(self, ref: str) -> RemoteJob:
-        """With its tasks. Old ones will do if the engine is slow, but not none."""
+        """Return the job with its tasks. Fall back on cached tasks after 10 s; with none cached, wait."""
         job = await self.job(ref)
-        done_in, inspection = self._inspections.get(job.key, (-1, None))
-        if not inspection or (inspection.done() and done_in != self._poller.round):
-            inspection = asyncio.create_task(self._inspect(job))
-            self._inspections[job.key] = self._poller.round, inspection
-        await asyncio.wait([inspection], timeout=POLL_TIMEOUT if job.tasks else None)
+        inspection = self._inspections.get(job.key)
+        if not inspection or (inspection.task.done() and inspection.after_poll != self._poller.successes):
+            inspection = self._inspections[job.key] = _Inspection(self._poller.successes)
+            inspection.task = self._poller.background.start(
+                "inspecting a job", self._inspect(job, inspection)
+            )
+        await asyncio.wait([inspection.task], timeout=POLL_TIMEOUT if job.tasks else None)
         job = self._mirror.jobs.get(job.key, job)
-        if not job.tasks and inspection.done() and (error := inspection.result()):
-            raise Unreachable(error)
+        if not job.tasks and inspection.error:
+            raise Unreachable(inspection.error)
         return job
 
-    async def _inspect(self, job: RemoteJob) -> str | None:
+    async def _inspect(self, job: RemoteJob, inspection: _Inspection) -> None:
         if stale := self._poller.stale:
-            return stale.error
+            inspection.error = stale.error
+            return
         try:
             fuller = job if job.gone else await self._poller.call(self._driver.inspect(job))
-        except BatchError as error:
-            self._poller.mark_stale(error)
-            return str(error)
-        # Only what it added, since a survey may have come meanwhile.
+        except Exception as error:
+            inspection.error = self._poller.explain(error)
+            self._poller.mark_stale(inspection.error)
+            return
+        # Only what it added is stored, since a poll may have come meanwhile.
         if changes := {name: value for name, value in fuller if value is not getattr(job, name)}:
             await self._mirror.amend(job.key, **changes)
-        await self._read_failures(self._mirror.jobs.get(job.key, fuller))
-        return None
+        await self._read_failure_lines(self._mirror.jobs.get(job.key, fuller))
 
-    async def _read_failures(self, job: RemoteJob) -> None:
+    async def _read_failure_lines(self, job: RemoteJob) -> None:
+        """Store the error line of each failed task, for as many as can be fetched in a few seconds."""
         failed = (tasks for tasks in job.tasks if tasks.state == State.FAILED and tasks.attempts)
-        most = None if self._driver.logs_together(job) else self._driver.failures_read
-        deadline, lines = time.monotonic() + _PATIENCE_WITH_LINES, {}
-        for tasks in islice(failed, most):
-            if job.line_of(tasks) is None and (patience := deadline - time.monotonic()) > 0:
-                if attempt_key(tasks) in job.lines and not _is_recent(tasks):
-                    continue
-                fetched, line = await self._logs.failure_line(job, tasks, patience)
-                if fetched:
-                    lines[attempt_key(tasks)] = line
+        limit = None if self._driver.logs_together(job) else self._driver.failures_read
+        deadline = time.monotonic() + _FAILURE_LINES_TIMEOUT
+        lines = {}
+        for tasks in islice(failed, limit):
+            timeout = deadline - time.monotonic()
+            if timeout <= 0:
+                break
+            if _needs_failure_line(job, tasks):
+                with suppress(TimeoutError):
+                    lines[attempt_key(tasks)] = await self._logs.failure_line(job, tasks, timeout)
         if lines:
             await self._mirror.amend(job.key, lines=lines)
 
-    def stop(self) -> None:
-        for _, inspection in self._inspections.values():
-            inspection.cancel()
 
-
-def _is_recent(tasks: TaskRange) -> bool:
-    """Its last lines may still be on their way."""
+def _needs_failure_line(job: RemoteJob, tasks: TaskRange) -> bool:
+    """Return whether the log has never been read, or had no such line but may have gained one."""
+    if attempt_key(tasks) not in job.lines:
+        return True
     ended = tasks.attempts[-1].end_time
-    return ended is not None and time.time() - ended.timestamp() < 60
+    recent = ended is not None and time.time() - ended.timestamp() < _LATE_OUTPUT_SECONDS
+    return recent and job.line_of(tasks) is None

@@ -43,7 +43,7 @@ class Mirror:
         """By key."""
         self.quotas: list[views.Quota] = []
         self.alert: str | None = None
-        self.surveyed: float | None = None
+        self.polled_at: float | None = None
         """When the engine last answered."""
         self._keys: dict[str, str] = {}
         self._numbers: dict[str, str] = {}
@@ -75,7 +75,7 @@ class Mirror:
             job = RemoteJob.model_validate(json.loads(body))
             self.jobs[job.key], self._keys[job.id] = job, job.key
         meta = {key: json.loads(body) for key, body in db.execute("SELECT * FROM meta")}
-        self.surveyed, self._last_number = meta.get("surveyed"), meta.get("last_number", 0)
+        self.polled_at, self._last_number = meta.get("surveyed"), meta.get("last_number", 0)
         self.quotas = list(map(views.Quota.model_validate, meta.get("quotas", ())))
         self._forgotten = set(meta.get("forgotten", ()))
         self.memo = meta.get("memo", {})
@@ -146,7 +146,7 @@ class Mirror:
         missing = [job for key, job in self.jobs.items() if key not in listed and not job.gone]
         news = [*survey.jobs, *map(_vanished, missing)]
         other = (self.quotas, self.alert) != (survey.quotas, survey.alert)
-        self.quotas, self.alert, self.surveyed = survey.quotas, survey.alert, time.time()
+        self.quotas, self.alert, self.polled_at = survey.quotas, survey.alert, time.time()
         if not newer:
             self.memo = survey.memo
         if other:
@@ -184,7 +184,7 @@ class Mirror:
 
     async def _save(self, changed: Sequence[RemoteJob], removed: Sequence[RemoteJob] = ()) -> None:
         meta = {
-            "surveyed": self.surveyed,
+            "surveyed": self.polled_at,
             "last_number": self._last_number,
             "quotas": self.quotas,
             "memo": self.memo,

@@ -1,12 +1,14 @@
-"""When the engine is asked: once an interval while anybody looks or waits, and otherwise never."""
+"""This module decides when a remote engine is polled: once an interval while anybody looks or waits."""
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import AsyncGenerator, Awaitable
-from datetime import UTC, datetime
 from typing import TypeVar
 
+from batch_backend.engines.common.background import Background
+from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.model import views
@@ -19,50 +21,65 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 POLL_TIMEOUT = 10.0
-"""How long a reader waits for the engine before it is given old rows."""
-_LONGEST_BACK_OFF = 12
-"""In intervals."""
+"""A reader waits this long for the engine before it is given old rows."""
+_OVERDUE_AFTER = POLL_TIMEOUT + 0.01
+"""A timer may fire a little early. After this long, a poll surely counts as slow."""
+_MAX_BACK_OFF_INTERVALS = 12
 
 
 def back_off(interval: float, failures: int) -> float:
-    return interval * min(2.0 ** min(failures, 10), _LONGEST_BACK_OFF)
+    """Return the pause before the next try. It doubles with each failure, up to a limit."""
+    return interval * min(2.0 ** min(failures, 10), _MAX_BACK_OFF_INTERVALS)
 
 
 class Poller:
-    def __init__(self, name: str, driver: Driver, mirror: Mirror) -> None:
-        self._name, self._driver, self._mirror = name, driver, mirror
-        self.round = 0
-        """How many surveys have succeeded."""
+    """A `Poller` keeps a mirror fresh. One poll runs at a time, and all who want one share it."""
+
+    def __init__(self, name: str, driver: Driver, mirror: Mirror, background: Background) -> None:
+        self.background = background
+        self.successes = 0
+        """This counts the polls that have succeeded."""
+        self._name = name
+        self._driver = driver
+        self._mirror = mirror
         self._failures = 0
         self._error: str | None = None
-        self._born = time.time()
-        self._began = self._ended = float("-inf")
-        self._survey: asyncio.Task[None] | None = None
+        self._created = time.time()
+        self._began = self._ended = -math.inf
+        self._running_poll: asyncio.Task[None] | None = None
         self._followers = 0
-        self._keeper: asyncio.Task[None] | None = None
+        self._polling_loop: asyncio.Task[None] | None = None
 
     async def call(self, work: Awaitable[T]) -> T:
-        """Any call of the driver, within its time limit."""
+        """Await any call of the driver, within its time limit."""
         try:
             return await asyncio.wait_for(work, self._driver.timeout)
         except TimeoutError:
-            raise Unreachable(self._silence(self._driver.timeout)) from None
+            raise Unreachable(self._no_answer(self._driver.timeout)) from None
 
-    def _silence(self, seconds: float) -> str:
+    def explain(self, error: Exception) -> str:
+        """Return what to tell people of an error from the driver. One that is a bug is also logged."""
+        if isinstance(error, BatchError):
+            return one_line(str(error))
+        log.error("the driver of %s failed", self._name, exc_info=error)
+        return f"the answer of {self._name} could not be read: {type(error).__name__}"
+
+    def _no_answer(self, seconds: float) -> str:
         return f"{self._name} did not answer within {format_duration(seconds)}"
 
     @property
     def stale(self) -> views.Stale | None:
-        slow = self._survey and time.monotonic() - self._began >= POLL_TIMEOUT
-        if not (error := self._error or (self._silence(POLL_TIMEOUT) if slow else None)):
+        """Return why the mirror is out of date, if it is."""
+        error = self._error
+        if not error and self._running_poll and time.monotonic() - self._began >= POLL_TIMEOUT:
+            error = self._no_answer(POLL_TIMEOUT)
+        if not error:
             return None
-        return views.Stale(
-            since=datetime.fromtimestamp(self._mirror.surveyed or self._born, UTC), error=error
-        )
+        return views.Stale(since=to_datetime(self._mirror.polled_at or self._created), error=error)
 
-    def mark_stale(self, error: BatchError) -> None:
-        """Some other call failed, so part of what is served is old until the next survey."""
-        self._error = one_line(str(error))
+    def mark_stale(self, error: str) -> None:
+        """Record that another call failed, so that part of what is served is old until the next poll."""
+        self._error = error
         self._mirror.feed.publish()
 
     @property
@@ -70,60 +87,64 @@ class Poller:
         return self._ended + back_off(self._driver.interval, self._failures) - time.monotonic()
 
     def expire(self) -> None:
-        """Whoever reads next need not wait out the interval."""
-        self._ended = float("-inf")
+        """Make a poll due, so that whoever reads next need not wait out the interval."""
+        self._ended = -math.inf
 
     async def freshen(self) -> None:
-        """Return when the mirror is fresh, or known to be stale."""
+        """Poll if that is due, and return when the mirror is fresh or known to be stale."""
         kept_fresh = self._followers and self._due_in > -2 * self._driver.interval
         if self._due_in <= 0 and not kept_fresh:
-            survey = self._start()
-            await asyncio.wait([survey], timeout=max(0, self._began + POLL_TIMEOUT + 0.01 - time.monotonic()))
+            poll = self._start_poll()
+            await asyncio.wait([poll], timeout=max(0, self._began + _OVERDUE_AFTER - time.monotonic()))
 
     async def ensure_loaded(self) -> None:
-        """Like `freshen`, but an engine that has never answered is an error, and not an empty table."""
+        """Do as `freshen` does, but raise if the engine has never answered, rather than show no jobs."""
         await self.freshen()
-        if self._mirror.surveyed is None:
-            if self._survey:
-                await asyncio.wait([self._survey])
+        if self._mirror.polled_at is None:
+            if self._running_poll:
+                await asyncio.wait([self._running_poll])
             if self._error:
                 raise Unreachable(self._error)
 
     async def refresh(self) -> None:
-        """A survey that begins after this call, whatever the interval. Raises if it fails."""
-        if self._survey:
-            await asyncio.wait([self._survey])
-        await asyncio.wait([self._start()])
+        """Wait for a poll that begins after this call, whatever the interval. Raise if it fails."""
+        if self._running_poll:
+            await asyncio.wait([self._running_poll])
+        await asyncio.wait([self._start_poll()])
         if self._error:
             raise Unreachable(self._error)
 
-    def _start(self) -> asyncio.Task[None]:
-        if not self._survey:
-            self._began, self._survey = time.monotonic(), asyncio.create_task(self._look())
-        return self._survey
+    def _start_poll(self) -> asyncio.Task[None]:
+        if not self._running_poll:
+            self._began = time.monotonic()
+            self._running_poll = self.background.start(f"the poll of {self._name}", self._poll())
+        return self._running_poll
 
-    async def _look(self) -> None:
-        feed, error = self._mirror.feed, None
-        overdue = asyncio.get_running_loop().call_later(POLL_TIMEOUT + 0.01, feed.publish)
+    async def _poll(self) -> None:
+        feed = self._mirror.feed
+        error = None
+        overdue = asyncio.get_running_loop().call_later(_OVERDUE_AFTER, feed.publish)
         try:
-            await self._mirror.merge(await self.call(self._driver.poll(self._mirror)), self._began)
-            self.round += 1
-        except BatchError as failure:
-            error = one_line(str(failure))
+            snapshot = await self.call(self._driver.poll(self._mirror))
+            await self._mirror.merge(snapshot, self._began)
+            self.successes += 1
         except Exception as failure:
-            log.exception("the survey of %s failed", self._name)
-            error = f"the answer of {self._name} could not be read: {type(failure).__name__}"
+            error = self.explain(failure)
         finally:
             overdue.cancel()
-        before = self.stale
-        self._error, self._failures = error, self._failures + 1 if error else 0
-        self._survey, self._ended = None, time.monotonic()
-        if self.stale != before:
+        stale_before = self.stale
+        self._error = error
+        self._failures = self._failures + 1 if error else 0
+        self._running_poll = None
+        self._ended = time.monotonic()
+        if self.stale != stale_before:
             feed.publish()
 
     async def follow(self, heartbeat: float) -> AsyncGenerator[views.Change, None]:
+        """Yield the mirror's changes, and keep polling for as long as anybody listens."""
         self._followers += 1
-        self._keeper = self._keeper or asyncio.create_task(self._keep_fresh())
+        if not self._polling_loop or self._polling_loop.done():
+            self._polling_loop = self.background.start(f"polling {self._name}", self._keep_fresh())
         try:
             async for change in self._mirror.feed.follow(heartbeat):
                 yield change
@@ -135,9 +156,4 @@ class Poller:
             if self._due_in > 0:
                 await asyncio.sleep(min(self._due_in, self._driver.interval))
             else:
-                await asyncio.wait([self._start()])
-        self._keeper = None
-
-    def stop(self) -> None:
-        for task in filter(None, (self._keeper, self._survey)):
-            task.cancel()
+                await asyncio.wait([self._start_poll()])
