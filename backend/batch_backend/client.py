@@ -9,6 +9,7 @@ Every method raises only `BatchError`s. `job` is an id or a name.
 """
 
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -57,8 +58,8 @@ class Client:
     def _get(self, path: str, params: dict[str, Any] | None = None) -> Any:
         return self._connection.call("GET", self._root + path, params)
 
-    def _post(self, path: str, body: Request, *, repeatable: bool = True) -> Any:
-        return self._connection.call("POST", self._root + path, body=body, repeatable=repeatable)
+    def _post(self, path: str, body: Request) -> Any:
+        return self._connection.call("POST", self._root + path, body=body)
 
     def _path(self, job: str, task: int | None = None) -> str:
         job_id = job if job.isascii() and job.isdigit() else self.resolve(job).job
@@ -196,11 +197,14 @@ class Client:
         request = queries.ActionRequest(
             action=action, targets=list(targets), failure=failure, preview=preview
         )
-        # A second retry or release could run a task once more than was meant.
-        harmless = preview or action in (Action.CANCEL, Action.HOLD)
-        return list(
-            map(views.ActionResult.model_validate, self._post("/actions", request, repeatable=harmless))
+        # A second retry or release could run a task once more than was meant, and a remote engine cannot
+        # tell whether the first one arrived. The id is not in the body, where an older daemon would refuse it.
+        repeatable = preview or action in (Action.CANCEL, Action.HOLD)
+        params = {"request_id": uuid.uuid4().hex} if repeatable else {}
+        results = self._connection.call(
+            "POST", f"{self._root}/actions", params, request, repeatable=repeatable
         )
+        return [views.ActionResult.model_validate(result) for result in results]
 
     def set_limit(self, name: str, limit: float | None) -> views.Quota:
         return views.Quota.model_validate(self._post("/quotas", queries.LimitRequest(name=name, limit=limit)))

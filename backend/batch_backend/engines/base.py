@@ -1,4 +1,4 @@
-"""The one interface behind which every way of running jobs sits."""
+"""This module defines the one interface through which the daemon reaches every engine."""
 
 from collections.abc import AsyncIterator
 from typing import Protocol
@@ -8,7 +8,9 @@ from batch_backend.model.spec import Submission
 
 
 class Engine(Protocol):
-    """Methods raise only `BatchError`s. `info.actions` says which actions an engine can do.
+    """An `Engine` is one way of running jobs: this machine, a cluster or a cloud.
+
+    Its methods raise only `BatchError`s. `info` declares what it can do.
 
     `job` is an id as the engine gave it. `ref` is what a person typed: `JOB[.TASK]`.
     """
@@ -17,7 +19,7 @@ class Engine(Protocol):
 
     async def overview(self) -> views.Overview: ...
     def changes(self, heartbeat: float) -> AsyncIterator[views.Change]:
-        """One at once, then one whenever there is something new to read, or `heartbeat` seconds pass."""
+        """Yield a change at once, then whenever there is something new or `heartbeat` seconds pass."""
 
     async def resolve(self, ref: str) -> views.Target: ...
     async def jobs(self, query: queries.JobQuery) -> views.Page[views.JobRow]: ...
@@ -33,8 +35,14 @@ class Engine(Protocol):
         """Return only when the job is safely stored."""
 
     async def dry_run(self, submission: Submission) -> views.DryRun: ...
-    async def act(self, request: queries.ActionRequest) -> list[views.ActionResult]:
-        """A result for each target. One that fails does not stop the others."""
+    async def act(
+        self, request: queries.ActionRequest, request_id: str | None = None
+    ) -> list[views.ActionResult]:
+        """Return a result for each target. One that fails does not stop the others.
+
+        A cancel or a hold that comes again with the same `request_id` is done only once, even if the
+        daemon died in between. That matters because a second cancel of a DAG also stops its FINAL node.
+        """
 
     async def prune(self, request: queries.PruneRequest) -> views.Pruned: ...
     async def quotas(self) -> list[views.Quota]: ...
@@ -45,4 +53,4 @@ class Engine(Protocol):
     async def log_search(self, job: str, task: int, query: logs.SearchQuery) -> logs.Found: ...
     async def log_summary(self, job: str, task: int, query: logs.LogQuery) -> logs.LogSummary: ...
     def log_growth(self, job: str, task: int, attempt: int) -> AsyncIterator[int]:
-        """The size of the output: at once, then whenever it grows, until the attempt ends."""
+        """Yield the size of the output: at once, then whenever it grows, until the attempt ends."""

@@ -1,4 +1,4 @@
-"""The HTTP face of the `Engine` interface. `client.Client` is its other half."""
+"""This module serves the `Engine` interface over HTTP. `client.Client` calls these routes."""
 
 from collections.abc import AsyncIterator
 from typing import Annotated
@@ -20,7 +20,7 @@ async def _engine(name: str, request: Request) -> Engine:
     return await registry.get(name)
 
 
-On = Annotated[Engine, Depends(_engine)]
+NamedEngine = Annotated[Engine, Depends(_engine)]
 
 
 def _json_lines(values: AsyncIterator[object]) -> StreamingResponse:
@@ -30,123 +30,130 @@ def _json_lines(values: AsyncIterator[object]) -> StreamingResponse:
 
 
 @router.get("/overview")
-async def overview(engine: On) -> views.Overview:
+async def overview(engine: NamedEngine) -> views.Overview:
     return await engine.overview()
 
 
 @router.get("/events")
-async def events(engine: On, heartbeat: Annotated[float, Query(ge=0, le=5)] = 3) -> StreamingResponse:
-    """A `Change` a line, for as long as the client listens."""
+async def events(
+    engine: NamedEngine, heartbeat: Annotated[float, Query(ge=0, le=5)] = 3
+) -> StreamingResponse:
+    """Stream one `Change` on each line, for as long as the client listens."""
     return _json_lines(engine.changes(heartbeat))
 
 
 @router.get("/resolve")
-async def resolve(engine: On, ref: str) -> views.Target:
+async def resolve(engine: NamedEngine, ref: str) -> views.Target:
     return await engine.resolve(ref)
 
 
 @router.get("/jobs")
-async def jobs(engine: On, query: Annotated[queries.JobQuery, Query()]) -> views.Page[views.JobRow]:
+async def jobs(engine: NamedEngine, query: Annotated[queries.JobQuery, Query()]) -> views.Page[views.JobRow]:
     return await engine.jobs(query)
 
 
 @router.post("/jobs")
-async def submit(engine: On, submission: Submission) -> views.Submitted:
+async def submit(engine: NamedEngine, submission: Submission) -> views.Submitted:
     return await engine.submit(submission)
 
 
 @router.post("/dry-run")
-async def dry_run(engine: On, submission: Submission) -> views.DryRun:
+async def dry_run(engine: NamedEngine, submission: Submission) -> views.DryRun:
     return await engine.dry_run(submission)
 
 
 @router.post("/actions")
-async def act(engine: On, request: queries.ActionRequest) -> list[views.ActionResult]:
-    return await engine.act(request)
+async def act(
+    engine: NamedEngine,
+    request: queries.ActionRequest,
+    request_id: Annotated[str | None, Query(max_length=64)] = None,
+) -> list[views.ActionResult]:
+    """Act on each target. A cancel or a hold that is sent again with the same `request_id` is done once."""
+    return await engine.act(request, request_id)
 
 
 @router.post("/prune")
-async def prune(engine: On, request: queries.PruneRequest) -> views.Pruned:
+async def prune(engine: NamedEngine, request: queries.PruneRequest) -> views.Pruned:
     return await engine.prune(request)
 
 
 @router.get("/quotas")
-async def quotas(engine: On) -> list[views.Quota]:
+async def quotas(engine: NamedEngine) -> list[views.Quota]:
     return await engine.quotas()
 
 
 @router.post("/quotas")
-async def set_limit(engine: On, request: queries.LimitRequest) -> views.Quota:
+async def set_limit(engine: NamedEngine, request: queries.LimitRequest) -> views.Quota:
     return await engine.set_limit(request)
 
 
 @router.get("/jobs/{job}")
-async def job_row(engine: On, job: str) -> views.JobRow:
+async def job_row(engine: NamedEngine, job: str) -> views.JobRow:
     return await engine.job(job)
 
 
 @router.get("/jobs/{job}/detail", response_model=views.JobDetail)
-async def describe_job(engine: On, job: str) -> Response:
+async def describe_job(engine: NamedEngine, job: str) -> Response:
     # A spec may hold bytes that are not UTF-8, which only our own encoder takes.
     return Response(to_json(await engine.describe_job(job)), media_type="application/json")
 
 
 @router.get("/jobs/{job}/graph")
-async def graph(engine: On, job: str) -> views.Graph:
+async def graph(engine: NamedEngine, job: str) -> views.Graph:
     return await engine.graph(job)
 
 
 @router.get("/jobs/{job}/why")
-async def why(engine: On, job: str, task: int | None = None) -> views.Why:
+async def why(engine: NamedEngine, job: str, task: int | None = None) -> views.Why:
     return await engine.why(job, task)
 
 
 @router.get("/jobs/{job}/usage")
-async def usage(engine: On, job: str, task: int | None = None) -> views.Usage:
+async def usage(engine: NamedEngine, job: str, task: int | None = None) -> views.Usage:
     return await engine.usage(job, task)
 
 
 @router.get("/jobs/{job}/tasks")
 async def tasks(
-    engine: On, job: str, query: Annotated[queries.TaskQuery, Query()]
+    engine: NamedEngine, job: str, query: Annotated[queries.TaskQuery, Query()]
 ) -> views.Page[views.TaskRow]:
     return await engine.tasks(job, query)
 
 
 @router.get("/jobs/{job}/tasks/{task}")
-async def describe_task(engine: On, job: str, task: int) -> views.TaskDetail:
+async def describe_task(engine: NamedEngine, job: str, task: int) -> views.TaskDetail:
     return await engine.describe_task(job, task)
 
 
 @router.get("/jobs/{job}/tasks/{task}/log")
 async def log_read(
-    engine: On, job: str, task: int, query: Annotated[logs.ReadQuery, Query()]
+    engine: NamedEngine, job: str, task: int, query: Annotated[logs.ReadQuery, Query()]
 ) -> logs.LogChunk:
     return await engine.log_read(job, task, query)
 
 
 @router.get("/jobs/{job}/tasks/{task}/log/window")
 async def log_window(
-    engine: On, job: str, task: int, query: Annotated[logs.WindowQuery, Query()]
+    engine: NamedEngine, job: str, task: int, query: Annotated[logs.WindowQuery, Query()]
 ) -> logs.LogWindow:
     return await engine.log_window(job, task, query)
 
 
 @router.get("/jobs/{job}/tasks/{task}/log/search")
 async def log_search(
-    engine: On, job: str, task: int, query: Annotated[logs.SearchQuery, Query()]
+    engine: NamedEngine, job: str, task: int, query: Annotated[logs.SearchQuery, Query()]
 ) -> logs.Found:
     return await engine.log_search(job, task, query)
 
 
 @router.get("/jobs/{job}/tasks/{task}/log/summary")
 async def log_summary(
-    engine: On, job: str, task: int, query: Annotated[logs.LogQuery, Query()]
+    engine: NamedEngine, job: str, task: int, query: Annotated[logs.LogQuery, Query()]
 ) -> logs.LogSummary:
     return await engine.log_summary(job, task, query)
 
 
 @router.get("/jobs/{job}/tasks/{task}/log/growth")
-async def log_growth(engine: On, job: str, task: int, attempt: int) -> StreamingResponse:
-    """The size of the output, a number a line, whenever it grows."""
+async def log_growth(engine: NamedEngine, job: str, task: int, attempt: int) -> StreamingResponse:
+    """Stream the size of the output, one number on each line, whenever it grows."""
     return _json_lines(engine.log_growth(job, task, attempt))

@@ -1,18 +1,28 @@
-"""Cancel, retry, hold, release and delete: for many targets in one commit, with a result for each."""
+"""This module cancels, retries, holds, releases and deletes local jobs, all of a request in one commit."""
 
-from collections import Counter, deque
+import json
+from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from batch_backend.engines.common.wording import (
-    join_names,
+from batch_backend.engines.common.actions import (
+    MAX_DEPENDENTS,
+    NOTHING_TO_DO,
+    REQUESTS_REMEMBERED,
+    ActionReport,
+    find_dependents,
+    in_failure_group,
+    new_reports,
+    not_in_group,
 )
+from batch_backend.engines.common.wording import join_names
 from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.housekeeping import Housekeeper
 from batch_backend.engines.local.views import quotas
-from batch_backend.model.errors import BadInput, NotFound
+from batch_backend.model.errors import BadInput
 from batch_backend.model.queries import ActionRequest
 from batch_backend.model.states import Action, EventType, State
-from batch_backend.model.targets import format_ranges, ranges_of
+from batch_backend.model.targets import format_ranges
 from batch_backend.model.text import one_line
 from batch_backend.model.units import plural
 from batch_backend.model.views import ActionResult
@@ -23,69 +33,63 @@ from batch_backend.scheduler.phases import UNFINISHED, Phase
 from batch_backend.store.database import BALLAST_BYTES
 from batch_backend.store.history import NONE, NewEvent
 
-_DEPENDENTS_NAMED = 50
+_RECENT_REQUESTS = "recent_actions"
+"""Under this meta key is JSON: by request id and then by target, the tasks that were stopped and moved."""
 
 
-class _Aim(NamedTuple):
+class _LocalTarget(NamedTuple):
+    """This is a target of an action, looked up before the action changes anything."""
+
     job: Job
     tasks: list[range] | None
-    result: ActionResult
     state: State
-    """Before the action."""
+    report: ActionReport
 
 
 class LocalActions:
-    def __init__(self, shell: Dispatcher, housekeeper: Housekeeper) -> None:
-        self._dispatcher, self._context, self._housekeeper = shell, shell.context, housekeeper
+    """`LocalActions` hands actions to the scheduler, and words what became of each target."""
 
-    def act(self, request: ActionRequest) -> list[ActionResult]:
-        action, aims, results = request.action, [], []
-        for ref in dict.fromkeys(request.targets):
-            try:
-                aims.append(self._aim(ref, request))
-                results.append(aims[-1].result)
-            except BadInput as error:
-                results.append(
-                    ActionResult(
-                        target=one_line(ref),
-                        applied=False,
-                        message=str(error),
-                        detail="no longer there" if isinstance(error, NotFound) else str(error),
-                    )
-                )
-        effects = [requests.preview(aim.job, action, aim.tasks) for aim in aims]
-        if action == Action.DELETE and not request.preview:
-            self._housekeeper.discard(
-                [aim.job.id for aim, it in zip(aims, effects, strict=True) if it.applied]
-            )
-        elif aims and not request.preview:
-            effects = self._request(action, aims)
-        for aim, effect in zip(aims, effects, strict=True):
-            result = aim.result
-            result.applied, result.stopped, result.tasks = effect.applied, effect.stopped, effect.moved
+    def __init__(self, dispatcher: Dispatcher, housekeeper: Housekeeper) -> None:
+        self._dispatcher = dispatcher
+        self._context = dispatcher.context
+        self._housekeeper = housekeeper
+
+    def act(self, request: ActionRequest, request_id: str | None = None) -> list[ActionResult]:
+        """Do as `Engine.act` says. A deleted job's logs stay until the housekeeper sweeps."""
+        reports = new_reports(request)
+        targets = []
+        for report in reports:
+            with report:
+                if target := self._look_up(request, report):
+                    targets.append(target)
+        for target, effect in zip(targets, self._carry_out(request, request_id, targets), strict=True):
+            target.report.result.stopped = effect.stopped
+            target.report.result.tasks = effect.moved
             if effect.applied:
-                result.message = self._done(action, aim, effect)
+                target.report.applied(_what_happened(request.action, target, effect))
             else:
-                result.detail = self._not_done(action, aim)
-                result.message = f"{self._subject(aim)} {result.detail}"
-        return results
+                target.report.not_applicable(self._why_not(request.action, target))
+        return [report.result for report in reports]
 
     def cancel_everything(self) -> None:
-        """A DAG is cancelled twice, as the first time spares its FINAL node."""
-        for again in (False, True):
-            jobs = (it for it in self._context.state.jobs.values() if not it.is_part)
-            if targets := [str(job.id) for job in jobs if job.spec.dag or not again]:
+        """Cancel every job. A DAG is cancelled twice, as the first time spares its FINAL node."""
+        for only_dags in (False, True):
+            jobs = (job for job in self._context.state.jobs.values() if not job.is_part)
+            if targets := [str(job.id) for job in jobs if job.spec.dag or not only_dags]:
                 self.act(ActionRequest(action=Action.CANCEL, targets=targets))
 
-    def _aim(self, ref: str, request: ActionRequest) -> _Aim:
-        job, tasks = self._context.target(ref)
+    def _look_up(self, request: ActionRequest, report: ActionReport) -> _LocalTarget | None:
+        """Find the target, and fill in what a confirmation says of it. Return None if it names no task."""
+        job, tasks = self._context.target(report.ref)
         if request.failure is not None:
-            tasks = ranges_of(self._context.store.history.failed_tasks(job.id, request.failure))
+            tasks = in_failure_group(tasks, self._context.store.history.failed_tasks(job.id, request.failure))
         if request.action == Action.DELETE and tasks is not None:
-            raise BadInput(f"only a whole job can be deleted; write {job.id}, not {one_line(ref)}")
-        result = ActionResult(
-            target=one_line(ref), job=str(job.id), name=job.spec.name, applied=False, message=""
-        )
+            raise BadInput(f"only a whole job can be deleted; write {job.id}, not {one_line(report.ref)}")
+        report.found(str(job.id), job.spec.name, None if job.spec.gang else tasks)
+        if tasks == []:
+            report.not_applicable(not_in_group(request))
+            return None
+        result = report.result
         result.kept = job.spec.task_count - job.phases.count(*UNFINISHED)
         result.dependents = self._dependents(job, request.action)
         if request.action == Action.CANCEL:
@@ -94,104 +98,132 @@ class LocalActions:
                 if job.spec.gang or stopping.selects(tasks, attempt.task):
                     held.update(attempt.needs)
             result.frees = {name: quotas.amount(amount) for name, amount in held.items()}
-        return _Aim(job, tasks, result, job.progress.state)
+        return _LocalTarget(job=job, tasks=tasks, state=job.progress.state, report=report)
 
     def _dependents(self, job: Job, action: Action) -> list[str]:
-        """The jobs that a cancel would skip, or a retry bring back."""
-        world = self._context.state
-        found: dict[int, None] = {}
-        queue = deque([job.id] if action in (Action.CANCEL, Action.RETRY) else [])
-        while queue and len(found) < _DEPENDENTS_NAMED:
-            parent = queue.popleft()
-            for other in filter(None, map(world.peek, world.archive.dependents(parent)[:_DEPENDENTS_NAMED])):
-                progress = other.progress
-                needs_it = any(it == parent and when != "any" for it, when in progress.waiting_on)
-                hit = (
-                    needs_it and not progress.state.finished
-                    if action == Action.CANCEL
-                    else progress.skipped_by == parent
-                )
-                if hit and other.id not in found:
-                    found[other.id] = None
-                    queue.append(other.id)
-        return list(map(self._context.label, found))
+        """Return the names of the jobs that a cancel would skip, or a retry would bring back."""
+        if action not in (Action.CANCEL, Action.RETRY):
+            return []
+        state = self._context.state
 
-    def _request(self, action: Action, aims: list[_Aim]) -> list[Effect]:
-        def also(decisions: Decisions) -> None:
-            applied = (aim for aim, effect in zip(aims, decisions.effects, strict=True) if effect.applied)
-            self._context.store.history.add_events(
-                [event for aim in applied for event in self._events(action, aim)]
-            )
+        def affected_by(parent: int) -> Iterator[int]:
+            for child_id in state.archive.dependents(parent)[:MAX_DEPENDENTS]:
+                child = state.peek(child_id)
+                if child and _is_affected(child, parent, action):
+                    yield child_id
 
-        events = [ActionRequested(action, aim.job.id, aim.tasks) for aim in aims]
-        decisions = self._dispatcher.decide(events, also, ballast=BALLAST_BYTES)
-        for aim, effect in zip(aims, decisions.effects, strict=True):
-            if aim.state == State.SKIPPED and decisions.jobs[aim.job.id].progress.state != State.SKIPPED:
+        return [self._context.label(job_id) for job_id in find_dependents(job.id, affected_by)]
+
+    def _carry_out(
+        self, request: ActionRequest, request_id: str | None, targets: list[_LocalTarget]
+    ) -> list[Effect]:
+        """Return the effect on each target: as foreseen for a preview, and as stored for a repeat."""
+        foreseen = [requests.preview(target.job, request.action, target.tasks) for target in targets]
+        if request.preview or not targets:
+            return foreseen
+        if request.action == Action.DELETE:
+            pairs = zip(targets, foreseen, strict=True)
+            self._housekeeper.discard([target.job.id for target, effect in pairs if effect.applied])
+            return foreseen
+        store = self._context.store
+        recent = json.loads(store.state.get_meta(_RECENT_REQUESTS, "{}"))
+        if request_id in recent:
+            counts = [recent[request_id].get(target.report.ref) for target in targets]
+            return [Effect(*count, applied=True) if count else Effect() for count in counts]
+
+        def record(decisions: Decisions) -> None:
+            applied = {}
+            for target, effect in zip(targets, decisions.effects, strict=True):
+                if effect.applied:
+                    store.history.add_events(self._events(request.action, target))
+                    applied[target.report.ref] = [effect.stopped, effect.moved]
+            if request_id:  # in the same commit, so that no crash leaves the decision without its id
+                latest = [*recent.items(), (request_id, applied)][-REQUESTS_REMEMBERED:]
+                store.state.set_meta(_RECENT_REQUESTS, json.dumps(dict(latest)))
+
+        events = [ActionRequested(request.action, target.job.id, target.tasks) for target in targets]
+        decisions = self._dispatcher.decide(events, record, ballast=BALLAST_BYTES)
+        for target, effect in zip(targets, decisions.effects, strict=True):
+            if (
+                target.state == State.SKIPPED
+                and decisions.jobs[target.job.id].progress.state != State.SKIPPED
+            ):
                 effect.applied = True  # by the retry of another target
         return decisions.effects
 
-    def _events(self, action: Action, aim: _Aim) -> list[NewEvent]:
+    def _events(self, action: Action, target: _LocalTarget) -> list[NewEvent]:
+        """Return the event for the job's history and, if one task was named, the same for the task's."""
         now = self._context.state.now
-        text = f"A {action} was requested" + (
-            f" for tasks {format_ranges(aim.tasks, 8)}." if aim.tasks else "."
-        )
-        one = aim.tasks and len(aim.tasks) == len(aim.tasks[0]) == 1
-        tasks = [NONE, aim.tasks[0].start] if aim.tasks and one else [NONE]
+        which = f" for tasks {format_ranges(target.tasks, 8)}" if target.tasks else ""
+        histories = [NONE]
+        if target.tasks and len(target.tasks) == len(target.tasks[0]) == 1:
+            histories.append(target.tasks[0].start)
         return [
-            NewEvent(aim.job.id, EventType.STATUS_CHANGED, text, f"{action} {now}", now, task)
-            for task in tasks
+            NewEvent(
+                job=target.job.id,
+                type=EventType.STATUS_CHANGED,
+                description=f"A {action} was requested{which}.",
+                key=f"{action} {now}",
+                time=now,
+                task=task,
+            )
+            for task in histories
         ]
 
-    def _subject(self, aim: _Aim) -> str:
-        tasks = f".{format_ranges(aim.tasks, 4)}" if aim.tasks and not aim.job.spec.gang else ""
-        return f"{aim.job.id}{tasks} {aim.job.spec.name}"
-
-    def _done(self, action: Action, aim: _Aim, effect: Effect) -> str:
-        noun = "node" if aim.job.spec.dag else "task"
-        tasks, spec = plural(effect.moved, noun), aim.job.spec
-        match action:
-            case Action.CANCEL:
-                parts = [f"stopping {plural(effect.stopped, f'running {noun}')}"] * bool(effect.stopped)
-                text = ", ".join(
-                    parts + [f"dropped {plural(effect.moved, f'waiting {noun}')}"] * bool(effect.moved)
-                )
-            case Action.RETRY:
-                text = f"{tasks} will run again" if effect.moved else "is back in the queue"
-                if aim.result.dependents:
-                    text += f"; brings back {join_names(aim.result.dependents)}"
-                if spec.max_launches:
-                    text += "; a task at its launch limit is held until you release it"
-            case Action.HOLD:
-                text = f"holding {tasks}" + ("; those that are running go on" if aim.job.holders else "")
-            case Action.RELEASE:
-                text = f"released {tasks}"
-            case Action.DELETE:
-                text = "deleted, with its logs"
-        return f"{self._subject(aim)}: {text}"
-
-    def _not_done(self, action: Action, aim: _Aim) -> str:
-        job, state = aim.job, aim.state
+    def _why_not(self, action: Action, target: _LocalTarget) -> str:
+        """Return why the action did not apply, in words that follow the target's name."""
+        job, state = target.job, target.state
         if job.is_part and (action == Action.DELETE or (action == Action.RETRY and job.progress.script_of)):
             root = self._context.store.dag_jobs.root(job.id) or 0
-            text = f"is part of the DAG {self._context.label(root)}; {action} that"
-        elif job.is_part and action == Action.RETRY and state in (State.FAILED, State.CANCELLED):
-            text = "cannot be retried alone, as its DAG is being stopped or has moved on; retry the DAG"
-        elif action == Action.DELETE:
-            text = f"is {state.lower()}; cancel it first, or wait for it to finish"
-        elif action == Action.RELEASE:
-            text = "is not held"
-        elif action != Action.RETRY:
-            over = state.finished or action == Action.CANCEL
-            text = "had already finished" if over else "has nothing waiting that is not held"
-        elif state == State.SKIPPED:
+            return f"is part of the DAG {self._context.label(root)}; {action} that"
+        if action == Action.DELETE:
+            return f"is {state.lower()}; cancel it first, or wait for it to finish"
+        if action == Action.HOLD and state.finished:
+            return "had already finished"
+        if action != Action.RETRY:
+            return NOTHING_TO_DO[action]
+        if job.is_part and state in (State.FAILED, State.CANCELLED):
+            return "cannot be retried alone, as its DAG is being stopped or has moved on; retry the DAG"
+        if state == State.SKIPPED:
             culprit = self._context.label(job.progress.skipped_by or 0)
-            text = f"was skipped because of {culprit}; retry that, or resubmit"
-        elif job.phases.counts[Phase.CANCELLING] or (job.spec.gang and job.phases.counts[Phase.FAILED]):
-            text = "is still stopping; retry it when it has"
-        elif job.phases.counts[Phase.HELD]:
-            text = "has nothing failed or cancelled; what is held needs `release`"
-        else:
-            text = "has nothing failed or cancelled to retry" + (
-                "; `resubmit` runs it anew" if state.finished else ""
-            )
-        return text
+            return f"was skipped because of {culprit}; retry that, or resubmit"
+        if job.phases.counts[Phase.CANCELLING] or (job.spec.gang and job.phases.counts[Phase.FAILED]):
+            return "is still stopping; retry it when it has stopped"
+        if job.phases.counts[Phase.HELD]:
+            return "has nothing failed or cancelled; what is held needs `release`"
+        return NOTHING_TO_DO[action] + ("; `resubmit` runs it anew" if state.finished else "")
+
+
+def _is_affected(child: Job, parent: int, action: Action) -> bool:
+    """Return whether cancelling the parent would skip the child, or retrying it would bring the child back."""
+    if action == Action.RETRY:
+        return child.progress.skipped_by == parent
+    needs_parent = any(job == parent and when != "any" for job, when in child.progress.waiting_on)
+    return needs_parent and not child.progress.state.finished
+
+
+def _what_happened(action: Action, target: _LocalTarget, effect: Effect) -> str:
+    spec = target.job.spec
+    noun = "node" if spec.dag else "task"
+    tasks = plural(effect.moved, noun)
+    match action:
+        case Action.CANCEL:
+            parts = []
+            if effect.stopped:
+                parts.append(f"stopping {plural(effect.stopped, f'running {noun}')}")
+            if effect.moved:
+                parts.append(f"dropped {plural(effect.moved, f'waiting {noun}')}")
+            return ", ".join(parts)
+        case Action.RETRY:
+            text = f"{tasks} will run again" if effect.moved else "is back in the queue"
+            if dependents := target.report.result.dependents:
+                text += f"; brings back {join_names(dependents)}"
+            if spec.max_launches:
+                text += "; a task at its launch limit is held until you release it"
+            return text
+        case Action.HOLD:
+            return f"holding {tasks}" + ("; those that are running go on" if target.job.holders else "")
+        case Action.RELEASE:
+            return f"released {tasks}"
+        case Action.DELETE:
+            return "deleted, with its logs"

@@ -172,8 +172,10 @@ class LocalEngine:
     async def dry_run(self, submission: Submission) -> views.DryRun:
         return self.intake.dry_run(submission)
 
-    async def act(self, request: queries.ActionRequest) -> list[views.ActionResult]:
-        results = self._actions.act(request)
+    async def act(
+        self, request: queries.ActionRequest, request_id: str | None = None
+    ) -> list[views.ActionResult]:
+        results = self._actions.act(request, request_id)
         if request.action == Action.DELETE and not request.preview:
             await asyncio.shield(self.housekeeper.sweep())
         return results

@@ -1,15 +1,26 @@
-"""Cancel, retry, hold, release and delete on a remote engine, with a result for each target."""
+"""This module cancels, retries, holds, releases and deletes the jobs of a remote engine."""
 
+from collections import Counter, defaultdict
+
+from batch_backend.engines.common.actions import (
+    MAX_DEPENDENTS,
+    NOTHING_TO_DO,
+    ActionReport,
+    find_dependents,
+    in_failure_group,
+    new_reports,
+    not_in_group,
+)
 from batch_backend.engines.remote import tables, wording
 from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget, Driver
 from batch_backend.engines.remote.finder import Finder
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.poller import Poller
-from batch_backend.model.errors import BadInput, BatchError, NotFound, Unreachable
+from batch_backend.engines.remote.records import RemoteJob
+from batch_backend.model.errors import BatchError, Unreachable
 from batch_backend.model.queries import ActionRequest
 from batch_backend.model.states import Action, State
-from batch_backend.model.targets import format_ranges, merged, ranges_of
-from batch_backend.model.text import one_line
+from batch_backend.model.targets import merged
 from batch_backend.model.views import ActionResult, EngineInfo
 
 _RUNNING = {State.RUNNING, State.ASSIGNED}
@@ -20,103 +31,146 @@ APPLIES_TO = {
     Action.RELEASE: {State.HELD},
     Action.DELETE: set(State),
 }
-_NOTHING = {
-    Action.CANCEL: "had already finished",
-    Action.RETRY: "has nothing failed or cancelled to retry",
-    Action.HOLD: "has nothing waiting that is not held",
-    Action.RELEASE: "is not held",
-    Action.DELETE: "has not finished; cancel it first, or wait for it",
-}
+"""These are the states of the tasks that each action changes."""
+
+
+def _has_taken_effect(action: Action, job: RemoteJob, counts: Counter[State]) -> bool:
+    """Return whether the target, whose tasks are in `counts`, stands as a cancel or a hold would leave it."""
+    if action not in (Action.CANCEL, Action.HOLD):
+        return False
+    states_after = {State.CANCELLING, State.CANCELLED} if action == Action.CANCEL else {State.HELD}
+    if job.state in states_after:
+        return True
+    return APPLIES_TO[action].isdisjoint(counts) and not states_after.isdisjoint(counts)
 
 
 class RemoteActions:
+    """`RemoteActions` works out what an action applies to, hands that to the driver, and checks the result."""
+
     def __init__(
         self, info: EngineInfo, driver: Driver, mirror: Mirror, poller: Poller, finder: Finder
     ) -> None:
-        self._info, self._driver, self._mirror, self._poller, self._finder = (
-            info,
-            driver,
-            mirror,
-            poller,
-            finder,
-        )
+        self._info = info
+        self._driver = driver
+        self._mirror = mirror
+        self._poller = poller
+        self._finder = finder
 
-    async def act(self, request: ActionRequest) -> list[ActionResult]:
-        action, results, aims = request.action, [], []
+    async def act(self, request: ActionRequest, request_id: str | None) -> list[ActionResult]:
+        """Do as `Engine.act` says.
+
+        A request's id is stored before the engine is asked. So a repeat may or may not have reached the
+        engine the first time, and is sent only for the targets that do not show its effect.
+        """
+        action = request.action
         if action not in self._info.actions:
-            can = ", ".join(self._info.actions)
-            raise BatchError(f"{self._info.name} cannot {action} jobs; what it can do is {can}")
+            possible = ", ".join(self._info.actions)
+            raise BatchError(f"{self._info.name} cannot {action} jobs; what it can do is {possible}")
         if not request.preview:  # decide on what is so now
             await self._poller.refresh()
-        for ref in dict.fromkeys(request.targets):
-            results.append(result := ActionResult(target=one_line(ref), applied=False, message=""))
-            try:
-                if aim := await self._aim(ref, request, result):
-                    aims.append((aim, result))
-            except BadInput as error:
-                result.message = str(error)
-                result.detail = "no longer there" if isinstance(error, NotFound) else str(error)
-        if aims and not request.preview:
-            await self._carry_out(action, aims)
-        return results
+        repeated = request_id in self._mirror.recent_actions
+        affected = self._affected_children(action)
+        reports = new_reports(request)
+        to_send = {}
+        for report in reports:
+            with report:
+                if target := await self._look_up(request, report, repeated):
+                    to_send[report] = target
+                    dependents = find_dependents(target.job.id, lambda job: affected[job][:MAX_DEPENDENTS])
+                    jobs = [self._mirror.by_id(job_id) for job_id in dependents]
+                    report.result.dependents = [f"{job.id} {job.spec.name}" for job in jobs if job]
+        if to_send and not request.preview:
+            if request_id and not repeated:
+                await self._mirror.save_action(request_id)
+            await self._carry_out(action, to_send)
+        return [report.result for report in reports]
 
-    async def _aim(self, ref: str, request: ActionRequest, result: ActionResult) -> ActionTarget | None:
+    def _affected_children(self, action: Action) -> defaultdict[str, list[str]]:
+        """Return, by job id, the jobs that cancelling it would skip or retrying it would bring back."""
+        if action == Action.CANCEL:
+            states = [State.QUEUED, State.HELD]
+        elif action == Action.RETRY and self._driver.retry_revives_skipped:
+            states = [State.SKIPPED]
+        else:
+            states = []
+        children = defaultdict(list)
+        for job in self._mirror.jobs.values():
+            if job.state in states:
+                for dependency in job.spec.after:
+                    if dependency.when != "any":
+                        children[dependency.job].append(job.id)
+        return children
+
+    async def _look_up(
+        self, request: ActionRequest, report: ActionReport, repeated: bool
+    ) -> ActionTarget | None:
+        """Find the target, and fill in what a confirmation says of it. Return None if nothing is to be sent."""
         action = request.action
-        job, chosen = await self._finder.target(ref)
+        job, tasks = await self._finder.target(report.ref)
         if action == Action.RETRY or request.failure is not None:
             job = await self._finder.detailed(job.id)
         if request.failure is not None:
-            groups = (it for it in wording.failures(job) if it.id == request.failure)
-            chosen = ranges_of(index for group in groups for index in group.tasks)
-        result.job, result.name = job.id, job.spec.name
-        subject = f"{job.id}{f'.{format_ranges(chosen, 4)}' if chosen else ''} {job.spec.name}"
-        if chosen is not None and (action == Action.DELETE or action in self._driver.whole_jobs_only):
-            result.detail = f"{self._info.name} can only {action} a whole job"
-            result.message = f"{subject}: {result.detail}; write {job.id}"
+            groups = {failure.id: failure.tasks for failure in wording.failures(job)}
+            tasks = in_failure_group(tasks, groups.get(request.failure, []))
+        report.found(job.id, job.spec.name, tasks)
+        if tasks == []:
+            report.not_applicable(not_in_group(request))
             return None
-        counts = [(count, state) for state, count in job.counts.items()]
-        if chosen is not None:
-            parts = [it for it in tables.within(job, chosen) if it[1].state in APPLIES_TO[action]]
-            chosen, counts = merged(span for span, _ in parts), [(len(span), it.state) for span, it in parts]
-        hit = [(count, state) for count, state in counts if state in APPLIES_TO[action]]
-        result.stopped = sum(count for count, state in hit if state in _RUNNING)
-        result.tasks = sum(count for count, state in hit if state not in _RUNNING)
+        if tasks and (action == Action.DELETE or action in self._driver.whole_jobs_only):
+            report.refused(f"{self._info.name} can only {action} a whole job", advice=f"; write {job.id}")
+            return None
+
+        counts = Counter(job.counts)
+        if tasks:
+            parts = list(tables.within(job, tasks))
+            tasks = merged(span for span, record in parts if record.state in APPLIES_TO[action])
+            counts = Counter()
+            for span, record in parts:
+                counts[record.state] += len(span)
+        if repeated and _has_taken_effect(action, job, counts):
+            report.applied(f"the {action} has taken effect")
+            return None
+
+        result = report.result
+        result.stopped = sum(counts[state] for state in APPLIES_TO[action] & _RUNNING)
+        result.tasks = sum(counts[state] for state in APPLIES_TO[action] - _RUNNING)
         result.kept = sum(count for state, count in job.counts.items() if state.finished)
-        if action == Action.CANCEL:
-            result.frees = {
-                name: amount * result.stopped for name, amount in job.needs.items() if result.stopped
-            }
+        if action == Action.CANCEL and result.stopped:
+            result.frees = {name: amount * result.stopped for name, amount in job.needs.items()}
         if action == Action.DELETE:
-            result.applied = job.state.finished
+            applies = job.state.finished
         else:
-            result.applied = bool(hit) or (
-                action == Action.CANCEL and chosen is None and not job.state.finished
-            )
-        if not result.applied:
-            result.detail = _NOTHING[action]
-            result.message = f"{subject} {result.detail}"
+            cancels_whole_job = action == Action.CANCEL and tasks is None and not job.state.finished
+            applies = cancels_whole_job or result.stopped + result.tasks > 0
+        if not applies:
+            report.not_applicable(NOTHING_TO_DO[action])
             return None
         result.caveat = self._driver.caveats.get(action, "")
-        result.message = f"{subject}: {(result.caveat or action) if request.preview else ''}"
-        return ActionTarget(job, chosen)
+        report.applied(result.caveat or action)  # for a preview; otherwise the driver has the last word
+        return ActionTarget(job, tasks)
 
-    async def _carry_out(self, action: Action, aims: list[tuple[ActionTarget, ActionResult]]) -> None:
-        outcomes = await self._poller.call(self._driver.act(action, [aim for aim, _ in aims], self._mirror))
+    async def _carry_out(self, action: Action, to_send: dict[ActionReport, ActionTarget]) -> None:
+        targets = list(to_send.values())
+        outcomes = await self._poller.call(self._driver.act(action, targets, self._mirror))
         if action == Action.DELETE:
-            deleted = [aim.job for (aim, _), done in zip(aims, outcomes, strict=True) if done.applied]
+            deleted = [
+                target.job for target, outcome in zip(targets, outcomes, strict=True) if outcome.applied
+            ]
             await self._mirror.forget(deleted)
             await self._driver.discard(deleted)
-        doubt = ""
+        doubt = None
         try:
             await self._poller.refresh()
         except Unreachable as error:
-            doubt = f", but whether that took is not known: {error}" * self._driver.confirms
-        for (aim, result), done in zip(aims, outcomes, strict=True):
-            if done.applied and (job := self._mirror.jobs.get(aim.job.key)):
-                done = (
-                    ActionOutcome(False, done.message + doubt)
-                    if doubt
-                    else self._driver.confirm(action, aim, done, job)
-                )
-            result.applied, result.message = done.applied, result.message + one_line(done.message)
-            result.detail = "" if done.applied else one_line(done.message)
+            if self._driver.confirms:
+                doubt = f"but whether that took is not known: {error}"
+        for (report, target), outcome in zip(to_send.items(), outcomes, strict=True):
+            job = self._mirror.jobs.get(target.job.key)
+            if outcome.applied and job and doubt:
+                outcome = ActionOutcome(False, f"{outcome.message}, {doubt}")
+            elif outcome.applied and job:
+                outcome = self._driver.confirm(action, target, outcome, job)
+            if outcome.applied:
+                report.applied(outcome.message)
+            else:
+                report.refused(outcome.message)

@@ -1,4 +1,4 @@
-"""What is particular to one kind of remote engine."""
+"""This module defines what each kind of remote engine must supply. The rest of `remote` is shared."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -13,74 +13,92 @@ from batch_backend.model.states import Action
 
 
 class ActionTarget(NamedTuple):
+    """An `ActionTarget` is a job, or some of its tasks, that a driver is to act on."""
+
     job: RemoteJob
     tasks: list[range] | None
-    """None is the whole job. Otherwise, only tasks to which the action applies."""
+    """None means the whole job. A list has only tasks to which the action applies."""
 
 
 class ActionOutcome(NamedTuple):
+    """An `ActionOutcome` is what a driver says became of one target."""
+
     applied: bool
     message: str
-    """Follows the job's id and name, and a colon."""
+    """This follows the job's id and name and a colon, or a count of jobs, so it names neither."""
     complaint: str = ""
-    """What the engine said against it, for `Driver.confirm`."""
+    """This is any error that the engine printed, kept for `Driver.confirm`."""
 
 
 class Driver(ABC):
-    """Methods raise only `BatchError`s, and never block the loop: long parsing goes to a thread.
+    """A `Driver` talks to one kind of remote engine, and turns its answers into records.
 
+    Its methods raise only `BatchError`s, and never block the loop: long parsing goes to a thread.
     `Unreachable` says what was asked and what came back, as it is shown over the stale rows. A call
     that outlasts `timeout` is cancelled. Text from the engine must have been through `one_line`.
     """
 
     scope = ""
-    """Where the jobs are, if the settings can change that. Each scope has a mirror of its own."""
+    """This says where the jobs are, if the settings can change that. Each scope has a mirror of its own."""
     interval = 5.0
-    """Seconds between surveys while somebody looks or waits."""
+    """This many seconds pass between polls, while somebody looks or waits."""
     log_interval = 1.0
     timeout = 60.0
     whole_jobs_only: frozenset[Action] = frozenset()
     caveats: Mapping[Action, str] = {}
-    """What a person should know before confirming an action."""
+    """These say what a person should know before confirming an action."""
     confirms = False
-    """Whether it takes a survey to know that an action took."""
+    """If this is set, only the next poll shows whether an action took effect."""
+    retry_revives_skipped = False
+    """If this is set, retrying a job also brings back the jobs that were skipped because of it."""
     logs_at_hand = False
-    """Whether logs cost the engine nothing, so that a list of jobs may quote them."""
+    """If this is set, logs cost the engine nothing, so a list of jobs may quote them."""
     failures_read = 1000
-    """For how many of a job's failed tasks the log is fetched unasked, to group them by cause."""
+    """The logs of this many of a job's failed tasks are fetched unasked, to group them by cause."""
 
     @abstractmethod
     async def poll(self, mirror: Mirror) -> Snapshot:
-        """One batched look. An unfinished job that is left out becomes UNKNOWN; a finished one is kept."""
+        """Return all that the engine lists, asked for in one batch.
+
+        An unfinished job that is left out becomes UNKNOWN; a finished one is kept.
+        """
 
     async def inspect(self, job: RemoteJob) -> RemoteJob:
-        """The job with what a survey leaves out. Asked once a survey at most, and only of jobs in view."""
+        """Return the job with what a poll leaves out. This is asked once a poll at most, of jobs in view."""
         return job
 
     @abstractmethod
     async def dry_run(self, submission: Submission, mirror: Mirror) -> views.DryRun:
-        """Asked before every submit too: any problem refuses the job. `spec.after` holds the mirror's ids."""
+        """Return what would become of the job. `spec.after` holds the mirror's ids.
+
+        This is also asked before every submit, and any problem refuses the job.
+        """
 
     @abstractmethod
     async def submit(self, submission: Submission, mirror: Mirror) -> tuple[RemoteJob, list[str]]:
-        """The new job, and notes. Surveys must give it the submission's `request_id` ever after."""
+        """Return the new job, and notes. Polls must give it the submission's `request_id` ever after.
+
+        Raise `Unreachable` if the engine may have taken the job. Any other error means that it did not.
+        """
 
     @abstractmethod
-    async def act(self, action: Action, aims: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
-        """A result for each aim. After a delete that is applied, the mirror forgets the job."""
+    async def act(
+        self, action: Action, targets: list[ActionTarget], mirror: Mirror, /
+    ) -> list[ActionOutcome]:
+        """Return an outcome for each target. After a delete that is applied, the mirror forgets the job."""
 
     def confirm(
-        self, action: Action, aim: ActionTarget, done: ActionOutcome, job: RemoteJob
+        self, action: Action, target: ActionTarget, outcome: ActionOutcome, job: RemoteJob, /
     ) -> ActionOutcome:
-        """The last word on an action that was sent, given the job as a later survey found it."""
-        return done
+        """Return the final outcome of an action that was sent, given the job as a later poll found it."""
+        return outcome
 
     async def discard(self, jobs: Sequence[RemoteJob]) -> None:
-        """These are forgotten, so remove what was kept for them."""
+        """Remove what the driver kept for these jobs, which the mirror has forgotten."""
         return
 
     def logs_together(self, job: RemoteJob) -> bool:
-        """Whether one `fetch_log` brings the output of all the job's tasks."""
+        """Return whether one `fetch_log` brings the output of all the job's tasks."""
         return False
 
     @abstractmethod
@@ -88,4 +106,4 @@ class Driver(ABC):
         """Write some of what is new since `copy.cursor`, and move that on. Return whether more is there."""
 
     async def close(self) -> None:
-        return None
+        return

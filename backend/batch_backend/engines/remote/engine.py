@@ -249,8 +249,10 @@ class RemoteEngine:
             id=job.id, name=submission.spec.name, notes=[*forecast.notes, *map(one_line, notes)]
         )
 
-    async def act(self, request: queries.ActionRequest) -> list[views.ActionResult]:
-        return await self._actions.act(request)
+    async def act(
+        self, request: queries.ActionRequest, request_id: str | None = None
+    ) -> list[views.ActionResult]:
+        return await self._actions.act(request, request_id)
 
     async def prune(self, request: queries.PruneRequest) -> views.Pruned:
         """Only our own record, and only of jobs that the engine has dropped. Nothing is deleted there."""

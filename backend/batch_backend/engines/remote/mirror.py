@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+from batch_backend.engines.common.actions import REQUESTS_REMEMBERED
 from batch_backend.engines.common.feed import Feed
 from batch_backend.engines.remote.records import RemoteJob, Snapshot
 from batch_backend.model import views
@@ -51,6 +52,8 @@ class Mirror:
         self.specs: dict[str, JobSpec] = {}
         """Of all that we have sent, by request id."""
         self.memo: dict[str, Any] = {}
+        self.recent_actions: list[str] = []
+        """These are the ids of the latest action requests, the oldest first."""
         self._forgotten: set[str] = set()
         """Deleted here, but perhaps still listed there."""
         self._put_at: dict[str, float] = {}
@@ -79,6 +82,7 @@ class Mirror:
         self.quotas = list(map(views.Quota.model_validate, meta.get("quotas", ())))
         self._forgotten = set(meta.get("forgotten", ()))
         self.memo = meta.get("memo", {})
+        self.recent_actions = meta.get("recent_actions", [])
 
     async def close(self) -> None:
         await self._save([])
@@ -129,6 +133,10 @@ class Mirror:
 
         await self._on_disk(write)
         self.specs[submission.request_id] = submission.spec
+
+    async def save_action(self, request_id: str) -> None:
+        self.recent_actions = [*self.recent_actions, request_id][-REQUESTS_REMEMBERED:]
+        await self._save([])
 
     async def put(self, *jobs: RemoteJob) -> None:
         """A survey that was already under way does not overrule this."""
@@ -188,6 +196,7 @@ class Mirror:
             "last_number": self._last_number,
             "quotas": self.quotas,
             "memo": self.memo,
+            "recent_actions": self.recent_actions,
             "forgotten": list(self._forgotten),
         }
 

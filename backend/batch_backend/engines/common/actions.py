@@ -1,0 +1,102 @@
+"""This module holds what every engine does alike for an action: a result for each target, and its words."""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
+from types import TracebackType
+from typing import Self, TypeVar
+
+from batch_backend.model.errors import BadInput, NotFound
+from batch_backend.model.queries import ActionRequest
+from batch_backend.model.states import Action
+from batch_backend.model.targets import format_ranges, ranges_of, select
+from batch_backend.model.text import one_line
+from batch_backend.model.views import ActionResult
+
+MAX_DEPENDENTS = 50
+REQUESTS_REMEMBERED = 50
+"""An engine stores the ids of this many requests, to know one that a client sends again."""
+
+NOTHING_TO_DO = {
+    Action.CANCEL: "had already finished",
+    Action.RETRY: "has nothing failed or cancelled to retry",
+    Action.HOLD: "has nothing waiting that is not held",
+    Action.RELEASE: "is not held",
+    Action.DELETE: "has not finished; cancel it first, or wait for it",
+}
+
+_JobId = TypeVar("_JobId", bound=Hashable)
+
+
+class ActionReport:
+    """An `ActionReport` builds the result for one target of an action.
+
+    A `BadInput` in its `with` block becomes the result, so that one bad target does not stop the others.
+    """
+
+    def __init__(self, ref: str) -> None:
+        self.ref = ref
+        self.result = ActionResult(target=one_line(ref), applied=False, message="")
+        self._subject = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: TracebackType | None) -> bool:
+        if not isinstance(error, BadInput):
+            return False
+        self.result.message = str(error)
+        self.result.detail = "no longer there" if isinstance(error, NotFound) else str(error)
+        return True
+
+    def found(self, job_id: str, name: str, tasks: list[range] | None) -> None:
+        """Record what the target names. The message will open with it, as in `41.3-9 align`."""
+        self.result.job = job_id
+        self.result.name = name
+        indexes = f".{format_ranges(tasks, 4)}" if tasks else ""
+        self._subject = f"{job_id}{indexes} {name}"
+
+    def applied(self, what_happened: str) -> None:
+        self._conclude(True, f"{self._subject}: {one_line(what_happened)}", "")
+
+    def not_applicable(self, predicate: str) -> None:
+        """Say why there was nothing to do, in words that follow the target's name: "is not held"."""
+        self._conclude(False, f"{self._subject} {predicate}", predicate)
+
+    def refused(self, reason: str, advice: str = "") -> None:
+        """Say why the engine would not do it. Only the advice may name the target."""
+        reason = one_line(reason)
+        self._conclude(False, f"{self._subject}: {reason}{advice}", reason)
+
+    def _conclude(self, applied: bool, message: str, detail: str) -> None:
+        self.result.applied = applied
+        self.result.message = message
+        self.result.detail = detail
+
+
+def new_reports(request: ActionRequest) -> list[ActionReport]:
+    """Return a report for each distinct target, in order."""
+    return [ActionReport(ref) for ref in dict.fromkeys(request.targets)]
+
+
+def in_failure_group(named: list[range] | None, group: list[int]) -> list[range]:
+    """Return the tasks of a failure group that a target names. None names the whole job."""
+    return ranges_of(group if named is None else select(group, named))
+
+
+def not_in_group(request: ActionRequest) -> str:
+    return f"has nothing failed in group {request.failure}"
+
+
+def find_dependents(start: _JobId, affected_by: Callable[[_JobId], Iterable[_JobId]]) -> list[_JobId]:
+    """Return the jobs that an action on `start` reaches through dependencies, the nearest first.
+
+    `affected_by` gives those that it reaches from one job directly. The search stops at about 50.
+    """
+    found: list[_JobId] = []
+    queue = deque([start])
+    while queue and len(found) < MAX_DEPENDENTS:
+        for job in affected_by(queue.popleft()):
+            if job not in found:
+                found.append(job)
+                queue.append(job)
+    return found
