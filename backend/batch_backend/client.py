@@ -198,7 +198,7 @@ class Client:
             action=action, targets=list(targets), failure=failure, preview=preview
         )
         # A second retry or release could run a task once more than was meant, and a remote engine cannot
-        # tell whether the first one arrived. The id is not in the body, where an older daemon would refuse it.
+        # tell whether the first one arrived. The id goes in the URL, where an older daemon ignores it.
         repeatable = preview or action in (Action.CANCEL, Action.HOLD)
         params = {"request_id": uuid.uuid4().hex} if repeatable else {}
         results = self._connection.call(

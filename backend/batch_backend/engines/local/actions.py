@@ -128,8 +128,12 @@ class LocalActions:
         store = self._context.store
         recent = json.loads(store.state.get_meta(_RECENT_REQUESTS, "{}"))
         if request_id in recent:
-            counts = [recent[request_id].get(target.report.ref) for target in targets]
-            return [Effect(*count, applied=True) if count else Effect() for count in counts]
+            effects = []
+            for target in targets:
+                stopped, moved = recent[request_id].get(target.report.ref, (0, 0))
+                applied = target.report.ref in recent[request_id]
+                effects.append(Effect(stopped=stopped, moved=moved, applied=applied))
+            return effects
 
         def record(decisions: Decisions) -> None:
             applied = {}
@@ -195,7 +199,7 @@ class LocalActions:
 
 
 def _is_affected(child: Job, parent: int, action: Action) -> bool:
-    """Return whether cancelling the parent would skip the child, or retrying it would bring the child back."""
+    """Return whether cancelling the parent would skip the child, or retrying it would bring it back."""
     if action == Action.RETRY:
         return child.progress.skipped_by == parent
     needs_parent = any(job == parent and when != "any" for job, when in child.progress.waiting_on)

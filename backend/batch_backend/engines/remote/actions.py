@@ -45,7 +45,7 @@ def _has_taken_effect(action: Action, job: RemoteJob, counts: Counter[State]) ->
 
 
 class RemoteActions:
-    """`RemoteActions` works out what an action applies to, hands that to the driver, and checks the result."""
+    """`RemoteActions` works out what an action applies to, has the driver do it, and checks the result."""
 
     def __init__(
         self, info: EngineInfo, driver: Driver, mirror: Mirror, poller: Poller, finder: Finder
@@ -66,7 +66,9 @@ class RemoteActions:
         if action not in self._info.actions:
             possible = ", ".join(self._info.actions)
             raise BatchError(f"{self._info.name} cannot {action} jobs; what it can do is {possible}")
-        if not request.preview:  # decide on what is so now
+        if request.preview:
+            await self._poller.ensure_loaded()
+        else:  # decide on what is so now
             await self._poller.refresh()
         repeated = request_id in self._mirror.recent_actions
         affected = self._affected_children(action)
@@ -104,7 +106,7 @@ class RemoteActions:
     async def _look_up(
         self, request: ActionRequest, report: ActionReport, repeated: bool
     ) -> ActionTarget | None:
-        """Find the target, and fill in what a confirmation says of it. Return None if nothing is to be sent."""
+        """Find the target, and fill in what a confirmation says of it. Return None if nothing is sent."""
         action = request.action
         job, tasks = await self._finder.target(report.ref)
         if action == Action.RETRY or request.failure is not None:
