@@ -9,6 +9,7 @@ import psutil
 
 from batch_backend.engines.common.background import Background
 from batch_backend.engines.common.log_server import LogServer
+from batch_backend.engines.common.retention import prune_regularly
 from batch_backend.engines.common.targets import target_view
 from batch_backend.engines.local import systemd
 from batch_backend.engines.local.actions import LocalActions
@@ -77,6 +78,7 @@ class LocalEngine:
         background.start("the supervisor", self.supervisor.run())
         background.start("the node loader", NodeLoader(self._dispatcher).run())
         background.start("the housekeeper", self.housekeeper.run())
+        background.start("the local retention", prune_regularly(self.housekeeper.prune))
         if command := self.context.settings.on_finish:
             background.start("the finish hook", FinishHook(self._dispatcher, command).run())
         with suppress(TimeoutError):

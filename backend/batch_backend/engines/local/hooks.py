@@ -1,62 +1,80 @@
-"""Running the `on_finish` command of the settings."""
+"""This module runs the `on_finish` command of the settings for each job that ends."""
 
 import asyncio
+import logging
 import os
 import signal
 import time
 from contextlib import suppress
 from functools import partial
 
+from batch_backend.engines.common.background import log_failure
 from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.views.jobs import JobViews
 from batch_backend.model.states import EventType, Level, State
 from batch_backend.model.text import one_line
 from batch_backend.runner.processes import signal_group
-from batch_backend.scheduler.entities import Job
 from batch_backend.store.database import CannotWrite
 from batch_backend.store.history import NewEvent
+
+log = logging.getLogger(__name__)
 
 TIME_LIMIT = 60.0
 
 
 class FinishHook:
-    """One at a time. A job stays on the list until its command has ended, so a crash repeats it."""
+    """The `FinishHook` runs the command for one job at a time.
 
-    def __init__(self, shell: Dispatcher, command: str | list[str]) -> None:
-        self._dispatcher, self._context = shell, shell.context
+    A job stays on the stored list until its command has ended, so a crash repeats the command.
+    """
+
+    def __init__(self, dispatcher: Dispatcher, command: str | list[str]) -> None:
+        self._dispatcher = dispatcher
+        self._context = dispatcher.context
         self._argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
 
     async def run(self) -> None:
         store = self._context.store
         async for _ in self._dispatcher.feed.follow():
-            with suppress(CannotWrite):
+            with log_failure("the finish hook"), suppress(CannotWrite):
                 while job_id := store.history.next_unannounced():
-                    job = self._context.state.peek(job_id)
-                    fault = await self._announce(job) if job and job.progress.state.finished else None
-                    store.database.transact(partial(self._done, job_id, fault), ballast=0)
+                    try:
+                        fault = await self._run_command(job_id)
+                    except Exception:  # this job must not hold up those behind it
+                        log.exception("the on_finish command of job %s failed", job_id)
+                        fault = f"could not be run; {self._context.home.diagnostics} has the details"
+                    store.database.transact(partial(self._record, job_id, fault), ballast=0)
 
-    def _done(self, job: int, fault: str | None) -> None:
+    def _record(self, job: int, fault: str | None) -> None:
+        """Take the job off the list, and put any fault among its events."""
         store = self._context.store
         store.history.set_unannounced(job, False)
         if fault and store.catalog.exists(job):
-            text = one_line(f"The on_finish command {fault}.")
             event = NewEvent(
-                job, EventType.OPERATIONAL_INFO, text, "on_finish", time.time(), level=Level.WARNING
+                job=job,
+                type=EventType.OPERATIONAL_INFO,
+                description=one_line(f"The on_finish command {fault}."),
+                key="on_finish",
+                time=time.time(),
+                level=Level.WARNING,
             )
             store.history.add_events([event])
 
-    async def _announce(self, job: Job) -> str | None:
-        """Return what went wrong, if anything."""
-        row, captured = JobViews(self._context).row(job), self._context.store.submissions.captured(job.id)
-        facts = {
+    async def _run_command(self, job_id: int) -> str | None:
+        """Run the command, unless the job was deleted or retried. Return what went wrong, if anything."""
+        job = self._context.state.peek(job_id)
+        if not job or not job.progress.state.finished:
+            return None
+        row = JobViews(self._context).row(job)
+        captured = self._context.store.submissions.captured(job.id)
+        seconds = (row.end_time - row.start_time).total_seconds() if row.end_time and row.start_time else 0
+        variables = {
             "BATCH_JOB_ID": row.name,
             "BATCH_JOB_NUMBER": row.id,
             "BATCH_JOB_UID": captured.uid,
             "BATCH_JOB_STATE": row.state,
             "BATCH_JOB_WHY": row.why or "",
-            "BATCH_JOB_SECONDS": f"{(row.end_time - row.start_time).total_seconds():.0f}"
-            if row.end_time and row.start_time
-            else "0",
+            "BATCH_JOB_SECONDS": f"{seconds:.0f}",
             "BATCH_TASK_COUNT": str(row.task_count),
             "BATCH_TASKS_SUCCEEDED": str(row.counts.get(State.SUCCEEDED, 0)),
             "BATCH_TASKS_FAILED": str(row.counts.get(State.FAILED, 0)),
@@ -65,7 +83,7 @@ class FinishHook:
         try:
             process = await asyncio.create_subprocess_exec(
                 *self._argv,
-                env=captured.environment | facts,
+                env=captured.environment | variables,
                 cwd=folder,
                 umask=captured.umask,
                 start_new_session=True,
