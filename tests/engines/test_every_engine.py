@@ -5,8 +5,10 @@ import sys
 
 import pytest
 
+from batch_backend.model.errors import BadInput
+from batch_backend.model.spec import Dependency
 from batch_backend.model.states import Action
-from tests.sandbox import until
+from tests.sandbox import TIMEOUT, until
 
 AWKWARD = ["a b", "it's", '"', "$(id)", "$$(Memory)", "`id`", "100%j %A", "two\nlines", "", "*", "\\", "é;#"]
 
@@ -208,3 +210,58 @@ def test_a_dry_run_submits_nothing_and_a_repeated_request_makes_one_job(on):
     assert on.client.submit(submission).id == job
     on.ends(job)
     assert (len(on.json("jobs")), on.lines("ran")) == (1, ["x"])
+
+
+def test_a_copy_keeps_its_own_items_or_else_takes_those_of_the_original(on):
+    def items_run_by(job):
+        count = on.ends(job).task_count
+        for index in range(count):
+            on.prints(job, "\n", task=index, streams=["stdout"])
+        return [on.output(job, index, streams=["stdout"]).strip() for index in range(count)]
+
+    def copy(**fields):
+        submission = on.submission('echo "$BATCH_TASK_ITEM"', **fields)
+        return on.client.submit(submission.model_copy(update={"copy_of": original})).id
+
+    original = on.run('echo "$BATCH_TASK_ITEM"', task_count=2, items=["a", "b"])
+    assert items_run_by(copy(task_count=2, items=["c", "d"])) == ["c", "d"]
+    assert items_run_by(copy(task_count=1, items=["e"])) == ["e"]
+    assert items_run_by(copy(task_count=2)) == ["a", "b"]
+    with pytest.raises(BadInput, match="has an input for each of its 2 tasks"):
+        copy(task_count=3)
+
+
+def test_a_cancel_names_the_jobs_that_it_skips(on):
+    first = on.run("sleep 600", "first")
+    child = on.run("true", "child", after=[Dependency(job=first)])
+    grandchild = on.run("true", "grandchild", after=[Dependency(job=child)])
+    on.run("true", "tidy", after=[Dependency(job=first, when="any")])
+    (result,) = on.client.act(Action.CANCEL, first, preview=True)
+    assert result.dependents == [f"{child} child", f"{grandchild} grandchild"]
+    on.client.act(Action.CANCEL, first)
+    assert on.client.wait(child, TIMEOUT).state in ("SKIPPED", "CANCELLED", "FAILED")
+
+
+def test_a_retry_of_a_failure_group_keeps_to_the_tasks_that_are_named(on):
+    job = on.run("exit $((BATCH_TASK_INDEX < 2 ? 3 : 4))", task_count=3)
+    on.ends(job, "FAILED")
+    (group,) = (failure for failure in on.client.describe_job(job).failures if failure.exit_code == 3)
+
+    def retry(target):
+        return on.client.act(Action.RETRY, target, failure=group.id, preview=True)[0]
+
+    assert retry(f"{job}.1").tasks == 1
+    assert retry(job).tasks == 2
+    assert not retry(f"{job}.2").applied
+    assert retry(f"{job}.2").detail == f"has nothing failed in group {group.id}"
+    results = on.client.act(Action.CANCEL, job, "999999")
+    assert [result.detail for result in results] == ["had already finished", "no longer there"]
+
+
+def test_an_engine_says_whether_it_measures_usage(on):
+    job = on.run("sleep 600")
+    on.reaches(job, "RUNNING")
+    if on.client.overview().engine.measures_usage:
+        assert on.client.usage(job).memory_mib > 0
+    else:
+        assert on.engine != "local"

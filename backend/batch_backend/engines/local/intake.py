@@ -1,10 +1,11 @@
-"""Taking in a new job, or saying what would become of it."""
+"""This module takes in a new local job, or says what would become of it."""
 
 import os
 import shutil
 from collections.abc import Callable
 from typing import NamedTuple
 
+from batch_backend.engines.common import copies
 from batch_backend.engines.local import wording
 from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.htcondor import specs
@@ -25,25 +26,37 @@ from batch_backend.store.history import NewEvent
 
 
 class _Prepared(NamedTuple):
+    """This is a submission that has been checked, with the job that it would make."""
+
     submission: Submission
     job: Job
     inputs_of: int | None
+    """This is the job whose inputs it takes, if it is a copy."""
     problems: list[str]
     notes: list[str]
 
 
 class Intake:
-    def __init__(self, shell: Dispatcher) -> None:
-        self._dispatcher, self._context = shell, shell.context
+    """The `Intake` checks submissions, and hands those that can run to the scheduler."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._context = dispatcher.context
 
     def submit(self, submission: Submission, record: Callable[[int], None] | None = None) -> views.Submitted:
-        """`record` is given the new id, and writes in the same transaction."""
-        context, store = self._context, self._context.store
+        """Store the job, or return the one that this request has already made.
+
+        `record` is given the new id, and writes in the same transaction.
+        """
+        context = self._context
+        store = context.store
         if earlier := store.submissions.job_of_request(submission.request_id):
             return views.Submitted(id=str(earlier), name=submission.spec.name, notes=[])
-        submission, job, inputs_of, problems, notes = self._prepare(submission)
-        if problems:
-            raise BadInput("\n".join(problems))
+        prepared = self._prepare(submission)
+        if prepared.problems:
+            raise BadInput("\n".join(prepared.problems))
+        submission = prepared.submission
+        job = prepared.job
         try:
             volumes.make_folders(job.spec)
         except OSError as error:
@@ -51,8 +64,8 @@ class Intake:
         shutil.rmtree(context.home.logs(job.id), ignore_errors=True)  # left by a database that was removed
         nodes = specs.node_specs(job.spec, submission.nodes or [], job.id + 1)
 
-        def also(_: Decisions) -> None:
-            store.submissions.add(job.id, submission, inputs_of)
+        def write(_: Decisions) -> None:
+            store.submissions.add(job.id, submission, prepared.inputs_of)
             store.state.set_meta("last_job", job.id + len(nodes))
             if dag := job.spec.dag:
                 store.dag_jobs.add(job.id, job.id + 1, nodes, submission.environment | dag.variables)
@@ -60,16 +73,19 @@ class Intake:
             if record:
                 record(job.id)
             text = f"Job was submitted with {plural(job.spec.task_count, 'node' if nodes else 'task')}."
-            store.history.add_events(
-                [NewEvent(job.id, EventType.STATUS_CHANGED, text, "new", context.state.now)]
+            event = NewEvent(
+                job=job.id, type=EventType.STATUS_CHANGED, description=text, key="new", time=context.state.now
             )
+            store.history.add_events([event])
 
-        self._dispatcher.decide([messages.JobSubmitted(job.id, job.spec, submission.hold, nodes)], also)
-        return views.Submitted(id=str(job.id), name=job.spec.name, notes=notes)
+        self._dispatcher.decide([messages.JobSubmitted(job.id, job.spec, submission.hold, nodes)], write)
+        return views.Submitted(id=str(job.id), name=job.spec.name, notes=prepared.notes)
 
     def dry_run(self, submission: Submission) -> views.DryRun:
         self._dispatcher.tick()
-        submission, job, _, problems, notes = self._prepare(submission)
+        prepared = self._prepare(submission)
+        job = prepared.job
+        problems = prepared.problems
         wait = admission.forecast(self._context.state, job)
         why = LocalExplainer(self._context).word(job, wait)
         if wait.reason == Reason.HELD:
@@ -77,28 +93,34 @@ class Intake:
         doomed = wait.reason == Reason.SKIPPED or (wait.shortage and job.spec.on_stockout == "fail")
         if doomed and not problems:
             problems = [why.text]
-        waits = wait.reason != Reason.STARTING
+        if problems:
+            verdict = Verdict.CANNOT_RUN
+        elif wait.reason == Reason.STARTING:
+            verdict = Verdict.STARTS_NOW
+        else:
+            verdict = Verdict.WOULD_WAIT
         return views.DryRun(
-            verdict=Verdict.CANNOT_RUN if problems else Verdict.WOULD_WAIT if waits else Verdict.STARTS_NOW,
+            verdict=verdict,
             task_count=job.spec.task_count,
             needs=quotas.needs(self._context, job),
             problems=problems,
-            notes=notes,
-            why=why if waits and not problems else None,
+            notes=prepared.notes,
+            why=why if verdict == Verdict.WOULD_WAIT else None,
         )
 
     def _prepare(self, submission: Submission) -> _Prepared:
-        context, spec = self._context, submission.spec
-        if not os.path.isdir(spec.folder):
-            raise BadInput(
-                f"the folder {one_line(spec.folder)} does not exist; create it, or submit from another"
-            )
-        submission, inputs_of = self._as_a_copy(submission) if submission.copy_of else (submission, None)
+        context = self._context
+        folder = submission.spec.folder
+        if not os.path.isdir(folder):
+            raise BadInput(f"the folder {one_line(folder)} does not exist; create it, or submit from another")
+        inputs_of = None
+        if submission.copy_of:
+            submission, inputs_of = self._as_a_copy(submission, context.job(submission.copy_of))
         spec, unmet = volumes.resolve(submission, context.settings)
         spec = spec.model_copy(update={"after": list(map(self._resolved, spec.after)), "node": None})
         if spec.dag:
             spec.dag = spec.dag.model_copy(update={"fit": submission.fit, "depth": 0})
-            unmet += self._rivals(spec.dag.file)
+            unmet += self._runs_of_dag(spec.dag.file)
         elif (description := spec.submit_file) and not submission.problems:
             queued = sum(queue.tasks for queue in description.queues)
             if queued != spec.task_count:
@@ -110,7 +132,10 @@ class Intake:
         notes = list(submission.notes)
         if submission.fit:
             spec, changes = admission.fit(context.state, spec)
-            shrunk = [f"{it.what} from {format_number(it.old)} to {format_number(it.new)}" for it in changes]
+            shrunk = [
+                f"{change.what} from {format_number(change.old)} to {format_number(change.new)}"
+                for change in changes
+            ]
             notes.append(
                 f"--fit shrank {', '.join(shrunk)}." if shrunk else "--fit changed nothing: the job fits."
             )
@@ -119,32 +144,40 @@ class Intake:
                 f"{program} is not there now; unless it is by the start, the task fails with exit 127."
             )
         job = context.state.draft(context.store.state.get_meta("last_job", 0) + 1, spec, submission.hold)
-        too_much = [f"the job {wording.refusal_words(it)}." for it in admission.refusal(context.state, job)]
-        problems = [one_line(problem) for problem in [*submission.problems, *unmet, *too_much]]
-        submission = submission.model_copy(update={"spec": spec})
-        return _Prepared(submission, job, inputs_of, problems, list(map(one_line, notes)))
-
-    def _as_a_copy(self, submission: Submission) -> tuple[Submission, int | None]:
-        original = self._context.job(submission.copy_of or "")
-        captured = self._context.store.submissions.captured(original.id)
-        count = original.spec.task_count
-        if submission.spec.dag:
-            submission = read_again(submission, captured.environment)
-        if captured.has_inputs and submission.spec.task_count != count:
-            raise BadInput(
-                f"job {original.id} has an input for each of its {count} tasks, so a copy needs as many"
-            )
-        inherited = {"environment": captured.environment | submission.environment, "umask": captured.umask}
-        return submission.model_copy(update=inherited), original.id
-
-    def _rivals(self, file: str) -> list[str]:
-        """Two runs of one DAG would write over each other's rescue file and event log."""
-        rivals = (
-            job for job in self._context.state.jobs.values() if job.spec.dag and job.spec.dag.file == file
+        for shortfall in admission.refusal(context.state, job):
+            unmet.append(f"the job {wording.refusal_words(shortfall)}.")
+        return _Prepared(
+            submission=submission.model_copy(update={"spec": spec}),
+            job=job,
+            inputs_of=inputs_of,
+            problems=[one_line(problem) for problem in [*submission.problems, *unmet]],
+            notes=[one_line(note) for note in notes],
         )
-        return [f"{file} is under way as job {job.id}; wait for that, or cancel it" for job in rivals]
+
+    def _as_a_copy(self, copy: Submission, job: Job) -> tuple[Submission, int | None]:
+        """Return the copy with what it inherits from `job`, and the job's id if it takes its inputs too."""
+        captured = self._context.store.submissions.captured(job.id)
+        if copy.spec.dag:
+            copy = read_again(copy, captured.environment)
+        original = copies.Original(
+            id=str(job.id),
+            task_count=job.spec.task_count,
+            environment=captured.environment,
+            umask=captured.umask,
+            has_inputs=captured.has_inputs,
+        )
+        return copies.inherit(copy, original), job.id if copies.takes_inputs(copy, original) else None
+
+    def _runs_of_dag(self, file: str) -> list[str]:
+        """Return a problem for each unfinished run of the DAG, as two would share their output files."""
+        return [
+            f"{file} is under way as job {job.id}; wait for that, or cancel it"
+            for job in self._context.state.jobs.values()
+            if job.spec.dag and job.spec.dag.file == file
+        ]
 
     def _resolved(self, dependency: Dependency) -> Dependency:
+        """Return the dependency with an id in place of a name."""
         job, tasks = self._context.target(dependency.job)
         if tasks is not None:
             raise BadInput(
@@ -154,9 +187,11 @@ class Intake:
 
 
 def _missing_program(spec: JobSpec, environment: dict[str, str]) -> str | None:
+    """Return the program that the job starts with, if it cannot be found now."""
     first = spec.runnables[0]
-    if not first.command or "{}" in (program := first.command[0]):
+    if not first.command or "{}" in first.command[0]:
         return None
+    program = first.command[0]
     if "/" in program:
         return None if os.path.exists(os.path.join(spec.folder, program)) else program
     search = (environment | spec.variables | first.variables).get("PATH", os.defpath)

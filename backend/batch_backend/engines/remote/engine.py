@@ -1,7 +1,6 @@
 """This module puts a driver and its mirror together behind the `Engine` interface."""
 
 import asyncio
-import shutil
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
@@ -9,10 +8,12 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from batch_backend.engines.common import copies
 from batch_backend.engines.common.background import Background
 from batch_backend.engines.common.log_server import LogServer
+from batch_backend.engines.common.retention import prune_regularly
 from batch_backend.engines.common.targets import target_view
-from batch_backend.engines.remote import tables, wording
+from batch_backend.engines.remote import pruning, tables, wording
 from batch_backend.engines.remote.actions import RemoteActions
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.finder import Finder
@@ -30,10 +31,6 @@ from batch_backend.model.text import one_line
 _MAX_EXPLAINED_AT_ONCE = 20
 
 _Table = TypeVar("_Table")
-
-
-def _size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 class _TableCache(Generic[_Table]):
@@ -78,6 +75,7 @@ class RemoteEngine:
 
     async def start(self) -> None:
         await self._mirror.open()
+        self._background.start(f"the retention of {self.info.name}", prune_regularly(self.prune))
 
     def close_streams(self) -> None:
         """End the event streams and log streams of all clients."""
@@ -154,7 +152,7 @@ class RemoteEngine:
             reasons=[],
             nodes=found.nodes,
             failures=wording.failures(found),
-            log_bytes=await asyncio.to_thread(_size, self._mirror.logs(found)),
+            log_bytes=await asyncio.to_thread(pruning.folder_size, self._mirror.logs(found)),
         )
 
     async def graph(self, job: str) -> views.Graph:
@@ -197,33 +195,47 @@ class RemoteEngine:
 
     # Changing
 
+    async def _as_a_copy(self, copy: Submission, original_ref: str) -> Submission:
+        job = await self._finder.job(original_ref)
+        sent = await self._mirror.submission(job)
+        if not sent:  # it was not submitted from here
+            return copy
+        original = copies.Original(
+            id=job.id,
+            task_count=sent.spec.task_count,
+            environment=sent.environment,
+            umask=sent.umask,
+            has_inputs=bool(sent.inputs),
+            named_variables=sent.named_variables,
+        )
+        copy = copies.inherit(copy, original)
+        if copies.takes_inputs(copy, original):
+            copy.items = sent.items
+            copy.task_variables = sent.task_variables
+        return copy
+
     async def _prepared(self, submission: Submission) -> tuple[Submission, views.DryRun]:
+        """Return the submission as the driver is to get it, and what the driver expects of it."""
+        if submission.copy_of:
+            submission = await self._as_a_copy(submission, submission.copy_of)
         spec = submission.spec
-        if submission.copy_of and (
-            first := await self._mirror.submission(await self._finder.job(submission.copy_of))
-        ):
-            if (first.items or first.task_variables) and spec.task_count != first.spec.task_count:
-                count = first.spec.task_count
-                raise BadInput(
-                    f"it has an input for each of its {count} tasks, so a copy must have {count} too"
-                )
-            inherited = {
-                name: getattr(first, name) for name in ("named_variables", "umask", "items", "task_variables")
-            }
-            inherited["environment"] = first.environment | submission.environment
-            submission = submission.model_copy(update=inherited)
-        after = [Dependency(job=(await self._finder.job(it.job)).id, when=it.when) for it in spec.after]
+        after = []
+        for dependency in spec.after:
+            parent = await self._finder.job(dependency.job)
+            after.append(Dependency(job=parent.id, when=dependency.when))
         submission = submission.model_copy(update={"spec": spec.model_copy(update={"after": after})})
         forecast = await self._poller.call(self._driver.dry_run(submission, self._mirror))
         forecast.problems = list(map(one_line, [*submission.problems, *forecast.problems]))
         forecast.notes = list(map(one_line, forecast.notes))
         if forecast.problems:
-            forecast.verdict, forecast.why = Verdict.CANNOT_RUN, None
+            forecast.verdict = Verdict.CANNOT_RUN
+            forecast.why = None
         return submission, forecast
 
     async def dry_run(self, submission: Submission) -> views.DryRun:
         await self._poller.freshen()
-        return (await self._prepared(submission))[1]
+        _, forecast = await self._prepared(submission)
+        return forecast
 
     async def submit(self, submission: Submission) -> views.Submitted:
         # Shielded: a client that hangs up must not leave a job sent but unrecorded.
@@ -240,8 +252,8 @@ class RemoteEngine:
             submission, forecast = await self._prepared(submission)
             if forecast.problems:
                 raise BadInput("\n".join(forecast.problems))
-            await mirror.save_submission(submission)
-            job, notes = await self._poller.call(self._driver.submit(submission, mirror))
+            async with mirror.sending(submission):
+                job, notes = await self._poller.call(self._driver.submit(submission, mirror))
             await mirror.put(job)
             if job.spec.native:  # only the cluster knows what its file makes
                 self._poller.expire()
@@ -254,23 +266,8 @@ class RemoteEngine:
     ) -> list[views.ActionResult]:
         return await self._actions.act(request, request_id)
 
-    async def prune(self, request: queries.PruneRequest) -> views.Pruned:
-        """Only our own record, and only of jobs that the engine has dropped. Nothing is deleted there."""
-        mirror, now = self._mirror, time.time()
-        age = (self._settings.retention.max_age or None) if request.max_age is None else request.max_age
-        gone = (job for job in mirror.jobs.values() if job.gone and not job.parent and age is not None)
-        doomed = [job for job in gone if now - (job.end_time or job.create_time).timestamp() >= (age or 0)]
-        freed = await asyncio.to_thread(sum, (_size(mirror.logs(job)) for job in doomed))
-        if not request.preview:
-            await mirror.forget(doomed)
-            await self._driver.discard(doomed)
-        storage = views.Storage(
-            jobs=len(mirror.jobs),
-            log_bytes=await asyncio.to_thread(_size, mirror.folder / "logs"),
-            database_bytes=mirror.database.stat().st_size,
-            free_bytes=shutil.disk_usage(mirror.folder).free,
-        )
-        return views.Pruned(jobs=len(doomed), log_bytes=freed, storage=storage)
+    async def prune(self, request: queries.PruneRequest | None) -> views.Pruned:
+        return await pruning.prune(self._mirror, self._driver, self._settings.retention, request)
 
     async def set_limit(self, request: queries.LimitRequest) -> views.Quota:
         raise BatchError(f"the limits of {self.info.name} are set by whoever runs it, and not from here")

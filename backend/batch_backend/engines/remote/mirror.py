@@ -1,4 +1,4 @@
-"""Our record of one remote engine's jobs: in memory for reading, and on disk to outlast both sides."""
+"""This module keeps our record of one remote engine's jobs: in memory for reading, and on disk to last."""
 
 import asyncio
 import json
@@ -6,8 +6,9 @@ import logging
 import shutil
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,7 +19,7 @@ from batch_backend.engines.common.feed import Feed
 from batch_backend.engines.remote.records import RemoteJob, Snapshot
 from batch_backend.model import views
 from batch_backend.model.base import to_json
-from batch_backend.model.errors import Unreachable
+from batch_backend.model.errors import BatchError, Unreachable
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import State
 
@@ -28,6 +29,7 @@ T = TypeVar("T")
 
 _SCHEMA = """
 PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS jobs (key TEXT PRIMARY KEY, body TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS submissions (request_id TEXT PRIMARY KEY, spec TEXT NOT NULL, body TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS meta (key TEXT PRIMARY KEY, body TEXT NOT NULL);
@@ -35,27 +37,36 @@ CREATE TABLE IF NOT EXISTS meta (key TEXT PRIMARY KEY, body TEXT NOT NULL);
 
 
 class Mirror:
-    """The disk is touched in one thread of the mirror's own, in the order of asking."""
+    """A `Mirror` holds an engine's jobs as they were last polled, and what we submitted to it.
+
+    It outlasts both the daemon and the engine's own memory of a job. The disk is touched in one thread
+    of the mirror's own, in the order of asking.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.database = folder, folder / "mirror.db"
+        self.folder = folder
+        self.database = folder / "mirror.db"
         self.feed = Feed()
         self.jobs: dict[str, RemoteJob] = {}
-        """By key."""
+        """This has every job, by its key."""
+        self.specs: dict[str, JobSpec] = {}
+        """This has the spec of everything that we have sent, by request id."""
         self.quotas: list[views.Quota] = []
         self.alert: str | None = None
         self.polled_at: float | None = None
-        """When the engine last answered."""
-        self._keys: dict[str, str] = {}
-        self._numbers: dict[str, str] = {}
-        self._last_number = 0
-        self.specs: dict[str, JobSpec] = {}
-        """Of all that we have sent, by request id."""
+        """This is when the engine last answered a poll."""
         self.memo: dict[str, Any] = {}
+        """This is the `Snapshot.memo` of the last poll that was taken in whole."""
         self.recent_actions: list[str] = []
         """These are the ids of the latest action requests, the oldest first."""
+        self._key_of_id: dict[str, str] = {}
+        self._new_numbers: dict[str, str] = {}
+        """These are the ids that `number` has given to jobs that are not stored yet, by key."""
+        self._last_number = 0
         self._forgotten: set[str] = set()
-        """Deleted here, but perhaps still listed there."""
+        """These are the keys of jobs that were deleted here, but that the engine may still list."""
+        self._unmatched_since: dict[str, float] = {}
+        """This is when each submission was first found to have no job, by request id."""
         self._put_at: dict[str, float] = {}
         self._thread = ThreadPoolExecutor(1)
 
@@ -76,9 +87,12 @@ class Mirror:
             self.specs[request_id] = JobSpec.model_validate(json.loads(spec))
         for (body,) in db.execute("SELECT body FROM jobs ORDER BY rowid"):
             job = RemoteJob.model_validate(json.loads(body))
-            self.jobs[job.key], self._keys[job.id] = job, job.key
+            self.jobs[job.key] = job
+            self._key_of_id[job.id] = job.key
         meta = {key: json.loads(body) for key, body in db.execute("SELECT * FROM meta")}
-        self.polled_at, self._last_number = meta.get("surveyed"), meta.get("last_number", 0)
+        self.polled_at = meta.get("surveyed")
+        self._last_number = meta.get("last_number", 0)
+        self._unmatched_since = meta.get("unmatched_since", {})
         self.quotas = list(map(views.Quota.model_validate, meta.get("quotas", ())))
         self._forgotten = set(meta.get("forgotten", ()))
         self.memo = meta.get("memo", {})
@@ -92,28 +106,29 @@ class Mirror:
     # Reading
 
     def by_id(self, job_id: str) -> RemoteJob | None:
-        return self.jobs.get(self._keys.get(job_id, ""))
+        return self.jobs.get(self._key_of_id.get(job_id, ""))
 
     def of_request(self, request_id: str) -> RemoteJob | None:
         return next((job for job in self.jobs.values() if job.request_id == request_id), None)
 
     def number(self, key: str) -> str:
-        """A short id for a job whose engine gives none."""
+        """Return a short id for a job whose engine gives none."""
         if job := self.jobs.get(key):
             return job.id
-        if key not in self._numbers:
+        if key not in self._new_numbers:
             self._last_number += 1
-            self._numbers[key] = str(self._last_number)
-        return self._numbers[key]
+            self._new_numbers[key] = str(self._last_number)
+        return self._new_numbers[key]
 
     def logs(self, job: RemoteJob) -> Path:
+        """Return the folder of our copies of the job's logs."""
         return self.folder / "logs" / f"job-{quote(job.key, safe='')}"
 
     def was_sent(self, request_id: str) -> bool:
         return request_id in self.specs
 
     async def submission(self, job: RemoteJob) -> Submission | None:
-        """What we submitted, with its environment and inputs. None for a job that is not ours."""
+        """Return what we submitted, with its environment and inputs, or None for a job that is not ours."""
 
         def read() -> Submission | None:
             row = self._db.execute("SELECT body FROM submissions WHERE request_id = ?", [job.request_id])
@@ -124,7 +139,7 @@ class Mirror:
     # Writing
 
     async def save_submission(self, submission: Submission) -> None:
-        """Before it is sent, so that the job is known for ours even if we die before the engine answers."""
+        """Store a submission before it is sent, so that its job is known as ours even if the daemon dies."""
 
         def write() -> None:
             with self._db:
@@ -133,47 +148,88 @@ class Mirror:
 
         await self._on_disk(write)
         self.specs[submission.request_id] = submission.spec
+        self._unmatched_since.pop(submission.request_id, None)
+
+    @asynccontextmanager
+    async def sending(self, submission: Submission) -> AsyncIterator[None]:
+        """Store a submission for the block to send, and remove it again if the engine refuses it.
+
+        It stays if the engine did not answer, or if it was sent before, as there may be a job after all.
+        """
+        sent_before = self.was_sent(submission.request_id)
+        await self.save_submission(submission)
+        try:
+            yield
+        except BatchError as error:
+            if not sent_before and not isinstance(error, Unreachable):
+                await self._drop_submissions([submission.request_id])
+            raise
+
+    async def drop_unmatched_submissions(self, kept_for: float) -> None:
+        """Remove submissions that a poll found no job for, `kept_for` seconds after this first found none."""
+        unmatched = self.specs.keys() - {job.request_id for job in self.jobs.values()}
+        since = {request_id: self._unmatched_since.get(request_id, time.time()) for request_id in unmatched}
+        if since != self._unmatched_since:
+            self._unmatched_since = since
+            await self._save([])
+        polled_at = self.polled_at or 0
+        if expired := [request_id for request_id in since if polled_at > since[request_id] + kept_for]:
+            await self._drop_submissions(expired)
+
+    async def _drop_submissions(self, request_ids: list[str]) -> None:
+        for request_id in request_ids:
+            self.specs.pop(request_id, None)
+        await self._save([], dropped_requests=request_ids)
 
     async def save_action(self, request_id: str) -> None:
+        """Store the id of an action request before the engine is asked, to know it if it comes again."""
         self.recent_actions = [*self.recent_actions, request_id][-REQUESTS_REMEMBERED:]
         await self._save([])
 
     async def put(self, *jobs: RemoteJob) -> None:
-        """A survey that was already under way does not overrule this."""
+        """Store jobs as we know them to be now. A poll that was already under way does not overrule this."""
         self._put_at |= dict.fromkeys((job.key for job in jobs), time.monotonic())
-        await self._save(self._take(jobs))
+        await self._save(self._update(jobs))
 
     async def amend(self, key: str, **changes: Any) -> None:
+        """Change some fields of a job, if it is still there."""
         if job := self.jobs.get(key):
-            await self._save(self._take([job.model_copy(update=changes)]))
+            await self._save(self._update([job.model_copy(update=changes)]))
 
-    async def merge(self, survey: Snapshot, began: float) -> None:
-        self._put_at = newer = {key: when for key, when in self._put_at.items() if when >= began}
-        listed = {job.key for job in survey.jobs}
+    async def merge(self, snapshot: Snapshot, began: float) -> None:
+        """Take in a poll's snapshot. `began` is when the poll began, by `time.monotonic`."""
+        self._put_at = {key: when for key, when in self._put_at.items() if when >= began}
+        listed = {job.key for job in snapshot.jobs}
         self._forgotten &= listed
-        missing = [job for key, job in self.jobs.items() if key not in listed and not job.gone]
-        news = [*survey.jobs, *map(_vanished, missing)]
-        other = (self.quotas, self.alert) != (survey.quotas, survey.alert)
-        self.quotas, self.alert, self.polled_at = survey.quotas, survey.alert, time.time()
-        if not newer:
-            self.memo = survey.memo
-        if other:
+        missing = [_vanished(job) for job in self.jobs.values() if job.key not in listed and not job.gone]
+        overview_changed = self.quotas != snapshot.quotas or self.alert != snapshot.alert
+        self.quotas = snapshot.quotas
+        self.alert = snapshot.alert
+        self.polled_at = time.time()
+        if not self._put_at:
+            self.memo = snapshot.memo
+        if overview_changed:
             self.feed.publish()
-        if (changed := self._take(job for job in news if job.key not in newer)) or other:
+        changed = self._update(job for job in [*snapshot.jobs, *missing] if job.key not in self._put_at)
+        if changed or overview_changed:
             await self._save(changed)
 
-    def _take(self, jobs: Iterable[RemoteJob]) -> list[RemoteJob]:
+    def _update(self, jobs: Iterable[RemoteJob]) -> list[RemoteJob]:
+        """Put the jobs in memory and tell the listeners. Return those that changed."""
         changed, ended = [], []
         for job in jobs:
-            if (old := self.jobs.get(job.key)) is job or job.key in self._forgotten:
+            old = self.jobs.get(job.key)
+            if old is job or job.key in self._forgotten:
                 continue
             spec = self.specs.get(job.request_id or "", job.spec)
-            spec = job.spec if spec.native else spec  # only the cluster has read that file
+            if spec.native:  # only the cluster has read that file
+                spec = job.spec
             job = job.model_copy(update={"spec": spec, "lines": (old.lines if old else {}) | job.lines})
             if job == old:
                 continue
-            self.jobs[job.key], self._keys[job.id] = job, job.key
-            self._numbers.pop(job.key, None)
+            self.jobs[job.key] = job
+            self._key_of_id[job.id] = job.key
+            self._new_numbers.pop(job.key, None)
             changed.append(job)
             if old and job.state.finished and not (old.state.finished or job.parent):
                 ended.append(views.Ending(id=job.id, name=job.spec.name, state=job.state))
@@ -182,20 +238,30 @@ class Mirror:
         return changed
 
     async def forget(self, jobs: Sequence[RemoteJob]) -> None:
+        """Remove the jobs with their nodes, their submissions and our copies of their logs."""
         dags = {job.id for job in jobs if job.nodes}
-        for job in (jobs := [*jobs, *(it for it in self.jobs.values() if it.parent in dags)]):
+        jobs = [*jobs, *(job for job in self.jobs.values() if job.parent in dags)]
+        for job in jobs:
             self.jobs.pop(job.key, None)
             self.specs.pop(job.request_id or "", None)
             self._forgotten.add(job.key)
         self.feed.publish()
-        await self._save([], jobs)
+        await self._save(
+            [], jobs, dropped_requests=[job.request_id for job in jobs if job.request_id is not None]
+        )
 
-    async def _save(self, changed: Sequence[RemoteJob], removed: Sequence[RemoteJob] = ()) -> None:
+    async def _save(
+        self,
+        changed: Sequence[RemoteJob],
+        removed: Sequence[RemoteJob] = (),
+        dropped_requests: Sequence[str] = (),
+    ) -> None:
         meta = {
             "surveyed": self.polled_at,
             "last_number": self._last_number,
             "quotas": self.quotas,
             "memo": self.memo,
+            "unmatched_since": self._unmatched_since,
             "recent_actions": self.recent_actions,
             "forgotten": list(self._forgotten),
         }
@@ -204,14 +270,16 @@ class Mirror:
             for job in removed:
                 shutil.rmtree(self.logs(job), ignore_errors=True)
             with self._db as db:
-                db.executemany("REPLACE INTO jobs VALUES (?, ?)", ((it.key, to_json(it)) for it in changed))
-                db.executemany("DELETE FROM jobs WHERE key = ?", ([it.key] for it in removed))
-                db.executemany(
-                    "DELETE FROM submissions WHERE request_id = ?", ([it.request_id] for it in removed)
-                )
-                db.executemany(
-                    "REPLACE INTO meta VALUES (?, ?)", ((key, to_json(it)) for key, it in meta.items())
-                )
+                for job in changed:
+                    db.execute("REPLACE INTO jobs VALUES (?, ?)", (job.key, to_json(job)))
+                for job in removed:
+                    db.execute("DELETE FROM jobs WHERE key = ?", [job.key])
+                for request_id in dropped_requests:
+                    db.execute("DELETE FROM submissions WHERE request_id = ?", [request_id])
+                for key, value in meta.items():
+                    db.execute("REPLACE INTO meta VALUES (?, ?)", (key, to_json(value)))
+            if dropped_requests:  # or their environments would linger in the write-ahead log
+                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
         try:
             await self._on_disk(write)
@@ -220,11 +288,12 @@ class Mirror:
 
 
 def _vanished(job: RemoteJob) -> RemoteJob:
+    """Return the record of a job that the engine no longer lists. What had not finished becomes UNKNOWN."""
     if job.state.finished:
         return job.model_copy(update={"gone": True})
     tasks = [
-        it if it.state.finished else it.model_copy(update={"state": State.UNKNOWN, "why": None})
-        for it in job.tasks
+        record if record.state.finished else record.model_copy(update={"state": State.UNKNOWN, "why": None})
+        for record in job.tasks
     ]
     counts = {state: count for state, count in job.counts.items() if state.finished}
     if unknown := sum(job.counts.values()) - sum(counts.values()):
