@@ -88,5 +88,5 @@ async def dashboard(box, size=WIDE, **options):
     async with app.run_test(size=size, notifications=True) as pilot:
         person = Person(pilot)
         await person.sees("live")
-        await person.until(lambda: app.screen.desk.jobs.view.loaded, "the first rows")
+        await person.until(lambda: app.screen.panes.jobs.view.loaded, "the first rows")
         yield person

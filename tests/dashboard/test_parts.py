@@ -38,7 +38,7 @@ def test_one_failure_in_a_million_gets_a_cell():
 def test_no_two_commands_share_a_key_and_none_that_destroys_is_easy_to_hit():
     keys = [key for command in COMMANDS.values() for key in command.keys.split()]
     assert len(keys) == len(set(keys))
-    destructive = {key for command in COMMANDS.values() if command.changes for key in command.keys.split()}
+    destructive = {key for command in COMMANDS.values() if command.mutates for key in command.keys.split()}
     assert not destructive & {"backspace", "ctrl+d", "ctrl+k"}
 
 

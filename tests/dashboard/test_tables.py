@@ -69,7 +69,7 @@ async def test_a_long_table_is_paged_from_end_to_end(box):
         await person.is_on(" 26 job")
         await person.press("g")
         await person.is_on("150")
-        assert len(person.app.screen.desk.jobs.view.rows) <= 36
+        assert len(person.app.screen.panes.jobs.view.rows) <= 36
 
 
 async def test_filters_narrow_the_jobs_and_say_when_nothing_matches(box):

@@ -82,7 +82,7 @@ async def test_help_and_the_palette_know_every_command(box):
         await person.until(lambda: person.app.theme == "light")
         screen = person.app.screen
         for command in COMMANDS:
-            assert any(hasattr(doer, f"do_{command}") for doer in screen.doers()), command
+            assert any(hasattr(handler, f"do_{command}") for handler in screen.handlers()), command
 
 
 @pytest.mark.parametrize("size", [WIDE, SMALL, (20, 6), (3, 2)])

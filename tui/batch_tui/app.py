@@ -86,7 +86,9 @@ class DashboardApp(App[BatchError]):
             from batch_tui.screens.base import CommandScreen
 
             screen = self.screen
-            if isinstance(screen, CommandScreen) and (await screen.take(event) or await screen.edit(event)):
+            if isinstance(screen, CommandScreen) and (
+                await screen.intercept_key(event) or await screen.run_editing_key(event)
+            ):
                 return
         await super().on_event(event)
 

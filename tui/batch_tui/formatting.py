@@ -11,45 +11,45 @@ from batch_backend.model.units import format_amount, format_duration
 from batch_backend.model.views import JobRow, TaskRow
 
 
-class Look(NamedTuple):
+class Symbol(NamedTuple):
     glyph: str
     colour: str
     """A name that terminals know. The dashboard maps it onto its theme."""
 
 
 STATES = {
-    State.QUEUED: Look("○", "yellow"),
-    State.PENDING: Look("○", "yellow"),
-    State.SCHEDULED: Look("◐", "cyan"),
-    State.ASSIGNED: Look("◐", "cyan"),
-    State.RUNNING: Look("●", "cyan"),
-    State.SUCCEEDED: Look("✓", "green"),
-    State.FAILED: Look("✗", "red"),
-    State.CANCELLING: Look("⊘", "yellow"),
-    State.CANCELLED: Look("⊘", "bright_black"),
-    State.HELD: Look("‖", "magenta"),
-    State.SKIPPED: Look("–", "bright_black"),
-    State.UNKNOWN: Look("?", "magenta"),
+    State.QUEUED: Symbol("○", "yellow"),
+    State.PENDING: Symbol("○", "yellow"),
+    State.SCHEDULED: Symbol("◐", "cyan"),
+    State.ASSIGNED: Symbol("◐", "cyan"),
+    State.RUNNING: Symbol("●", "cyan"),
+    State.SUCCEEDED: Symbol("✓", "green"),
+    State.FAILED: Symbol("✗", "red"),
+    State.CANCELLING: Symbol("⊘", "yellow"),
+    State.CANCELLED: Symbol("⊘", "bright_black"),
+    State.HELD: Symbol("‖", "magenta"),
+    State.SKIPPED: Symbol("–", "bright_black"),
+    State.UNKNOWN: Symbol("?", "magenta"),
 }
-_RETRYING = Look("↻", "yellow")
+_RETRYING = Symbol("↻", "yellow")
 
 _LEVELS = {
-    Level.DEBUG: Look("D", "bright_black"),
-    Level.INFO: Look(" ", "default"),
-    Level.WARNING: Look("W", "yellow"),
-    Level.ERROR: Look("E", "red"),
+    Level.DEBUG: Symbol("D", "bright_black"),
+    Level.INFO: Symbol(" ", "default"),
+    Level.WARNING: Symbol("W", "yellow"),
+    Level.ERROR: Symbol("E", "red"),
 }
 
 _BAR = (
-    (Look("■", "green"), (State.SUCCEEDED,)),
-    (Look("x", "red"), (State.FAILED,)),
-    (Look("□", "cyan"), (State.RUNNING, State.ASSIGNED, State.CANCELLING)),
-    (Look("=", "magenta"), (State.HELD,)),
-    (Look("·", "bright_black"), (State.PENDING, State.CANCELLED, State.SKIPPED, State.UNKNOWN)),
+    (Symbol("■", "green"), (State.SUCCEEDED,)),
+    (Symbol("x", "red"), (State.FAILED,)),
+    (Symbol("□", "cyan"), (State.RUNNING, State.ASSIGNED, State.CANCELLING)),
+    (Symbol("=", "magenta"), (State.HELD,)),
+    (Symbol("·", "bright_black"), (State.PENDING, State.CANCELLED, State.SKIPPED, State.UNKNOWN)),
 )
 
 
-def state_look(row: JobRow | TaskRow) -> Look:
+def state_look(row: JobRow | TaskRow) -> Symbol:
     return _RETRYING if row.reason == Reason.BACKOFF and row.state != State.RUNNING else STATES[row.state]
 
 
@@ -58,7 +58,7 @@ def state_cell(row: JobRow | TaskRow) -> tuple[str, str]:
     return f"{look.glyph} {row.state.lower()}", look.colour
 
 
-def gutter(line: LogLine) -> Look:
+def gutter(line: LogLine) -> Symbol:
     look = _LEVELS[line.level]
     return look._replace(glyph="│") if line.continues else look
 

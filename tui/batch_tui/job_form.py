@@ -100,7 +100,7 @@ def values_of(spec: JobSpec) -> dict[str, str]:
     return {name: str(value) for name, value in values.items() if value}
 
 
-class Form:
+class JobForm:
     def __init__(
         self, texts: Mapping[str, str], switches: Mapping[str, bool], original: JobDetail | None = None
     ) -> None:

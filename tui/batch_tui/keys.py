@@ -18,9 +18,9 @@ class Command(NamedTuple):
     keys: str
     """Separated by spaces. With none, it is only in the palette."""
     help: str
-    twin: str = ""
+    shell_equivalent: str = ""
     """The same from a shell."""
-    changes: bool = False
+    mutates: bool = False
     """Off in a read-only dashboard."""
     action: Action | None = None
     """What the engine must be able to do."""

@@ -17,7 +17,7 @@ _LONGEST_PAUSE = 4.0
 _STOPPED = "The daemon was stopped. Running tasks go on; any action starts it again."
 
 
-class Trouble(NamedTuple):
+class Staleness(NamedTuple):
     since: datetime
     text: str
 
@@ -47,27 +47,27 @@ class Session:
         """The client must not start the daemon by itself, or reading would undo a `daemon stop`."""
         self.client, self.keymap, self.read_only = client, keymap, read_only
         self.overview: Overview | None = None
-        self.lost: Trouble | None = None
+        self.lost: Staleness | None = None
         self._closed = threading.Event()
 
-    def on(self, engine: str) -> "Session":
+    def for_engine(self, engine: str) -> "Session":
         client = Client(self.client.home, engine, autostart=False)
         return Session(client, self.keymap, read_only=self.read_only)
 
     @property
-    def trouble(self) -> Trouble | None:
+    def staleness(self) -> Staleness | None:
         """Why what is shown may be out of date: the daemon does not answer us, or the engine the daemon."""
         stale = self.overview.stale if self.overview else None
-        return self.lost or (Trouble(stale.since, stale.error) if stale else None)
+        return self.lost or (Staleness(stale.since, stale.error) if stale else None)
 
     @property
-    def place(self) -> str:
+    def engine_label(self) -> str:
         host = self.overview.engine.host if self.overview else ""
         return f"{self.client.engine}@{host}" if host else self.client.engine
 
-    def obstacle(self, command: Command) -> str | None:
+    def why_unavailable(self, command: Command) -> str | None:
         """Why a command cannot be used at all."""
-        if command.changes and self.read_only:
+        if command.mutates and self.read_only:
             return "this dashboard is read-only"
         if not (engine := self.overview and self.overview.engine):
             return None
@@ -84,7 +84,7 @@ class Session:
         return self.client
 
     def note_loss(self, error: BatchError) -> None:
-        self.lost = Trouble(self.lost.since if self.lost else datetime.now(UTC), str(error))
+        self.lost = Staleness(self.lost.since if self.lost else datetime.now(UTC), str(error))
 
     def open(self, post: Callable[[Message], object]) -> None:
         threading.Thread(target=self._listen, args=[post], daemon=True).start()

@@ -15,7 +15,7 @@ from textual.filter import LineFilter
 from textual.theme import Theme
 
 
-class Palette(NamedTuple):
+class ColourScheme(NamedTuple):
     background: str
     foreground: str
     panel: str
@@ -50,7 +50,7 @@ class Palette(NamedTuple):
         )
 
 
-DARK = Palette(
+DARK = ColourScheme(
     "#14171d",
     "#d5dae3",
     "#262d3a",
@@ -62,7 +62,7 @@ DARK = Palette(
     "#cf9bf0",
     "#62ccd6",
 )
-LIGHT = Palette(
+LIGHT = ColourScheme(
     "#fbfbf9",
     "#23272f",
     "#e3e8f0",

@@ -12,15 +12,15 @@ from batch_backend.model.text import inert
 from batch_tui.gc_pause import gc_paused
 
 _VERBS = {
-    "run": "cli.submitting",
-    "submit": "cli.submitting",
-    "resubmit": "cli.submitting",
-    "jobs": "cli.listing",
-    "tasks": "cli.listing",
-    "describe": "cli.describing",
-    "why": "cli.describing",
+    "run": "cli.submit",
+    "submit": "cli.submit",
+    "resubmit": "cli.submit",
+    "jobs": "cli.tables",
+    "tasks": "cli.tables",
+    "describe": "cli.describe",
+    "why": "cli.describe",
     "logs": "cli.logs",
-    "wait": "cli.waiting",
+    "wait": "cli.wait",
     "cancel": "cli.actions",
     "retry": "cli.actions",
     "hold": "cli.actions",
@@ -28,10 +28,10 @@ _VERBS = {
     "delete": "cli.actions",
     "prune": "cli.actions",
     "quota": "cli.quotas",
-    "daemon": "cli.daemons",
-    "serve": "cli.serving",
+    "daemon": "cli.daemon",
+    "serve": "cli.serve",
     "demo": "demo",
-    "completion": "cli.completing",
+    "completion": "cli.completion",
 }
 _INTERRUPTED = 130
 

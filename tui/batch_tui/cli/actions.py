@@ -9,7 +9,7 @@ from batch_backend.model.states import Action
 from batch_backend.model.units import format_size, plural
 from batch_backend.model.views import ActionResult, Storage
 from batch_tui.cli import output
-from batch_tui.cli.options import DURATION, INDEX, SIZE, job_argument, verb
+from batch_tui.cli.options import DURATION, INDEX, SIZE, job_argument, with_client
 
 _targets = job_argument("targets", "JOB[.TASK]...", many=True)
 
@@ -29,7 +29,7 @@ def _report(results: list[ActionResult], as_json: bool) -> int:
 
 @click.command()
 @_targets
-@verb
+@with_client
 def cancel(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
     """Stop jobs or tasks: TERM, then KILL, to all their processes."""
     return _report(client.act(Action.CANCEL, *targets), as_json)
@@ -38,7 +38,7 @@ def cancel(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
 @click.command()
 @_targets
 @click.option("--failure", type=INDEX, metavar="ID", help="Only this group of `describe`'s failures.")
-@verb
+@with_client
 def retry(client: Client, as_json: bool, targets: tuple[str, ...], failure: int | None) -> int:
     """Run again, in place, what failed or was cancelled.
 
@@ -49,7 +49,7 @@ def retry(client: Client, as_json: bool, targets: tuple[str, ...], failure: int 
 
 @click.command()
 @_targets
-@verb
+@with_client
 def hold(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
     """Keep jobs or tasks from starting. Those that are running go on."""
     return _report(client.act(Action.HOLD, *targets), as_json)
@@ -57,7 +57,7 @@ def hold(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
 
 @click.command()
 @_targets
-@verb
+@with_client
 def release(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
     """Let held jobs or tasks run.
 
@@ -68,7 +68,7 @@ def release(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
 
 @click.command()
 @job_argument("targets", "JOB...", many=True)
-@verb
+@with_client
 def delete(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
     """Forget finished jobs, and remove their logs."""
     return _report(client.act(Action.DELETE, *targets), as_json)
@@ -83,7 +83,7 @@ def space_used(storage: Storage) -> str:
 @click.option("--older-than", type=DURATION, help="In place of retention.max_age.")
 @click.option("--max-size", type=SIZE, help="In place of retention.max_size.")
 @click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
-@verb
+@with_client
 def prune(
     client: Client, as_json: bool, older_than: float | None, max_size: int | None, dry_run: bool
 ) -> None:

@@ -15,7 +15,7 @@ from batch_backend.model.states import Level, Stream
 from batch_backend.model.views import Target, TaskRow
 from batch_tui import formatting
 from batch_tui.cli import output
-from batch_tui.cli.options import INDEX, job_argument, verb
+from batch_tui.cli.options import INDEX, job_argument, with_client
 
 _JSON_KEYS = {"time", "stream", "level", "text"}
 
@@ -118,7 +118,7 @@ def _follow(client: Client, printer: _Printer, job: str, task: TaskRow, query: R
 )
 @click.option("--tail", type=INDEX, metavar="N", help="Only the last N lines.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until it has finished.")
-@verb
+@with_client
 def logs(
     client: Client,
     as_json: bool,

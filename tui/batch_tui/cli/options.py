@@ -45,7 +45,7 @@ def _inherited(name: str, default: object) -> Any:
     return default
 
 
-def verb(command: Callable[..., Any]) -> Callable[..., Any]:
+def with_client(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add `--on` and `--json`. The command is given a `client` and `as_json`."""
 
     @click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -8,7 +8,7 @@ from batch_backend.model.quotas import quota_name
 from batch_backend.model.units import format_number, parse_amount
 from batch_backend.model.views import Quota, Waiter
 from batch_tui.cli import output
-from batch_tui.cli.options import Parsed, verb
+from batch_tui.cli.options import Parsed, with_client
 
 _NAME = Parsed("name", quota_name)
 _NAMED = 5
@@ -34,7 +34,7 @@ def _some(names: list[str], more: bool = False) -> str:
 
 
 @click.group(invoke_without_command=True)
-@verb
+@with_client
 def quota(client: Client, as_json: bool) -> None:
     """Show limits and usage, with who holds and who waits.
 
@@ -71,7 +71,7 @@ def _report(it: Quota, as_json: bool) -> None:
 @quota.command("set", context_settings={"ignore_unknown_options": True})
 @click.argument("name", type=_NAME)
 @click.argument("limit")
-@verb
+@with_client
 def set_limit(client: Client, as_json: bool, name: str, limit: str) -> None:
     """Set a limit. It applies at once, and is kept."""
     try:
@@ -83,7 +83,7 @@ def set_limit(client: Client, as_json: bool, name: str, limit: str) -> None:
 
 @quota.command("unset")
 @click.argument("name", type=_NAME)
-@verb
+@with_client
 def unset_limit(client: Client, as_json: bool, name: str) -> None:
     """Go back to what the machine has, or to no limit."""
     _report(client.set_limit(name, None), as_json)

@@ -39,43 +39,43 @@ class CommandScreen(Screen[T]):
     def after_command(self) -> None:
         """Bring the screen into line with whatever a command changed."""
 
-    def tell(self, text: str, *, bad: bool = False) -> None:
+    def toast(self, text: str, *, bad: bool = False) -> None:
         self.notify(inert(text), severity="warning" if bad else "information", markup=False)
 
-    async def take(self, event: events.Key) -> bool:
+    async def intercept_key(self, event: events.Key) -> bool:
         """Return whether the key was a command. A text field keeps every key but Escape and ^C."""
         command = self.session.keymap.command(event)
         if isinstance(self.focused, Input):
             command = COMMANDS["back"] if event.key in ("escape", "ctrl+c") else None
-        return command is not None and await self.run(command.name)
+        return command is not None and await self.run_command(command.name)
 
-    async def edit(self, event: events.Key) -> bool:
+    async def run_editing_key(self, event: events.Key) -> bool:
         """Left to Textual, Backspace and the arrows would be overtaken by letters typed after them."""
         bound = None if event.is_printable else self.active_bindings.get(event.key)
         if not bound or not isinstance(bound.node, Input):
             return False
-        await self.drained(bound.node)
+        await self.wait_for_queued_keys(bound.node)
         return await self.app.run_action(bound.binding.action, bound.node)
 
     @staticmethod
-    async def drained(widget: Widget) -> None:
+    async def wait_for_queued_keys(widget: Widget) -> None:
         """Wait until the widget has taken every key that was typed before this one."""
         done = asyncio.Event()
         if widget.call_later(done.set):
             with suppress(TimeoutError):
                 await asyncio.wait_for(done.wait(), 1)
 
-    async def run(self, name: str, *arguments: str) -> bool:
+    async def run_command(self, name: str, *arguments: str) -> bool:
         handler = next(filter(None, (getattr(it, f"do_{name}", None) for it in self.handlers())), None)
         if not handler:
             return False
-        if name in COMMANDS and (obstacle := self.session.obstacle(COMMANDS[name])):
-            self.tell(f"{COMMANDS[name].help}: {obstacle}.", bad=True)
+        if name in COMMANDS and (why_unavailable := self.session.why_unavailable(COMMANDS[name])):
+            self.toast(f"{COMMANDS[name].help}: {why_unavailable}.", bad=True)
         else:
-            await self.attempt(lambda: handler(*arguments))
+            await self.perform(lambda: handler(*arguments))
         return True
 
-    async def attempt(self, work: Callable[[], Awaitable[object] | None]) -> None:
+    async def perform(self, work: Callable[[], Awaitable[object] | None]) -> None:
         """What goes wrong is told. What takes long goes on by itself."""
         done = asyncio.Event()
 
@@ -83,7 +83,7 @@ class CommandScreen(Screen[T]):
             try:
                 await rest
             except BatchError as error:
-                self.tell(str(error), bad=True)
+                self.toast(str(error), bad=True)
             finally:
                 done.set()
             if self.is_attached:
@@ -92,7 +92,7 @@ class CommandScreen(Screen[T]):
         try:
             rest = work()
         except BatchError as error:
-            self.tell(str(error), bad=True)
+            self.toast(str(error), bad=True)
             return
         self.after_command()
         if inspect.isawaitable(rest):
@@ -102,7 +102,7 @@ class CommandScreen(Screen[T]):
 
     async def on_clicked(self, message: Clicked) -> None:
         message.stop()
-        await self.run(message.name, *message.arguments)
+        await self.run_command(message.name, *message.arguments)
 
 
 class Dialog(CommandScreen[T], ModalScreen[T]):

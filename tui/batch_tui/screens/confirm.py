@@ -41,12 +41,12 @@ async def act(
 
     async def go_ahead() -> None:
         results = await off_thread(lambda: session.live_client().act(action, *targets))
-        screen.tell(summaries.outcome(action, results), bad=not any(it.applied for it in results))
+        screen.toast(summaries.outcome(action, results), bad=not any(it.applied for it in results))
         then()
 
     async def answered(yes: bool | None) -> None:
         if yes:
-            await screen.attempt(go_ahead)
+            await screen.perform(go_ahead)
 
     if action == Action.HOLD and len(targets) == 1:
         await go_ahead()
@@ -123,21 +123,30 @@ class Confirmation(Dialog[bool]):
         subject = subject if one else plural(len(self._hit), "job")
         with Vertical(classes="dialog") as frame:
             frame.border_title = Content(
-                one_line(f"{self._action.capitalize()} {subject} on {self.session.place}?")
+                one_line(f"{self._action.capitalize()} {subject} on {self.session.engine_label}?")
             )
             yield VerticalScroll(Static(grid))
             danger = "bold red" if self._action in (Action.CANCEL, Action.DELETE) else KEY
             yield Buttons(
                 [Piece("[ ", "", "back"), Piece("Enter", KEY, "back"), Piece(" leave it ]", "", "back")],
                 [
-                    Piece("y", danger, "agree"),
-                    Piece(f" {self._action} {'it' if one else 'them'}", "", "agree"),
+                    Piece("y", danger, "confirm"),
+                    Piece(f" {self._action} {'it' if one else 'them'}", "", "confirm"),
                 ],
             )
 
-    async def take(self, event: events.Key) -> bool:
-        answers = {"y": "agree", "Y": "agree", "n": "back", "N": "back", "enter": "back", "escape": "back"}
-        return await (self.run(answers[event.key]) if event.key in answers else super().take(event))
+    async def intercept_key(self, event: events.Key) -> bool:
+        answers = {
+            "y": "confirm",
+            "Y": "confirm",
+            "n": "back",
+            "N": "back",
+            "enter": "back",
+            "escape": "back",
+        }
+        return await (
+            self.run_command(answers[event.key]) if event.key in answers else super().intercept_key(event)
+        )
 
-    def do_agree(self) -> None:
+    def do_confirm(self) -> None:
         self.dismiss(True)

@@ -25,7 +25,7 @@ class EnginesDialog(Dialog[str]):
 
     def on_mount(self) -> None:
         pane, present, names = self._list, self.session.client.engine, [it.name for it in self._engines]
-        pane.title, pane.footing = [pane.heading("Engines")], caption("Enter switch", "Esc close")
+        pane.title, pane.footer = [pane.heading("Engines")], caption("Enter switch", "Esc close")
         pane.key = names[(names.index(present) + 1) % len(names)] if present in names else None
         choices = []
         for it in self._engines:
@@ -34,7 +34,7 @@ class EnginesDialog(Dialog[str]):
             )
             choices.append(Choice([Piece(cell(one_line(it.name), 16)), Piece(remark, MUTED)], it.name))
         hint = Choice([Piece("Installed clusters appear here; others are named in config.toml.", MUTED)])
-        pane.offer([Choice([]), *choices, Choice([]), hint])
+        pane.set_choices([Choice([]), *choices, Choice([]), hint])
 
     def handlers(self) -> Sequence[object]:
         return [self, self._list]

@@ -14,7 +14,7 @@ from batch_tui.background import Loader, off_thread
 from batch_tui.screens.base import Dialog
 from batch_tui.screens.confirm import act
 from batch_tui.session import Session
-from batch_tui.widgets.bars import hints
+from batch_tui.widgets.bars import key_hints
 from batch_tui.widgets.line_widget import Pane, caption
 from batch_tui.widgets.lines import ACCENT, CURSOR, MUTED, Line, Piece, fit, joined, restyled, width_of
 
@@ -154,7 +154,7 @@ class GraphPane(Pane):
             f"{self._left_out:,} more not shown" if self._left_out else None,
         )
         title = [self.heading(f"Graph of {self._subject.id} {clip(self._subject.name, 24)}")]
-        return title, status, joined(hints(self._session, _KEYS), Piece(" · ", MUTED))
+        return title, status, joined(key_hints(self._session, _KEYS), Piece(" · ", MUTED))
 
 
 class GraphDialog(Dialog[str]):

@@ -27,12 +27,14 @@ class Help(TextDialog):
             titles = ("from a shell", "in the settings") if group == _ORDER[0] else ("", "")
             table.add_row(Text(group, "bold"), "", *(Text(title, MUTED) for title in titles[: 1 + named]))
             for command in GROUPS[group]:
-                obstacle = session.obstacle(command)
+                why_unavailable = session.why_unavailable(command)
                 keys = " ".join(session.keymap.keys(command.name)) or session.keymap.key("palette")
                 table.add_row(
-                    Text(f"  {keys}", MUTED if obstacle else KEY),
-                    Text(f"{command.help} ({obstacle})", MUTED) if obstacle else Text(command.help),
-                    *(Text(text, MUTED) for text in (command.twin, command.name)[: 1 + named]),
+                    Text(f"  {keys}", MUTED if why_unavailable else KEY),
+                    Text(f"{command.help} ({why_unavailable})", MUTED)
+                    if why_unavailable
+                    else Text(command.help),
+                    *(Text(text, MUTED) for text in (command.shell_equivalent, command.name)[: 1 + named]),
                 )
             table.add_row()
         legend = Text("  ").join(

@@ -12,9 +12,9 @@ from batch_backend.model.views import Ending
 from batch_tui import formatting, summaries
 from batch_tui.background import Loader, off_thread
 from batch_tui.screens.base import CommandScreen
-from batch_tui.screens.open_dialogs import Views
-from batch_tui.screens.operations import Operations
+from batch_tui.screens.job_commands import JobCommands
 from batch_tui.screens.panes import Panes
+from batch_tui.screens.view_commands import ViewCommands
 from batch_tui.session import ConnectionLost, DaemonChanged, Session
 from batch_tui.widgets.bars import Alert, Gauges, Header, KeyBar, WhyLine
 from batch_tui.widgets.line_widget import LineWidget, Pane
@@ -44,8 +44,8 @@ class MainScreen(CommandScreen[None]):
     def __init__(self, session: Session, *, first: bool = False) -> None:
         super().__init__(session)
         self._first = first
-        self.desk = Panes(session)
-        self._doers = Operations(self, self.desk), Views(self, self.desk)
+        self.panes = Panes(session)
+        self._doers = JobCommands(self, self.panes), ViewCommands(self, self.panes)
         self._status = Header(session), Gauges(session), Alert(session)
         self._why, self._keys = WhyLine(session), KeyBar(session)
         self._field = Input(compact=True, select_on_focus=False)
@@ -58,7 +58,7 @@ class MainScreen(CommandScreen[None]):
 
     def compose(self) -> ComposeResult:
         yield from self._status
-        yield from (self.desk.tables, self._why, self.desk.logs, self._keys, self._prompt)
+        yield from (self.panes.tables, self._why, self.panes.logs, self._keys, self._prompt)
 
     def on_mount(self) -> None:
         self.session.open(self.post_message)
@@ -68,20 +68,20 @@ class MainScreen(CommandScreen[None]):
         self.session.close()
 
     def on_resize(self, event: events.Resize) -> None:
-        self.desk.resize(event.size.width)
+        self.panes.resize(event.size.width)
         self.after_command()
         self.query_one(Alert).repaint()
 
     def handlers(self) -> Sequence[object]:
-        desk = self.desk
-        return [self, desk, desk.active, desk.table, desk.logs, *self._doers, self.app]
+        panes = self.panes
+        return [self, panes, panes.active, panes.table, panes.logs, *self._doers, self.app]
 
-    async def run(self, name: str, *arguments: str) -> bool:
-        if not self.desk.jobs.view.loaded:  # a key typed ahead is meant for the rows that are about to come
-            await self.attempt(self.desk.jobs.loader.done)
+    async def run_command(self, name: str, *arguments: str) -> bool:
+        if not self.panes.jobs.view.loaded:  # a key typed ahead is meant for the rows that are about to come
+            await self.perform(self.panes.jobs.loader.done)
         if name in _ABOUT_THE_LOG:
-            await self.attempt(lambda: self.desk.caught_up(with_task=True))
-        return await super().run(name, *arguments)
+            await self.perform(lambda: self.panes.wait_for_selection(with_task=True))
+        return await super().run_command(name, *arguments)
 
     # Keeping up with the daemon
 
@@ -105,7 +105,7 @@ class MainScreen(CommandScreen[None]):
 
     def reload(self) -> None:
         self._overview.soon()
-        self.desk.reload()
+        self.panes.reload()
 
     def _tick(self) -> None:
         """Times, countdowns and percentages move with no event."""
@@ -116,9 +116,9 @@ class MainScreen(CommandScreen[None]):
 
     async def _load_overview(self) -> None:
         session = self.session
-        before, stale = session.overview, session.trouble
+        before, stale = session.overview, session.staleness
         session.overview = overview = await off_thread(session.client.overview)
-        if not before or stale != session.trouble:
+        if not before or stale != session.staleness:
             self._repaint_all()
         for bar in self._status:
             bar.repaint()
@@ -126,7 +126,7 @@ class MainScreen(CommandScreen[None]):
             if isinstance(dialog, CommandScreen) and dialog is not self:
                 dialog.reload()
         if before and sum(overview.counts.values()) < sum(before.counts.values()):
-            await self.desk.jobs.drop_marks_of_deleted_jobs()
+            await self.panes.jobs.drop_marks_of_deleted_jobs()
 
     async def _toast(self) -> None:
         ended, self._ended = self._ended, []
@@ -140,35 +140,35 @@ class MainScreen(CommandScreen[None]):
     # Selection
 
     def on_table_changed(self) -> None:
-        self.desk.follow_selection()
+        self.panes.follow_selection()
         self.after_command()
 
     def on_pane_touched(self, message: Pane.Touched) -> None:
         self._close_prompt()
-        self.desk.activate(message.pane)
+        self.panes.activate(message.pane)
         self.after_command()
 
     def after_command(self) -> None:
-        desk = self.desk
-        desk.arrange()
-        job, task = desk.jobs.selected, desk.tasks.selected
-        if job and task and desk.table is desk.tasks and desk.tasks.job and desk.tasks.job.id == job.id:
+        panes = self.panes
+        panes.arrange()
+        job, task = panes.jobs.selected, panes.tasks.selected
+        if job and task and panes.table is panes.tasks and panes.tasks.job and panes.tasks.job.id == job.id:
             self._why.say(formatting.state_look(task), *summaries.of_task(job, task))
         elif job:
             self._why.say(formatting.state_look(job), *summaries.of_job(job))
         else:
-            self._why.say(formatting.Look(" ", ""), "", "")
-        self._keys.commands = _TABLE_KEYS if isinstance(desk.active, Table) else _LOG_KEYS
+            self._why.say(formatting.Symbol(" ", ""), "", "")
+        self._keys.commands = _TABLE_KEYS if isinstance(panes.active, Table) else _LOG_KEYS
         self._keys.repaint()
 
     # The prompt
 
     def do_find(self) -> None:
-        field, pane = self._field, self.desk.active
+        field, pane = self._field, self.panes.active
         filtering = isinstance(pane, Table)
         self._prompt.query_one(Label).update("filter" if filtering else "search")
         with field.prevent(Input.Changed):
-            field.value = pane.sift.text if isinstance(pane, Table) else ""
+            field.value = pane.row_filter.text if isinstance(pane, Table) else ""
         field.placeholder = pane.FILTER_HINT if isinstance(pane, Table) else "text, in any letter case"
         field.cursor_position = len(field.value)
         self._prompt.display, self._keys.display = True, False
@@ -179,22 +179,22 @@ class MainScreen(CommandScreen[None]):
         self.set_focus(None)
 
     def _find(self, text: str) -> None:
-        pane = self.desk.active
-        (pane.filter if isinstance(pane, Table) else self.desk.logs.highlight)(text)
+        pane = self.panes.active
+        (pane.filter if isinstance(pane, Table) else self.panes.logs.highlight)(text)
 
     def on_input_changed(self, message: Input.Changed) -> None:
         if self.focused:
             self._find(message.value)
 
-    async def take(self, event: events.Key) -> bool:
+    async def intercept_key(self, event: events.Key) -> bool:
         if not isinstance(field := self.focused, Input) or event.key not in ("enter", "escape", "ctrl+c"):
-            return await super().take(event)
-        await self.drained(field)
+            return await super().intercept_key(event)
+        await self.wait_for_queued_keys(field)
         text = field.value if event.key == "enter" else ""
         self._close_prompt()
         self._find(text)
-        if isinstance(self.desk.active, Table):
-            await self.attempt(self.desk.active.loader.done)
+        if isinstance(self.panes.active, Table):
+            await self.perform(self.panes.active.loader.done)
         elif text:
-            await self.run("next_match")
+            await self.run_command("next_match")
         return True

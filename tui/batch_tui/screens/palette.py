@@ -16,7 +16,7 @@ _MOVES = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10}
 _LEFT_OUT = {command.name for command in GROUPS["Move"]} - {"zoom"} | {"palette"}
 
 
-class Palette(Dialog[str]):
+class PaletteDialog(Dialog[str]):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._field, self._list = Input(placeholder="type to find a command", compact=True), Chooser()
@@ -25,7 +25,7 @@ class Palette(Dialog[str]):
         yield Vertical(self._field, self._list, id="palette")
 
     def on_mount(self) -> None:
-        self._list.title, self._list.footing = (
+        self._list.title, self._list.footer = (
             [self._list.heading("Commands")],
             caption("Enter run", "Esc close"),
         )
@@ -38,9 +38,12 @@ class Palette(Dialog[str]):
         self._offer()
 
     def _choice(self, command: Command) -> Choice:
-        obstacle, key = self.session.obstacle(command), next(iter(self.session.keymap.keys(command.name)), "")
-        line = [Piece(cell(command.help, 42), MUTED if obstacle else ""), Piece(cell(key, 6), KEY)]
-        return Choice([*line, Piece(obstacle or command.twin, MUTED)], command.name)
+        why_unavailable, key = (
+            self.session.why_unavailable(command),
+            next(iter(self.session.keymap.keys(command.name)), ""),
+        )
+        line = [Piece(cell(command.help, 42), MUTED if why_unavailable else ""), Piece(cell(key, 6), KEY)]
+        return Choice([*line, Piece(why_unavailable or command.shell_equivalent, MUTED)], command.name)
 
     def _offer(self) -> None:
         words, overview = self._field.value.lower().split(), self.session.overview
@@ -49,7 +52,9 @@ class Palette(Dialog[str]):
             command
             for command in COMMANDS.values()
             if command.name not in _LEFT_OUT
-            and all(word in f"{command.name} {command.help} {command.twin}".lower() for word in words)
+            and all(
+                word in f"{command.name} {command.help} {command.shell_equivalent}".lower() for word in words
+            )
         ]
         found.sort(
             key=lambda it: (not it.name.startswith("_".join(words)), not (first_run and it.name == "sample"))
@@ -57,12 +62,12 @@ class Palette(Dialog[str]):
         choices = list(map(self._choice, found)) or [Choice([Piece("No command matches.", MUTED)])]
         if choices != self._list.choices:
             self._list.key = None
-            self._list.offer(choices)
+            self._list.set_choices(choices)
 
-    async def take(self, event: events.Key) -> bool:
+    async def intercept_key(self, event: events.Key) -> bool:
         if event.key not in (*_MOVES, "enter"):
-            return await super().take(event)
-        await self.drained(self._field)
+            return await super().intercept_key(event)
+        await self.wait_for_queued_keys(self._field)
         self._offer()
         if event.key == "enter":
             self.do_open()

@@ -47,7 +47,7 @@ class Panes:
             self.tasks.show(job, reading=self.active is not self.jobs or self.logs.on_an_earlier_attempt)
         self.logs.show(self.tasks.job.id if self.tasks.job else None, self.tasks.index)
 
-    async def caught_up(self, *, with_task: bool = False) -> None:
+    async def wait_for_selection(self, *, with_task: bool = False) -> None:
         """Wait until the table has the row that earlier keys moved the cursor to."""
         if not self.jobs.selected or self.jobs.selected.key != self.jobs.view.key:
             await self.jobs.loader.done()
@@ -68,7 +68,7 @@ class Panes:
     def arrange(self) -> None:
         if isinstance(self.active, LogPane) and self.active not in self.logs.shown:
             self.active = self.logs.shown[0]
-        empty = self.jobs.view.loaded and not self.jobs.view.total and not self.jobs.sift.narrows
+        empty = self.jobs.view.loaded and not self.jobs.view.total and not self.jobs.row_filter.narrows
         if empty:
             self.activate(self.jobs)
         state = self.active, self.table, self.logs.view, self._narrow, self._zoomed, empty, self._tabs()
@@ -129,7 +129,7 @@ class Panes:
         self._zoomed = not self._zoomed
 
     async def do_open(self) -> None:
-        await self.caught_up()
+        await self.wait_for_selection()
         if self.active is self.jobs:
             if not self.jobs.open_row():
                 self.activate(self.tasks)

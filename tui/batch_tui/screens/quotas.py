@@ -18,7 +18,7 @@ from batch_tui.background import off_thread
 from batch_tui.screens.base import Dialog
 from batch_tui.screens.confirm import act
 from batch_tui.session import Session
-from batch_tui.widgets.bars import hints
+from batch_tui.widgets.bars import key_hints
 from batch_tui.widgets.chooser import Choice, Chooser
 from batch_tui.widgets.lines import MUTED, Line, Piece, cell, joined
 
@@ -104,12 +104,12 @@ class QuotasDialog(Dialog[str]):
     def reload(self) -> None:
         pane, quota = self._list, self._quota
         keys = [("right", "quota"), ("open", "go to job"), ("cancel", "cancel"), ("set_limit", "set limit")]
-        pane.title, pane.footing = (
+        pane.title, pane.footer = (
             [pane.heading("Quotas")],
-            joined(hints(self.session, keys), Piece(" · ", MUTED)),
+            joined(key_hints(self.session, keys), Piece(" · ", MUTED)),
         )
         if not quota:
-            pane.offer([Choice([Piece("No quota is known.", MUTED)])])
+            pane.set_choices([Choice([Piece("No quota is known.", MUTED)])])
             return
         at = self._quotas.index(quota)
         for it in self._quotas[max(0, at - 3) :][:6]:
@@ -122,7 +122,7 @@ class QuotasDialog(Dialog[str]):
             Piece(f"  {quota.name}", "bold"),
             Piece(f"  {limit}{source}, usage {format_number(quota.usage)}"),
         ]
-        pane.offer([Choice([]), Choice(facts), *_choices(quota)])
+        pane.set_choices([Choice([]), Choice(facts), *_choices(quota)])
 
     def do_show(self, name: str) -> None:
         self._chosen = name
@@ -165,11 +165,11 @@ class QuotasDialog(Dialog[str]):
         else:
             super().do_back()
 
-    async def take(self, event: events.Key) -> bool:
+    async def intercept_key(self, event: events.Key) -> bool:
         if not (self._prompt.display and event.key == "enter"):
-            return await super().take(event)
-        await self.drained(self._field)
-        await self.attempt(self._apply_limit)
+            return await super().intercept_key(event)
+        await self.wait_for_queued_keys(self._field)
+        await self.perform(self._apply_limit)
         return True
 
     async def _apply_limit(self) -> None:

@@ -19,7 +19,7 @@ from batch_backend.model.units import plural
 from batch_backend.model.views import DryRun, JobDetail, Submitted
 from batch_tui import drafts, formatting
 from batch_tui.background import Loader, off_thread
-from batch_tui.job_form import FIELDS, SWITCHES, BadField, Form, values_of
+from batch_tui.job_form import FIELDS, SWITCHES, BadField, JobForm, values_of
 from batch_tui.screens.base import Dialog
 from batch_tui.session import Session
 from batch_tui.widgets.bars import Buttons
@@ -90,7 +90,7 @@ class SubmitDialog(Dialog[Submitted]):
     def compose(self) -> ComposeResult:
         what = f"a copy of {self._original.id} {self._original.name} " if self._original else ""
         with Vertical(classes="dialog", id="submit") as frame:
-            frame.border_title = Content(one_line(f"Submit {what}to {self.session.place}"))
+            frame.border_title = Content(one_line(f"Submit {what}to {self.session.engine_label}"))
             yield Horizontal(*self._row("command"))
             yield self._how
             for names in (("folder",), *_ROWS):
@@ -106,9 +106,9 @@ class SubmitDialog(Dialog[Submitted]):
         self._fields["command"].action_end()
         self._preview.now()
 
-    def _form(self) -> Form:
+    def _form(self) -> JobForm:
         texts = {name: field.value for name, field in self._fields.items()}
-        return Form(texts, {name: switch.value for name, switch in self._switches.items()}, self._original)
+        return JobForm(texts, {name: switch.value for name, switch in self._switches.items()}, self._original)
 
     def on_input_changed(self, message: Input.Changed) -> None:
         message.stop()
@@ -154,11 +154,11 @@ class SubmitDialog(Dialog[Submitted]):
         except BatchError as error:
             self._complain(error)
 
-    async def take(self, event: events.Key) -> bool:
+    async def intercept_key(self, event: events.Key) -> bool:
         if event.key not in ("enter", "tab", "shift+tab", "up", "down", "ctrl+y", "escape", "ctrl+c"):
             return False
         if focused := self.focused:
-            await self.drained(focused)
+            await self.wait_for_queued_keys(focused)
         if event.key == "tab" and isinstance(focused, Input) and focused.id in _WITH_PATHS:
             longer = focused.cursor_at_end and complete_path(focused.value, self._base_of(focused.id))
             if longer:
@@ -168,7 +168,7 @@ class SubmitDialog(Dialog[Submitted]):
         if event.key in ("tab", "down", "shift+tab", "up"):
             (self.focus_next if event.key in ("tab", "down") else self.focus_previous)()
             return True
-        return await self.run({"enter": "send", "ctrl+y": "copy"}.get(event.key, "back"))
+        return await self.run_command({"enter": "send", "ctrl+y": "copy"}.get(event.key, "back"))
 
     async def do_send(self) -> None:
         if self._sending:
@@ -190,4 +190,4 @@ class SubmitDialog(Dialog[Submitted]):
 
     def do_copy(self) -> None:
         self.app.copy_to_clipboard(self._form().equivalent(self.session.client.engine))
-        self.tell("Copied the command.")
+        self.toast("Copied the command.")

@@ -34,7 +34,7 @@ class Header(Bar):
     def paint(self, width: int, height: int) -> list[Line]:
         session = self.session
         counts = session.overview.counts if session.overview else {}
-        left = [Piece(" batch-tui  ", f"bold {ACCENT}"), Piece(one_line(session.place), "", "engine")]
+        left = [Piece(" batch-tui  ", f"bold {ACCENT}"), Piece(one_line(session.engine_label), "", "engine")]
         left += [Piece("  read-only", "yellow")] * session.read_only
         right = self._pulse(width)
         for worded in (True, False):
@@ -48,8 +48,8 @@ class Header(Bar):
         return [spread(left + tallies, right, width)]
 
     def _pulse(self, width: int) -> Line:
-        if trouble := self.session.trouble:
-            age = max(0, int((datetime.now(UTC) - trouble.since).total_seconds()))
+        if staleness := self.session.staleness:
+            age = max(0, int((datetime.now(UTC) - staleness.since).total_seconds()))
             return [Piece(f"stale {format_duration(age)} ", "bold red")]
         if not self.session.overview:
             return [Piece("connecting ", MUTED)]
@@ -87,7 +87,7 @@ class Gauges(Bar):
                 gap = Piece("    " if cells > 5 else "  ")
                 line = [Piece(" "), *joined([*(_gauge(it, cells) for it in quotas), *more], gap)]
                 if width_of(line) <= width or not quotas:
-                    return [restyled(line, "dim") if self.session.trouble else line]
+                    return [restyled(line, "dim") if self.session.staleness else line]
             # Those that block someone go last.
             quotas.remove(min(reversed(quotas), key=lambda it: (bool(it.waiters), it.name == CPUS)))
             left_out += 1
@@ -99,8 +99,8 @@ class Alert(Bar):
     @property
     def text(self) -> str | None:
         session = self.session
-        if session.trouble:
-            return session.trouble.text
+        if session.staleness:
+            return session.staleness.text
         return session.overview.alert if session.overview else None
 
     def repaint(self) -> None:
@@ -118,9 +118,9 @@ class Alert(Bar):
 
 
 class WhyLine(Bar):
-    look, subject, text = formatting.Look(" ", ""), "", ""
+    look, subject, text = formatting.Symbol(" ", ""), "", ""
 
-    def say(self, look: formatting.Look, subject: str, text: str) -> None:
+    def say(self, look: formatting.Symbol, subject: str, text: str) -> None:
         self.look, self.subject, self.text = look, subject, text
         self.repaint()
 
@@ -148,11 +148,11 @@ class WhyLine(Bar):
         return lines
 
 
-def hints(session: Session, commands: Sequence[tuple[str, str]]) -> list[Line]:
+def key_hints(session: Session, commands: Sequence[tuple[str, str]]) -> list[Line]:
     """A key and a word for each. One that cannot be used is dimmed, and says why when it is pressed."""
     lines = []
     for name, words in commands:
-        off = session.obstacle(COMMANDS[name])
+        off = session.why_unavailable(COMMANDS[name])
         key, label = (f"{MUTED} dim",) * 2 if off else (KEY, "")
         lines.append([Piece(session.keymap.key(name), key, name), Piece(f" {words}", label, name)])
     return lines
@@ -164,8 +164,8 @@ class KeyBar(Bar):
 
     def paint(self, width: int, height: int) -> list[Line]:
         gap = Piece("   " if width >= 100 else "  ")
-        right = [*joined(hints(self.session, [("help", "help"), ("quit", "quit")]), gap), Piece(" ")]
-        wanted = hints(self.session, self.commands)
+        right = [*joined(key_hints(self.session, [("help", "help"), ("quit", "quit")]), gap), Piece(" ")]
+        wanted = key_hints(self.session, self.commands)
         while wanted and width_of(joined(wanted, gap) + right) + 3 > width:
             wanted.pop()
         return [spread([Piece(" "), *joined(wanted, gap)], right, width)]

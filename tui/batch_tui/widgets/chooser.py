@@ -23,10 +23,10 @@ class Chooser(Pane):
         self.key: str | None = None
         self.title: Line = []
         self.status: Line = []
-        self.footing: Line = []
+        self.footer: Line = []
         self._top = 0
 
-    def offer(self, choices: list[Choice]) -> None:
+    def set_choices(self, choices: list[Choice]) -> None:
         self.choices = choices
         if self.key not in (keys := self._keys()):
             self.key = next(iter(keys), None)
@@ -48,7 +48,7 @@ class Chooser(Pane):
         self.scroll_rows(len(self.choices))
 
     def captions(self) -> tuple[Line, Line, Line]:
-        return self.title, self.status, self.footing
+        return self.title, self.status, self.footer
 
     def cursor_row(self) -> int:
         return next((number for number, it in enumerate(self.choices) if it.key and it.key == self.key), 0)

@@ -12,7 +12,7 @@ from batch_tui.background import off_thread
 from batch_tui.session import Session
 from batch_tui.widgets.lines import ACCENT, KEY, MUTED, Line, Piece
 from batch_tui.widgets.table import Column, RowFilter, Table
-from batch_tui.widgets.viewport import Place
+from batch_tui.widgets.viewport import PageRange
 
 _BAR_CELLS = 10
 
@@ -32,16 +32,16 @@ class JobsTable(Table[JobRow]):
         super().__init__(session, "jobs")
         self.dag: JobRow | None = None
         self._sought: str | None = None
-        self._outside = self.sift
+        self._outside = self.row_filter
         """How the jobs were sifted before a DAG was opened."""
 
-    def fetch(self, sift: RowFilter, place: Place) -> Page[JobRow]:
-        query = JobQuery.model_validate(sift._asdict() | dict(place))
+    def fetch(self, row_filter: RowFilter, place: PageRange) -> Page[JobRow]:
+        query = JobQuery.model_validate(row_filter._asdict() | dict(place))
         query.parent = self.dag.id if self.dag else None
         return self.session.client.job_page(query)
 
     def go_to(self, job: str) -> None:
-        self.sift, self.view.key, self._sought = RowFilter(self.sift.order), job, job
+        self.row_filter, self.view.key, self._sought = RowFilter(self.row_filter.order), job, job
         self._outside = RowFilter(self._outside.order)
         self.reload()
 
@@ -51,7 +51,7 @@ class JobsTable(Table[JobRow]):
             self._enter(dag, job)
         try:
             await super().load()
-            gone = self.view.loaded and not self.view.total and not self.sift.narrows
+            gone = self.view.loaded and not self.view.total and not self.row_filter.narrows
         except NotFound:
             gone = True
         if self.dag and gone:
@@ -63,8 +63,8 @@ class JobsTable(Table[JobRow]):
 
     def _enter(self, dag: JobRow | None, key: str | None = None) -> None:
         if not self.dag:
-            self._outside = self.sift
-        self.dag, self.sift = dag, RowFilter("oldest") if dag else self._outside
+            self._outside = self.row_filter
+        self.dag, self.row_filter = dag, RowFilter("oldest") if dag else self._outside
         self.start_over(key)
 
     def open_row(self) -> bool:
@@ -121,7 +121,7 @@ class JobsTable(Table[JobRow]):
         session, key = self.session, self.session.keymap.key
         if not self.view.loaded:
             return [[], [Piece("  The jobs cannot be read.", "red")]]
-        if self.sift.narrows:
+        if self.row_filter.narrows:
             total = sum(session.overview.counts.values()) if session.overview else 0
             total = self.dag.node_count if self.dag else total
             return [[], [Piece(f"  0 of {total:,} match.  "), Piece(f"{key('back')} shows all.", MUTED)]]

@@ -100,13 +100,13 @@ class Pane(LineWidget):
         )
         inner, rows = max(0, width - 2), max(0, height - 2)
         body = (self.body(inner, rows) + [[]] * rows)[:rows]
-        title, status, footing = ([Piece(" "), *it, Piece(" ")] if it else [] for it in self.captions())
-        if width_of(footing) > inner - 2:
-            footing = fit(footing, inner - 2)
+        title, status, footer = ([Piece(" "), *it, Piece(" ")] if it else [] for it in self.captions())
+        if width_of(footer) > inner - 2:
+            footer = fit(footer, inner - 2)
         return [
             [top_left, bar, *spread(title, status, inner - 2, bar), bar, top_right],
             *([side, *fit(line, inner), side] for line in body),
-            [bottom_left, bar, *spread([], footing, inner - 2, bar), bar, bottom_right],
+            [bottom_left, bar, *spread([], footer, inner - 2, bar), bar, bottom_right],
         ]
 
     def on_mouse_down(self) -> None:

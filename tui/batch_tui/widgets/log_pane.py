@@ -14,7 +14,7 @@ from batch_tui.background import Loader, off_thread
 from batch_tui.session import Session
 from batch_tui.widgets.line_widget import Pane, caption
 from batch_tui.widgets.lines import CURSOR, MUTED, Line, Piece, fit, restyled, width_of
-from batch_tui.widgets.log_rows import Look, closing_rows, rows_of
+from batch_tui.widgets.log_rows import RowFormat, closing_rows, rows_of
 
 _SIDEWAYS = 16
 _BEYOND = 2**62 - 1
@@ -44,7 +44,7 @@ class LogPane(Pane):
         super().__init__(f"log-{number}")
         self.session, self.number = session, number
         self.source: Source | None = None
-        self.streams, self.level, self.look = [Stream.STDOUT], Level.DEBUG, Look()
+        self.streams, self.level, self.look = [Stream.STDOUT], Level.DEBUG, RowFormat()
         self.closes = False
         """Whether it ends with how the attempt ended."""
         self.status: Line = []
@@ -188,9 +188,9 @@ class LogPane(Pane):
             restyled(fit(row, width), CURSOR) if position == self.hit else row
             for position, row in self._rows[first : first + height]
         ]
-        return [restyled(line, "dim") for line in lines] if self.session.trouble else lines
+        return [restyled(line, "dim") for line in lines] if self.session.staleness else lines
 
-    def _make_rows(self, window: LogWindow, look: Look) -> list[tuple[int, Line]]:
+    def _make_rows(self, window: LogWindow, look: RowFormat) -> list[tuple[int, Line]]:
         rows = [(line.position, row) for line in window.lines for row in rows_of(line, look)]
         closing = [] if rows else [[Piece(f"   {self._why_empty(window)}", f"italic {MUTED}")]]
         if self.closes and window.at_end and self.attempt:
@@ -221,14 +221,14 @@ class LogPane(Pane):
             status, counts = self.status + [Piece(" · ", MUTED)] * bool(self.status and counts) + counts, []
         else:
             status = self.status
-        footing = caption(
+        footer = caption(
             *counts[::2],
             Piece(f"/{self.look.needle}", "yellow", "find") if self.look.needle else None,
             Piece(f"{self.level} and above", "yellow", "level") if self.level != Level.DEBUG else None,
             more + plural(tally.lines, "line") if tally.lines else None,
             self._whereabouts(self.window),
         )
-        return title, status, footing
+        return title, status, footer
 
     def _whereabouts(self, window: LogWindow) -> str | Piece | None:
         if not window.lines:

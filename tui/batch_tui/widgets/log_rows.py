@@ -19,7 +19,7 @@ _STREAM_LABELS = {Stream.STDOUT: "out ", Stream.STDERR: "err "}
 _MATCH = "reverse yellow"
 
 
-class Look(NamedTuple):
+class RowFormat(NamedTuple):
     """How a pane draws its lines."""
 
     width: int = 0
@@ -53,7 +53,7 @@ def _content(line: LogLine, needle: str) -> Line:
     return expanded
 
 
-def rows_of(line: LogLine, look: Look) -> list[Line]:
+def rows_of(line: LogLine, look: RowFormat) -> list[Line]:
     glyph, colour = formatting.gutter(line)
     margin = [Piece(f" {glyph} ", f"bold {colour}")]
     if look.times:

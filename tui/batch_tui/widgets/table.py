@@ -14,7 +14,7 @@ from batch_tui.background import Loader, off_thread
 from batch_tui.session import Session
 from batch_tui.widgets.line_widget import Clicked, Pane, caption
 from batch_tui.widgets.lines import ACCENT, CURSOR, MUTED, Line, Piece, fit, restyled, skip, width_of
-from batch_tui.widgets.viewport import Place, Viewport
+from batch_tui.widgets.viewport import PageRange, Viewport
 
 _SIDEWAYS = 8
 
@@ -53,7 +53,7 @@ class Table(Pane, Generic[Row]):
         super().__init__(name)
         self.session = session
         self.view: Viewport[Row] = Viewport()
-        self.sift = RowFilter(next(iter(self.ORDERS)))
+        self.row_filter = RowFilter(next(iter(self.ORDERS)))
         self.marks: dict[str, tuple[Row, RowFilter]] = {}
         """By key, each with the filter under which it was made."""
         self.loader = Loader(self, self.load)
@@ -64,7 +64,7 @@ class Table(Pane, Generic[Row]):
 
     # What a kind of table says
 
-    def fetch(self, sift: RowFilter, place: Place) -> Page[Row]:
+    def fetch(self, row_filter: RowFilter, place: PageRange) -> Page[Row]:
         """Called off the thread that draws."""
         raise NotImplementedError
 
@@ -110,9 +110,9 @@ class Table(Pane, Generic[Row]):
         view = self.view
         if not view.loaded and view.key is None:
             view.key = await off_thread(self.first_key)
-        sift, place = self.sift, view.place()
-        page = await off_thread(self.fetch, sift, place)
-        if view is self.view and sift == self.sift:
+        row_filter, place = self.row_filter, view.place()
+        page = await off_thread(self.fetch, row_filter, place)
+        if view is self.view and row_filter == self.row_filter:
             if not view.accept(page, place) or (view.running_out and view.place() != place):
                 self.loader.now()
             self._changed()
@@ -128,16 +128,21 @@ class Table(Pane, Generic[Row]):
         self._changed()
 
     def filter(self, text: str) -> None:
-        self.sift = self.sift._replace(text=one_line(text))
+        self.row_filter = self.row_filter._replace(text=one_line(text))
         self.reload()
 
     def hidden_marks(self) -> int:
         """How many marked rows the filter hides. This blocks."""
-        sift = self.sift
+        row_filter = self.row_filter
         doubtful = [
-            key for key, (_, under) in list(self.marks.items()) if sift.narrows and under[1:] != sift[1:]
+            key
+            for key, (_, under) in list(self.marks.items())
+            if row_filter.narrows and under[1:] != row_filter[1:]
         ]
-        pages = ((key, self.fetch(sift, Place(offset=0, limit=1, anchor=key, lead=0))) for key in doubtful)
+        pages = (
+            (key, self.fetch(row_filter, PageRange(offset=0, limit=1, anchor=key, lead=0)))
+            for key in doubtful
+        )
         return sum(not (page.rows and self.covers(page.rows[0], key)) for key, page in pages)
 
     # Drawing
@@ -155,7 +160,7 @@ class Table(Pane, Generic[Row]):
         view = self.view
         view.resize(height - 1)
         if not view.total:
-            return self.when_empty() if view.loaded or self.session.trouble else []
+            return self.when_empty() if view.loaded or self.session.staleness else []
         rows = {number: row for number in view.visible if (row := view.row(number))}
         cells = {number: self.cells(row) for number, row in rows.items()}
         columns = self.columns(width)
@@ -172,7 +177,7 @@ class Table(Pane, Generic[Row]):
                 *(self._laid_out(columns, cells[number]) if row else [Piece("…", MUTED)]),
             ]
             lines.append(restyled(fit(line, width), CURSOR + " bold" * self.active) if here else line)
-        return [restyled(line, "dim") for line in lines] if self.session.trouble else lines
+        return [restyled(line, "dim") for line in lines] if self.session.staleness else lines
 
     def _laid_out(self, columns: Sequence[Column], cells: dict[str, Line]) -> Line:
         line: Line = []
@@ -185,17 +190,17 @@ class Table(Pane, Generic[Row]):
         return [*line, Piece(" " * (columns[-1].title in cells)), *skip(cells["NOTE"], self._shift)]
 
     def captions(self) -> tuple[Line, Line, Line]:
-        view, sift = self.view, self.sift
+        view, row_filter = self.view, self.row_filter
         status = caption(
             Piece(f"{len(self.marks):,} marked", "bold yellow") if self.marks else None,
-            Piece(f"/{sift.text}", "yellow", "find") if sift.text else None,
-            Piece("problems only", "yellow", "problems") if sift.problems else None,
-            Piece(self.ORDERS[sift.order], MUTED, "sort") if self.ORDERS[sift.order] else None,
+            Piece(f"/{row_filter.text}", "yellow", "find") if row_filter.text else None,
+            Piece("problems only", "yellow", "problems") if row_filter.problems else None,
+            Piece(self.ORDERS[row_filter.order], MUTED, "sort") if self.ORDERS[row_filter.order] else None,
         )
         title = self.tabs or [self.heading(self.title())]
         room = self.size.width - 9 - width_of(status)
-        footing = f"{view.cursor + 1:,} of {view.total:,}" if view.total > view.height else None
-        return fit(title, min(max(7, room), width_of(title))), status, caption(footing)
+        footer = f"{view.cursor + 1:,} of {view.total:,}" if view.total > view.height else None
+        return fit(title, min(max(7, room), width_of(title))), status, caption(footer)
 
     def on_click(self, event: events.Click) -> None:
         if (number := self.view.top + event.y - 2) in self.view.visible:
@@ -222,36 +227,40 @@ class Table(Pane, Generic[Row]):
 
     def do_sort(self) -> None:
         orders = list(self.ORDERS)
-        self.sift = self.sift._replace(order=orders[(orders.index(self.sift.order) + 1) % len(orders)])
+        self.row_filter = self.row_filter._replace(
+            order=orders[(orders.index(self.row_filter.order) + 1) % len(orders)]
+        )
         self.reload()
 
     def do_problems(self) -> None:
-        self.sift = self.sift._replace(problems=not self.sift.problems)
+        self.row_filter = self.row_filter._replace(problems=not self.row_filter.problems)
         self.reload()
 
     def do_mark(self) -> None:
         if row := self.selected:
             if not self.marks.pop(row.key, None):
-                self.marks[row.key] = row, self.sift
+                self.marks[row.key] = row, self.row_filter
             self.scroll_rows(1)
 
     async def do_mark_all(self) -> None:
         """Or clear them, if all are marked already."""
-        view, sift = self.view, self.sift
-        page = await off_thread(self.fetch, sift, Place(offset=0, limit=MAX_PAGE, anchor=None, lead=0))
+        view, row_filter = self.view, self.row_filter
+        page = await off_thread(
+            self.fetch, row_filter, PageRange(offset=0, limit=MAX_PAGE, anchor=None, lead=0)
+        )
         if page.total > MAX_PAGE:
             raise BatchError(
                 f"{page.total:,} rows are shown, and at most {MAX_PAGE:,} can be marked at once."
             )
         if view is self.view:
-            shown = {row.key: (row, sift) for row in page.rows}
+            shown = {row.key: (row, row_filter) for row in page.rows}
             self.marks = {} if shown.keys() <= self.marks.keys() else self.marks | shown
             self.repaint()
 
     def step_back(self) -> bool:
         """Undo the latest narrowing, if there is any."""
-        if self.sift.narrows:
-            self.sift = RowFilter(self.sift.order)
+        if self.row_filter.narrows:
+            self.row_filter = RowFilter(self.row_filter.order)
         elif self.marks:
             self.marks = {}
         else:

@@ -10,7 +10,7 @@ from batch_tui import formatting
 from batch_tui.session import Session
 from batch_tui.widgets.lines import MUTED, Line, Piece
 from batch_tui.widgets.table import Column, RowFilter, Table
-from batch_tui.widgets.viewport import Place
+from batch_tui.widgets.viewport import PageRange
 
 _WORTH_OPENING = (State.FAILED, State.HELD, State.RUNNING)
 
@@ -19,7 +19,7 @@ class _Inside(NamedTuple):
     """A row of several tasks that has been opened, and what to go back to."""
 
     row: TaskRow
-    sift: RowFilter
+    row_filter: RowFilter
     key: str | None
 
 
@@ -42,7 +42,7 @@ class TasksTable(Table[TaskRow]):
         """If nobody has chosen a task or is `reading` one, a job's first failure takes the cursor."""
         before, self.job = self.job, job
         if (before and before.id) != (job and job.id):
-            self._inside, self._steered, self.sift = None, False, RowFilter(self.sift.order)
+            self._inside, self._steered, self.row_filter = None, False, RowFilter(self.row_filter.order)
             self.start_over()
         elif before and job and job.task_count > 1 and not (self._steered or reading or self.marks):
             failed = [it.counts.get(State.FAILED, 0) for it in (before, job)]
@@ -60,11 +60,11 @@ class TasksTable(Table[TaskRow]):
     def covers(self, row: TaskRow, key: str) -> bool:
         return row.key == key or (row.failure is None and key.isdigit() and int(key) in span(row))
 
-    def fetch(self, sift: RowFilter, place: Place) -> Page[TaskRow]:
+    def fetch(self, row_filter: RowFilter, place: PageRange) -> Page[TaskRow]:
         job, inside = self.job, self._inside
         if not job:
             return Page[TaskRow](rows=[], offset=0, total=0)
-        query = TaskQuery.model_validate(sift._asdict() | dict(place) | {"fold": not inside})
+        query = TaskQuery.model_validate(row_filter._asdict() | dict(place) | {"fold": not inside})
         if inside and inside.row.failure is not None:
             query.failure = inside.row.failure
         elif inside:
@@ -88,8 +88,8 @@ class TasksTable(Table[TaskRow]):
         if not (row := self.selected) or (row.count == 1 and row.failure is None):
             return False
         key = None if row.failure is not None else str(self.index)
-        self._inside, self._steered = _Inside(row, self.sift, self.view.key), True
-        self.sift = RowFilter(self.sift.order)
+        self._inside, self._steered = _Inside(row, self.row_filter, self.view.key), True
+        self.row_filter = RowFilter(self.row_filter.order)
         self.start_over(key)
         return True
 
@@ -98,7 +98,7 @@ class TasksTable(Table[TaskRow]):
             return True
         inside, self._inside = self._inside, None
         if inside:
-            self.sift = inside.sift
+            self.row_filter = inside.row_filter
             self.start_over(inside.key)
         return inside is not None
 
@@ -138,6 +138,6 @@ class TasksTable(Table[TaskRow]):
         if not self.job or not self.view.loaded:
             return []
         back = Piece(f"{self.session.keymap.key('back')} shows all.", MUTED)
-        if self.sift.narrows or self._inside:
+        if self.row_filter.narrows or self._inside:
             return [[], [Piece(f"  0 of {self.job.task_count:,} match.  "), back]]
         return [[], [Piece("  No task has run yet.", MUTED)]]

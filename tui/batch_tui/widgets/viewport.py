@@ -6,7 +6,7 @@ from batch_backend.model.queries import MAX_PAGE
 from batch_backend.model.views import Page, Row
 
 
-class Place(TypedDict):
+class PageRange(TypedDict):
     """The fields of a query that say which page is wanted."""
 
     offset: int
@@ -49,11 +49,13 @@ class Viewport(Generic[Row]):
             self.key = row.key if (row := self.row(number)) else None
             self._show_cursor()
 
-    def place(self) -> Place:
+    def place(self) -> PageRange:
         lead = self.cursor - self.top + self.height
-        return Place(offset=max(0, self.top - self.height), limit=3 * self.height, anchor=self.key, lead=lead)
+        return PageRange(
+            offset=max(0, self.top - self.height), limit=3 * self.height, anchor=self.key, lead=lead
+        )
 
-    def accept(self, page: Page[Row], asked: Place) -> bool:
+    def accept(self, page: Page[Row], asked: PageRange) -> bool:
         """Take the page, unless the cursor has since moved off it."""
         found = next(
             (number for number, row in enumerate(page.rows, page.offset) if row.key == self.key), None

@@ -10,34 +10,34 @@ from batch_tui.session import EngineChosen
 from batch_tui.widgets.log_pane import LogPane
 
 
-class Views:
-    def __init__(self, screen: CommandScreen[None], desk: Panes) -> None:
-        self._screen, self._desk, self._session = screen, desk, screen.session
+class ViewCommands:
+    def __init__(self, screen: CommandScreen[None], panes: Panes) -> None:
+        self._screen, self._panes, self._session = screen, panes, screen.session
 
     def _go_to(self, job: str | None) -> None:
         if job:
-            self._desk.go_to(job)
+            self._panes.go_to(job)
             self._screen.after_command()
 
     async def do_details(self) -> None:
         from batch_tui.screens.details import Details
 
-        desk = self._desk
-        await desk.caught_up()
-        row = desk.tasks.selected if desk.active is not desk.jobs else None
-        task = desk.tasks.index if row and (row.failure is None or desk.active is not desk.tasks) else None
-        await self._screen.app.push_screen(Details(self._session, desk.job.id, task))
+        panes = self._panes
+        await panes.wait_for_selection()
+        row = panes.tasks.selected if panes.active is not panes.jobs else None
+        task = panes.tasks.index if row and (row.failure is None or panes.active is not panes.tasks) else None
+        await self._screen.app.push_screen(Details(self._session, panes.job.id, task))
 
     async def do_graph(self) -> None:
         from batch_tui.screens.graph import GraphDialog
 
-        await self._desk.caught_up()
-        await self._screen.app.push_screen(GraphDialog(self._session, self._desk.job), self._go_to)
+        await self._panes.wait_for_selection()
+        await self._screen.app.push_screen(GraphDialog(self._session, self._panes.job), self._go_to)
 
     async def do_quotas(self, name: str | None = None, *, editing: bool = False) -> None:
         from batch_tui.screens.quotas import QuotasDialog
 
-        job = self._desk.jobs.selected
+        job = self._panes.jobs.selected
         dialog = QuotasDialog(self._session, name, job.id if job else None)
         await self._screen.app.push_screen(dialog, self._go_to)
         if editing:
@@ -51,7 +51,7 @@ class Views:
 
         def chosen(name: str | None) -> None:
             if name and name != self._session.client.engine:
-                self._screen.post_message(EngineChosen(self._session.on(name)))
+                self._screen.post_message(EngineChosen(self._session.for_engine(name)))
 
         engines = await off_thread(self._session.client.engines)
         await self._screen.app.push_screen(EnginesDialog(self._session, engines), chosen)
@@ -62,28 +62,28 @@ class Views:
         await self._screen.app.push_screen(Help(self._session))
 
     async def do_palette(self) -> None:
-        from batch_tui.screens.palette import Palette
+        from batch_tui.screens.palette import PaletteDialog
 
         async def chosen(name: str | None) -> None:
             if name:
-                await self._screen.run(name)
+                await self._screen.run_command(name)
 
-        await self._screen.app.push_screen(Palette(self._session), chosen)
+        await self._screen.app.push_screen(PaletteDialog(self._session), chosen)
 
     def do_copy(self) -> None:
-        desk = self._desk
-        if isinstance(desk.active, LogPane):
-            lines = [line.text for line in desk.active.in_view]
+        panes = self._panes
+        if isinstance(panes.active, LogPane):
+            lines = [line.text for line in panes.active.in_view]
             text, what = "\n".join(lines), plural(len(lines), "line")
-        elif desk.active is desk.jobs:
-            text = what = " ".join(desk.jobs.marks) or desk.job.id
-        elif task := desk.tasks.selected:
+        elif panes.active is panes.jobs:
+            text = what = " ".join(panes.jobs.marks) or panes.job.id
+        elif task := panes.tasks.selected:
             text = what = (
-                task.note if task.failure is not None else f"{desk.job.id}.{formatting.task_indexes(task)}"
+                task.note if task.failure is not None else f"{panes.job.id}.{formatting.task_indexes(task)}"
             )
         else:
             text = what = ""
         if not text:
             raise BatchError("There is nothing to copy.")
         self._screen.app.copy_to_clipboard(text)
-        self._screen.tell(f"Copied {what[:80]}")
+        self._screen.toast(f"Copied {what[:80]}")

@@ -12,7 +12,7 @@ from batch_backend.model.text import clip
 from batch_backend.model.views import JobRow
 from batch_tui import formatting
 from batch_tui.cli import output
-from batch_tui.cli.options import DURATION, job_argument, verb, whole_job
+from batch_tui.cli.options import DURATION, job_argument, whole_job, with_client
 
 TIMED_OUT = 124
 _STALLED_AFTER = 2.0
@@ -54,7 +54,7 @@ def wait_for(client: Client, job_id: str, timeout: float | None) -> tuple[int, J
 @click.command()
 @job_argument("job", "JOB")
 @click.option("--timeout", type=DURATION, help="Give up after this long, with exit status 124.")
-@verb
+@with_client
 def wait(client: Client, as_json: bool, job: str, timeout: float | None) -> int:
     """Wait until a job ends; exit 0 only if it succeeded.
 

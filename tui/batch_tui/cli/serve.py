@@ -12,8 +12,8 @@ from batch_backend.model.errors import BadInput
 from batch_backend.model.serving import Submitter
 from batch_tui import drafts
 from batch_tui.cli import output
-from batch_tui.cli.options import verb
-from batch_tui.cli.submitting import stand_in_options
+from batch_tui.cli.options import with_client
+from batch_tui.cli.submit import stand_in_options
 
 _SECRET = "BATCH_TUI_SERVE_SECRET"
 
@@ -22,7 +22,7 @@ _SECRET = "BATCH_TUI_SERVE_SECRET"
 @click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="[default: a free one]")
 @click.option("--fit", is_flag=True, help="Shrink each job's needs to this machine.")
 @stand_in_options
-@verb
+@with_client
 def serve(
     client: Client,
     as_json: bool,

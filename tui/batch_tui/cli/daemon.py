@@ -7,7 +7,7 @@ from batch_backend.model.text import one_line
 from batch_backend.model.views import DaemonStatus
 from batch_tui.cli import output
 from batch_tui.cli.actions import space_used
-from batch_tui.cli.options import verb
+from batch_tui.cli.options import with_client
 
 
 @click.group()
@@ -32,7 +32,7 @@ def _report(it: DaemonStatus, as_json: bool) -> None:
 
 
 @daemon.command()
-@verb
+@with_client
 def start(client: Client, as_json: bool) -> None:
     """Start the daemon, unless it is running."""
     _report(client.start_daemon(), as_json)
@@ -40,7 +40,7 @@ def start(client: Client, as_json: bool) -> None:
 
 @daemon.command()
 @click.option("--cancel-all", is_flag=True, help="Cancel every job first, and end the runner too.")
-@verb
+@with_client
 def stop(client: Client, as_json: bool, cancel_all: bool) -> None:
     """Stop the daemon. Running tasks go on; queued ones wait for the next daemon."""
     stopped = client.stop_daemon(cancel_all=cancel_all)
@@ -51,7 +51,7 @@ def stop(client: Client, as_json: bool, cancel_all: bool) -> None:
 
 
 @daemon.command()
-@verb
+@with_client
 def status(client: Client, as_json: bool) -> None:
     """Say whether the daemon is running. This never starts it."""
     _report(client.daemon_status(), as_json)

@@ -18,8 +18,8 @@ from batch_backend.model.units import MIB, format_number, parse_amount, parse_du
 from batch_backend.model.views import DryRun
 from batch_tui import drafts
 from batch_tui.cli import output
-from batch_tui.cli.options import DURATION, SIZE, Parsed, complete_job, job_argument, verb, whole_job
-from batch_tui.cli.waiting import wait_for
+from batch_tui.cli.options import DURATION, SIZE, Parsed, complete_job, job_argument, whole_job, with_client
+from batch_tui.cli.wait import wait_for
 from batch_tui.gc_pause import gc_paused
 
 _COUNT = click.IntRange(min=1)
@@ -219,7 +219,7 @@ def _report(forecast: DryRun, spec: JobSpec, as_json: bool) -> int:
 @click.option("--label", type=Parsed("k=v", _variable), multiple=True, help="Label the job.")
 @click.option("--folder", type=click.Path(), help="Run there.  [default: the current folder]")
 @_submit_options
-@verb
+@with_client
 def run(
     client: Client,
     as_json: bool,
@@ -283,7 +283,7 @@ _SAME_AS_IN_THE_SPEC = JobSpec.model_fields.keys() - {"name", "priority", "after
 @click.option("--force", is_flag=True, help="Start a DAG over, whatever rescue files it has.")
 @stand_in_options
 @_submit_options
-@verb
+@with_client
 def submit(client: Client, as_json: bool, file: str, force: bool, **options: Any) -> int:
     """Submit a job file, and print the new job's id.
 
@@ -307,7 +307,7 @@ def submit(client: Client, as_json: bool, file: str, force: bool, **options: Any
 @click.option("--edit", is_flag=True, help="Change its spec in your editor first.")
 @stand_in_options
 @_submit_options
-@verb
+@with_client
 def resubmit(client: Client, as_json: bool, job: str, edit: bool, **options: Any) -> int:
     """Submit a new job from an old one.
 

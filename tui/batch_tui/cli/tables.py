@@ -13,7 +13,7 @@ from batch_backend.model.states import State
 from batch_backend.model.views import JobRow, TaskRow
 from batch_tui import formatting
 from batch_tui.cli import output
-from batch_tui.cli.options import INDEX, Parsed, job_argument, verb
+from batch_tui.cli.options import INDEX, Parsed, job_argument, with_client
 
 _DEFAULT_ROWS = 100
 _JOBS_PER_PAGE = 500
@@ -50,7 +50,7 @@ def _state(row: JobRow | TaskRow) -> output.Cell:
 
 @click.command()
 @_filters
-@verb
+@with_client
 def jobs(
     client: Client, as_json: bool, state: tuple[list[State], ...], problems: bool, limit: int | None
 ) -> None:
@@ -88,7 +88,7 @@ def jobs(
 @click.command()
 @job_argument("job", "JOB")
 @_filters
-@verb
+@with_client
 def tasks(
     client: Client, as_json: bool, job: str, state: tuple[list[State], ...], problems: bool, limit: int | None
 ) -> None:

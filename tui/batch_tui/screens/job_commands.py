@@ -12,14 +12,14 @@ from batch_tui.screens.panes import Panes
 from batch_tui.widgets.tasks_table import span
 
 
-class Operations:
-    def __init__(self, screen: CommandScreen[None], desk: Panes) -> None:
-        self._screen, self._desk, self._session = screen, desk, screen.session
+class JobCommands:
+    def __init__(self, screen: CommandScreen[None], panes: Panes) -> None:
+        self._screen, self._panes, self._session = screen, panes, screen.session
 
     async def _rows(self) -> list[JobRow] | list[TaskRow]:
         """The marked rows, or the one under the cursor."""
-        await self._desk.caught_up()
-        table = self._desk.table
+        await self._panes.wait_for_selection()
+        table = self._panes.table
         rows = [row for row, _ in table.marks.values()] or [*filter(None, [table.selected])]
         if not rows:
             raise BatchError("Nothing is selected.")
@@ -39,15 +39,15 @@ class Operations:
         return [f"{job.id}.{format_ranges(merged(spans))}"]
 
     async def _act(self, action: Action) -> None:
-        rows, table = await self._rows(), self._desk.table
-        targets = await off_thread(self._targets, self._desk.tasks.job, rows)
+        rows, table = await self._rows(), self._panes.table
+        targets = await off_thread(self._targets, self._panes.tasks.job, rows)
         hidden = await off_thread(table.hidden_marks) if table.marks else 0
 
         def used() -> None:
             table.marks = {}
             table.reload()
 
-        jobs = [row if isinstance(row, JobRow) else self._desk.tasks.job for row in rows]
+        jobs = [row if isinstance(row, JobRow) else self._panes.tasks.job for row in rows]
         unit = "node" if all(job and job.node_count for job in jobs) else "task"
         await act(self._screen, action, targets, hidden=hidden, unit=unit, then=used)
 
@@ -58,12 +58,12 @@ class Operations:
         await self._act(Action.RETRY)
 
     async def do_delete(self) -> None:
-        if self._desk.table is not self._desk.jobs:
+        if self._panes.table is not self._panes.jobs:
             raise BatchError("Only whole jobs can be deleted; go to the jobs first.")
         await self._act(Action.DELETE)
 
     async def do_hold(self) -> None:
-        table, rows = self._desk.table, await self._rows()
+        table, rows = self._panes.table, await self._rows()
         fresh = {row.key: row for row in table.view.rows}
         current = [fresh.get(row.key, row) for row in rows]
         held = [
@@ -73,9 +73,9 @@ class Operations:
 
     def _submitted(self, job: Submitted | None) -> None:
         if job:
-            self._desk.go_to(job.id)
+            self._panes.go_to(job.id)
             self._screen.after_command()
-            self._screen.tell("\n".join([f"Submitted {job.id} {job.name}.", *job.notes]))
+            self._screen.toast("\n".join([f"Submitted {job.id} {job.name}.", *job.notes]))
 
     async def do_submit(self) -> None:
         from batch_tui.screens.submit import SubmitDialog
@@ -85,8 +85,8 @@ class Operations:
     async def do_submit_copy(self) -> None:
         from batch_tui.screens.submit import SubmitDialog
 
-        await self._desk.caught_up()
-        job = self._desk.job.id
+        await self._panes.wait_for_selection()
+        job = self._panes.job.id
         original = await off_thread(lambda: self._session.live_client().describe_job(job))
         await self._screen.app.push_screen(SubmitDialog(self._session, original), self._submitted)
 
@@ -95,8 +95,8 @@ class Operations:
 
         folder = drafts.working_folder()
         jobs = await off_thread(lambda: samples.submit_pipeline(self._session.live_client(), folder))
-        self._desk.go_to(jobs[1])
+        self._panes.go_to(jobs[1])
 
     async def do_start_daemon(self) -> None:
         status = await off_thread(self._session.client.start_daemon)
-        self._screen.tell(f"The daemon is running, with pid {status.pid}.")
+        self._screen.toast(f"The daemon is running, with pid {status.pid}.")

@@ -8,7 +8,7 @@ from batch_backend.model.units import format_number, plural
 from batch_backend.model.views import Target
 from batch_tui import formatting
 from batch_tui.cli import output
-from batch_tui.cli.options import indexes, job_argument, verb
+from batch_tui.cli.options import indexes, job_argument, with_client
 
 _MOST_TASKS = 1000
 
@@ -23,7 +23,7 @@ def _tasks(target: Target) -> list[int]:
 
 @click.command()
 @job_argument("ref", "JOB[.TASK]")
-@verb
+@with_client
 def describe(client: Client, as_json: bool, ref: str) -> None:
     """Show everything about a job or a task.
 
@@ -45,7 +45,7 @@ def describe(client: Client, as_json: bool, ref: str) -> None:
 
 @click.command()
 @job_argument("ref", "JOB[.TASK]")
-@verb
+@with_client
 def why(client: Client, as_json: bool, ref: str) -> None:
     """Say why a job or task waits, is held or failed."""
     target = client.resolve(ref)
