@@ -32,19 +32,19 @@ async def test_the_preview_says_would_wait_or_cannot_run_and_an_error_keeps_the_
     box.run(gate(), "hog", needs={"CPUS": 3})
     async with dashboard(box) as person:
         await person.press("s", *"true")
-        await fill(person, CPUS="2")
+        await fill(person, cpus="2")
         await person.sees("Would wait", "1 hog")
-        await fill(person, CPUS="64")
+        await fill(person, cpus="64")
         await person.sees("Cannot run", "the limit is 4")
         for field, value, words in (
-            ("CPUS", "64", "the limit is 4"),
+            ("cpus", "64", "the limit is 4"),
             ("tasks", "-3", "Tasks: '-3' is not a whole number"),
             ("timeout", "soon", "Time limit: 'soon' is not a duration"),
             ("after", "nobody", "no job 'nobody'"),
             ("folder", "/no/such", "does not exist"),
             ("each", "none.txt", "none.txt"),
         ):
-            await fill(person, **{"CPUS": "", field: value})
+            await fill(person, **{"cpus": "", field: value})
             await person.press("enter")
             await person.sees(words, "Command +true")
             await fill(person, **{field: ""})
@@ -66,12 +66,12 @@ async def test_the_command_that_is_shown_makes_the_same_job(box):
             priority="-2",
             each="items.txt",
             parallel="2",
-            CPUS="0.5",
-            MEMORY_MIB="1G",
+            cpus="0.5",
+            memory="1G",
             retries="3",
             unless_exit="2, 64",
             timeout="5m",
-            needs="a=1, b=2",
+            need="a=1, b=2",
         )
         await person.click("[ ] fail fast")
         await person.click("[ ] hold")

@@ -41,8 +41,8 @@ class Loader:
     A failed load changes nothing: the session says that what is shown is stale, and asks again.
     """
 
-    def __init__(self, owner: DOMNode, load: Callable[[], Awaitable[None]], rest: float = 0.1) -> None:
-        self._owner, self._load, self._rest = owner, load, rest
+    def __init__(self, owner: DOMNode, load: Callable[[], Awaitable[None]], min_pause: float = 0.1) -> None:
+        self._owner, self._load, self._rest = owner, load, min_pause
         self._wanted = False
         self._rested_at = 0.0
         self._hurry, self._idle = asyncio.Event(), asyncio.Event()

@@ -1,72 +1,150 @@
-"""From what a person typed to a `Submission`, for the `run` command and the submit dialog alike."""
+"""This module builds a `Submission` from what a person typed, for the commands and the dialog alike."""
 
+import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from batch_backend.model.base import first_problem
 from batch_backend.model.errors import BadInput
-from batch_backend.model.quotas import quota_name
 from batch_backend.model.spec import JobSpec, Runnable, Submission, name_from
 from batch_backend.model.text import one_line
-from batch_backend.model.units import parse_amount
+from batch_tui.job_options import JOB_OPTIONS
 
 T = TypeVar("T")
 
+OptionValues = Mapping[str, Any]
+"""These are the parsed values of the job options that were given, by `JobOption.name`."""
 
-def checked(build: Callable[[], T]) -> T:
+_INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|node|perl|ruby|Rscript|julia")
+
+
+def validated(build: Callable[[], T]) -> T:
+    """Return the model that `build` makes, or raise `BadInput` with the first thing wrong with it."""
     try:
         return build()
     except ValidationError as error:
         raise BadInput(one_line(first_problem(error))) from None
 
 
+def _combine(old: Any, new: Any) -> Any:
+    """Add a list to a list, or a dict to a dict. Any other new value replaces the old one."""
+    if isinstance(old, list):
+        return old + new
+    if isinstance(old, dict):
+        return old | new
+    return new
+
+
+def given_values(parsed: Mapping[str, Any]) -> OptionValues:
+    """Drop the options that were left out, and merge the tuple of each repeatable one into one value."""
+    values = {}
+    for name, value in parsed.items():
+        if value is None or value is False or value == ():
+            continue
+        values[name] = functools.reduce(_combine, value) if isinstance(value, tuple) else value
+    return values
+
+
+def _build_spec(fields: Mapping[str, Any], values: OptionValues) -> JobSpec:
+    merged = dict(fields)
+    for name, option in JOB_OPTIONS.items():
+        if option.field and name in values:
+            merged[option.field] = _combine(merged.get(option.field), values[name])
+    return validated(lambda: JobSpec(**merged))
+
+
 def revised(spec: JobSpec, **changes: Any) -> JobSpec:
-    return checked(lambda: JobSpec(**(dict(spec) | changes)))
+    """Return a validated copy of the spec with these fields replaced."""
+    return _build_spec(dict(spec) | changes, {})
 
 
-def working_folder(named: str | None = None) -> str:
+def with_options(submission: Submission, values: OptionValues) -> Submission:
+    """Return the submission with the options applied on top of what it already says."""
+    changes = {
+        "spec": _build_spec(dict(submission.spec), values),
+        "hold": submission.hold or "hold" in values,
+        "fit": "fit" in values,
+    }
+    return submission.model_copy(update=changes)
+
+
+def new_submission(
+    fields: Mapping[str, Any],
+    values: OptionValues,
+    *,
+    items: list[str] | None = None,
+    copy_of: str | None = None,
+) -> Submission:
+    """Return the submission for the fields of a spec with the options applied.
+
+    `items` are the lines of the file of `--each`, which the caller has read. The folder is that of
+    `--folder`, or else the one in `fields`, or else the current one.
+    """
+    fields = dict(fields)
+    if "folder" in values or "folder" not in fields:
+        fields["folder"] = working_folder(values.get("folder"))
+    notes = []
+    if items:
+        from batch_backend.formats.items import notes_on
+
+        fields["task_count"] = len(items)
+        notes = notes_on(items)
+    spec = _build_spec(fields, values)
+    return validated(
+        lambda: Submission(
+            spec=spec, items=items, notes=notes, copy_of=copy_of, hold="hold" in values, fit="fit" in values
+        )
+    )
+
+
+def command_fields(*, command: list[str] | None = None, shell: str | None = None) -> dict[str, Any]:
+    """Return the `runnables` and the default `name` of a job that runs an argument list or a shell line."""
+    runnable = validated(lambda: Runnable(command=command, shell=shell))
+    words = command or [word for word in (shell or "").split() if not re.match(r"\w+=", word)]
+    return {"runnables": [runnable], "name": _default_name(words)}
+
+
+def _default_name(words: list[str]) -> str:
+    """Return the name of the program, or for an interpreter that of the script that it is given."""
+    name = os.path.basename(words[0]) if words else ""
+    if len(words) > 1 and _INTERPRETER.fullmatch(name):
+        script = os.path.basename(words[1])
+        if re.fullmatch(r"\w[\w-]*\.\w+", script):
+            name = script
+    return name_from(name.strip(";&|(){}'\""))
+
+
+def working_folder(path: str | None = None) -> str:
+    """Return `path` made absolute, or with no path the current folder."""
     try:
-        return os.path.abspath(os.path.expanduser(named) if named else os.curdir)
+        return os.path.abspath(os.path.expanduser(path) if path else os.curdir)
     except FileNotFoundError:
         raise BadInput("the current folder no longer exists; change to one that does") from None
 
 
-def captured(submission: Submission, variables: dict[str, str] | None = None) -> Submission:
-    """Add this process's environment. `variables` join it, and so are never shown either."""
-    os.umask(umask := os.umask(0o077))
-    environment = {name: value for name, value in os.environ.items() if name} | (variables or {})
-    context = {"environment": environment, "named_variables": list(variables or ()), "umask": umask}
-    return submission.model_copy(update=context)
+def current_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name}
 
 
-def default_name(runnable: Runnable) -> str:
-    """The program's name; for an interpreter, that of the script it is given."""
-    words = runnable.command or [it for it in (runnable.shell or "").split() if not re.match(r"\w+=", it)]
-    first, second = (os.path.basename(word) for word in [*words, "", ""][:2])
-    if re.fullmatch(r"python[\d.]*|(ba|z|da)?sh|node|perl|ruby|Rscript|julia", first):
-        first = second if re.fullmatch(r"\w[\w-]*\.\w+", second) else first
-    return name_from(first.strip(";&|(){}'\""))
+def current_umask() -> int:
+    umask = os.umask(0o077)  # the only way to read it is to set it
+    os.umask(umask)
+    return umask
 
 
-def parse_need(text: str) -> tuple[str, float]:
-    name, equals, amount = text.partition("=")
-    if not equals:
-        raise ValueError(f"'{text}' has no amount; write it like LICENCES=2")
-    name = quota_name(name.strip())
-    return name, parse_amount(name, amount)
+def with_environment(submission: Submission, variables: dict[str, str] | None = None) -> Submission:
+    """Return the submission with this process's environment and umask.
 
-
-def parse_exit_codes(text: str) -> list[int]:
-    if not re.fullmatch(r"\s*[0-9]{1,9}([\s,]+[0-9]{1,9})*\s*", text):
-        raise ValueError(f"'{text}' is not an exit code; write it like 2 or 2,64")
-    return [int(code) for code in re.findall("[0-9]+", text)]
-
-
-def shortened(path: str) -> str:
-    """With `~` for the home folder."""
-    home = os.path.expanduser("~")
-    return f"~{path.removeprefix(home)}" if f"{path}/".startswith(f"{home}/") else path
+    `variables` join the environment, and so their values are never shown either.
+    """
+    variables = variables or {}
+    changes = {
+        "environment": current_environment() | variables,
+        "named_variables": list(variables),
+        "umask": current_umask(),
+    }
+    return submission.model_copy(update=changes)

@@ -1,5 +1,6 @@
 """How states, levels and progress look, in commands and dashboard alike. Never colour alone."""
 
+import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -117,3 +118,9 @@ def local_time(time: datetime) -> str:
 
 def amounts(needs: Mapping[str, float]) -> str:
     return ", ".join(f"{format_amount(name, amount)} {short_name(name)}" for name, amount in needs.items())
+
+
+def short_path(path: str) -> str:
+    """Return the path with `~` for the user's home folder."""
+    home = os.path.expanduser("~")
+    return f"~{path.removeprefix(home)}" if f"{path}/".startswith(f"{home}/") else path

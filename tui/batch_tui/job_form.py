@@ -1,212 +1,166 @@
-"""What the submit dialog's fields mean: a `Submission`, and the command that would make the same one."""
+"""This module turns the fields of the submit dialog into a `Submission`, or into the same command line."""
 
 import os
 import shlex
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from batch_backend.formats.document import read_file
-from batch_backend.formats.items import notes_on, read_items
+from batch_backend.formats.items import read_items
 from batch_backend.formats.jobfile import read_job_file
 from batch_backend.model.errors import BadInput
-from batch_backend.model.quotas import BUILT_IN, CPUS, GPUS, MEMORY
-from batch_backend.model.spec import Dependency, JobSpec, Runnable, Submission
-from batch_backend.model.units import format_number, parse_amount, parse_duration
+from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.views import JobDetail
-from batch_tui import drafts
+from batch_tui import drafts, formatting
+from batch_tui.job_options import JOB_OPTIONS, JobOption
 
-_JOB_FILES = (".yaml", ".yml", ".json", ".sub", ".submit", ".dag", ".sbatch", ".slurm")
+_JOB_FILE_SUFFIXES = (".yaml", ".yml", ".json", ".sub", ".submit", ".dag", ".sbatch", ".slurm")
 
+COMMAND = JobOption("command", "", parse=str, completes="path", for_files=True, label="Command", wide=True)
+"""The dialog's first field takes a shell line or the name of a job file. It has no flag."""
 
-def _whole(least: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        digits = text.replace(",", "").replace("_", "")
-        if not digits.removeprefix("-").isdecimal() or len(digits) > 18 or int(digits) < least:
-            raise ValueError(f"'{text}' is not a whole number" + f" from {least} up" * (least >= 0))
-        return int(digits)
-
-    return parse
-
-
-def _needs(text: str) -> dict[str, float]:
-    return dict(map(drafts.parse_need, text.replace(",", " ").split()))
-
-
-class Field(NamedTuple):
-    label: str
-    flag: str
-    if_empty: str
-    parse: Callable[[str], Any] = str
-    for_files: bool = False
-    """Whether `submit FILE` takes it too."""
-
-
-FIELDS = {
-    "command": Field("Command", "", "", for_files=True),
-    "folder": Field("Folder", "--folder", "here", for_files=True),
-    "name": Field("Name", "--name", "automatic", for_files=True),
-    "after": Field("After", "--after", "no job", lambda text: text.replace(",", " ").split(), for_files=True),
-    "priority": Field("Priority", "--priority", "0", _whole(-(2**31)), for_files=True),
-    "tasks": Field("Tasks", "--tasks", "1", _whole(1)),
-    "each": Field("One for each", "--each", "line of FILE"),
-    "parallel": Field("At a time", "--parallel", "all that fit", _whole(1)),
-    CPUS: Field("CPUs", "--cpus", "1", lambda text: parse_amount(CPUS, text)),
-    MEMORY: Field("Memory", "--memory", "any", lambda text: parse_amount(MEMORY, text)),
-    GPUS: Field("GPUs", "--gpus", "0", lambda text: parse_amount(GPUS, text)),
-    "needs": Field("Quotas", "--need", "NAME=N for each task", _needs),
-    "retries": Field("Retries", "--retries", "0", _whole(0)),
-    "unless_exit": Field("Unless exit", "--unless-exit", "no code", drafts.parse_exit_codes),
-    "timeout": Field("Time limit", "--timeout", "none", parse_duration),
-}
-SWITCHES = {"gang": "start together", "fail_fast": "fail fast", "hold": "hold", "fit": "shrink to fit"}
+FIELDS = {option.name: option for option in (COMMAND, *JOB_OPTIONS.values()) if option.label and option.parse}
+SWITCHES = {option.name: option for option in JOB_OPTIONS.values() if option.label and not option.parse}
 
 
 class BadField(BadInput):
+    """A `BadField` is a mistake in the field called `name`, which the dialog then marks."""
+
     def __init__(self, name: str, text: str) -> None:
         super().__init__(f"{FIELDS[name].label}: {text}")
         self.name = name
 
 
-def _only_line(spec: JobSpec) -> str:
-    """The job's command, if it is a single one that fits in a field."""
-    step = spec.runnables[0]
-    simple = len(spec.runnables) == 1 and (step.command or step.shell)
-    return step.summary if simple and step.summary.isprintable() else ""
+def _command_line(spec: JobSpec) -> str:
+    """Return the job's command if it has only one and that fits in a field, or else nothing."""
+    runnable = spec.runnables[0]
+    if len(spec.runnables) == 1 and (runnable.command or runnable.shell) and runnable.summary.isprintable():
+        return runnable.summary
+    return ""
 
 
-def values_of(spec: JobSpec) -> dict[str, str]:
-    """The fields of a copy."""
-    values = {
-        "command": _only_line(spec),
-        "folder": spec.folder if spec.folder.isprintable() else "",
-        "name": spec.name,
-        "priority": spec.priority,
-        "tasks": spec.task_count,
-        "parallel": spec.parallelism,
-        "needs": " ".join(
-            f"{name}={format_number(it)}" for name, it in spec.needs.items() if name not in BUILT_IN
-        ),
-        "retries": spec.retries,
-        "unless_exit": ",".join(map(str, spec.unless_exit)),
-        "timeout": spec.timeout and f"{format_number(spec.timeout)}s",
-        **{
-            name: format_number(spec.needs[name]) + "M" * (name == MEMORY)
-            for name in BUILT_IN
-            if name in spec.needs
-        },
-    }
-    return {name: str(value) for name, value in values.items() if value}
+def texts_for_copy(spec: JobSpec) -> dict[str, str]:
+    """Return what the fields hold when the dialog opens on a copy of a job."""
+    texts = {"command": _command_line(spec), "folder": spec.folder}
+    for name, option in FIELDS.items():
+        if option.field and (value := getattr(spec, option.field)):
+            texts[name] = option.write(value)
+    return {name: text for name, text in texts.items() if text.isprintable()}
+
+
+def _words(option: JobOption, text: str) -> list[str]:
+    """Split the text of a field into one word for each time that its flag would be given."""
+    return text.replace(",", " ").split() if option.repeatable else [text]
 
 
 class JobForm:
+    """A `JobForm` is what the submit dialog holds at one moment. `original` is the job being copied."""
+
     def __init__(
         self, texts: Mapping[str, str], switches: Mapping[str, bool], original: JobDetail | None = None
     ) -> None:
-        self._texts = {name: text.strip() for name, text in texts.items() if text.strip()}
-        self._switches, self._original = switches, original
-        self.command = self._texts.get("command", "")
-        self.folder = drafts.working_folder(self._texts.get("folder"))
+        self._original = original
+        self.command = texts["command"].strip()
+        self.folder = drafts.working_folder(texts["folder"].strip())
+        self.file = self._job_file()
+        """The job file that the command field names, if it names one."""
+        self._texts = {name: text.strip() for name, text in texts.items() if text.strip() and self.uses(name)}
+        self._switched_on = [name for name, is_on in switches.items() if is_on and self.uses(name)]
 
     def _path(self, text: str) -> Path:
         return Path(self.folder, os.path.expanduser(text))
 
-    @property
-    def file(self) -> Path | None:
-        """The job file that the command field names, if it names one."""
-        named = not self._original and self.command.lower().endswith(_JOB_FILES)
+    def _job_file(self) -> Path | None:
+        if self._original or not self.command.lower().endswith(_JOB_FILE_SUFFIXES):
+            return None
         path = self._path(self.command)
-        return path if named and (" " not in self.command or os.path.isfile(path)) else None
+        return path if " " not in self.command or os.path.isfile(path) else None
 
-    def _stated(self) -> dict[str, str]:
-        return {name: text for name, text in self._texts.items() if FIELDS[name].for_files or not self.file}
+    def uses(self, name: str) -> bool:
+        """Return whether a field or a switch counts. A job file sets most of them for itself."""
+        return not self.file or name in ("command", "folder") or JOB_OPTIONS[name].for_files
 
-    def _parsed(self) -> dict[str, Any]:
-        values = {}
-        for name, text in self._stated().items():
+    def _values(self) -> drafts.OptionValues:
+        parsed: dict[str, Any] = dict.fromkeys(self._switched_on, True)
+        for name, text in self._texts.items():
+            option = FIELDS[name]
+            assert option.parse
             try:
-                values[name] = FIELDS[name].parse(text)
+                parsed[name] = tuple(option.parse(word) for word in _words(option, text))
             except ValueError as error:
                 raise BadField(name, f"{error}.") from None
-        return values
+        return drafts.given_values(parsed)
 
-    def submission(self, on: str = "local") -> Submission:
-        """This reads files, and so may block. `on` is the kind of engine."""
-        values = self._parsed()
-        submission = read_job_file(self.file, self.folder, on=on) if self.file else self._typed(values)
-        spec = submission.spec
-        submission.spec = drafts.revised(
-            spec,
-            name=values.get("name", spec.name),
-            priority=values.get("priority", spec.priority if self.file else 0),
-            after=spec.after + [Dependency(job=job) for job in values.get("after", ())],
-        )
-        submission.hold, submission.fit = submission.hold or self._switches["hold"], self._switches["fit"]
-        return submission if self._original else drafts.captured(submission)
-
-    def _typed(self, values: dict[str, Any]) -> Submission:
-        original = self._original.spec if self._original else None
-        if not self.command and not original:
+    def submission(self, engine_kind: str = "local") -> Submission:
+        """Return the submission that the form describes. This reads files, and so may block."""
+        values = self._values()
+        if self.file:
+            submission = drafts.with_options(read_job_file(self.file, self.folder, on=engine_kind), values)
+        elif self._original:
+            fields = self._fields_of_copy(self._original.spec)
+            return drafts.new_submission(fields, values, items=self._items(), copy_of=self._original.id)
+        elif self.command:
+            fields = drafts.command_fields(shell=self.command)
+            submission = drafts.new_submission(fields, values, items=self._items())
+        else:
             raise BadField("command", "type one, or the name of a job file.")
-        if "each" in values and "tasks" in values:
+        return drafts.with_environment(submission, values.get("env"))
+
+    def _items(self) -> list[str] | None:
+        if "each" not in self._texts:
+            return None
+        if "tasks" in self._texts:
             raise BadField("tasks", "leave it empty, as there is a task for each line of the file.")
-        each = self._path(values["each"]) if "each" in values else None
-        items = read_items(read_file(each), str(each)) if each else None
-        fields: dict[str, Any] = dict(original) if original else {}
-        fields |= {
-            "after": [],
-            "task_count": len(items) if items else values.get("tasks", 1),
-            "parallelism": values.get("parallel"),
-            "needs": {name: values[name] for name in BUILT_IN if name in values} | values.get("needs", {}),
-            "retries": values.get("retries", 0),
-            "unless_exit": values.get("unless_exit", []),
-            "timeout": values.get("timeout"),
-            "gang": self._switches["gang"],
-            "fail_fast": self._switches["fail_fast"],
-        }
-        if not original or "folder" in values:
-            fields["folder"] = self.folder
-        if not original or self.command not in ("", _only_line(original)):
-            step = drafts.checked(lambda: Runnable(shell=self.command))
-            fields |= {"runnables": [step], "name": drafts.default_name(step)}
-        copy_of = self._original.id if self._original else None
-        notes = notes_on(items)
-        return drafts.checked(
-            lambda: Submission(spec=JobSpec(**fields), items=items, notes=notes, copy_of=copy_of)
-        )
+        path = self._path(self._texts["each"])
+        return read_items(read_file(path), str(path))
+
+    def _keeps_command_of(self, spec: JobSpec) -> bool:
+        return self.command in ("", _command_line(spec))
+
+    def _fields_of_copy(self, spec: JobSpec) -> dict[str, Any]:
+        """Return the fields of the original that the dialog does not show, and a name to fall back on."""
+        shown = {option.field for option in (FIELDS | SWITCHES).values()} - {"name"}
+        fields = {field: value for field, value in spec if field not in shown}
+        if not self._keeps_command_of(spec):
+            fields |= drafts.command_fields(shell=self.command)
+        return fields
 
     def how_it_runs(self, *, inherits: bool) -> str:
+        """Return the hint under the command. `inherits` is that of `EngineInfo`."""
         if self.file:
             return "a job file: it sets its own tasks, needs and retries"
-        if self._original and self.command in ("", _only_line(self._original.spec)):
+        if self._original and self._keeps_command_of(self._original.spec):
             return f"as in job {self._original.id}, with its environment"
         if not self.command:
             return "a shell line, or a job file"
         if not inherits:
             return "bash -c on another machine, without this folder or this shell's environment"
-        program = self.command.split()[0]
-        found = None if self._original or "/" in program or "\0" in program else shutil.which(program)
-        whose = f"job {self._original.id}'s" if self._original else "this shell's"
-        return f"bash -c, {whose} environment" + (f" · {drafts.shortened(found)}" if found else "")
-
-    def equivalent(self, engine: str) -> str:
-        """The command line that does the same."""
-        on = ["--on", engine] * (engine != "local")
         if self._original:
-            return shlex.join(["batch-tui", "resubmit", *on, self._original.id, "--edit"])
-        words, elsewhere = list(on), self.folder != drafts.working_folder()
-        for name, text in self._stated().items():
-            if name not in ("command", "folder"):
-                repeated = text.replace(",", " ").split() if name in ("after", "needs") else [text]
-                repeated = [text.replace(",", "")] if name in ("tasks", "parallel", "retries") else repeated
-                words += [
-                    word for value in repeated for word in (FIELDS[name].flag, os.path.expanduser(value))
-                ]
-        usable = ("hold", "fit") if self.file else SWITCHES
-        words += [f"--{name.replace('_', '-')}" for name in usable if self._switches[name]]
+            return f"bash -c, job {self._original.id}'s environment"
+        hint = "bash -c, this shell's environment"
+        program = self.command.split()[0]
+        if "/" not in program and "\0" not in program and (path := shutil.which(program)):
+            hint += f" · {formatting.short_path(path)}"
+        return hint
+
+    def shell_equivalent(self, engine: str) -> str:
+        """Return the command line that does the same as the form."""
+        flags = [] if engine == "local" else ["--on", engine]
+        if self._original:
+            return shlex.join(["batch-tui", "resubmit", *flags, self._original.id, "--edit"])
+        for name, text in self._texts.items():
+            if name in ("command", "folder"):
+                continue
+            option = FIELDS[name]
+            for word in _words(option, text):
+                flags += [option.flag, os.path.expanduser(word) if option.completes == "path" else word]
+        flags += [SWITCHES[name].flag for name in self._switched_on]
         if self.file:
-            words = ["submit", *words, os.path.expanduser(self.command)]
+            line = shlex.join(["batch-tui", "submit", *flags, os.path.expanduser(self.command)])
         else:
-            words = ["run", *words, "--shell", self.command]
-        return f"cd {shlex.quote(self.folder)} && " * elsewhere + shlex.join(["batch-tui", *words])
+            line = shlex.join(["batch-tui", "run", *flags, "--shell", self.command])
+        if self.folder != drafts.working_folder():
+            return f"cd {shlex.quote(self.folder)} && {line}"
+        return line

@@ -20,7 +20,7 @@ def _submit(client: Client, name: str, folder: str, **changes: object) -> str:
     submission.spec = drafts.revised(submission.spec, **changes)
     # The examples call python3, and the one that runs us is the only one we know of.
     search = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
-    return client.submit(drafts.captured(submission, {"PATH": search})).id
+    return client.submit(drafts.with_environment(submission, {"PATH": search})).id
 
 
 def submit_pipeline(client: Client, folder: str) -> list[str]:
@@ -38,5 +38,5 @@ def stage_demo(client: Client, folder: Path) -> None:
     for name in ("quota-holder", "quota-waiter"):
         _submit(client, name, str(folder))
     copy = shutil.copytree(_EXAMPLES / "diamond", folder / "diamond")
-    client.submit(drafts.captured(read_job_file(copy / "diamond.dag", str(copy))))
+    client.submit(drafts.with_environment(read_job_file(copy / "diamond.dag", str(copy))))
     submit_pipeline(client, str(folder))

@@ -35,6 +35,14 @@ _VERBS = {
 }
 _INTERRUPTED = 130
 
+engine_option = click.option(
+    "--on",
+    "engine",
+    default="local",
+    metavar="ENGINE",
+    help="Where the jobs run: local, slurm, htcondor or an engine in config.toml.  [default: local]",
+)
+
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -76,9 +84,7 @@ class _LazyGroup(click.Group):
     "3 daemon or engine unreachable; 124 `wait` timed out.",
 )
 @click.option("--read-only", is_flag=True, help="Open the dashboard with every action turned off.")
-@click.option(
-    "--on", "engine", default="local", metavar="ENGINE", help="The engine to use.  [default: local]"
-)
+@engine_option
 @click.version_option(__version__, message="batch-tui %(version)s")
 @click.pass_context
 def cli(ctx: click.Context, read_only: bool, engine: str) -> None:

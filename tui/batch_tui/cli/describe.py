@@ -8,7 +8,7 @@ from batch_backend.model.units import format_number, plural
 from batch_backend.model.views import Target
 from batch_tui import formatting
 from batch_tui.cli import output
-from batch_tui.cli.options import indexes, job_argument, with_client
+from batch_tui.cli.options import job_argument, task_ranges, with_client
 
 _MOST_TASKS = 1000
 
@@ -18,7 +18,7 @@ def _tasks(target: Target) -> list[int]:
         raise BadInput(
             f"that is more than the limit of {_MOST_TASKS:,} tasks at once; `tasks` lists any number"
         )
-    return indexes(target)
+    return [index for span in task_ranges(target) for index in span]
 
 
 @click.command()

@@ -1,9 +1,9 @@
-"""Options and argument types that several verbs share."""
+"""This module holds the options, arguments and value types that several commands share."""
 
 import functools
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
@@ -13,15 +13,18 @@ from batch_backend.model.errors import BadInput, BatchError, Unreachable
 from batch_backend.model.queries import JobQuery
 from batch_backend.model.units import parse_duration, parse_size
 from batch_backend.model.views import Target
+from batch_tui.cli import engine_option
 
-F = TypeVar("F", bound=Callable[..., Any])
+Callback = Callable[..., Any]
+"""A callback is the function behind a click command."""
 
 
-class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
-    """A type made from one of our parsers, whose `ValueError` says how to write it."""
+class ParsedType(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
+    """A `ParsedType` is a click type made from a parser whose `ValueError` says how to write the value."""
 
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
-        self.name, self._parse = name, parse
+        self.name = name
+        self._parse = parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
@@ -30,13 +33,13 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the 
             self.fail(f"{error}.", param, ctx)
 
 
-DURATION = Parsed("duration", parse_duration)
-SIZE = Parsed("size", parse_size)
+DURATION = ParsedType("duration", parse_duration)
+SIZE = ParsedType("size", parse_size)
 INDEX = click.IntRange(0, 2**31)
 
 
 def _inherited(name: str, default: object) -> Any:
-    """An option counts wherever it is given: `--json quota set` as well as `quota set --json`."""
+    """Return an option's value wherever it was given: `quota --json set` as well as `quota set --json`."""
     context: click.Context | None = click.get_current_context()
     while context:
         if context.params.get(name, default) != default:
@@ -45,52 +48,53 @@ def _inherited(name: str, default: object) -> Any:
     return default
 
 
-def with_client(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add `--on` and `--json`. The command is given a `client` and `as_json`."""
+def with_client(callback: Callback) -> Callback:
+    """Add `--on` and `--json` to a command, and call it with a `client` and `as_json`.
+
+    A callback that returns no exit status is one that only reads. If what it printed came from a
+    remote engine that does not answer, the command fails after printing it.
+    """
 
     @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-    @click.option(
-        "--on", "engine", default="local", metavar="ENGINE", help="The engine to use.  [default: local]"
-    )
-    @functools.wraps(command)
-    def with_client(engine: str, as_json: bool, **arguments: Any) -> Any:
+    @engine_option
+    @functools.wraps(callback)
+    def call(engine: str, as_json: bool, **arguments: Any) -> Any:
         with Client(engine=_inherited("engine", "local")) as client:
-            status = command(client=client, as_json=_inherited("as_json", False), **arguments)
-            # Only the verbs that read have no status of their own.
+            status = callback(client=client, as_json=_inherited("as_json", False), **arguments)
             if status is None and client.engine != "local" and (stale := client.overview().stale):
                 since = stale.since.astimezone().strftime("%Y-%m-%d %H:%M:%S")
                 raise Unreachable(f"this is stale, as {client.engine} stood at {since}: {stale.error}")
             return status
 
-    return with_client
+    return call
 
 
 def complete_job(_ctx: click.Context, _param: click.Parameter, typed: str) -> list[CompletionItem]:
+    """Return the ids, or else the names, of the recent jobs that begin with `typed`."""
     with suppress(BatchError), Client(autostart=False, timeout=1) as client:
         jobs = client.job_page(JobQuery(limit=30, text=typed)).rows
-        ids = [
-            CompletionItem(it.id, help=f"{it.name}, {it.state.lower()}")
-            for it in jobs
-            if it.id.startswith(typed)
-        ]
-        return ids or [
-            CompletionItem(name) for name in dict.fromkeys(it.name for it in jobs) if name.startswith(typed)
-        ]
+        if by_id := [job for job in jobs if job.id.startswith(typed)]:
+            return [CompletionItem(job.id, help=f"{job.name}, {job.state.lower()}") for job in by_id]
+        names = dict.fromkeys(job.name for job in jobs)
+        return [CompletionItem(name) for name in names if name.startswith(typed)]
     return []
 
 
-def job_argument(name: str, metavar: str, *, many: bool = False) -> Callable[[F], F]:
+def job_argument(name: str, metavar: str, *, many: bool = False) -> Callable[[Callback], Callback]:
+    """Return a decorator that adds an argument which names a job, or with `many` several."""
     return click.argument(
         name, metavar=metavar, nargs=-1 if many else 1, required=True, shell_complete=complete_job
     )
 
 
 def whole_job(client: Client, ref: str) -> Target:
+    """Look up a job, and refuse a reference to some of its tasks."""
     target = client.resolve(ref)
     if target.tasks:
         raise BadInput(f"this takes a whole job; write {target.job}, not {ref}")
     return target
 
 
-def indexes(target: Target) -> list[int]:
-    return [index for first, last in target.tasks or () for index in range(first, last + 1)]
+def task_ranges(target: Target) -> list[range]:
+    """Return the indexes of the tasks that the target names. There are none if it is a whole job."""
+    return [range(first, last + 1) for first, last in target.tasks or ()]

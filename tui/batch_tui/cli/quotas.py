@@ -8,9 +8,9 @@ from batch_backend.model.quotas import quota_name
 from batch_backend.model.units import format_number, parse_amount
 from batch_backend.model.views import Quota, Waiter
 from batch_tui.cli import output
-from batch_tui.cli.options import Parsed, with_client
+from batch_tui.cli.options import ParsedType, with_client
 
-_NAME = Parsed("name", quota_name)
+_NAME = ParsedType("name", quota_name)
 _NAMED = 5
 
 

@@ -1,9 +1,10 @@
-"""`serve`."""
+"""This module holds the `serve` command, which offers the Google Batch API on this machine."""
 
 import os
 import re
 import secrets
 from contextlib import suppress
+from typing import Any
 
 import click
 
@@ -13,49 +14,50 @@ from batch_backend.model.serving import Submitter
 from batch_tui import drafts
 from batch_tui.cli import output
 from batch_tui.cli.options import with_client
-from batch_tui.cli.submit import stand_in_options
+from batch_tui.cli.submit import mount_and_secret_options
 
-_SECRET = "BATCH_TUI_SERVE_SECRET"
+_SECRET_VARIABLE = "BATCH_TUI_SERVE_SECRET"
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="[default: a free one]")
-@click.option("--fit", is_flag=True, help="Shrink each job's needs to this machine.")
-@stand_in_options
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="N",
+    help="The TCP port to listen on.  [default: a free one]",
+)
+@click.option("--fit", is_flag=True, help="Shrink each job's needs to fit this machine.")
+@mount_and_secret_options
 @with_client
-def serve(
-    client: Client,
-    as_json: bool,
-    port: int,
-    fit: bool,
-    mount: tuple[tuple[str, str], ...],
-    secret: tuple[tuple[str, str], ...],
-) -> int:
+def serve(client: Client, as_json: bool, port: int, fit: bool, **options: Any) -> int:
     """Serve the Google Batch API on loopback, until interrupted.
 
-    The first line printed is the base URL. It holds a secret, which is new each time unless
-    BATCH_TUI_SERVE_SECRET gives one: whoever has it can run commands as you. Jobs run on this machine,
-    with your present folder and environment, and go on when this ends.
+    The first line printed is the base URL. It contains a secret, and whoever has that can run commands
+    as you. The secret is new each time, unless you set BATCH_TUI_SERVE_SECRET.
+
+    Jobs run on this machine, in your current folder and with your environment. They go on when this
+    command ends.
     """
     if client.engine != "local":
         raise BadInput("serve runs jobs on this machine; leave out --on")
-    key = os.environ.pop(_SECRET, None) or secrets.token_urlsafe(24)
-    if not re.fullmatch(r"[\w-]{16,200}", key, re.ASCII):
-        raise BadInput(f"{_SECRET} must be 16 to 200 letters, digits, _ and -")
-    os.umask(umask := os.umask(0o077))
+    url_secret = os.environ.pop(_SECRET_VARIABLE, None) or secrets.token_urlsafe(24)
+    if not re.fullmatch(r"[\w-]{16,200}", url_secret, re.ASCII):
+        raise BadInput(f"{_SECRET_VARIABLE} must be 16 to 200 letters, digits, _ and -")
+    values = drafts.given_values(options)
     submitter = Submitter(
         folder=drafts.working_folder(),
-        environment={name: value for name, value in os.environ.items() if name},
-        umask=umask,
+        environment=drafts.current_environment(),
+        umask=drafts.current_umask(),
         fit=fit,
-        mounts=dict(mount),
-        secret_sources=dict(secret),
+        mounts=values.get("mount", {}),
+        secret_sources=values.get("secret", {}),
     )
 
     def announce(url: str) -> None:
         click.echo(f'{{"url": "{url}"}}' if as_json else url)
-        output.note("Serving the Google Batch API. Ctrl+C ends that, and leaves the jobs running.")
+        output.note("Serving the Google Batch API. Ctrl+C stops serving, and leaves the jobs running.")
 
     with suppress(KeyboardInterrupt):
-        client.serve_google_api(port, key, submitter, announce)
+        client.serve_google_api(port, url_secret, submitter, announce)
     return 0

@@ -13,7 +13,7 @@ from batch_backend.model.states import State
 from batch_backend.model.views import JobRow, TaskRow
 from batch_tui import formatting
 from batch_tui.cli import output
-from batch_tui.cli.options import INDEX, Parsed, job_argument, with_client
+from batch_tui.cli.options import INDEX, ParsedType, job_argument, with_client
 
 _DEFAULT_ROWS = 100
 _JOBS_PER_PAGE = 500
@@ -29,7 +29,9 @@ def _states(text: str) -> list[State]:
 
 
 def _filters(command: Callable[..., Any]) -> Callable[..., Any]:
-    state = click.option("--state", type=Parsed("state", _states), multiple=True, help="Only these states.")
+    state = click.option(
+        "--state", type=ParsedType("state", _states), multiple=True, help="Only these states."
+    )
     problems = click.option("--problems", is_flag=True, help="Only what failed, is held or was skipped.")
     limit_help = f"At most N rows; 0 is all.  [default: {_DEFAULT_ROWS}; with --json, all]"
     return state(problems(click.option("--limit", type=INDEX, metavar="N", help=limit_help)(command)))

@@ -1,4 +1,4 @@
-"""`wait`."""
+"""This module holds the `wait` command, whose waiting `--wait` shares."""
 
 import shutil
 import sys
@@ -14,41 +14,53 @@ from batch_tui import formatting
 from batch_tui.cli import output
 from batch_tui.cli.options import DURATION, job_argument, whole_job, with_client
 
-TIMED_OUT = 124
-_STALLED_AFTER = 2.0
+_TIMED_OUT = 124
+_EXPLAIN_AFTER = 2.0
+"""Where there is no progress line, a job that has not started after this many seconds is explained."""
 _ERASE_LINE = "\r\x1b[K"
 
 
 def _progress_line(job: JobRow) -> str:
     bar = "".join(text for text, _ in formatting.bar(job.counts, 20))
-    tail = formatting.job_note(job) if job.state == State.RUNNING else job.why or ""
-    line = f"{job.id} {job.name} {bar} {formatting.done(job)} {formatting.elapsed(job)}  {tail}"
+    remark = formatting.job_note(job) if job.state == State.RUNNING else job.why
+    line = f"{job.id} {job.name} {bar} {formatting.done(job)} {formatting.elapsed(job)}  {remark or ''}"
     return clip(line, shutil.get_terminal_size().columns - 1)
 
 
-def wait_for(client: Client, job_id: str, timeout: float | None) -> tuple[int, JobRow]:
-    """Return the exit status, and the job as it was last seen."""
-    live, began = sys.stderr.isatty(), time.monotonic()
-    every = min(0.2 if live else 1.0, 1.0 if timeout is None else timeout / 10)
-    told: Reason | None = None
+def wait_for(client: Client, job_id: str, timeout: float | None = None) -> JobRow:
+    """Wait until the job ends or the time is up, and return it as last seen. Progress goes to stderr."""
+    on_terminal = sys.stderr.isatty()
+    interval = 0.2 if on_terminal else 1.0
+    if timeout is not None:
+        interval = min(interval, timeout / 10)
+    explained: Reason | None = None
+    began = time.monotonic()
     try:
-        for job in client.watch(job_id, every):
+        for job in client.watch(job_id, interval):
             waited = time.monotonic() - began
             if job.state.finished or (timeout is not None and waited >= timeout):
                 break
-            if live:
+            stalled = job.state in (State.QUEUED, State.HELD) and waited > _EXPLAIN_AFTER
+            if on_terminal:
                 click.echo(_ERASE_LINE + _progress_line(job), nl=False, err=True)
-            elif job.state in (State.QUEUED, State.HELD) and job.reason != told and waited > _STALLED_AFTER:
-                told = job.reason
+            elif stalled and job.reason != explained:
+                explained = job.reason
                 output.note(f"{job.id} {job.name}: {job.why}")
     finally:
-        if live:
+        if on_terminal:
             click.echo(_ERASE_LINE, nl=False, err=True)
     if not job.state.finished:
         output.note(f"{job.id} {job.name} is still {job.state.lower()}. {job.why or ''}".strip())
-    elif job.state != State.SUCCEEDED or live:
+    elif job.state != State.SUCCEEDED or on_terminal:
         output.note(f"{job.id} {job.name}: {job.why or job.state.capitalize() + '.'}")
-    return (int(job.state != State.SUCCEEDED) if job.state.finished else TIMED_OUT), job
+    return job
+
+
+def exit_status(job: JobRow) -> int:
+    """Return the exit status of a command that has waited for this job."""
+    if not job.state.finished:
+        return _TIMED_OUT
+    return 0 if job.state == State.SUCCEEDED else 1
 
 
 @click.command()
@@ -58,9 +70,9 @@ def wait_for(client: Client, job_id: str, timeout: float | None) -> tuple[int, J
 def wait(client: Client, as_json: bool, job: str, timeout: float | None) -> int:
     """Wait until a job ends; exit 0 only if it succeeded.
 
-    Interrupting this does not touch the job.
+    If you interrupt this command, the job goes on.
     """
-    status, row = wait_for(client, whole_job(client, job).job, timeout)
+    row = wait_for(client, whole_job(client, job).job, timeout)
     if as_json:
         output.print_json(row)
-    return status
+    return exit_status(row)

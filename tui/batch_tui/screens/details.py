@@ -68,7 +68,7 @@ class Details(TextDialog):
         self._job, self._index = job, task
         self._detail: JobDetail | TaskDetail | None = None
         self._head, self._rest, self._sparklines = Static(), Static(), Sparklines()
-        self._loader, self._sampler = Loader(self, self._load, rest=0.5), Loader(self, self._sample)
+        self._loader, self._sampler = Loader(self, self._load, min_pause=0.5), Loader(self, self._sample)
 
     def compose(self) -> ComposeResult:
         with VerticalScroll(classes="dialog wide") as frame:

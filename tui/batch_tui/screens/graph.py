@@ -163,7 +163,7 @@ class GraphDialog(Dialog[str]):
     def __init__(self, session: Session, job: JobRow) -> None:
         super().__init__(session)
         self._job, self._pane = job.id, GraphPane(session, job)
-        self._loader = Loader(self, self._load, rest=0.25)
+        self._loader = Loader(self, self._load, min_pause=0.25)
 
     def compose(self) -> ComposeResult:
         yield self._pane

@@ -52,7 +52,7 @@ class MainScreen(CommandScreen[None]):
         self._field.cursor_blink = False
         self._prompt = Horizontal(Label(), self._field, id="prompt")
         self._overview = Loader(self, self._load_overview)
-        self._toaster = Loader(self, self._toast, rest=_TOAST_PAUSE)
+        self._toaster = Loader(self, self._toast, min_pause=_TOAST_PAUSE)
         self._ended: list[Ending] = []
         self._revision: int | None = None
 

@@ -1,7 +1,8 @@
-"""The submit dialog. It says what would become of the job while it is being typed."""
+"""This module holds the submit dialog, whose fields come from `job_options.JOB_OPTIONS`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable
+from functools import partial
 
 from rich.text import Text
 from textual import events
@@ -12,103 +13,123 @@ from textual.widget import Widget
 from textual.widgets import Input, Label, Static
 
 from batch_backend.model.errors import BatchError
-from batch_backend.model.quotas import CPUS, GPUS, MEMORY
+from batch_backend.model.spec import Submission
 from batch_backend.model.states import Verdict
 from batch_backend.model.text import inert, one_line
 from batch_backend.model.units import plural
 from batch_backend.model.views import DryRun, JobDetail, Submitted
 from batch_tui import drafts, formatting
 from batch_tui.background import Loader, off_thread
-from batch_tui.job_form import FIELDS, SWITCHES, BadField, JobForm, values_of
+from batch_tui.job_form import FIELDS, SWITCHES, BadField, JobForm, texts_for_copy
+from batch_tui.job_options import JobOption
 from batch_tui.screens.base import Dialog
 from batch_tui.session import Session
 from batch_tui.widgets.bars import Buttons
-from batch_tui.widgets.fields import Paths, Switch, complete_path, text_field
-from batch_tui.widgets.lines import KEY, MUTED, Piece
+from batch_tui.widgets.fields import PathSuggester, Switch, complete_path, text_field
+from batch_tui.widgets.lines import KEY, MUTED, Line, Piece
 
-_ROWS = (
-    ("name", "after", "priority"),
-    ("tasks", "parallel", "each"),
-    (CPUS, MEMORY, GPUS),
-    ("retries", "unless_exit", "timeout"),
-    ("needs",),
-)
-_WITH_PATHS = ("command", "folder", "each")
-_BUTTONS = (
-    ("Enter", "submit", "send"),
-    ("Tab", "complete, next", ""),
-    ("^Y", "copy command", "copy"),
-    ("Esc", "close", "back"),
-)
+_FIELDS_PER_ROW = 3
+_SWITCHES_PER_ROW = 4
+_COMMANDS_BY_KEY = {
+    "enter": "send",
+    "tab": "complete_or_next",
+    "down": "next_field",
+    "shift+tab": "previous_field",
+    "up": "previous_field",
+    "ctrl+y": "copy",
+    "escape": "back",
+    "ctrl+c": "back",
+}
+"""The dialog has keys of its own, since most of the keymap's are text to a field."""
 
 
-def _forecast(it: DryRun) -> Text:
-    tasks = f"{plural(it.task_count, 'task')}" + (
-        f", each with {formatting.amounts(it.needs)}" if it.needs else ""
-    )
-    if it.verdict == Verdict.CANNOT_RUN:
-        text = Text.assemble(("✗ Cannot run: ", "red"), " ".join(it.problems))
-    elif it.why:
-        text = Text.assemble(("○ Would wait. ", "yellow"), it.why.text)
+def _in_rows(options: Iterable[JobOption], per_row: int) -> list[list[JobOption]]:
+    """Split the options into rows, in their order. A wide one has a row to itself."""
+    rows: list[list[JobOption]] = []
+    for option in options:
+        if not rows or len(rows[-1]) == per_row or option.wide or rows[-1][0].wide:
+            rows.append([])
+        rows[-1].append(option)
+    return rows
+
+
+def _button(key: str, label: str, command: str = "") -> Line:
+    return [Piece(key, KEY, command), Piece(f" {label}", click=command)]
+
+
+def _forecast_text(forecast: DryRun) -> Text:
+    if forecast.verdict == Verdict.CANNOT_RUN:
+        text = Text.assemble(("✗ Cannot run: ", "red"), " ".join(forecast.problems))
+    elif forecast.why:
+        text = Text.assemble(("○ Would wait. ", "yellow"), forecast.why.text)
     else:
-        text = Text.assemble(("● Starts now: ", "green"), f"{tasks}.")
-    return text.append("".join(f" {note}" for note in it.notes), MUTED)
+        needs = f", each with {formatting.amounts(forecast.needs)}" if forecast.needs else ""
+        text = Text.assemble(("● Starts now: ", "green"), f"{plural(forecast.task_count, 'task')}{needs}.")
+    return text.append("".join(f" {note}" for note in forecast.notes), MUTED)
 
 
 class SubmitDialog(Dialog[Submitted]):
+    """This dialog submits a job, or a copy of `original`. It shows a dry run while the job is typed."""
+
     def __init__(self, session: Session, original: JobDetail | None = None) -> None:
         super().__init__(session)
-        self._original, self._sending = original, False
-        here = drafts.shortened(drafts.working_folder())
-        values = values_of(original.spec) if original else {"folder": here * here.isprintable()}
-        self._fields = {
-            name: text_field(
-                name,
-                values.get(name, ""),
-                FIELDS[name].if_empty,
-                Paths(lambda name=name: self._base_of(name)) if name in _WITH_PATHS else None,  # type: ignore[misc]
-            )
-            for name in FIELDS
-        }
-        self._switches = {
-            name: Switch(name, label, bool(original and getattr(original.spec, name, False)))
-            for name, label in SWITCHES.items()
-        }
-        self._how, self._outcome, self._twin = Static(id="how"), Static(id="outcome"), Static(id="twin")
-        self._preview = Loader(self, self._load_preview, rest=0.15)
+        self._original = original
+        self._sending = False
+        here = formatting.short_path(drafts.working_folder())
+        texts = {"folder": here} if here.isprintable() else {}
+        if original:
+            texts = texts_for_copy(original.spec)
+        self._fields: dict[str, Input] = {}
+        for name, option in FIELDS.items():
+            field = text_field(texts.get(name, ""), placeholder=option.placeholder, name=name)
+            if option.completes == "path":
+                field.suggester = PathSuggester(partial(self._base_folder, name))
+            self._fields[name] = field
+        self._switches: dict[str, Switch] = {}
+        for name, option in SWITCHES.items():
+            is_on = bool(original and option.field and getattr(original.spec, option.field))
+            self._switches[name] = Switch(name, option.label, is_on)
+        self._how = Static(id="how")
+        self._outcome = Static(id="outcome")
+        self._equivalent = Static(id="equivalent")
+        self._preview = Loader(self, self._load_preview, min_pause=0.15)
 
-    def _base_of(self, name: str) -> str:
-        return (
-            os.curdir if name == "folder" else os.path.expanduser(self._fields["folder"].value or os.curdir)
-        )
+    def _base_folder(self, name: str) -> str:
+        """Return the folder from which a relative path in this field starts."""
+        if name == "folder":
+            return os.curdir
+        return os.path.expanduser(self._fields["folder"].value or os.curdir)
 
-    def _row(self, *names: str) -> Iterator[Widget]:
-        for name in names:
-            yield Label(FIELDS[name].label, classes="first" if name == names[0] else "")
-            yield self._fields[name]
+    def _field_row(self, options: list[JobOption]) -> Horizontal:
+        widgets: list[Widget] = []
+        for option in options:
+            widgets += [Label(option.label, classes="" if widgets else "first"), self._fields[option.name]]
+        return Horizontal(*widgets)
 
     def compose(self) -> ComposeResult:
         what = f"a copy of {self._original.id} {self._original.name} " if self._original else ""
+        command_row, *other_rows = _in_rows(FIELDS.values(), _FIELDS_PER_ROW)
         with Vertical(classes="dialog", id="submit") as frame:
             frame.border_title = Content(one_line(f"Submit {what}to {self.session.engine_label}"))
-            yield Horizontal(*self._row("command"))
+            yield self._field_row(command_row)
             yield self._how
-            for names in (("folder",), *_ROWS):
-                yield Horizontal(*self._row(*names))
-            yield Horizontal(Label(classes="first"), *self._switches.values())
-            yield from (self._outcome, self._twin)
+            for row in other_rows:
+                yield self._field_row(row)
+            for row in _in_rows(SWITCHES.values(), _SWITCHES_PER_ROW):
+                yield Horizontal(Label(classes="first"), *(self._switches[option.name] for option in row))
+            yield self._outcome
+            yield self._equivalent
             yield Buttons(
-                *([Piece(key, KEY, name), Piece(f" {words}", "", name)] for key, words, name in _BUTTONS)
+                _button("Enter", "submit", "send"),
+                _button("Tab", "complete, next"),
+                _button("^Y", "copy command", "copy"),
+                _button("Esc", "close", "back"),
             )
 
     def on_mount(self) -> None:
         self.set_focus(self._fields["command"])
         self._fields["command"].action_end()
         self._preview.now()
-
-    def _form(self) -> JobForm:
-        texts = {name: field.value for name, field in self._fields.items()}
-        return JobForm(texts, {name: switch.value for name, switch in self._switches.items()}, self._original)
 
     def on_input_changed(self, message: Input.Changed) -> None:
         message.stop()
@@ -120,55 +141,64 @@ class SubmitDialog(Dialog[Submitted]):
     def on_click(self, event: events.Click) -> None:
         event.prevent_default()  # a stray click must not throw the form away
 
-    def _complain(self, error: BatchError | None) -> None:
+    def _form(self) -> JobForm:
+        texts = {name: field.value for name, field in self._fields.items()}
+        switches = {name: switch.value for name, switch in self._switches.items()}
+        return JobForm(texts, switches, self._original)
+
+    def _submission(self, form: JobForm) -> Submission:
+        """Return the form's submission for this session's engine. This blocks."""
+        return form.submission(self.session.live_client().kind())
+
+    def _show_error(self, error: BatchError | None) -> None:
+        """Show the error and mark the field that is at fault. None takes the mark away."""
         for name, field in self._fields.items():
             field.set_class(isinstance(error, BadField) and error.name == name, "wrong")
         if error:
             self._outcome.update(Text.assemble(("✗ ", "red"), inert(str(error))))
 
     async def _load_preview(self) -> None:
+        session = self.session
         try:
             form = self._form()
-            for name, field in self._fields.items():
-                field.disabled = bool(form.file) and not FIELDS[name].for_files
-            self._switches["gang"].disabled = self._switches["fail_fast"].disabled = bool(form.file)
-            inherits = not self.session.overview or self.session.overview.engine.inherits
+            for name, widget in (self._fields | self._switches).items():
+                widget.disabled = not form.uses(name)
+            inherits = not session.overview or session.overview.engine.inherits
             self._how.update(Text(one_line(form.how_it_runs(inherits=inherits))))
-            blank = not (form.command or self._original)
-            self._twin.update(
-                Text("" if blank else one_line(f"$ {form.equivalent(self.session.client.engine)}"))
-            )
-            self._complain(None)
-            if blank:
+            self._show_error(None)
+            if not form.command and not self._original:
+                self._equivalent.update("")
                 self._outcome.update("")
                 return
-            self._outcome.update(
-                _forecast(
-                    await off_thread(
-                        lambda: self.session.live_client().dry_run(
-                            form.submission(self.session.live_client().kind())
-                        )
-                    )
-                )
-            )
+            self._equivalent.update(Text(one_line(f"$ {form.shell_equivalent(session.client.engine)}")))
+            forecast = await off_thread(lambda: session.live_client().dry_run(self._submission(form)))
+            self._outcome.update(_forecast_text(forecast))
         except BatchError as error:
-            self._complain(error)
+            self._show_error(error)
 
     async def intercept_key(self, event: events.Key) -> bool:
-        if event.key not in ("enter", "tab", "shift+tab", "up", "down", "ctrl+y", "escape", "ctrl+c"):
+        if event.key not in _COMMANDS_BY_KEY:
             return False
-        if focused := self.focused:
-            await self.wait_for_queued_keys(focused)
-        if event.key == "tab" and isinstance(focused, Input) and focused.id in _WITH_PATHS:
-            longer = focused.cursor_at_end and complete_path(focused.value, self._base_of(focused.id))
-            if longer:
-                focused.value = longer
-                focused.action_end()
-                return True
-        if event.key in ("tab", "down", "shift+tab", "up"):
-            (self.focus_next if event.key in ("tab", "down") else self.focus_previous)()
-            return True
-        return await self.run_command({"enter": "send", "ctrl+y": "copy"}.get(event.key, "back"))
+        if self.focused:
+            await self.wait_for_queued_keys(self.focused)
+        return await self.run_command(_COMMANDS_BY_KEY[event.key])
+
+    def do_complete_or_next(self) -> None:
+        """Complete the path at the end of the field if that adds anything, or else go to the next field."""
+        field = self.focused
+        if isinstance(field, Input) and field.id and field.suggester and field.cursor_at_end:
+            completed = complete_path(field.value, self._base_folder(field.id))
+            if completed:
+                field.value = completed
+                field.action_end()
+                return
+        self.focus_next()
+
+    def do_next_field(self) -> None:
+        self.focus_next()
+
+    def do_previous_field(self) -> None:
+        self.focus_previous()
 
     async def do_send(self) -> None:
         if self._sending:
@@ -176,12 +206,10 @@ class SubmitDialog(Dialog[Submitted]):
         self._sending = True
         try:
             form = self._form()
-            job = await off_thread(
-                lambda: self.session.live_client().submit(form.submission(self.session.live_client().kind()))
-            )
+            job = await off_thread(lambda: self.session.live_client().submit(self._submission(form)))
         except BatchError as error:
-            await self._preview.done()
-            self._complain(error)
+            await self._preview.done()  # or the preview would overwrite the error
+            self._show_error(error)
         else:
             if self.is_current:
                 self.dismiss(job)
@@ -189,5 +217,5 @@ class SubmitDialog(Dialog[Submitted]):
             self._sending = False
 
     def do_copy(self) -> None:
-        self.app.copy_to_clipboard(self._form().equivalent(self.session.client.engine))
+        self.app.copy_to_clipboard(self._form().shell_equivalent(self.session.client.engine))
         self.toast("Copied the command.")

@@ -1,9 +1,7 @@
-"""The parts of a form."""
+"""This module holds the parts of a form: text fields, path completion and switches."""
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
-from itertools import takewhile
 
 from textual.content import Content
 from textual.message import Message
@@ -14,19 +12,36 @@ from textual.widgets import Input
 from batch_tui.background import off_thread
 
 
+def _common_prefix(names: list[str]) -> str:
+    prefix = min(names, key=len, default="")
+    while not all(name.startswith(prefix) for name in names):
+        prefix = prefix[:-1]
+    return prefix
+
+
 def complete_path(text: str, folder: str) -> str | None:
-    """`text` with its last word extended as far as the names that begin with it agree."""
-    head, typed = os.path.split(text.rpartition(" ")[2])
-    with suppress(OSError, ValueError), os.scandir(os.path.join(folder, os.path.expanduser(head))) as entries:
-        names = [it.name + "/" * it.is_dir() for it in entries if it.name.startswith(typed)]
-        agreed = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
-        rest = "".join(letters[0] for letters in agreed)[len(typed) :]
-        if rest and (head or typed) and rest.isprintable() and " " not in rest:
-            return text + rest
+    """Return `text` with its last word extended as far as the file names that begin with it agree.
+
+    Return None if that adds nothing, or adds something that a shell would need quoted.
+    """
+    parent, typed = os.path.split(text.rpartition(" ")[2])
+    if not parent and not typed:
+        return None
+    try:
+        with os.scandir(os.path.join(folder, os.path.expanduser(parent))) as entries:
+            matches = [entry for entry in entries if entry.name.startswith(typed)]
+            names = [f"{entry.name}/" if entry.is_dir() else entry.name for entry in matches]
+    except (OSError, ValueError):
+        return None
+    addition = _common_prefix(names)[len(typed) :]
+    if addition and addition.isprintable() and " " not in addition:
+        return text + addition
     return None
 
 
-class Paths(Suggester):
+class PathSuggester(Suggester):
+    """A `PathSuggester` shows, after the cursor, what Tab would complete. Paths start at `folder()`."""
+
     def __init__(self, folder: Callable[[], str]) -> None:
         super().__init__(use_cache=False, case_sensitive=True)
         self._folder = folder
@@ -35,23 +50,23 @@ class Paths(Suggester):
         return await off_thread(complete_path, value, self._folder())
 
 
-def text_field(
-    name: str, value: str = "", placeholder: str = "", suggester: Suggester | None = None
-) -> Input:
-    field = Input(value, placeholder, id=name, compact=True, select_on_focus=False, suggester=suggester)
+def text_field(value: str = "", *, placeholder: str = "", name: str | None = None) -> Input:
+    """Return a text field of one row, whose cursor does not blink. `name` becomes its id."""
+    field = Input(value, placeholder, id=name, compact=True, select_on_focus=False)
     field.cursor_blink = False
     return field
 
 
 class Switch(Widget, can_focus=True):
-    """A check box that shows its state without colour."""
+    """A `Switch` is a check box that shows its state without colour."""
 
     class Changed(Message):
-        pass
+        """This message says that the switch was turned on or off."""
 
     def __init__(self, name: str, label: str, value: bool) -> None:
         super().__init__(id=name)
-        self._label, self.value = label, value
+        self._label = label
+        self.value = value
 
     def render(self) -> Content:
         return Content(f"[{'x' if self.value else ' '}] {self._label}")

@@ -50,8 +50,8 @@ class LogPane(Pane):
         self.status: Line = []
         self.hit: int | None = None
         self.window: LogWindow | None = None
-        self.loader = Loader(self, self._load, rest=0.03)
-        self.counter = Loader(self, self._count, rest=0.5)
+        self.loader = Loader(self, self._load, min_pause=0.03)
+        self.counter = Loader(self, self._count, min_pause=0.5)
         self._top: _Top | None = None
         """None follows the end."""
         self._leaping = False

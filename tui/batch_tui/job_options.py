@@ -1,0 +1,302 @@
+"""This module holds the one table of the options that describe a job.
+
+The flags of `run`, `submit` and `resubmit` and the fields of the submit dialog are all made from
+`JOB_OPTIONS`, and `drafts` applies their values. To add an option, add a row.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from batch_backend.model.quotas import BUILT_IN, CPUS, GPUS, MEMORY, quota_name
+from batch_backend.model.spec import Dependency
+from batch_backend.model.units import format_number, parse_amount, parse_duration
+
+_WHOLE_NUMBER = re.compile(r"[+-]?(\d{1,18}|\d{1,3}([,_]\d{3}){1,5})")
+
+
+class JobOption(NamedTuple):
+    """A `JobOption` is a flag of `run` and, if it has a `label`, a field of the submit dialog too."""
+
+    flag: str
+    help: str
+    field: str | None = None
+    """The field of `JobSpec` that it sets. A list or a dict is added to; any other value is replaced."""
+    parse: Callable[[str], Any] | None = None
+    """Reads the text, or raises a `ValueError` that says how to write it. None makes it a switch."""
+    metavar: str | None = None
+    choices: tuple[str, ...] = ()
+    """The only words that it takes, if there is such a list."""
+    repeatable: bool = False
+    completes: Literal["path", "job"] | None = None
+    for_files: bool = False
+    """Whether it also applies to a job file, so that `submit` and `resubmit` take it."""
+    label: str = ""
+    """What the submit dialog calls it."""
+    placeholder: str = ""
+    """What the dialog shows while the field is empty."""
+    wide: bool = False
+    """Whether it takes a whole row of the dialog."""
+    write: Callable[[Any], str] = str
+    """Turns the value of `field` back into text, to fill in the dialog for a copy of a job."""
+
+    @property
+    def name(self) -> str:
+        """Return the key of its value, such as `fail_fast` for `--fail-fast`."""
+        return self.flag.removeprefix("--").replace("-", "_")
+
+
+def parse_assignment(text: str) -> dict[str, str]:
+    """Read `NAME=VALUE` as a dict with that one entry."""
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise ValueError("write it as NAME=VALUE")
+    return {name: value}
+
+
+def _integer(text: str) -> int:
+    if not _WHOLE_NUMBER.fullmatch(text.strip()):
+        raise ValueError(f"'{text}' is not a whole number")
+    return int(text.replace(",", ""))
+
+
+def _integer_from(lowest: int, highest: int | None = None) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        number = _integer(text)
+        if number < lowest or (highest is not None and number > highest):
+            end = "up" if highest is None else f"to {highest}"
+            raise ValueError(f"'{text}' is not a whole number from {lowest} {end}")
+        return number
+
+    return parse
+
+
+def _time_limit(text: str) -> float:
+    if seconds := parse_duration(text):
+        return seconds
+    raise ValueError("a time limit must be more than 0; leave it out to have none")
+
+
+def _exit_codes(text: str) -> list[int]:
+    if not re.fullmatch(r"\s*[0-9]{1,9}([\s,]+[0-9]{1,9})*\s*", text):
+        raise ValueError(f"'{text}' is not an exit code; write it like 2 or 2,64")
+    return [int(code) for code in re.findall("[0-9]+", text)]
+
+
+def _need(text: str) -> dict[str, float]:
+    name, equals, amount = text.partition("=")
+    if not equals:
+        raise ValueError(f"'{text}' has no amount; write it like LICENCES=2")
+    name = quota_name(name.strip())
+    return {name: parse_amount(name, amount)}
+
+
+def _write_needs(needs: dict[str, float]) -> str:
+    """Write the needs that have no option of their own."""
+    named = [f"{name}={format_number(amount)}" for name, amount in needs.items() if name not in BUILT_IN]
+    return " ".join(named)
+
+
+def _need_option(flag: str, quota: str, help_text: str, *, label: str, placeholder: str) -> JobOption:
+    """Return the option for the need of one built-in quota."""
+    unit = "M" if quota == MEMORY else ""
+    return JobOption(
+        flag,
+        help_text,
+        field="needs",
+        parse=lambda text: {quota: parse_amount(quota, text)},
+        metavar="SIZE" if quota == MEMORY else "N",
+        label=label,
+        placeholder=placeholder,
+        write=lambda needs: format_number(needs[quota]) + unit if quota in needs else "",
+    )
+
+
+def _after_option(
+    flag: str, when: Literal["success", "any", "failure"], ending: str, label: str = ""
+) -> JobOption:
+    """Return the option for one kind of dependency."""
+    return JobOption(
+        flag,
+        f"Start only when JOB has {ending}.",
+        field="after",
+        parse=lambda job: [Dependency(job=job, when=when)],
+        metavar="JOB",
+        repeatable=True,
+        completes="job",
+        for_files=True,
+        label=label,
+        placeholder="no job",
+        write=lambda _: "",  # a copy does not wait for what its original waited for
+    )
+
+
+# This is the order of --help and of the dialog. Rows with no `field` are applied by name in `drafts`.
+_TABLE = [
+    JobOption(
+        "--folder",
+        "Run it in this folder.  [default: the current folder]",
+        parse=str,
+        metavar="PATH",
+        completes="path",
+        label="Folder",
+        placeholder="here",
+        wide=True,
+    ),
+    JobOption(
+        "--name",
+        "What to call the job.",
+        field="name",
+        parse=str,
+        metavar="TEXT",
+        for_files=True,
+        label="Name",
+        placeholder="automatic",
+    ),
+    _after_option("--after", "success", "succeeded", label="After"),
+    _after_option("--after-any", "any", "ended, in any way"),
+    _after_option("--after-failure", "failure", "failed"),
+    JobOption(
+        "--priority",
+        "Jobs with a higher number start first.  [default: 0]",
+        field="priority",
+        parse=_integer,
+        metavar="N",
+        for_files=True,
+        label="Priority",
+        placeholder="0",
+    ),
+    JobOption(
+        "--tasks",
+        "Run N tasks. Each finds its number, from 0, in BATCH_TASK_INDEX.",
+        field="task_count",
+        parse=_integer_from(1),
+        metavar="N",
+        label="Tasks",
+        placeholder="1",
+    ),
+    JobOption(
+        "--parallel",
+        "Run at most N tasks at a time.",
+        field="parallelism",
+        parse=_integer_from(1),
+        metavar="N",
+        label="At a time",
+        placeholder="all that fit",
+    ),
+    JobOption(
+        "--each",
+        "Run a task for each line of FILE. {} in the command stands for the line.",
+        parse=str,
+        metavar="FILE",
+        completes="path",
+        label="One for each",
+        placeholder="line of FILE",
+    ),
+    JobOption("--in-order", "Run one task at a time, lowest index first.", field="in_order"),
+    JobOption("--gang", "Start all tasks together, or none.", field="gang", label="start together"),
+    JobOption(
+        "--fail-fast", "Cancel the other tasks when one has failed.", field="fail_fast", label="fail fast"
+    ),
+    _need_option("--cpus", CPUS, "CPUs for each task.  [default: 1]", label="CPUs", placeholder="1"),
+    _need_option("--memory", MEMORY, "Memory for each task, such as 4G.", label="Memory", placeholder="any"),
+    _need_option("--gpus", GPUS, "GPUs for each task, or a fraction of one.", label="GPUs", placeholder="0"),
+    JobOption(
+        "--retries",
+        "Retry a failed task up to N times.",
+        field="retries",
+        parse=_integer_from(0),
+        metavar="N",
+        label="Retries",
+        placeholder="0",
+    ),
+    JobOption(
+        "--retry-delay",
+        "Wait this long before a retry. The wait doubles each time, up to 8 times this.",
+        field="retry_delay",
+        parse=parse_duration,
+        metavar="DURATION",
+    ),
+    JobOption(
+        "--unless-exit",
+        "Do not retry a task that exits with this code.",
+        field="unless_exit",
+        parse=_exit_codes,
+        metavar="CODE",
+        repeatable=True,
+        label="Unless exit",
+        placeholder="no code",
+        write=lambda codes: ",".join(map(str, codes)),
+    ),
+    JobOption(
+        "--timeout",
+        "Stop an attempt after this long, such as 90s or 2h. It fails with exit code 50005.",
+        field="timeout",
+        parse=_time_limit,
+        metavar="DURATION",
+        label="Time limit",
+        placeholder="none",
+        write=lambda seconds: f"{format_number(seconds)}s",
+    ),
+    JobOption(
+        "--max-launches",
+        "Launch a task at most N times, for whatever reason; after that, hold it.",
+        field="max_launches",
+        parse=_integer_from(1),
+        metavar="N",
+    ),
+    JobOption(
+        "--checkpoint-exit",
+        "When a task exits with this code, start it again at once. That is not a failure.",
+        field="checkpoint_exit",
+        parse=_integer_from(1, 255),
+        metavar="CODE",
+    ),
+    JobOption(
+        "--need",
+        "Each task needs this much of a named quota, such as LICENCES=2.",
+        field="needs",
+        parse=_need,
+        metavar="NAME=N",
+        repeatable=True,
+        label="Quotas",
+        placeholder="NAME=N for each task",
+        wide=True,
+        write=_write_needs,
+    ),
+    JobOption(
+        "--on-stockout",
+        "What to do when the quotas allow the job, but the machine lacks the memory, disk or GPU.  "
+        "[default: wait]",
+        field="on_stockout",
+        parse=str,
+        choices=("wait", "fail"),
+    ),
+    JobOption(
+        "--env",
+        "Set an environment variable. Its value is never shown.",
+        parse=parse_assignment,
+        metavar="NAME=VALUE",
+        repeatable=True,
+    ),
+    JobOption(
+        "--label",
+        "Put a label on the job.",
+        field="labels",
+        parse=parse_assignment,
+        metavar="NAME=VALUE",
+        repeatable=True,
+    ),
+    JobOption(
+        "--site",
+        "On a cluster, set an option of sbatch or a command of the submit file, such as partition=short.",
+        field="site",
+        parse=parse_assignment,
+        metavar="NAME=VALUE",
+        repeatable=True,
+        for_files=True,
+    ),
+    JobOption("--hold", "Submit the job held, to start after `release`.", for_files=True, label="hold"),
+    JobOption("--fit", "Shrink the job's needs to fit this machine.", for_files=True, label="shrink to fit"),
+]
+JOB_OPTIONS = {option.name: option for option in _TABLE}
