@@ -1,1 +1,1 @@
-"""What people touch: the commands and the dashboard."""
+"""This package is the user interface: the commands and the dashboard."""

@@ -1,4 +1,4 @@
-"""`python -m batch_tui`."""
+"""This module makes `python -m batch_tui` the same as `batch-tui`."""
 
 import sys
 

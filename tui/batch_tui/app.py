@@ -1,4 +1,4 @@
-"""The Textual application: how it looks, and how keys reach the screens.
+"""This module holds the Textual application, which sets the theme and hands keys to the screens.
 
 The client and the models take as long to import as Textual does, so the first frame is drawn without them.
 """
@@ -24,7 +24,7 @@ _TERMINAL_COLOURS = "ansi-dark"
 
 
 class DashboardApp(App[BatchError]):
-    """Exits with an error if there was never anything to show."""
+    """This app is the dashboard. Its result is an error if there was never anything to show."""
 
     TITLE = "batch-tui"
     CSS_PATH = "dashboard.tcss"
@@ -34,13 +34,16 @@ class DashboardApp(App[BatchError]):
 
     def __init__(self, home: Path | None = None, engine: str = "local", *, read_only: bool = False) -> None:
         self._ascii = themes.AsciiOnly(enabled=False)
-        super().__init__(ansi_color="NO_COLOR" in os.environ or None)
-        self._home, self._engine, self._read_only = home, engine, read_only
+        super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
+        self._home = home
+        self._engine = engine
+        self._read_only = read_only
         self._session: Session | None = None
         self._typed_early: list[events.Key] = []
-        self.ansi_theme_dark, self.ansi_theme_light = themes.DARK.terminal(), themes.LIGHT.terminal()
-        self.register_theme(themes.DARK.theme("dark"))
-        self.register_theme(themes.LIGHT.theme("light"))
+        self.ansi_theme_dark = themes.DARK.terminal_theme()
+        self.ansi_theme_light = themes.LIGHT.terminal_theme()
+        self.register_theme(themes.DARK.textual_theme("dark"))
+        self.register_theme(themes.LIGHT.textual_theme("light"))
         self.theme = _TERMINAL_COLOURS
         self.animation_level = "none"
 
@@ -48,9 +51,9 @@ class DashboardApp(App[BatchError]):
         yield Static(" [b]batch-tui[/]  connecting")
 
     def on_mount(self) -> None:
-        self.call_after_refresh(self.call_later, self._open)
+        self.call_after_refresh(self.call_later, self._open_main_screen)
 
-    async def _open(self) -> None:
+    async def _open_main_screen(self) -> None:
         with gc_paused():
             from batch_backend.client import Client
             from batch_backend.formats.settings import read_settings
@@ -60,14 +63,14 @@ class DashboardApp(App[BatchError]):
 
         client = Client(self._home, self._engine, autostart=False)
         try:
-            looks = read_settings(client.home).dashboard
-            self._session = Session(client, Keymap(looks.keys), read_only=self._read_only)
+            settings = read_settings(client.home).dashboard
+            self._session = Session(client, Keymap(settings.keys), read_only=self._read_only)
         except BatchError as error:
             self.exit(error)
             return
-        self._ascii.enabled = looks.ascii
-        self.theme = _TERMINAL_COLOURS if self.no_color else looks.theme
-        await self.push_screen(MainScreen(self._session, first=True))
+        self._ascii.enabled = settings.ascii
+        self.theme = _TERMINAL_COLOURS if self.no_color else settings.theme
+        await self.push_screen(MainScreen(self._session, at_startup=True))
         for key in self._typed_early:
             await self.on_event(key)
 
@@ -78,7 +81,10 @@ class DashboardApp(App[BatchError]):
         await self.switch_screen(MainScreen(message.session))
 
     async def on_event(self, event: events.Event) -> None:
-        """Commands are run here, key by key, so that keys typed ahead land in the dialog they are for."""
+        """Offer each key to the screen on top, and let its command run before the next key is looked at.
+
+        With Textual's own bindings, keys that are typed ahead would miss the dialog that they are for.
+        """
         if isinstance(event, events.Key) and not event.is_forwarded:
             if not self._session:
                 self._typed_early.append(event)
@@ -93,7 +99,8 @@ class DashboardApp(App[BatchError]):
         await super().on_event(event)
 
     def get_line_filters(self) -> Sequence[LineFilter]:
-        return [*super().get_line_filters(), *[self._ascii] * self._ascii.enabled]
+        filters = super().get_line_filters()
+        return [*filters, self._ascii] if self._ascii.enabled else filters
 
     def do_theme(self) -> None:
         if self.no_color:

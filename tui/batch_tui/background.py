@@ -1,4 +1,4 @@
-"""Keeping the keys quick: every call to the daemon is made off the thread that draws."""
+"""This module keeps the keys quick, by making every call to the daemon off the thread that draws."""
 
 import asyncio
 import threading
@@ -16,12 +16,15 @@ from batch_backend.model.errors import BatchError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_RESTS_PER_LOAD = 2
-_LONGEST_REST = 2.0
+_PAUSE_PER_LOAD_SECOND = 2
+_MAX_PAUSE = 2.0
 
 
 async def off_thread(call: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
-    """Unlike `asyncio.to_thread`, a call that hangs cannot keep the dashboard from quitting."""
+    """Run a blocking call in a thread of its own, and return its result.
+
+    Unlike with `asyncio.to_thread`, a call that hangs cannot keep the dashboard from quitting.
+    """
     result: Future[T] = Future()
 
     def work() -> None:
@@ -36,49 +39,61 @@ async def off_thread(call: Callable[P, T], *arguments: P.args, **options: P.kwar
 
 
 class Loader:
-    """Runs `load` one at a time. However often it is asked meanwhile, it then runs once more.
+    """A `Loader` runs `load` in a worker of `owner`, never twice at once.
 
-    A failed load changes nothing: the session says that what is shown is stale, and asks again.
+    However many requests come during a load, they cause one more. A load that raises `BatchError`
+    changes nothing: the session says that what is shown is stale, and asks again.
     """
 
     def __init__(self, owner: DOMNode, load: Callable[[], Awaitable[None]], min_pause: float = 0.1) -> None:
-        self._owner, self._load, self._rest = owner, load, min_pause
-        self._wanted = False
-        self._rested_at = 0.0
-        self._hurry, self._idle = asyncio.Event(), asyncio.Event()
+        self._owner = owner
+        self._load = load
+        self._min_pause = min_pause
+        self._requested = False
+        self._pause_ends = 0.0
+        self._urgent = asyncio.Event()
+        self._idle = asyncio.Event()
         self._idle.set()
 
     def now(self) -> None:
-        """A person is waiting."""
-        self._hurry.set()
+        """Load without a pause, because a person is waiting."""
+        self._urgent.set()
         self.soon()
 
     def soon(self) -> None:
-        """Something changed. A load that is dear is followed by a longer rest, so a flood costs little."""
-        self._wanted = True
+        """Load after the pause that follows each load.
+
+        A slow load is followed by a longer pause, so that a flood of changes costs little.
+        """
+        self._requested = True
         if self._idle.is_set():
             self._idle.clear()
             self._owner.run_worker(self._run)  # type: ignore[arg-type]
 
     async def done(self) -> None:
+        """Wait until every load that was asked for has ended."""
         await self._idle.wait()
 
     async def _run(self) -> None:
         try:
-            while self._wanted:
-                if not self._hurry.is_set() and (pause := self._rested_at - time.monotonic()) > 0:
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(self._hurry.wait(), pause)
-                self._hurry.clear()
-                self._wanted, began = False, time.monotonic()
-                with suppress(BatchError):
-                    await self._load()
-                took = time.monotonic() - began
-                self._rested_at = time.monotonic() + min(
-                    max(self._rest, _RESTS_PER_LOAD * took), _LONGEST_REST
-                )
+            while self._requested:
+                await self._load_once()
         except (NoScreen, NoMatches):
             if self._owner.is_running:  # else it is closing, and its widgets go before its workers do
                 raise
         finally:
             self._idle.set()
+
+    async def _load_once(self) -> None:
+        pause = self._pause_ends - time.monotonic()
+        if pause > 0 and not self._urgent.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._urgent.wait(), pause)
+        self._urgent.clear()
+        self._requested = False
+        began = time.monotonic()
+        with suppress(BatchError):
+            await self._load()
+        ended = time.monotonic()
+        pause = max(self._min_pause, _PAUSE_PER_LOAD_SECOND * (ended - began))
+        self._pause_ends = ended + min(pause, _MAX_PAUSE)

@@ -1,4 +1,7 @@
-"""`demo`: the dashboard on a throw-away home, really running the examples."""
+"""This module holds the `demo` command, which opens the dashboard on the examples in a temporary home.
+
+It is not in `cli`, because nothing there may import Textual.
+"""
 
 import signal
 import sys
@@ -14,12 +17,12 @@ from batch_backend.client import Client
 def demo() -> None:
     """Open the dashboard on sample jobs that really run.
 
-    They run in a throw-away home, which is removed, along with every process, when you quit.
+    They use a temporary state folder. When you quit, they are stopped and the folder is removed.
     """
     from batch_tui import launch, samples
 
     launch.require_terminal()
-    for number in (signal.SIGHUP, signal.SIGTERM):
+    for number in (signal.SIGHUP, signal.SIGTERM):  # exit by an exception, so that the clean-up runs
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     with tempfile.TemporaryDirectory(prefix="batch-tui-demo-") as root, Client(Path(root, "home")) as client:
         try:

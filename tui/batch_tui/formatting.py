@@ -1,4 +1,7 @@
-"""How states, levels and progress look, in commands and dashboard alike. Never colour alone."""
+"""This module says how states, levels, times and progress look, in the commands and the dashboard alike.
+
+Nothing is shown by colour alone: there is always a glyph or a word too.
+"""
 
 import os
 from collections.abc import Mapping
@@ -8,21 +11,24 @@ from typing import NamedTuple
 from batch_backend.model.logs import LogLine
 from batch_backend.model.quotas import short_name
 from batch_backend.model.states import Level, Reason, State
+from batch_backend.model.text import clip
 from batch_backend.model.units import format_amount, format_duration
 from batch_backend.model.views import JobRow, TaskRow
 
+MAX_LABEL_NAME = 24
+
 
 class Symbol(NamedTuple):
+    """A `Symbol` is the character that stands for a state or a level, with its colour."""
+
     glyph: str
     colour: str
-    """A name that terminals know. The dashboard maps it onto its theme."""
+    """This is a name that terminals know. The dashboard maps it onto its theme."""
 
 
-STATES = {
+_JOB_STATES = {
     State.QUEUED: Symbol("○", "yellow"),
-    State.PENDING: Symbol("○", "yellow"),
     State.SCHEDULED: Symbol("◐", "cyan"),
-    State.ASSIGNED: Symbol("◐", "cyan"),
     State.RUNNING: Symbol("●", "cyan"),
     State.SUCCEEDED: Symbol("✓", "green"),
     State.FAILED: Symbol("✗", "red"),
@@ -32,58 +38,73 @@ STATES = {
     State.SKIPPED: Symbol("–", "bright_black"),
     State.UNKNOWN: Symbol("?", "magenta"),
 }
-_RETRYING = Symbol("↻", "yellow")
+STATES = _JOB_STATES | {state.for_task: symbol for state, symbol in _JOB_STATES.items()}
+RETRYING = Symbol("↻", "yellow")
 
-_LEVELS = {
+LEVELS = {
     Level.DEBUG: Symbol("D", "bright_black"),
     Level.INFO: Symbol(" ", "default"),
     Level.WARNING: Symbol("W", "yellow"),
     Level.ERROR: Symbol("E", "red"),
 }
 
-_BAR = (
-    (Symbol("■", "green"), (State.SUCCEEDED,)),
-    (Symbol("x", "red"), (State.FAILED,)),
-    (Symbol("□", "cyan"), (State.RUNNING, State.ASSIGNED, State.CANCELLING)),
-    (Symbol("=", "magenta"), (State.HELD,)),
-    (Symbol("·", "bright_black"), (State.PENDING, State.CANCELLED, State.SKIPPED, State.UNKNOWN)),
-)
+BAR_SEGMENTS = {
+    Symbol("■", "green"): (State.SUCCEEDED,),
+    Symbol("x", "red"): (State.FAILED,),
+    Symbol("□", "cyan"): (State.RUNNING, State.ASSIGNED, State.CANCELLING),
+    Symbol("=", "magenta"): (State.HELD,),
+    Symbol("·", "bright_black"): (State.PENDING, State.CANCELLED, State.SKIPPED, State.UNKNOWN),
+}
+"""These are the segments of a progress bar from left to right, with the task states that each counts."""
 
 
-def state_look(row: JobRow | TaskRow) -> Symbol:
-    return _RETRYING if row.reason == Reason.BACKOFF and row.state != State.RUNNING else STATES[row.state]
+def state_symbol(row: JobRow | TaskRow) -> Symbol:
+    return RETRYING if row.reason == Reason.BACKOFF and row.state != State.RUNNING else STATES[row.state]
 
 
 def state_cell(row: JobRow | TaskRow) -> tuple[str, str]:
-    look = state_look(row)
-    return f"{look.glyph} {row.state.lower()}", look.colour
+    """Return the text of a table's STATE cell, and its colour."""
+    symbol = state_symbol(row)
+    return f"{symbol.glyph} {row.state.lower()}", symbol.colour
 
 
 def gutter(line: LogLine) -> Symbol:
-    look = _LEVELS[line.level]
-    return look._replace(glyph="│") if line.continues else look
+    """Return the mark that stands to the left of a line of a log."""
+    symbol = LEVELS[line.level]
+    return symbol._replace(glyph="│") if line.continues else symbol
 
 
 def bar(counts: Mapping[State, int], width: int) -> list[tuple[str, str]]:
-    """Pieces of text with their colours. Any kind of task gets a cell, so one failure in a million shows."""
-    sizes = [sum(counts.get(state, 0) for state in states) for _, states in _BAR]
+    """Return a progress bar, as pieces of text with their colours.
+
+    A segment with any task in it gets at least one cell, so that one failure in a million shows.
+    """
+    sizes = [sum(counts.get(state, 0) for state in states) for states in BAR_SEGMENTS.values()]
     cells = [max(1, round(width * size / sum(sizes))) if size else 0 for size in sizes]
-    cells[cells.index(max(cells))] += width - sum(cells)
-    return [(look.glyph * count, look.colour) for (look, _), count in zip(_BAR, cells, strict=True) if count]
+    cells[cells.index(max(cells))] += width - sum(cells)  # the widest makes up for the rounding
+    segments = zip(BAR_SEGMENTS, cells, strict=True)
+    return [(symbol.glyph * count, symbol.colour) for symbol, count in segments if count]
+
+
+def job_label(job: JobRow) -> str:
+    """Return the job's id and the start of its name."""
+    return f"{job.id} {clip(job.name, MAX_LABEL_NAME)}"
 
 
 def done(job: JobRow) -> str:
+    """Return how many of the job's tasks have succeeded, such as `15/24`."""
     return f"{_compact(job.counts.get(State.SUCCEEDED, 0))}/{_compact(job.task_count)}"
 
 
 def _compact(count: int) -> str:
-    """Rounded down, so that a job never looks complete before it is."""
+    """Write a count as `9999`, `12k` or `1.2M`, rounded down so that no job looks complete before it is."""
     if count < 10_000:
         return str(count)
     return f"{count // 1000}k" if count < 1_000_000 else f"{count // 100_000 / 10:g}M"
 
 
 def elapsed(job: JobRow) -> str:
+    """Return the time since the job started, or how long it took. It is empty before the start."""
     if not job.start_time:
         return ""
     seconds = ((job.end_time or datetime.now(UTC)) - job.start_time).total_seconds()
@@ -96,27 +117,41 @@ def task_time(task: TaskRow) -> str:
     return format_duration(task.seconds if task.state.finished else int(task.seconds))
 
 
+def dot_separated(*parts: str) -> str:
+    """Join the parts that are not empty, with a dot between them."""
+    return " · ".join(part for part in parts if part)
+
+
 def job_note(job: JobRow) -> str:
+    """Return the job's note, and the time that it has left if that is known."""
     left = f"{format_duration(max(1, round(job.remaining_seconds)))} left" if job.remaining_seconds else ""
-    return " · ".join(filter(None, (job.note, left)))
+    return dot_separated(job.note, left)
 
 
 def task_indexes(task: TaskRow) -> str:
+    """Return `7` for one task, `3-9` for a run of them, or `×12` for a failure group."""
     if task.failure is not None:
         return f"×{task.count}"
     return str(task.index) if task.count == 1 else f"{task.index}-{task.index + task.count - 1}"
 
 
 def tries(task: TaskRow) -> str:
+    """Return the attempts made and allowed, such as `2/3`, for a single task that has run."""
     return f"{task.tries}/{task.max_tries}" if task.tries and task.count == 1 else ""
 
 
 def local_time(time: datetime) -> str:
+    """Write a time in the reader's zone, with its date unless that is today."""
     local = time.astimezone()
     return local.strftime("%H:%M:%S" if local.date() == datetime.now().date() else "%Y-%m-%d %H:%M:%S")
 
 
+def estimated_time(time: datetime | None) -> str:
+    return local_time(time) if time else "no estimate"
+
+
 def amounts(needs: Mapping[str, float]) -> str:
+    """Write amounts by quota, such as `2 cpu, 4G mem`."""
     return ", ".join(f"{format_amount(name, amount)} {short_name(name)}" for name, amount in needs.items())
 
 

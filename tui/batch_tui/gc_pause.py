@@ -1,4 +1,4 @@
-"""Importing sooner."""
+"""This module speeds up start-up by pausing the garbage collector."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """Imports, like reading a large file, make much and drop little; looking for garbage is time wasted."""
+    """Collect no garbage inside the block, and never scan the objects that exist at its end.
+
+    Importing, like reading a large file, makes many objects and drops few, so collecting is time wasted.
+    """
     gc.disable()
     try:
         yield

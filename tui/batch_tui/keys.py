@@ -1,4 +1,7 @@
-"""The one table of what the dashboard can do. Keys, footer, palette and help are all read from it."""
+"""This module holds the one table of the dashboard's commands.
+
+The keymap, the key bar, the palette and the help are all made from it.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,18 +15,19 @@ from batch_backend.model.states import Action
 
 
 class Command(NamedTuple):
-    """A screen or pane does it in a method called `do_<name>`."""
+    """A `Command` is one thing that the dashboard can do. A screen or a pane does it in `do_<name>`."""
 
     name: str
+    """This is also its name under `[dashboard.keys]` in the settings."""
     keys: str
-    """Separated by spaces. With none, it is only in the palette."""
+    """These are its default keys, separated by spaces. With none, it is only in the palette."""
     help: str
-    shell_equivalent: str = ""
-    """The same from a shell."""
+    shell: str = ""
+    """This is the `batch-tui` command that does the same from a shell."""
     mutates: bool = False
-    """Off in a read-only dashboard."""
+    """Whether it changes anything, and so is turned off in a read-only dashboard."""
     action: Action | None = None
-    """What the engine must be able to do."""
+    """It is turned off on an engine that lacks this action."""
 
 
 GROUPS = {
@@ -38,56 +42,63 @@ GROUPS = {
         Command("page_down", "pagedown ctrl+d", "Down a page"),
         Command("next_pane", "tab", "Next pane"),
         Command("previous_pane", "shift+tab", "Previous pane"),
-        Command("pane_1", "1", "Go to the jobs", "jobs"),
-        Command("pane_2", "2", "Go to the tasks", "tasks JOB"),
+        Command("pane_1", "1", "Go to the jobs", shell="jobs"),
+        Command("pane_2", "2", "Go to the tasks", shell="tasks JOB"),
         Command("pane_3", "3", "Go to the first log pane"),
         Command("pane_4", "4", "Go to the second log pane"),
         Command("zoom", "+", "Zoom the pane, or zoom out"),
-        Command("open", "enter", "Go in: nodes, tasks, a group, logs"),
+        Command("open", "enter", "Open the row: its nodes, tasks or logs"),
         Command("back", "escape", "Go back; clear marks or a filter"),
     ],
     "Act": [
-        Command("submit", "s", "Submit a command or a job file", "run, submit", True),
-        Command("submit_copy", "S", "Submit an edited copy", "resubmit --edit", True),
-        Command("cancel", "c", "Cancel", "cancel", True, Action.CANCEL),
-        Command("retry", "r", "Retry what failed", "retry", True, Action.RETRY),
-        Command("hold", "p", "Hold or release", "hold, release", True, Action.HOLD),
-        Command("delete", "X", "Delete finished jobs and their logs", "delete", True, Action.DELETE),
-        Command("set_limit", "=", "Set a quota's limit", "quota set", True),
+        Command("submit", "s", "Submit a command or a job file", shell="run, submit", mutates=True),
+        Command("submit_copy", "S", "Submit an edited copy", shell="resubmit --edit", mutates=True),
+        Command("cancel", "c", "Cancel", shell="cancel", mutates=True, action=Action.CANCEL),
+        Command("retry", "r", "Retry what failed", shell="retry", mutates=True, action=Action.RETRY),
+        Command("hold", "p", "Hold or release", shell="hold, release", mutates=True, action=Action.HOLD),
+        Command(
+            "delete",
+            "X",
+            "Delete finished jobs and their logs",
+            shell="delete",
+            mutates=True,
+            action=Action.DELETE,
+        ),
+        Command("set_limit", "=", "Set a quota's limit", shell="quota set", mutates=True),
         Command("mark", "space", "Mark the row"),
-        Command("mark_all", "*", "Mark all that the filter shows"),
-        Command("sample", "", "Run the sample pipeline", "demo", True),
-        Command("start_daemon", "", "Start the daemon", "daemon start"),
+        Command("mark_all", "*", "Mark every row that the filter shows"),
+        Command("sample", "", "Run the sample pipeline", shell="demo", mutates=True),
+        Command("start_daemon", "", "Start the daemon", shell="daemon start"),
     ],
     "Find": [
         Command("find", "/", "Filter a table, or search a log"),
         Command("next_match", "n", "Next match"),
         Command("previous_match", "N", "Previous match"),
-        Command("next_error", "e", "Next error", "logs --level error"),
+        Command("next_error", "e", "Next error", shell="logs --level error"),
         Command("previous_error", "E", "Previous error"),
-        Command("problems", "!", "Show problems only", "jobs --problems"),
-        Command("sort", "O", "Sort another way"),
+        Command("problems", "!", "Show problems only", shell="jobs --problems"),
+        Command("sort", "O", "Change the sort order"),
     ],
     "Logs": [
-        Command("logs", "l", "Go to the logs", "logs"),
+        Command("logs", "l", "Go to the logs", shell="logs"),
         Command("pager", "L", "Open the log in the pager"),
-        Command("follow", "f", "Follow the log, or pause", "logs --follow"),
+        Command("follow", "f", "Follow the log, or pause", shell="logs --follow"),
         Command("wrap", "w", "Wrap long lines"),
-        Command("times", "t", "Show when each line came", "logs --json"),
-        Command("streams", "o", "Split, merged, stdout, stderr, system", "logs --stream"),
-        Command("level", "v", "Change the lowest level shown", "logs --level"),
-        Command("previous_attempt", "[", "Previous attempt", "logs --attempt"),
+        Command("times", "t", "Show the time of each line", shell="logs --json"),
+        Command("streams", "o", "Change which streams are shown", shell="logs --stream"),
+        Command("level", "v", "Change the lowest level shown", shell="logs --level"),
+        Command("previous_attempt", "[", "Previous attempt", shell="logs --attempt"),
         Command("next_attempt", "]", "Next attempt"),
     ],
     "Views": [
-        Command("details", "i", "Details and history", "describe, why"),
+        Command("details", "i", "Details and history", shell="describe, why"),
         Command("graph", "d", "Graph of dependencies"),
-        Command("quotas", "u", "Quotas: who holds, who waits", "quota"),
-        Command("engine", "@", "Switch to another engine", "--on ENGINE"),
+        Command("quotas", "u", "Quotas: who uses them and who waits", shell="quota"),
+        Command("engine", "@", "Switch to another engine", shell="--on ENGINE"),
         Command("copy", "y", "Copy the id, or the lines in view"),
         Command("palette", ":", "Command palette"),
         Command("theme", "", "Switch between the dark and light themes"),
-        Command("ascii", "", "Draw with ASCII only, or stop"),
+        Command("ascii", "", "Turn ASCII-only drawing on or off"),
         Command("help", "?", "Help"),
         Command("quit", "q ctrl+c", "Quit; jobs go on"),
     ],
@@ -95,7 +106,7 @@ GROUPS = {
 COMMANDS = {command.name: command for group in GROUPS.values() for command in group}
 
 _NAMED_KEYS = {key.value for key in Keys} | {"space"}
-_SHOWN = {
+_KEY_LABELS = {
     "up": "↑",
     "down": "↓",
     "left": "←",
@@ -106,13 +117,14 @@ _SHOWN = {
 }
 
 
-def _shown(key: str) -> str:
+def _key_label(key: str) -> str:
     if key.startswith("ctrl+"):
         return f"^{key.removeprefix('ctrl+').upper()}"
-    return _SHOWN.get(key, key if len(key) == 1 else key.title())
+    return _KEY_LABELS.get(key, key if len(key) == 1 else key.title())
 
 
-def _chosen(name: str, text: str) -> list[str]:
+def _parse_keys(name: str, text: str) -> list[str]:
+    """Return the keys that one line of the settings gives to the command `name`."""
     if name not in COMMANDS:
         hint = suggest(name, COMMANDS) or " The dashboard's help lists their names."
         raise BadInput(f"config.toml: dashboard.keys: there is no action '{name}'.{hint}")
@@ -126,25 +138,33 @@ def _chosen(name: str, text: str) -> list[str]:
 
 
 class Keymap:
-    """A key that the settings give to one command is taken away from the one that had it."""
+    """A `Keymap` says which command each key runs, once the settings are applied to the defaults.
+
+    A key that the settings give to one command is taken away from the one that had it.
+    """
 
     def __init__(self, remapped: Mapping[str, str]) -> None:
         self._commands: dict[str, Command] = {}
         for name, text in remapped.items():
-            for key in _chosen(name, text):
-                if (other := self._commands.setdefault(key, COMMANDS[name])).name != name:
+            for key in _parse_keys(name, text):
+                other = self._commands.setdefault(key, COMMANDS[name])
+                if other.name != name:
                     raise BadInput(f"config.toml: dashboard.keys: {other.name} and {name} both have '{key}'")
         for command in COMMANDS.values():
-            for key in command.keys.split() if command.name not in remapped else ():
-                self._commands.setdefault(key, command)
+            if command.name not in remapped:
+                for key in command.keys.split():
+                    self._commands.setdefault(key, command)
 
     def command(self, event: Key) -> Command | None:
+        """Return the command that a key press runs, if any."""
         typed = event.character if event.is_printable and event.key != "space" else None
         return self._commands.get(typed or event.key)
 
     def keys(self, name: str) -> list[str]:
-        return [_shown(key) for key, command in self._commands.items() if command.name == name]
+        """Return the keys of a command, as they are shown."""
+        return [_key_label(key) for key, command in self._commands.items() if command.name == name]
 
     def key(self, name: str) -> str:
-        """The key to print in a hint. The palette stands in for a command that has none."""
-        return next(iter(self.keys(name) or self.keys("palette")), "")
+        """Return the key to show in a hint. For a command that has none, that is the palette's."""
+        keys = self.keys(name) or self.keys("palette")
+        return keys[0] if keys else ""

@@ -1,4 +1,4 @@
-"""Opening the dashboard."""
+"""This module opens the dashboard. It imports Textual only at that moment."""
 
 import sys
 from pathlib import Path
@@ -8,11 +8,13 @@ from batch_tui.gc_pause import gc_paused
 
 
 def require_terminal() -> None:
+    """Raise `BadInput` unless both standard input and standard output are a terminal."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise BadInput("the dashboard needs a terminal. In a script, use `batch-tui jobs`; see --help.")
 
 
 def open_dashboard(engine: str, *, read_only: bool = False, home: Path | None = None) -> None:
+    """Run the dashboard until the user quits. Raise the error that kept it from opening, if any."""
     require_terminal()
     with gc_paused():
         from batch_tui.app import DashboardApp

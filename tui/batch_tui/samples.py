@@ -1,4 +1,4 @@
-"""Submitting the examples that come with the package."""
+"""This module submits the examples that come with the package."""
 
 import os
 import shutil
@@ -18,17 +18,21 @@ def _submit(client: Client, name: str, folder: str, **changes: object) -> str:
     file = _EXAMPLES / f"{name}.yaml"
     submission = read_job(file.read_bytes(), file.name, folder)
     submission.spec = drafts.revised(submission.spec, **changes)
-    # The examples call python3, and the one that runs us is the only one we know of.
-    search = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
-    return client.submit(drafts.with_environment(submission, {"PATH": search})).id
+    # The examples call python3, and the only one sure to exist is the one that runs this.
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
+    return client.submit(drafts.with_environment(submission, {"PATH": path})).id
 
 
 def submit_pipeline(client: Client, folder: str) -> list[str]:
-    """Three jobs that write no file and change no limit, so they are safe in any home."""
+    """Submit three jobs that follow each other, and return their ids.
+
+    They write no file and change no limit, so they are safe in any home.
+    """
     return [_submit(client, name, folder) for name in _PIPELINE]
 
 
 def stage_demo(client: Client, folder: Path) -> None:
+    """Submit every example, to run in the new `folder`. This changes limits, so use a temporary home."""
     folder.mkdir()
     client.set_limit(CPUS, 8)  # the examples mostly sleep
     client.set_limit("SSD_TOTAL_GB", 500)

@@ -1,4 +1,4 @@
-"""A dashboard's tie to one engine: its client, the event stream, and whether that is still heard."""
+"""This module connects a dashboard to one engine, and keeps track of whether that still answers."""
 
 import threading
 from collections.abc import Callable
@@ -13,64 +13,86 @@ from batch_backend.model.views import Change, Overview
 from batch_tui.keys import Command, Keymap
 
 _FIRST_PAUSE = 0.25
-_LONGEST_PAUSE = 4.0
+_MAX_PAUSE = 4.0
+_MAX_PAUSE_WHILE_STOPPED = 1.0
 _STOPPED = "The daemon was stopped. Running tasks go on; any action starts it again."
 
 
 class Staleness(NamedTuple):
+    """A `Staleness` says since when, and why, what is shown may be out of date."""
+
     since: datetime
     text: str
 
 
 class DaemonChanged(Message):
+    """This message carries one line of the daemon's event stream."""
+
     def __init__(self, change: Change) -> None:
         super().__init__()
         self.change = change
 
 
 class ConnectionLost(Message):
-    """`fatal` if the dashboard never had anything to show, and waiting will not change that."""
+    """This message says that the event stream has broken.
+
+    It is `fatal` if the dashboard never had anything to show, and waiting will not change that.
+    """
 
     def __init__(self, error: BatchError, *, fatal: bool = False) -> None:
         super().__init__()
-        self.error, self.fatal = error, fatal
+        self.error = error
+        self.fatal = fatal
 
 
 class EngineChosen(Message):
+    """This message asks the app for a new main screen, on the session of another engine."""
+
     def __init__(self, session: "Session") -> None:
         super().__init__()
         self.session = session
 
 
 class Session:
+    """A `Session` is what all the screens of one engine share: the client, the keymap and the overview.
+
+    The client must not start the daemon by itself, or mere reading would undo a `daemon stop`.
+    """
+
     def __init__(self, client: Client, keymap: Keymap, *, read_only: bool) -> None:
-        """The client must not start the daemon by itself, or reading would undo a `daemon stop`."""
-        self.client, self.keymap, self.read_only = client, keymap, read_only
+        self.client = client
+        self.keymap = keymap
+        self.read_only = read_only
         self.overview: Overview | None = None
         self.lost: Staleness | None = None
+        """This is set while the daemon does not answer."""
         self._closed = threading.Event()
 
     def for_engine(self, engine: str) -> "Session":
+        """Return a new session like this one, on another engine."""
         client = Client(self.client.home, engine, autostart=False)
         return Session(client, self.keymap, read_only=self.read_only)
 
     @property
     def staleness(self) -> Staleness | None:
-        """Why what is shown may be out of date: the daemon does not answer us, or the engine the daemon."""
-        stale = self.overview.stale if self.overview else None
-        return self.lost or (Staleness(stale.since, stale.error) if stale else None)
+        """Return why the rows are stale: the daemon does not answer us, or the engine does not answer it."""
+        if not self.lost and self.overview and self.overview.stale:
+            return Staleness(self.overview.stale.since, self.overview.stale.error)
+        return self.lost
 
     @property
     def engine_label(self) -> str:
+        """Return the engine and its host, such as `local@atlas`."""
         host = self.overview.engine.host if self.overview else ""
         return f"{self.client.engine}@{host}" if host else self.client.engine
 
     def why_unavailable(self, command: Command) -> str | None:
-        """Why a command cannot be used at all."""
+        """Return why the command cannot be used in this session, or None if it can."""
         if command.mutates and self.read_only:
             return "this dashboard is read-only"
-        if not (engine := self.overview and self.overview.engine):
+        if not self.overview:
             return None
+        engine = self.overview.engine
         if command.action and command.action not in engine.actions:
             return f"{engine.name} cannot {command.action} jobs"
         if command.name == "set_limit" and not engine.sets_limits:
@@ -78,35 +100,43 @@ class Session:
         return None
 
     def live_client(self) -> Client:
-        """The client, with a daemon to talk to. This blocks."""
+        """Return the client, after starting the daemon if it is not answering. This blocks."""
         if self.lost or not self.overview:
             self.client.start_daemon()
         return self.client
 
     def note_loss(self, error: BatchError) -> None:
+        """Record the latest error of the connection, and keep the time of the first."""
         self.lost = Staleness(self.lost.since if self.lost else datetime.now(UTC), str(error))
 
     def open(self, post: Callable[[Message], object]) -> None:
+        """Follow the event stream in a thread until `close`, and `post` a message for each change."""
         threading.Thread(target=self._listen, args=[post], daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
 
     def _listen(self, post: Callable[[Message], object]) -> None:
-        """A daemon that died is started again. One that was stopped is waited for."""
-        stopped, first, pause = False, True, _FIRST_PAUSE
+        """Keep the stream open. A daemon that died is started again; one that was stopped is waited for."""
+        stopped = False
+        ever_connected = False
+        pause = _FIRST_PAUSE
         while not self._closed.is_set():
             try:
                 if not stopped:
                     self.client.start_daemon()
                 for change in self.client.changes():
-                    stopped, first, pause = change.stopping, False, _FIRST_PAUSE
+                    stopped = change.stopping
+                    ever_connected = True
+                    pause = _FIRST_PAUSE
                     if self._closed.is_set():
                         return
                     post(ConnectionLost(BatchError(_STOPPED)) if stopped else DaemonChanged(change))
             except BatchError as error:
                 if not stopped and not self._closed.is_set():
-                    fatal = first and (isinstance(error, BadInput) or not self.client.daemon_status().running)
-                    post(ConnectionLost(error, fatal=fatal))
+                    post(ConnectionLost(error, fatal=not ever_connected and self._is_permanent(error)))
             self._closed.wait(pause)
-            pause = min(2 * pause, 1 if stopped else _LONGEST_PAUSE)
+            pause = min(2 * pause, _MAX_PAUSE_WHILE_STOPPED if stopped else _MAX_PAUSE)
+
+    def _is_permanent(self, error: BatchError) -> bool:
+        return isinstance(error, BadInput) or not self.client.daemon_status().running

@@ -1,4 +1,4 @@
-"""Dark and light, and drawing with ASCII alone.
+"""This module holds the dark and the light theme, and the filter that draws with ASCII alone.
 
 Everything is drawn in the sixteen colours that terminals name, the tasks' own output included, and
 each theme says what those look like.
@@ -16,6 +16,8 @@ from textual.theme import Theme
 
 
 class ColourScheme(NamedTuple):
+    """A `ColourScheme` holds the colours of one theme."""
+
     background: str
     foreground: str
     panel: str
@@ -27,13 +29,16 @@ class ColourScheme(NamedTuple):
     magenta: str
     cyan: str
 
-    def terminal(self) -> TerminalTheme:
-        """Black and white text would vanish on one theme or the other, so they are muted and plain."""
-        hues = (self.red, self.green, self.yellow, self.blue, self.magenta, self.cyan)
-        eight = [Color.parse(colour).rgb for colour in (self.muted, *hues, self.foreground)]
-        return TerminalTheme(Color.parse(self.background).rgb, Color.parse(self.foreground).rgb, eight)
+    def terminal_theme(self) -> TerminalTheme:
+        """Return what the named terminal colours look like.
 
-    def theme(self, name: str) -> Theme:
+        Black or white text would vanish on one theme or the other, so black is drawn muted and white plain.
+        """
+        hues = (self.red, self.green, self.yellow, self.blue, self.magenta, self.cyan)
+        ansi_colours = [Color.parse(colour).rgb for colour in (self.muted, *hues, self.foreground)]
+        return TerminalTheme(Color.parse(self.background).rgb, Color.parse(self.foreground).rgb, ansi_colours)
+
+    def textual_theme(self, name: str) -> Theme:
         return Theme(
             name=name,
             dark=name == "dark",
@@ -51,31 +56,31 @@ class ColourScheme(NamedTuple):
 
 
 DARK = ColourScheme(
-    "#14171d",
-    "#d5dae3",
-    "#262d3a",
-    "#7f899b",
-    "#f4787f",
-    "#86cf8b",
-    "#e6c073",
-    "#7cb1f5",
-    "#cf9bf0",
-    "#62ccd6",
+    background="#14171d",
+    foreground="#d5dae3",
+    panel="#262d3a",
+    muted="#7f899b",
+    red="#f4787f",
+    green="#86cf8b",
+    yellow="#e6c073",
+    blue="#7cb1f5",
+    magenta="#cf9bf0",
+    cyan="#62ccd6",
 )
 LIGHT = ColourScheme(
-    "#fbfbf9",
-    "#23272f",
-    "#e3e8f0",
-    "#687080",
-    "#c02730",
-    "#1d7a35",
-    "#8c6200",
-    "#1c5fc4",
-    "#8a3bb8",
-    "#087482",
+    background="#fbfbf9",
+    foreground="#23272f",
+    panel="#e3e8f0",
+    muted="#687080",
+    red="#c02730",
+    green="#1d7a35",
+    yellow="#8c6200",
+    blue="#1c5fc4",
+    magenta="#8a3bb8",
+    cyan="#087482",
 )
 
-_STAND_INS = {
+_GLYPHS_BY_ASCII = {
     "-": "─–—▁▔▂▃",
     "=": "━‖▄▅",
     "|": "│┃▏▎▍▌▋▊▉▐",
@@ -93,13 +98,15 @@ _STAND_INS = {
     "/": "⊘",
     "~": "↻",
 }
-_ASCII = {glyph: plain for plain, glyphs in _STAND_INS.items() for glyph in glyphs}
+_ASCII = {glyph: plain for plain, glyphs in _GLYPHS_BY_ASCII.items() for glyph in glyphs}
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 class AsciiOnly(LineFilter):
-    def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
-        def stand_in(found: re.Match[str]) -> str:
-            return _ASCII.get(found[0]) or "?" * cell_len(found[0])
+    """This filter replaces each glyph with a similar ASCII character, or else with question marks."""
 
-        return [Segment(_BEYOND_ASCII.sub(stand_in, it.text), it.style) for it in segments]
+    def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
+        def to_ascii(match: re.Match[str]) -> str:
+            return _ASCII.get(match[0]) or "?" * cell_len(match[0])
+
+        return [Segment(_BEYOND_ASCII.sub(to_ascii, segment.text), segment.style) for segment in segments]

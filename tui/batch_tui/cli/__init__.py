@@ -1,4 +1,4 @@
-"""The `batch-tui` command. Each verb's module is imported only when that verb is used."""
+"""This package is the `batch-tui` command line. A command's module is imported only when it is used."""
 
 import importlib
 import os
@@ -11,7 +11,7 @@ from batch_backend.model.errors import BadInput, BatchError
 from batch_backend.model.text import inert
 from batch_tui.gc_pause import gc_paused
 
-_VERBS = {
+_MODULES_BY_COMMAND = {
     "run": "cli.submit",
     "submit": "cli.submit",
     "resubmit": "cli.submit",
@@ -45,14 +45,16 @@ engine_option = click.option(
 
 
 class _LazyGroup(click.Group):
+    """This group finds each command as the function of that name in its module."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_VERBS)
+        return list(_MODULES_BY_COMMAND)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _VERBS:
+        if cmd_name not in _MODULES_BY_COMMAND:
             return None
         with gc_paused():
-            module = importlib.import_module(f"batch_tui.{_VERBS[cmd_name]}")
+            module = importlib.import_module(f"batch_tui.{_MODULES_BY_COMMAND[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)
         return command
 
@@ -68,10 +70,12 @@ class _LazyGroup(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in _VERBS and not ctx.resilient_parsing:
+        if args[0] not in _MODULES_BY_COMMAND and not ctx.resilient_parsing:
             from batch_backend.model.base import suggest
 
-            raise click.UsageError(f"there is no command '{args[0]}'.{suggest(args[0], _VERBS)}", ctx)
+            raise click.UsageError(
+                f"there is no command '{args[0]}'.{suggest(args[0], _MODULES_BY_COMMAND)}", ctx
+            )
         return super().resolve_command(ctx, args)
 
 
@@ -80,8 +84,8 @@ class _LazyGroup(click.Group):
     cls=_LazyGroup,
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Exit status: 0 done; 1 the job did not succeed, or the action did not apply; 2 bad input; "
-    "3 daemon or engine unreachable; 124 `wait` timed out.",
+    epilog="Exit status: 0 for success; 1 if the job did not succeed, or the action did not apply; "
+    "2 for bad input; 3 if the daemon or the engine cannot be reached; 124 if `wait` timed out.",
 )
 @click.option("--read-only", is_flag=True, help="Open the dashboard with every action turned off.")
 @engine_option
@@ -95,8 +99,11 @@ def cli(ctx: click.Context, read_only: bool, engine: str) -> None:
       batch-tui submit job.yaml
       batch-tui why 41
 
-    JOB is an id (41) or a name (its newest job). JOB.TASK is a task (41.7) or several (41.3-9).
-    Jobs keep running when you quit. BATCH_TUI_HOME names the folder in which they are kept.
+    JOB is an id, such as 41, or a name, which means the newest job of that name. JOB.TASK is one task,
+    such as 41.7, or several, such as 41.3-9.
+
+    Jobs keep running when you quit. They are kept in the state folder, which `daemon status` shows
+    and BATCH_TUI_HOME sets.
     """
     if ctx.invoked_subcommand is None:
         importlib.import_module("batch_tui.launch").open_dashboard(engine, read_only=read_only)
@@ -110,7 +117,9 @@ def _fail(message: str, status: int) -> int:
 
 
 def main() -> int:
-    # httpx loads its own command line, with rich and pygments, unless that fails: a quarter of our start-up.
+    """Run the command line, print any error as one message, and return the exit status."""
+    # httpx imports its own command line, with rich and pygments, which is a quarter of our start-up time.
+    # This makes that import fail, and httpx does without it.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         status = cli.main(prog_name="batch-tui", standalone_mode=False)

@@ -1,4 +1,4 @@
-"""`cancel`, `retry`, `hold`, `release`, `delete` and `prune`. None of them prompts."""
+"""This module holds the commands that act on jobs, and `prune`. None of them asks for confirmation."""
 
 import click
 
@@ -15,6 +15,7 @@ _targets = job_argument("targets", "JOB[.TASK]...", many=True)
 
 
 def _report(results: list[ActionResult], as_json: bool) -> int:
+    """Print what became of each target, and return the exit status."""
     if as_json:
         output.print_json(results)
     for result in results:
@@ -24,25 +25,33 @@ def _report(results: list[ActionResult], as_json: bool) -> int:
             click.echo(result.message)
     if any(result.job is None for result in results):
         return BadInput.exit_status
-    return int(not all(result.applied for result in results))
+    return 0 if all(result.applied for result in results) else 1
 
 
 @click.command()
 @_targets
 @with_client
 def cancel(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
-    """Stop jobs or tasks: TERM, then KILL, to all their processes."""
+    """Cancel jobs or tasks.
+
+    Every process of a running task is sent SIGTERM, and SIGKILL if it is still there after a grace period.
+    """
     return _report(client.act(Action.CANCEL, *targets), as_json)
 
 
 @click.command()
 @_targets
-@click.option("--failure", type=INDEX, metavar="ID", help="Only this group of `describe`'s failures.")
+@click.option(
+    "--failure",
+    type=INDEX,
+    metavar="ID",
+    help="Only the tasks of this failure group. `describe` lists the groups.",
+)
 @with_client
 def retry(client: Client, as_json: bool, targets: tuple[str, ...], failure: int | None) -> int:
-    """Run again, in place, what failed or was cancelled.
+    """Run failed or cancelled tasks again, in the same job.
 
-    Jobs that were skipped because of it come back. Earlier attempts keep their logs.
+    Jobs that were skipped because of them are queued again. Earlier attempts keep their logs.
     """
     return _report(client.act(Action.RETRY, *targets, failure=failure), as_json)
 
@@ -51,7 +60,7 @@ def retry(client: Client, as_json: bool, targets: tuple[str, ...], failure: int 
 @_targets
 @with_client
 def hold(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
-    """Keep jobs or tasks from starting. Those that are running go on."""
+    """Keep jobs or tasks from starting. Running tasks go on."""
     return _report(client.act(Action.HOLD, *targets), as_json)
 
 
@@ -61,7 +70,7 @@ def hold(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
 def release(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
     """Let held jobs or tasks run.
 
-    A task that is held at its launch limit is allowed one more launch.
+    A task that was held for reaching --max-launches is allowed one more launch.
     """
     return _report(client.act(Action.RELEASE, *targets), as_json)
 
@@ -70,32 +79,44 @@ def release(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
 @job_argument("targets", "JOB...", many=True)
 @with_client
 def delete(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
-    """Forget finished jobs, and remove their logs."""
+    """Delete finished jobs and their logs."""
     return _report(client.act(Action.DELETE, *targets), as_json)
 
 
 def space_used(storage: Storage) -> str:
-    logs, database, free = map(format_size, (storage.log_bytes, storage.database_bytes, storage.free_bytes))
-    return f"{plural(storage.jobs, 'job')}, {logs} of logs, {database} of database; {free} free on the disk"
+    """Return how much the home holds, and how much of its disk is free."""
+    return (
+        f"{plural(storage.jobs, 'job')}, {format_size(storage.log_bytes)} of logs, "
+        f"{format_size(storage.database_bytes)} of database; "
+        f"{format_size(storage.free_bytes)} free on the disk"
+    )
 
 
 @click.command()
-@click.option("--older-than", type=DURATION, help="In place of retention.max_age.")
-@click.option("--max-size", type=SIZE, help="In place of retention.max_size.")
-@click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
+@click.option(
+    "--older-than",
+    type=DURATION,
+    help="Delete jobs older than this.  [default: the setting retention.max_age]",
+)
+@click.option(
+    "--max-size",
+    type=SIZE,
+    help="Delete jobs until the logs fit in this.  [default: the setting retention.max_size]",
+)
+@click.option("--dry-run", is_flag=True, help="Say how much would be deleted, and delete nothing.")
 @with_client
 def prune(
     client: Client, as_json: bool, older_than: float | None, max_size: int | None, dry_run: bool
 ) -> None:
-    """Apply retention now, and show the space used.
+    """Delete old finished jobs now, and show the space used.
 
-    Finished jobs are forgotten, oldest first, if they are too old or the logs are too large.
+    Finished jobs are deleted, oldest first, if they are too old or the logs take too much space.
     """
-    size = None if max_size is None else min(max_size, 2**61)
+    size = None if max_size is None else min(max_size, 2**61)  # a request takes no larger number
     pruned = client.prune(PruneRequest(max_age=older_than, max_size=size, preview=dry_run))
     if as_json:
         output.print_json(pruned)
         return
-    done = "Would remove" if dry_run else "Removed"
-    click.echo(f"{done} {plural(pruned.jobs, 'job')}, with {format_size(pruned.log_bytes)} of logs.")
+    verb = "Would remove" if dry_run else "Removed"
+    click.echo(f"{verb} {plural(pruned.jobs, 'job')}, with {format_size(pruned.log_bytes)} of logs.")
     click.echo(f"Now: {space_used(pruned.storage)}.")

@@ -1,4 +1,4 @@
-"""`completion`."""
+"""This module holds the `completion` command."""
 
 import click
 from click.shell_completion import get_completion_class
@@ -7,7 +7,9 @@ from click.shell_completion import get_completion_class
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
-    """Print the script that makes a shell complete commands, options and jobs.
+    """Print a shell's script for Tab completion.
+
+    It completes commands, options and jobs. To turn it on, add one line to your shell's start-up file:
 
     \b
       bash, in ~/.bashrc:     eval "$(batch-tui completion bash)"

@@ -1,4 +1,4 @@
-"""`daemon start`, `daemon stop` and `daemon status`."""
+"""This module holds `daemon start`, `daemon stop` and `daemon status`."""
 
 import click
 
@@ -12,23 +12,27 @@ from batch_tui.cli.options import with_client
 
 @click.group()
 def daemon() -> None:
-    """Start, stop or look at the daemon. It starts by itself when needed."""
+    """Start, stop or check the daemon.
+
+    The daemon is the background process that schedules jobs. It starts by itself when it is needed.
+    """
 
 
-def _report(it: DaemonStatus, as_json: bool) -> None:
+def _report(status: DaemonStatus, as_json: bool) -> None:
     if as_json:
-        output.print_json(it)
+        output.print_json(status)
         return
-    if it.running:
-        click.echo(f"The daemon is running: pid {it.pid}, version {it.version}, runner pid {it.runner_pid}.")
+    if status.running:
+        facts = f"pid {status.pid}, version {status.version}, runner pid {status.runner_pid}"
+        click.echo(f"The daemon is running: {facts}.")
     else:
-        tasks = f" Tasks go on under the runner, pid {it.runner_pid}." if it.runner_pid else ""
+        tasks = f" Tasks go on under the runner, pid {status.runner_pid}." if status.runner_pid else ""
         click.echo(f"The daemon is not running.{tasks}")
-    click.echo(f"Home: {one_line(it.home)}")
-    if it.storage:
-        click.echo(f"Space: {space_used(it.storage)}.")
-    if it.warning:
-        output.note(f"note: {it.warning}")
+    click.echo(f"State folder: {one_line(status.home)}")
+    if status.storage:
+        click.echo(f"Space: {space_used(status.storage)}.")
+    if status.warning:
+        output.note(f"note: {status.warning}")
 
 
 @daemon.command()
@@ -39,7 +43,11 @@ def start(client: Client, as_json: bool) -> None:
 
 
 @daemon.command()
-@click.option("--cancel-all", is_flag=True, help="Cancel every job first, and end the runner too.")
+@click.option(
+    "--cancel-all",
+    is_flag=True,
+    help="Cancel every job first, and also stop the runner, the process that runs tasks.",
+)
 @with_client
 def stop(client: Client, as_json: bool, cancel_all: bool) -> None:
     """Stop the daemon. Running tasks go on; queued ones wait for the next daemon."""
@@ -50,8 +58,8 @@ def stop(client: Client, as_json: bool, cancel_all: bool) -> None:
         click.echo("The daemon has stopped." if stopped else "The daemon was not running.")
 
 
-@daemon.command()
+@daemon.command("status")
 @with_client
-def status(client: Client, as_json: bool) -> None:
+def show_status(client: Client, as_json: bool) -> None:
     """Say whether the daemon is running. This never starts it."""
     _report(client.daemon_status(), as_json)

@@ -1,24 +1,27 @@
-"""`describe` and `why`."""
+"""This module holds the commands that explain one job or task: `describe` and `why`."""
+
+from collections.abc import Sequence
 
 import click
 
 from batch_backend.client import Client
 from batch_backend.model.errors import BadInput
 from batch_backend.model.units import format_number, plural
-from batch_backend.model.views import Target
+from batch_backend.model.views import Holder, Target, Why
 from batch_tui import formatting
 from batch_tui.cli import output
 from batch_tui.cli.options import job_argument, task_ranges, with_client
 
-_MOST_TASKS = 1000
+_MAX_TASKS = 1000
 
 
-def _tasks(target: Target) -> list[int]:
-    if sum(last - first + 1 for first, last in target.tasks or ()) > _MOST_TASKS:
+def _task_indexes(target: Target) -> list[int]:
+    ranges = task_ranges(target)
+    if sum(map(len, ranges)) > _MAX_TASKS:
         raise BadInput(
-            f"that is more than the limit of {_MOST_TASKS:,} tasks at once; `tasks` lists any number"
+            f"that is more than the limit of {_MAX_TASKS:,} tasks at once; `tasks` lists any number"
         )
-    return [index for span in task_ranges(target) for index in span]
+    return [index for span in ranges for index in span]
 
 
 @click.command()
@@ -27,50 +30,57 @@ def _tasks(target: Target) -> list[int]:
 def describe(client: Client, as_json: bool, ref: str) -> None:
     """Show everything about a job or a task.
 
-    For a job: its spec, failures by cause, reasons for waiting and events. For a task: its attempts,
-    counters and events.
+    For a job, that is its spec, its failures by cause, why it has waited, and its events. For a task,
+    it is its attempts, counters and events.
     """
     target = client.resolve(ref)
-    tasks = [client.describe_task(target.job, index) for index in _tasks(target)]
+    tasks = [client.describe_task(target.job, index) for index in _task_indexes(target)]
     if as_json:
-        output.print_json(tasks if len(tasks) > 1 else tasks[0] if tasks else client.describe_job(target.job))
+        details: Sequence[object] = tasks or [client.describe_job(target.job)]
+        output.print_json(details if len(details) > 1 else details[0])
         return
     from batch_tui import reports
 
     if not tasks:
         output.print_report(reports.job_report(client.describe_job(target.job)))
-    for task in tasks:
-        output.print_report([*reports.task_report(task), *[""] * (task is not tasks[-1])])
+    for number, task in enumerate(tasks):
+        if number:
+            click.echo()
+        output.print_report(reports.task_report(task))
+
+
+def _holder_row(quota: str, holder: Holder) -> list[str]:
+    return [
+        quota,
+        f"{holder.job} {holder.name}",
+        format_number(holder.amount),
+        plural(holder.tasks, "task"),
+        formatting.local_time(holder.since),
+        formatting.estimated_time(holder.freed_by),
+    ]
+
+
+def _print_holders(answer: Why) -> None:
+    rows = [_holder_row(short.quota, holder) for short in answer.shortfalls for holder in short.holders]
+    if rows:
+        click.echo()
+        output.print_table(("QUOTA", "HELD BY", "AMOUNT", "FOR", "SINCE", "FREED BY"), rows, right=["AMOUNT"])
 
 
 @click.command()
 @job_argument("ref", "JOB[.TASK]")
 @with_client
 def why(client: Client, as_json: bool, ref: str) -> None:
-    """Say why a job or task waits, is held or failed."""
+    """Say why a job or a task is waiting, is held or has failed."""
     target = client.resolve(ref)
-    tasks = _tasks(target)
-    answers = [client.why(target.job, index) for index in tasks] or [client.why(target.job)]
+    indexes = _task_indexes(target)
+    answers = [client.why(target.job, index) for index in indexes] or [client.why(target.job)]
     if as_json:
         output.print_json(answers if len(answers) > 1 else answers[0])
     elif len(answers) > 1:
-        for index, answer in zip(tasks, answers, strict=True):
+        for index, answer in zip(indexes, answers, strict=True):
             click.echo(f"{target.job}.{index}: {answer.text}")
     else:
         click.echo(answers[0].text)
-        holders = [
-            (
-                *(short.quota, f"{it.job} {it.name}", format_number(it.amount), plural(it.tasks, "task")),
-                *(
-                    formatting.local_time(it.since),
-                    formatting.local_time(it.freed_by) if it.freed_by else "no estimate",
-                ),
-            )
-            for short in answers[0].shortfalls
-            for it in short.holders
-        ]
-        if holders and output.on_terminal():
-            click.echo()
-            output.print_table(
-                ("QUOTA", "HELD BY", "AMOUNT", "FOR", "SINCE", "FREED BY"), holders, right=("AMOUNT",)
-            )
+        if output.on_terminal():
+            _print_holders(answers[0])

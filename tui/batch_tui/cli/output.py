@@ -1,4 +1,4 @@
-"""Printing: tables for people on a terminal, tab-separated text in a pipe, JSON on request."""
+"""This module prints replies: tables on a terminal, tab-separated text in a pipe, and JSON on request."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 Cell = str | Sequence[tuple[str, str]]
-"""Text, or pieces of text with their colours."""
+"""A cell is text, or pieces of text with their colours."""
 
 _WIDE_ENOUGH_FOR_ANY_LINE = 100_000
 
@@ -22,6 +22,7 @@ def on_terminal() -> bool:
 
 
 def note(text: str) -> None:
+    """Print a remark on stderr, so that stdout holds only what was asked for."""
     click.echo(text, err=True)
 
 
@@ -30,7 +31,7 @@ def print_json(value: object) -> None:
 
 
 def print_json_rows(rows: Iterable[Model]) -> None:
-    """An array with a row to a line, written as the rows come."""
+    """Print a JSON array with one row to a line, as the rows come."""
     opening = "["
     for row in rows:
         sys.stdout.buffer.write(f"{opening}\n{row.model_dump_json()}".encode())
@@ -39,6 +40,7 @@ def print_json_rows(rows: Iterable[Model]) -> None:
 
 
 def print_report(parts: Iterable["RenderableType"]) -> None:
+    """Print with Rich. In a pipe there is no colour, and no line is wrapped."""
     from rich.console import Console
 
     console = Console(highlight=False, width=None if on_terminal() else _WIDE_ENOUGH_FOR_ANY_LINE)
@@ -48,13 +50,15 @@ def print_report(parts: Iterable["RenderableType"]) -> None:
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
+def _plain(cell: Cell) -> str:
+    return cell if isinstance(cell, str) else "".join(text for text, _ in cell)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Cell]], right: Sequence[str] = ()) -> None:
-    """`right` names the columns to align right. On a terminal the last column wraps."""
+    """Print a table. `right` names the columns to align right. On a terminal, the last column wraps."""
     if not on_terminal():
         for row in (header, *rows):
-            click.echo(
-                "\t".join(cell if isinstance(cell, str) else "".join(it for it, _ in cell) for cell in row)
-            )
+            click.echo("\t".join(map(_plain, row)))
         return
     from rich.table import Table
     from rich.text import Text

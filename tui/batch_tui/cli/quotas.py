@@ -1,4 +1,4 @@
-"""`quota`, `quota set` and `quota unset`."""
+"""This module holds `quota`, `quota set` and `quota unset`."""
 
 import click
 
@@ -11,32 +11,46 @@ from batch_tui.cli import output
 from batch_tui.cli.options import ParsedType, with_client
 
 _NAME = ParsedType("name", quota_name)
-_NAMED = 5
+_MAX_NAMES = 5
 
 
-def _limit(it: Quota) -> str:
-    return "unlimited" if it.limit is None else format_number(it.limit)
+def _limit_text(quota: Quota) -> str:
+    return "unlimited" if quota.limit is None else format_number(quota.limit)
 
 
-def _waiter(it: Waiter) -> str:
-    remark = (
-        ", never fits"
-        if it.never_fits
-        else f", reserving {format_number(it.reserved)}"
-        if it.reserved
-        else ""
-    )
-    return f"{it.job} {it.name} (wants {format_number(it.wanted)}{remark})"
+def _waiter_text(waiter: Waiter) -> str:
+    remark = f"wants {format_number(waiter.wanted)}"
+    if waiter.never_fits:
+        remark += ", never fits"
+    elif waiter.reserved:
+        remark += f", reserving {format_number(waiter.reserved)}"
+    return f"{waiter.job} {waiter.name} ({remark})"
 
 
-def _some(names: list[str], more: bool = False) -> str:
-    return ", ".join(names[:_NAMED] + ["…"] * (more or len(names) > _NAMED))
+def _first_few(names: list[str], *, more: bool = False) -> str:
+    """Join the first names, with an ellipsis if some are left out or there are `more`."""
+    text = ", ".join(names[:_MAX_NAMES])
+    return f"{text}, …" if more or len(names) > _MAX_NAMES else text
+
+
+def _row(quota: Quota) -> list[str]:
+    holders = [f"{holder.job} {holder.name} ({format_number(holder.amount)})" for holder in quota.holders]
+    waiters = [_waiter_text(waiter) for waiter in quota.waiters]
+    return [
+        quota.name,
+        _limit_text(quota),
+        format_number(quota.usage),
+        _first_few(holders),
+        _first_few(waiters, more=quota.more_waiters),
+    ]
 
 
 @click.group(invoke_without_command=True)
 @with_client
 def quota(client: Client, as_json: bool) -> None:
-    """Show limits and usage, with who holds and who waits.
+    """Show each quota, with the jobs that use it or wait for it.
+
+    A quota is a named limit on what running tasks may reserve between them.
 
     CPUS, MEMORY_MIB and GPUS default to what this machine has. Any other name is unlimited until it is set.
     """
@@ -46,26 +60,19 @@ def quota(client: Client, as_json: bool) -> None:
     if as_json:
         output.print_json(quotas)
         return
-    rows = [
-        (
-            *(it.name, _limit(it), format_number(it.usage)),
-            _some([f"{holder.job} {holder.name} ({format_number(holder.amount)})" for holder in it.holders]),
-            _some(list(map(_waiter, it.waiters)), it.more_waiters),
-        )
-        for it in quotas
-    ]
+    rows = map(_row, quotas)
     output.print_table(("QUOTA", "LIMIT", "USAGE", "HELD BY", "WAITING"), rows, right=("LIMIT", "USAGE"))
 
 
-def _report(it: Quota, as_json: bool) -> None:
+def _report(quota: Quota, as_json: bool) -> None:
     if as_json:
-        output.print_json(it)
+        output.print_json(quota)
         return
-    click.echo(f"{it.name}: limit {_limit(it)}, usage {format_number(it.usage)}.")
-    if it.limit is not None and it.usage > it.limit:
+    click.echo(f"{quota.name}: limit {_limit_text(quota)}, usage {format_number(quota.usage)}.")
+    if quota.limit is not None and quota.usage > quota.limit:
         output.note("note: what is running goes on; nothing more starts until usage is under the limit.")
-    if stuck := [f"{waiter.job} {waiter.name}" for waiter in it.waiters if waiter.never_fits]:
-        output.note(f"note: under this limit, these can never fit: {_some(stuck)}.")
+    if stuck := [f"{waiter.job} {waiter.name}" for waiter in quota.waiters if waiter.never_fits]:
+        output.note(f"note: under this limit, these can never fit: {_first_few(stuck)}.")
 
 
 @quota.command("set", context_settings={"ignore_unknown_options": True})
@@ -73,7 +80,7 @@ def _report(it: Quota, as_json: bool) -> None:
 @click.argument("limit")
 @with_client
 def set_limit(client: Client, as_json: bool, name: str, limit: str) -> None:
-    """Set a limit. It applies at once, and is kept."""
+    """Set a quota's limit. It applies at once, and outlasts a restart."""
     try:
         amount = parse_amount(name, limit)
     except ValueError as error:
@@ -85,5 +92,8 @@ def set_limit(client: Client, as_json: bool, name: str, limit: str) -> None:
 @click.argument("name", type=_NAME)
 @with_client
 def unset_limit(client: Client, as_json: bool, name: str) -> None:
-    """Go back to what the machine has, or to no limit."""
+    """Remove the limit that was set.
+
+    CPUS, MEMORY_MIB and GPUS go back to what this machine has. Any other quota becomes unlimited.
+    """
     _report(client.set_limit(name, None), as_json)

@@ -1,1 +1,1 @@
-"""The main screen and the dialogs that open over it."""
+"""This package holds the main screen and the dialogs that open over it."""

@@ -1,4 +1,4 @@
-"""How a screen takes keys and runs commands, and the frame of every dialog."""
+"""This module holds the bases of every screen and dialog, which turn keys into commands and run them."""
 
 import asyncio
 import inspect
@@ -20,37 +20,51 @@ from batch_tui.widgets.line_widget import Clicked
 
 T = TypeVar("T")
 
-_TYPE_AHEAD = 0.25
-"""How long the next key waits for a command that is asking the daemon something."""
+_COMMAND_TIMEOUT = 0.25
+"""The next key waits this long for a command that is asking the daemon something."""
+_QUEUED_KEYS_TIMEOUT = 1.0
 
 
 class CommandScreen(Screen[T]):
+    """A `CommandScreen` runs commands in place of Textual's bindings.
+
+    The app offers it every key through `intercept_key`. The keymap names a command, and the first of
+    `handlers()` that has a method `do_<name>` runs it. Keys that it does not take go to Textual.
+    """
+
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
 
     def handlers(self) -> Sequence[object]:
-        """Where `do_<command>` methods are looked for, in order."""
+        """Return the objects in which `do_<name>` methods are looked for, in order."""
         return [self]
 
     def reload(self) -> None:
-        """Something has changed in the daemon."""
+        """Read again what the screen shows, because something has changed in the daemon."""
 
     def after_command(self) -> None:
         """Bring the screen into line with whatever a command changed."""
 
-    def toast(self, text: str, *, bad: bool = False) -> None:
-        self.notify(inert(text), severity="warning" if bad else "information", markup=False)
+    def toast(self, text: str, *, bad_news: bool = False) -> None:
+        """Show a message for a few seconds."""
+        self.notify(inert(text), severity="warning" if bad_news else "information", markup=False)
 
     async def intercept_key(self, event: events.Key) -> bool:
-        """Return whether the key was a command. A text field keeps every key but Escape and ^C."""
-        command = self.session.keymap.command(event)
+        """Run the key's command, and return whether it had one.
+
+        A text field that has the focus keeps every key but Escape and Ctrl+C.
+        """
         if isinstance(self.focused, Input):
-            command = COMMANDS["back"] if event.key in ("escape", "ctrl+c") else None
+            return event.key in ("escape", "ctrl+c") and await self.run_command("back")
+        command = self.session.keymap.command(event)
         return command is not None and await self.run_command(command.name)
 
     async def run_editing_key(self, event: events.Key) -> bool:
-        """Left to Textual, Backspace and the arrows would be overtaken by letters typed after them."""
+        """Apply a key such as Backspace or an arrow to the focused field, and return whether it was one.
+
+        Left to Textual, such a key would be overtaken by the letters typed after it.
+        """
         bound = None if event.is_printable else self.active_bindings.get(event.key)
         if not bound or not isinstance(bound.node, Input):
             return False
@@ -59,46 +73,51 @@ class CommandScreen(Screen[T]):
 
     @staticmethod
     async def wait_for_queued_keys(widget: Widget) -> None:
-        """Wait until the widget has taken every key that was typed before this one."""
+        """Wait until the widget has handled every key that was typed before this one."""
         done = asyncio.Event()
         if widget.call_later(done.set):
             with suppress(TimeoutError):
-                await asyncio.wait_for(done.wait(), 1)
+                await asyncio.wait_for(done.wait(), _QUEUED_KEYS_TIMEOUT)
 
     async def run_command(self, name: str, *arguments: str) -> bool:
-        handler = next(filter(None, (getattr(it, f"do_{name}", None) for it in self.handlers())), None)
-        if not handler:
+        """Run a command, or say why it cannot be used. Return False if the screen has no such command."""
+        method = f"do_{name}"
+        handler = next((handler for handler in self.handlers() if hasattr(handler, method)), None)
+        if handler is None:
             return False
-        if name in COMMANDS and (why_unavailable := self.session.why_unavailable(COMMANDS[name])):
-            self.toast(f"{COMMANDS[name].help}: {why_unavailable}.", bad=True)
+        if name in COMMANDS and (reason := self.session.why_unavailable(COMMANDS[name])):
+            self.toast(f"{COMMANDS[name].help}: {reason}.", bad_news=True)
         else:
-            await self.perform(lambda: handler(*arguments))
+            await self.perform(lambda: getattr(handler, method)(*arguments))
         return True
 
     async def perform(self, work: Callable[[], Awaitable[object] | None]) -> None:
-        """What goes wrong is told. What takes long goes on by itself."""
-        done = asyncio.Event()
+        """Call `work`, and show any `BatchError` as a toast.
 
-        async def finish(rest: Awaitable[object]) -> None:
-            try:
-                await rest
-            except BatchError as error:
-                self.toast(str(error), bad=True)
-            finally:
-                done.set()
-            if self.is_attached:
-                self.after_command()
-
+        If it is async, it runs in a worker of the app. This waits only a moment for that, so a slow daemon
+        cannot freeze the keys.
+        """
         try:
-            rest = work()
+            pending = work()
         except BatchError as error:
-            self.toast(str(error), bad=True)
+            self.toast(str(error), bad_news=True)
             return
         self.after_command()
-        if inspect.isawaitable(rest):
-            self.app.run_worker(finish(rest))
+        if inspect.isawaitable(pending):
+            done = asyncio.Event()
+            self.app.run_worker(self._finish(pending, done))
             with suppress(TimeoutError):
-                await asyncio.wait_for(done.wait(), _TYPE_AHEAD)
+                await asyncio.wait_for(done.wait(), _COMMAND_TIMEOUT)
+
+    async def _finish(self, pending: Awaitable[object], done: asyncio.Event) -> None:
+        try:
+            await pending
+        except BatchError as error:
+            self.toast(str(error), bad_news=True)
+        finally:
+            done.set()
+        if self.is_attached:
+            self.after_command()
 
     async def on_clicked(self, message: Clicked) -> None:
         message.stop()
@@ -106,8 +125,13 @@ class CommandScreen(Screen[T]):
 
 
 class Dialog(CommandScreen[T], ModalScreen[T]):
+    """A `Dialog` opens over the main screen. Going back, quitting or a click beside it closes it."""
+
     def dismiss(self, result: T | None = None) -> AwaitComplete:
-        """Textual closes whichever screen is on top, so a double click would take the main one too."""
+        """Close the dialog, if it is still on top.
+
+        Textual closes whichever screen is on top, so a double click would close the main one too.
+        """
         return super().dismiss(result) if self.is_active else AwaitComplete()
 
     def do_back(self) -> None:

@@ -1,8 +1,8 @@
-"""Saying exactly what an action will hit, and doing it on a yes."""
+"""This module says exactly what an action will affect, and applies it if the user agrees."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, assert_never
 
 from rich.table import Table
 from rich.text import Text
@@ -24,129 +24,151 @@ from batch_tui.session import Session
 from batch_tui.widgets.bars import Buttons
 from batch_tui.widgets.lines import KEY, Piece
 
-_NAMED = 12
+_MAX_NAMES = 12
+_DESTRUCTIVE = (Action.CANCEL, Action.DELETE)
+_COMMANDS_BY_KEY = {
+    "y": "confirm",
+    "Y": "confirm",
+    "n": "back",
+    "N": "back",
+    "enter": "back",
+    "escape": "back",
+}
 
 
-async def act(
+async def confirm_and_act(
     screen: CommandScreen[Any],
     action: Action,
     targets: Sequence[str],
     *,
-    hidden: int = 0,
+    hidden_marks: int = 0,
     unit: str = "task",
-    then: Callable[[], None] = lambda: None,
+    on_done: Callable[[], None] | None = None,
 ) -> None:
-    """Ask first, except to hold one thing, which is harmless. `hidden` marks are out of sight."""
+    """Ask for confirmation, apply the action, and show the outcome as a toast.
+
+    Holding one target is harmless, so that is not asked about. `hidden_marks` counts the targets that the
+    filter hides, and `unit` is "task" or "node".
+    """
     session = screen.session
 
-    async def go_ahead() -> None:
+    async def apply() -> None:
         results = await off_thread(lambda: session.live_client().act(action, *targets))
-        screen.toast(summaries.outcome(action, results), bad=not any(it.applied for it in results))
-        then()
+        applied = any(result.applied for result in results)
+        screen.toast(summaries.of_results(action, results), bad_news=not applied)
+        if on_done:
+            on_done()
 
-    async def answered(yes: bool | None) -> None:
-        if yes:
-            await screen.perform(go_ahead)
+    async def on_answer(confirmed: bool | None) -> None:
+        if confirmed:
+            await screen.perform(apply)
 
     if action == Action.HOLD and len(targets) == 1:
-        await go_ahead()
+        await apply()
         return
     preview = await off_thread(lambda: session.live_client().act(action, *targets, preview=True))
     if not any(result.applied for result in preview):
-        raise BatchError(summaries.outcome(action, preview))
-    await screen.app.push_screen(Confirmation(session, action, preview, hidden, unit), answered)
+        raise BatchError(summaries.of_results(action, preview))
+    dialog = ConfirmDialog(session, action, preview, hidden_marks=hidden_marks, unit=unit)
+    await screen.app.push_screen(dialog, on_answer)
 
 
-def _label(result: ActionResult) -> str:
-    return f"{clip(result.target, 120)} {result.name}".strip()
+def _first_few(names: Sequence[str]) -> str:
+    text = ", ".join(names[:_MAX_NAMES])
+    return f"{text} and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else text
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
+class ConfirmDialog(Dialog[bool]):
+    """This dialog lists the effects of an action, from its preview. It closes with True for a yes."""
 
-
-class Confirmation(Dialog[bool]):
     def __init__(
-        self, session: Session, action: Action, preview: list[ActionResult], hidden: int, unit: str
+        self, session: Session, action: Action, preview: list[ActionResult], *, hidden_marks: int, unit: str
     ) -> None:
         super().__init__(session)
-        self._action, self._preview, self._hidden, self._unit = action, preview, hidden, unit
-        self._hit = [result for result in preview if result.applied]
+        self._action = action
+        self._affected = [result for result in preview if result.applied]
+        self._unaffected = [result for result in preview if not result.applied]
+        self._hidden_marks = hidden_marks
+        self._unit = unit
+        self._aims_at_tasks = "." in self._affected[0].target
 
-    def _effects(self) -> Iterator[tuple[str, object]]:
-        """A label with nothing after it is left out."""
-        hit, overview, unit = self._hit, self.session.overview, self._unit
-        stopped, tasks, kept = (sum(getattr(it, key) for it in hit) for key in ("stopped", "tasks", "kept"))
-        dependents = _listed(list(dict.fromkeys(name for it in hit for name in it.dependents)))
-        several = len(self._preview) > 1 or "." in hit[0].target
-        yield "Hits", several and _listed(list(map(_label, hit)))
-        yield "Hidden", self._hidden and f"{plural(self._hidden, 'marked row')} that the filter does not show"
+    def _rows(self) -> Iterator[tuple[str, str]]:
+        """Yield the label and the text of each row."""
+        if len(self._affected) > 1 or self._unaffected or self._aims_at_tasks:
+            names = [f"{clip(result.target, 120)} {result.name}".strip() for result in self._affected]
+            yield "Targets", _first_few(names)
+        if self._hidden_marks:
+            yield "Hidden", f"{plural(self._hidden_marks, 'marked row')} that the filter does not show"
+        yield from self._effects()
+        if caveat := self._affected[0].caveat:
+            yield "Note", caveat
+        if self._unaffected:
+            yield "Unchanged", summaries.of_results(self._action, self._unaffected)
+
+    def _effects(self) -> Iterator[tuple[str, str]]:
+        """Yield the rows that differ from action to action."""
+        unit = self._unit
+        tasks = sum(result.tasks for result in self._affected)
+        dependents = list(dict.fromkeys(name for result in self._affected for name in result.dependents))
         match self._action:
             case Action.CANCEL:
-                grace = overview.engine.kill_grace if overview else 0
-                how = f": TERM, then KILL after {format_duration(grace)}" if grace else ""
-                yield "Stops", stopped and f"{plural(stopped, f'running {unit}')}{how}"
-                yield "Drops", tasks and f"{plural(tasks, unit)} waiting to run"
-                yield "Skips", dependents and f"{dependents}, which cannot run without it"
-                yield "Keeps", f"{plural(kept, 'result')} and every log" if kept else "every log"
-                yield "Frees", formatting.amounts(sum((Counter(it.frees) for it in hit), Counter()))
+                yield from self._effects_of_cancel(tasks, dependents)
             case Action.RETRY:
-                yield (
-                    "Reruns",
-                    f"{plural(tasks, unit)} that failed or {'was' if tasks == 1 else 'were'} cancelled",
-                )
-                yield "Revives", dependents and f"{dependents}, skipped because of it"
+                verb = "was" if tasks == 1 else "were"
+                yield "Reruns", f"{plural(tasks, unit)} that failed or {verb} cancelled"
+                if dependents:
+                    yield "Revives", f"{_first_few(dependents)}, skipped because of it"
                 yield "Keeps", "the logs of every earlier attempt"
             case Action.HOLD:
                 yield "Holds", f"{plural(tasks, f'waiting {unit}')}; those that are running go on"
             case Action.RELEASE:
-                yield (
-                    "Releases",
-                    f"{plural(tasks, f'held {unit}')}; any at its launch limit is launched once more",
-                )
+                held = plural(tasks, f"held {unit}")
+                yield "Releases", f"{held}; one that reached its launch limit gets one more launch"
             case Action.DELETE:
-                yield (
-                    "Forgets",
-                    f"{plural(len(hit), 'job')} of {plural(tasks, unit)}, and every log, for good",
-                )
-        yield "Note", hit[0].caveat
-        if missed := [result for result in self._preview if not result.applied]:
-            yield "Leaves", summaries.outcome(self._action, missed)
+                jobs = plural(len(self._affected), "job")
+                yield "Deletes", f"{jobs} with {plural(tasks, unit)}, and every log, for good"
+            case _:
+                assert_never(self._action)
+
+    def _effects_of_cancel(self, waiting: int, dependents: list[str]) -> Iterator[tuple[str, str]]:
+        if stopped := sum(result.stopped for result in self._affected):
+            grace = self.session.overview.engine.kill_grace if self.session.overview else 0
+            how = f": TERM, then KILL after {format_duration(grace)}" if grace else ""
+            yield "Stops", plural(stopped, f"running {self._unit}") + how
+        if waiting:
+            yield "Drops", f"{plural(waiting, self._unit)} waiting to run"
+        if dependents:
+            yield "Skips", f"{_first_few(dependents)}, which cannot run without it"
+        kept = sum(result.kept for result in self._affected)
+        yield "Keeps", f"{plural(kept, 'result')} and every log" if kept else "every log"
+        if freed := sum((Counter(result.frees) for result in self._affected), Counter()):
+            yield "Frees", formatting.amounts(freed)
+
+    def _subject(self) -> str:
+        if len(self._affected) > 1:
+            return plural(len(self._affected), "job")
+        job = f"{self._affected[0].job} {clip(self._affected[0].name, formatting.MAX_LABEL_NAME)}"
+        return f"tasks of {job}" if self._aims_at_tasks else job
 
     def compose(self) -> ComposeResult:
         grid = Table.grid(padding=(0, 2))
-        for label, text in self._effects():
-            if text:
-                grid.add_row(Text(label, "bold"), Text(str(text), overflow="fold"))
-        first, one = self._hit[0], len(self._hit) == 1
-        subject = f"{'tasks of ' * ('.' in first.target)}{first.job} {clip(first.name, 24)}"
-        subject = subject if one else plural(len(self._hit), "job")
+        for label, text in self._rows():
+            grid.add_row(Text(label, "bold"), Text(text, overflow="fold"))
+        question = f"{self._action.capitalize()} {self._subject()} on {self.session.engine_label}?"
+        yes_style = "bold red" if self._action in _DESTRUCTIVE else KEY
+        yes_label = f" {self._action} {'it' if len(self._affected) == 1 else 'them'}"
         with Vertical(classes="dialog") as frame:
-            frame.border_title = Content(
-                one_line(f"{self._action.capitalize()} {subject} on {self.session.engine_label}?")
-            )
+            frame.border_title = Content(one_line(question))
             yield VerticalScroll(Static(grid))
-            danger = "bold red" if self._action in (Action.CANCEL, Action.DELETE) else KEY
             yield Buttons(
-                [Piece("[ ", "", "back"), Piece("Enter", KEY, "back"), Piece(" leave it ]", "", "back")],
-                [
-                    Piece("y", danger, "confirm"),
-                    Piece(f" {self._action} {'it' if one else 'them'}", "", "confirm"),
-                ],
+                [Piece("[ ", click="back"), Piece("Enter", KEY, "back"), Piece(" leave it ]", click="back")],
+                [Piece("y", yes_style, "confirm"), Piece(yes_label, click="confirm")],
             )
 
     async def intercept_key(self, event: events.Key) -> bool:
-        answers = {
-            "y": "confirm",
-            "Y": "confirm",
-            "n": "back",
-            "N": "back",
-            "enter": "back",
-            "escape": "back",
-        }
-        return await (
-            self.run_command(answers[event.key]) if event.key in answers else super().intercept_key(event)
-        )
+        if event.key in _COMMANDS_BY_KEY:
+            return await self.run_command(_COMMANDS_BY_KEY[event.key])
+        return await super().intercept_key(event)
 
     def do_confirm(self) -> None:
         self.dismiss(True)

@@ -1,11 +1,11 @@
-"""Everything about a job or a task, kept up to date."""
+"""This module holds the details dialog, which shows everything about a job or a task as it changes."""
 
 import time
 from collections import deque
+from collections.abc import Callable
 
 from rich.console import Group
 from textual.app import ComposeResult
-from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from batch_backend.model.errors import NotFound
@@ -20,89 +20,109 @@ from batch_tui.session import Session
 from batch_tui.widgets.line_widget import LineWidget
 from batch_tui.widgets.lines import MUTED, Line, Piece, cell
 
-_SAMPLE_EVERY = 1.0
-_SAMPLES = 120
-_HEIGHTS = "▁▂▃▄▅▆▇█"
+_SAMPLE_INTERVAL = 1.0
+_MAX_SAMPLES = 120
+_BARS = "▁▂▃▄▅▆▇█"
 
 
 class Sparklines(LineWidget):
-    """What running tasks are measured to use, against what they asked for, since the dialog opened."""
+    """The `Sparklines` plot what running tasks are measured to use, against what they asked for.
+
+    They start when the dialog opens.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._cpus: deque[float] = deque(maxlen=_SAMPLES)
-        self._memory: deque[float] = deque(maxlen=_SAMPLES)
+        self._samples = {quota: deque[float](maxlen=_MAX_SAMPLES) for quota in (CPUS, MEMORY)}
         self._asked: dict[str, float] = {}
-        self._last: tuple[float, Usage] | None = None
+        self._last_usage: Usage | None = None
+        self._last_time = 0.0
 
     def add(self, usage: Usage, needs: dict[str, float]) -> None:
+        """Add a measurement of tasks that each asked for `needs`."""
         now = time.monotonic()
-        if self._last:
-            then, before = self._last
+        if self._last_usage:
             # A task that ends takes its CPU time out of the sum.
-            self._cpus.append(max(0, usage.cpu_seconds - before.cpu_seconds) / (now - then))
-        self._memory.append(usage.memory_mib)
-        self._last, self._asked = (now, usage), {name: each * usage.tasks for name, each in needs.items()}
+            cpu_seconds = max(0, usage.cpu_seconds - self._last_usage.cpu_seconds)
+            self._samples[CPUS].append(cpu_seconds / (now - self._last_time))
+        self._samples[MEMORY].append(usage.memory_mib)
+        self._last_usage = usage
+        self._last_time = now
+        self._asked = {quota: amount * usage.tasks for quota, amount in needs.items()}
         self.repaint()
 
     def paint(self, width: int, height: int) -> list[Line]:
-        lines = [[Piece("Measured now", "bold")]]
-        for label, quota, samples in (("CPU", CPUS, self._cpus), ("Memory", MEMORY, self._memory)):
-            amounts = (samples[-1] if samples else 0, asked := self._asked.get(quota, 0))
-            used, limit = (
-                format_size(it * MIB) if quota == MEMORY else format_number(round(it, 2)) for it in amounts
-            )
-            words = f"{used} of {limit} asked" if asked else f"{used}, none asked"
-            top = max([asked, *samples]) if asked else 2 * max(samples, default=0) or 1
-            spark = "".join(_HEIGHTS[round(it / top * 7)] for it in list(samples)[-max(1, width - 36) :])
-            over = "yellow" if asked and amounts[0] > 1.1 * asked else "cyan"
-            lines.append(
-                [Piece(f"  {label:8}", MUTED), Piece(cell(words if samples else "…", 24)), Piece(spark, over)]
-            )
-        return lines
+        return [
+            [Piece("Measured now", "bold")],
+            self._line("CPU", CPUS, lambda cpus: format_number(round(cpus, 2)), width),
+            self._line("Memory", MEMORY, lambda mib: format_size(mib * MIB), width),
+        ]
+
+    def _line(self, label: str, quota: str, write: Callable[[float], str], width: int) -> Line:
+        heading = Piece(f"  {label:8}", MUTED)
+        samples = list(self._samples[quota])
+        if not samples:
+            return [heading, Piece("…")]
+        used = samples[-1]
+        asked = self._asked.get(quota, 0)
+        if asked:
+            text = f"{write(used)} of {write(asked)} asked"
+            full_scale = max(asked, *samples)
+        else:
+            text = f"{write(used)}, none asked"
+            full_scale = 2 * max(samples) or 1
+        shown = samples[-max(1, width - 36) :]
+        bars = "".join(_BARS[round(sample / full_scale * (len(_BARS) - 1))] for sample in shown)
+        colour = "yellow" if asked and used > 1.1 * asked else "cyan"
+        return [heading, Piece(cell(text, 24)), Piece(bars, colour)]
 
 
-class Details(TextDialog):
+class DetailsDialog(TextDialog):
+    """This dialog shows the report of `describe` for a job or one of its tasks, and what that now uses."""
+
     def __init__(self, session: Session, job: str, task: int | None) -> None:
         super().__init__(session)
-        self._job, self._index = job, task
+        self._job = job
+        self._task_index = task
         self._detail: JobDetail | TaskDetail | None = None
-        self._head, self._rest, self._sparklines = Static(), Static(), Sparklines()
-        self._loader, self._sampler = Loader(self, self._load, min_pause=0.5), Loader(self, self._sample)
+        self._heading = Static()
+        self._sparklines = Sparklines()
+        self._report = Static()
+        self._loader = Loader(self, self._load, min_pause=0.5)
+        self._sampler = Loader(self, self._sample)
 
     def compose(self) -> ComposeResult:
-        with VerticalScroll(classes="dialog wide") as frame:
-            frame.border_title, frame.border_subtitle = "Details", "↑↓ scroll · Esc close"
-            yield from (self._head, self._sparklines, self._rest)
+        yield self.frame("Details", self._heading, self._sparklines, self._report)
 
     def on_mount(self) -> None:
         self._loader.now()
-        self.set_interval(_SAMPLE_EVERY, self._sampler.soon)
+        self.set_interval(_SAMPLE_INTERVAL, self._sampler.soon)
 
     def reload(self) -> None:
         self._loader.soon()
 
     async def _load(self) -> None:
-        client, first = self.session.client, self._detail is None
+        client = self.session.client
+        is_first = self._detail is None
         try:
-            if self._index is None:
+            if self._task_index is None:
                 self._detail = await off_thread(client.describe_job, self._job)
-                parts = list(reports.job_report(self._detail))
+                heading, *report = reports.job_report(self._detail)
             else:
-                self._detail = await off_thread(client.describe_task, self._job, self._index)
-                parts = list(reports.task_report(self._detail))
+                self._detail = await off_thread(client.describe_task, self._job, self._task_index)
+                heading, *report = reports.task_report(self._detail)
         except NotFound:
-            self._head.update("This job has been deleted.")
+            self._heading.update("This job has been deleted.")
             return
-        self._head.update(parts[0])
-        self._rest.update(Group(*parts[1:]))
+        self._heading.update(heading)
+        self._report.update(Group(*report))
         self._sparklines.display = self._detail.state == State.RUNNING
-        if first:
+        if is_first:
             self._sampler.now()
 
     async def _sample(self) -> None:
-        if self._detail and self._detail.state == State.RUNNING:
-            usage = await off_thread(self.session.client.usage, self._job, self._index)
+        if self._detail and self._sparklines.display:
+            usage = await off_thread(self.session.client.usage, self._job, self._task_index)
             self._sparklines.add(usage, self._detail.needs)
 
     def do_details(self) -> None:

@@ -1,4 +1,4 @@
-"""Choosing which engine the dashboard operates."""
+"""This module holds the dialog that chooses which engine the dashboard operates."""
 
 from collections.abc import Sequence
 
@@ -6,41 +6,49 @@ from textual.app import ComposeResult
 
 from batch_backend.model.text import one_line
 from batch_backend.model.views import EngineInfo
+from batch_tui import formatting
 from batch_tui.screens.base import Dialog
 from batch_tui.session import Session
-from batch_tui.widgets.chooser import Choice, Chooser
+from batch_tui.widgets.chooser import BLANK, Choice, Chooser
 from batch_tui.widgets.line_widget import caption
 from batch_tui.widgets.lines import MUTED, Piece, cell
 
+_HINT = "Installed clusters appear here. Add others in config.toml."
+
 
 class EnginesDialog(Dialog[str]):
-    """It opens on the one after the present one, so that its key and Enter go round them all."""
+    """This dialog lists the engines, and closes with the name of the one chosen.
+
+    It opens on the engine after the current one, so that its key and Enter, repeated, go round them all.
+    """
 
     def __init__(self, session: Session, engines: list[EngineInfo]) -> None:
         super().__init__(session)
-        self._engines, self._list = engines, Chooser()
+        self._engines = engines
+        self._chooser = Chooser("Engines", footer=caption("Enter switch", "Esc close"))
 
     def compose(self) -> ComposeResult:
-        yield self._list
+        yield self._chooser
+
+    def _choice(self, engine: EngineInfo) -> Choice:
+        kind = "" if engine.kind == engine.name else engine.kind
+        in_use = "in use" if engine.name == self.session.client.engine else ""
+        remark = formatting.dot_separated(kind, engine.host, in_use)
+        return Choice([Piece(cell(one_line(engine.name), 16)), Piece(remark, MUTED)], engine.name)
 
     def on_mount(self) -> None:
-        pane, present, names = self._list, self.session.client.engine, [it.name for it in self._engines]
-        pane.title, pane.footer = [pane.heading("Engines")], caption("Enter switch", "Esc close")
-        pane.key = names[(names.index(present) + 1) % len(names)] if present in names else None
-        choices = []
-        for it in self._engines:
-            remark = " · ".join(
-                [*[it.kind] * (it.kind != it.name), it.host, *["in use"] * (it.name == present)]
-            )
-            choices.append(Choice([Piece(cell(one_line(it.name), 16)), Piece(remark, MUTED)], it.name))
-        hint = Choice([Piece("Installed clusters appear here; others are named in config.toml.", MUTED)])
-        pane.set_choices([Choice([]), *choices, Choice([]), hint])
+        current = self.session.client.engine
+        names = [engine.name for engine in self._engines]
+        if current in names:
+            self._chooser.key = names[(names.index(current) + 1) % len(names)]
+        choices = [self._choice(engine) for engine in self._engines]
+        self._chooser.set_choices([BLANK, *choices, BLANK, Choice([Piece(_HINT, MUTED)])])
 
     def handlers(self) -> Sequence[object]:
-        return [self, self._list]
+        return [self, self._chooser]
 
     def do_engine(self) -> None:
-        self._list.scroll_rows(1)
+        self._chooser.scroll_rows(1)
 
     def do_open(self) -> None:
-        self.dismiss(self._list.key)
+        self.dismiss(self._chooser.key)

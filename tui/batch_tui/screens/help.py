@@ -1,56 +1,61 @@
-"""Every key, with its name in the settings and its twin in a shell."""
+"""This module holds the help dialog."""
 
 from rich.table import Table
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from batch_backend.model.states import State
 from batch_tui import formatting
-from batch_tui.keys import GROUPS
+from batch_tui.keys import GROUPS, Command
 from batch_tui.screens.text_dialog import TextDialog
 from batch_tui.widgets.lines import KEY, MUTED
 
-_ORDER = ("Act", "Find", "Logs", "Views", "Move")
-_STATES = [
-    state for state in formatting.STATES if state not in (State.PENDING, State.ASSIGNED, State.CANCELLING)
-]
-_ROOM_FOR_NAMES = 100
+_GROUP_ORDER = ("Act", "Find", "Logs", "Views", "Move")
+_WIDTH_FOR_NAMES = 100
+"""A narrower screen leaves out the last column, the commands' names in the settings."""
+
+_NOTES = """
+In a log, E marks an error, W a warning and D a debug line, judged by the text and not by the stream.
+The gauges show what running tasks have reserved. The details show what they are measured to use."""
 
 
-class Help(TextDialog):
+def _legend() -> Text:
+    states = [state for state in State if state == state.for_job and state != State.CANCELLING]
+    symbols = {state.lower(): formatting.STATES[state] for state in states}
+    symbols["waits to retry"] = formatting.RETRYING
+    # No-break spaces keep each entry on one line.
+    return Text("  ").join(
+        Text(f"{glyph} {label}".replace(" ", "\xa0"), colour) for label, (glyph, colour) in symbols.items()
+    )
+
+
+class HelpDialog(TextDialog):
+    """This dialog lists every command, with its keys, its shell equivalent and its name in the settings."""
+
+    def _cells(self, command: Command) -> list[Text]:
+        keymap = self.session.keymap
+        keys = " ".join(keymap.keys(command.name)) or keymap.key("palette")
+        reason = self.session.why_unavailable(command)
+        return [
+            Text(f"  {keys}", MUTED if reason else KEY),
+            Text(f"{command.help} ({reason})", MUTED) if reason else Text(command.help),
+            Text(command.shell, MUTED),
+            Text(command.name, MUTED),
+        ]
+
     def compose(self) -> ComposeResult:
-        session, named = self.session, self.app.size.width >= _ROOM_FOR_NAMES
+        columns = 4 if self.app.size.width >= _WIDTH_FOR_NAMES else 3
         table = Table.grid(padding=(0, 2))
-        for group in _ORDER:
-            titles = ("from a shell", "in the settings") if group == _ORDER[0] else ("", "")
-            table.add_row(Text(group, "bold"), "", *(Text(title, MUTED) for title in titles[: 1 + named]))
+        for group in _GROUP_ORDER:
+            titles = [Text(group, "bold")]
+            if group == _GROUP_ORDER[0]:
+                titles += [Text(), Text("from a shell", MUTED), Text("in the settings", MUTED)]
+            table.add_row(*titles[:columns])
             for command in GROUPS[group]:
-                why_unavailable = session.why_unavailable(command)
-                keys = " ".join(session.keymap.keys(command.name)) or session.keymap.key("palette")
-                table.add_row(
-                    Text(f"  {keys}", MUTED if why_unavailable else KEY),
-                    Text(f"{command.help} ({why_unavailable})", MUTED)
-                    if why_unavailable
-                    else Text(command.help),
-                    *(Text(text, MUTED) for text in (command.shell_equivalent, command.name)[: 1 + named]),
-                )
+                table.add_row(*self._cells(command)[:columns])
             table.add_row()
-        legend = Text("  ").join(
-            Text(f"{formatting.STATES[it].glyph}\xa0{it.lower()}", formatting.STATES[it].colour)
-            for it in _STATES
-        )
-        legend.append("  ↻\xa0waits\xa0to\xa0retry", "yellow")
-        legend.append(
-            "\n\nIn a log, E is an error, W a warning, D debug: judged from the text, never the stream.",
-            MUTED,
-        )
-        legend.append("\nGauges show what is reserved. Details show what is measured.", MUTED)
-        with VerticalScroll(classes="dialog wide") as frame:
-            frame.border_title, frame.border_subtitle = "Help", "↑↓ scroll · Esc close"
-            yield Static(table)
-            yield Static(legend)
+        yield self.frame("Help", Static(table), Static(_legend()), Static(Text(_NOTES, MUTED)))
 
     def do_help(self) -> None:
         self.do_back()

@@ -1,4 +1,4 @@
-"""The commands that change something."""
+"""This module holds the main screen's commands that change something."""
 
 from batch_backend.model.errors import BatchError
 from batch_backend.model.states import Action, State
@@ -7,49 +7,66 @@ from batch_backend.model.views import JobRow, Submitted, TaskRow
 from batch_tui import drafts
 from batch_tui.background import off_thread
 from batch_tui.screens.base import CommandScreen
-from batch_tui.screens.confirm import act
+from batch_tui.screens.confirm import confirm_and_act
 from batch_tui.screens.panes import Panes
-from batch_tui.widgets.tasks_table import span
+from batch_tui.widgets.tasks_table import task_range
+
+
+def _is_held(row: JobRow | TaskRow) -> bool:
+    return row.state == State.HELD or (isinstance(row, JobRow) and State.HELD in row.counts)
 
 
 class JobCommands:
-    def __init__(self, screen: CommandScreen[None], panes: Panes) -> None:
-        self._screen, self._panes, self._session = screen, panes, screen.session
+    """`JobCommands` is a handler of the main screen. Its actions aim at the marked rows, or the cursor's."""
 
-    async def _rows(self) -> list[JobRow] | list[TaskRow]:
-        """The marked rows, or the one under the cursor."""
+    def __init__(self, screen: CommandScreen[None], panes: Panes) -> None:
+        self._screen = screen
+        self._panes = panes
+        self._session = screen.session
+
+    async def _chosen_rows(self) -> list[JobRow | TaskRow]:
+        """Return the marked rows, or else the one under the cursor."""
         await self._panes.wait_for_selection()
         table = self._panes.table
-        rows = [row for row, _ in table.marks.values()] or [*filter(None, [table.selected])]
-        if not rows:
+        if table.marks:
+            return [mark.row for mark in table.marks.values()]
+        if not table.selected:
             raise BatchError("Nothing is selected.")
-        return rows  # type: ignore[return-value]
+        return [table.selected]
 
-    def _targets(self, job: JobRow | None, rows: list[JobRow] | list[TaskRow]) -> list[str]:
-        """A failure group becomes the tasks that are in it now, so that it cannot grow. This blocks."""
-        client, tasks = self._session.live_client(), [row for row in rows if isinstance(row, TaskRow)]
+    def _targets(self, job: JobRow | None, rows: list[JobRow | TaskRow]) -> list[str]:
+        """Return the `JOB[.TASK]` targets for rows of jobs, or of tasks of `job`. This blocks.
+
+        A failure group becomes the tasks that are in it now, so that it cannot grow after the confirmation.
+        """
+        client = self._session.live_client()
+        tasks = [row for row in rows if isinstance(row, TaskRow)]
         if not tasks or not job:
             return [row.key for row in rows]
-        spans = [span(row) for row in tasks if row.failure is None]
+        ranges = [task_range(row) for row in tasks if row.failure is None]
         if groups := {row.failure for row in tasks if row.failure is not None}:
-            failures = client.describe_job(job.id).failures
-            spans += ranges_of(index for it in failures if it.id in groups for index in it.tasks)
-        if not spans:
+            for failure in client.describe_job(job.id).failures:
+                if failure.id in groups:
+                    ranges += ranges_of(failure.tasks)
+        if not ranges:
             raise BatchError("Those tasks are no longer failed.")
-        return [f"{job.id}.{format_ranges(merged(spans))}"]
+        return [f"{job.id}.{format_ranges(merged(ranges))}"]
 
     async def _act(self, action: Action) -> None:
-        rows, table = await self._rows(), self._panes.table
+        rows = await self._chosen_rows()
+        table = self._panes.table
         targets = await off_thread(self._targets, self._panes.tasks.job, rows)
         hidden = await off_thread(table.hidden_marks) if table.marks else 0
 
-        def used() -> None:
+        def clear_marks() -> None:
             table.marks = {}
             table.reload()
 
         jobs = [row if isinstance(row, JobRow) else self._panes.tasks.job for row in rows]
         unit = "node" if all(job and job.node_count for job in jobs) else "task"
-        await act(self._screen, action, targets, hidden=hidden, unit=unit, then=used)
+        await confirm_and_act(
+            self._screen, action, targets, hidden_marks=hidden, unit=unit, on_done=clear_marks
+        )
 
     async def do_cancel(self) -> None:
         await self._act(Action.CANCEL)
@@ -59,19 +76,17 @@ class JobCommands:
 
     async def do_delete(self) -> None:
         if self._panes.table is not self._panes.jobs:
-            raise BatchError("Only whole jobs can be deleted; go to the jobs first.")
+            raise BatchError("Only whole jobs can be deleted; go to the jobs table first.")
         await self._act(Action.DELETE)
 
     async def do_hold(self) -> None:
-        table, rows = self._panes.table, await self._rows()
-        fresh = {row.key: row for row in table.view.rows}
-        current = [fresh.get(row.key, row) for row in rows]
-        held = [
-            it.state == State.HELD or (isinstance(it, JobRow) and State.HELD in it.counts) for it in current
-        ]
-        await self._act(Action.RELEASE if all(held) else Action.HOLD)
+        """Release the rows if all of them are held, or else hold them."""
+        rows = await self._chosen_rows()
+        loaded = {row.key: row for row in self._panes.table.view.rows}  # a mark's own row may be old
+        all_held = all(_is_held(loaded.get(row.key, row)) for row in rows)
+        await self._act(Action.RELEASE if all_held else Action.HOLD)
 
-    def _submitted(self, job: Submitted | None) -> None:
+    def _show_submitted(self, job: Submitted | None) -> None:
         if job:
             self._panes.go_to(job.id)
             self._screen.after_command()
@@ -80,22 +95,22 @@ class JobCommands:
     async def do_submit(self) -> None:
         from batch_tui.screens.submit import SubmitDialog
 
-        await self._screen.app.push_screen(SubmitDialog(self._session), self._submitted)
+        await self._screen.app.push_screen(SubmitDialog(self._session), self._show_submitted)
 
     async def do_submit_copy(self) -> None:
         from batch_tui.screens.submit import SubmitDialog
 
         await self._panes.wait_for_selection()
-        job = self._panes.job.id
+        job = self._panes.selected_job.id
         original = await off_thread(lambda: self._session.live_client().describe_job(job))
-        await self._screen.app.push_screen(SubmitDialog(self._session, original), self._submitted)
+        await self._screen.app.push_screen(SubmitDialog(self._session, original), self._show_submitted)
 
     async def do_sample(self) -> None:
         from batch_tui import samples
 
         folder = drafts.working_folder()
         jobs = await off_thread(lambda: samples.submit_pipeline(self._session.live_client(), folder))
-        self._panes.go_to(jobs[1])
+        self._panes.go_to(jobs[1])  # the middle one has the most to show
 
     async def do_start_daemon(self) -> None:
         status = await off_thread(self._session.client.start_daemon)

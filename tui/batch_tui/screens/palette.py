@@ -1,4 +1,4 @@
-"""Every command, found by typing."""
+"""This module holds the command palette."""
 
 from textual import events
 from textual.app import ComposeResult
@@ -9,71 +9,72 @@ from batch_tui.keys import COMMANDS, GROUPS, Command
 from batch_tui.screens.base import Dialog
 from batch_tui.session import Session
 from batch_tui.widgets.chooser import Choice, Chooser
+from batch_tui.widgets.fields import text_field
 from batch_tui.widgets.line_widget import caption
 from batch_tui.widgets.lines import KEY, MUTED, Piece, cell
 
-_MOVES = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10}
-_LEFT_OUT = {command.name for command in GROUPS["Move"]} - {"zoom"} | {"palette"}
+_ROWS_BY_KEY = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10}
+_LEFT_OUT = {"palette", *(command.name for command in GROUPS["Move"] if command.name != "zoom")}
+
+
+def _matches(command: Command, words: list[str]) -> bool:
+    text = f"{command.name} {command.help} {command.shell}".lower()
+    return command.name not in _LEFT_OUT and all(word in text for word in words)
 
 
 class PaletteDialog(Dialog[str]):
+    """This dialog finds a command by what is typed, and closes with its name."""
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._field, self._list = Input(placeholder="type to find a command", compact=True), Chooser()
+        self._field = text_field(placeholder="type to find a command")
+        self._chooser = Chooser("Commands", footer=caption("Enter run", "Esc close"))
 
     def compose(self) -> ComposeResult:
-        yield Vertical(self._field, self._list, id="palette")
+        yield Vertical(self._field, self._chooser, id="palette")
 
     def on_mount(self) -> None:
-        self._list.title, self._list.footer = (
-            [self._list.heading("Commands")],
-            caption("Enter run", "Esc close"),
-        )
-        self._field.cursor_blink = False
         self.set_focus(self._field)
-        self._offer()
+        self._list_matches()
 
     def on_input_changed(self, message: Input.Changed) -> None:
         message.stop()
-        self._offer()
+        self._list_matches()
 
     def _choice(self, command: Command) -> Choice:
-        why_unavailable, key = (
-            self.session.why_unavailable(command),
-            next(iter(self.session.keymap.keys(command.name)), ""),
-        )
-        line = [Piece(cell(command.help, 42), MUTED if why_unavailable else ""), Piece(cell(key, 6), KEY)]
-        return Choice([*line, Piece(why_unavailable or command.shell_equivalent, MUTED)], command.name)
-
-    def _offer(self) -> None:
-        words, overview = self._field.value.lower().split(), self.session.overview
-        first_run = bool(overview and not overview.counts)
-        found = [
-            command
-            for command in COMMANDS.values()
-            if command.name not in _LEFT_OUT
-            and all(
-                word in f"{command.name} {command.help} {command.shell_equivalent}".lower() for word in words
-            )
+        reason = self.session.why_unavailable(command)
+        keys = self.session.keymap.keys(command.name)
+        line = [
+            Piece(cell(command.help, 42), MUTED if reason else ""),
+            Piece(cell(keys[0] if keys else "", 6), KEY),
+            Piece(reason or command.shell, MUTED),
         ]
-        found.sort(
-            key=lambda it: (not it.name.startswith("_".join(words)), not (first_run and it.name == "sample"))
-        )
-        choices = list(map(self._choice, found)) or [Choice([Piece("No command matches.", MUTED)])]
-        if choices != self._list.choices:
-            self._list.key = None
-            self._list.set_choices(choices)
+        return Choice(line, command.name)
+
+    def _list_matches(self) -> None:
+        words = self._field.value.lower().split()
+        commands = [command for command in COMMANDS.values() if _matches(command, words)]
+        # First come those whose name begins with what was typed, and then, with no jobs yet, the sample.
+        if self.session.overview and not self.session.overview.counts:
+            commands.sort(key=lambda command: command.name != "sample")
+        commands.sort(key=lambda command: not command.name.startswith("_".join(words)))
+        choices = [self._choice(command) for command in commands]
+        if not choices:
+            choices = [Choice([Piece("No command matches.", MUTED)])]
+        if choices != self._chooser.choices:
+            self._chooser.key = None
+            self._chooser.set_choices(choices)
 
     async def intercept_key(self, event: events.Key) -> bool:
-        if event.key not in (*_MOVES, "enter"):
+        if event.key != "enter" and event.key not in _ROWS_BY_KEY:
             return await super().intercept_key(event)
         await self.wait_for_queued_keys(self._field)
-        self._offer()
+        self._list_matches()
         if event.key == "enter":
             self.do_open()
         else:
-            self._list.scroll_rows(_MOVES[event.key])
+            self._chooser.scroll_rows(_ROWS_BY_KEY[event.key])
         return True
 
     def do_open(self) -> None:
-        self.dismiss(self._list.key)
+        self.dismiss(self._chooser.key)

@@ -1,4 +1,4 @@
-"""The panes of the main screen: which has the keys, which are in view, and what each is showing."""
+"""This module arranges the panes of the main screen, and moves the focus between them."""
 
 from textual.containers import Horizontal
 
@@ -12,28 +12,37 @@ from batch_tui.widgets.log_pane import LogPane
 from batch_tui.widgets.logs import Logs
 from batch_tui.widgets.tasks_table import TasksTable
 
-NARROW_BELOW = 110
+_NARROW_BELOW = 110
 
 
 class Panes:
+    """`Panes` knows which pane has the focus and which are in view, and keeps them on one selection.
+
+    The tasks table follows the cursor of the jobs table, and the logs follow that of the tasks table.
+    """
+
     def __init__(self, session: Session) -> None:
-        self.jobs, self.tasks, self.logs = JobsTable(session), TasksTable(session), Logs(session)
+        self.jobs = JobsTable(session)
+        self.tasks = TasksTable(session)
+        self.logs = Logs(session)
         self.tables = Horizontal(self.jobs, self.tasks, id="tables")
         self._panes: list[Pane] = [self.jobs, self.tasks, *self.logs.panes]
         self.active: Pane = self.jobs
+        """This is the pane that has the focus."""
         self.table: JobsTable | TasksTable = self.jobs
-        """The one that last had the keys. Actions are aimed at its cursor or marks."""
+        """This is the table that last had the focus. Actions are aimed at its cursor or marks."""
         self._narrow = self._zoomed = False
-        self._arranged: object = None
+        self._last_arrangement: object = None
 
     @property
-    def job(self) -> JobRow:
-        if not (job := self.jobs.selected):
+    def selected_job(self) -> JobRow:
+        """Return the job under the cursor, or raise `BatchError` if there is none."""
+        if not self.jobs.selected:
             raise BatchError("No job is selected.")
-        return job
+        return self.jobs.selected
 
     def resize(self, width: int) -> None:
-        self._narrow = width < NARROW_BELOW
+        self._narrow = width < _NARROW_BELOW
         self.logs.set_narrow(self._narrow)
 
     def reload(self) -> None:
@@ -42,10 +51,11 @@ class Panes:
         self.logs.reload()
 
     def follow_selection(self) -> None:
+        """Show the tasks of the selected job, and the logs of the selected task."""
         job = self.jobs.selected
         if job or not self.jobs.view.total:
             self.tasks.show(job, reading=self.active is not self.jobs or self.logs.on_an_earlier_attempt)
-        self.logs.show(self.tasks.job.id if self.tasks.job else None, self.tasks.index)
+        self.logs.show(self.tasks.job_id, self.tasks.index)
 
     async def wait_for_selection(self, *, with_task: bool = False) -> None:
         """Wait until the table has the row that earlier keys moved the cursor to."""
@@ -61,51 +71,53 @@ class Panes:
         self.activate(self.jobs)
 
     def activate(self, pane: Pane) -> None:
+        """Give a pane the focus."""
         self.active = pane
         if isinstance(pane, JobsTable | TasksTable):
             self.table = pane
 
     def arrange(self) -> None:
+        """Show and hide the panes, as the width, the zoom and the focus require."""
         if isinstance(self.active, LogPane) and self.active not in self.logs.shown:
             self.active = self.logs.shown[0]
-        empty = self.jobs.view.loaded and not self.jobs.view.total and not self.jobs.row_filter.narrows
+        empty = self.jobs.has_no_jobs
         if empty:
             self.activate(self.jobs)
-        state = self.active, self.table, self.logs.view, self._narrow, self._zoomed, empty, self._tabs()
-        if state == self._arranged:
+        tabs = self._tabs() if self._narrow else []
+        arrangement = self.active, self.table, self.logs.view, self._narrow, self._zoomed, empty, tabs
+        if arrangement == self._last_arrangement:
             return
-        self._arranged = state
+        self._last_arrangement = arrangement
         tables = [self.table] if self._narrow else [self.jobs, self.tasks]
         shown: list[Pane] = [self.active] if self._zoomed or empty else [*tables, *self.logs.shown]
         for pane in self._panes:
-            pane.display, pane.active = pane in shown, pane is self.active
+            pane.display = pane in shown
+            pane.active = pane is self.active
         self.tables.display = self.jobs.display or self.tasks.display
         self.logs.display = any(pane.display for pane in self.logs.panes)
-        self.jobs.tabs = self.tasks.tabs = self._tabs()
+        self.jobs.tabs = self.tasks.tabs = tabs
         for pane in shown:
             pane.repaint()
 
     def _tabs(self) -> Line:
-        line: Line = []
-        tables: list[JobsTable | TasksTable] = [self.jobs, self.tasks] if self._narrow else []
-        for number, table in enumerate(tables, 1):
+        def tab(table: JobsTable | TasksTable, command: str) -> Piece:
             if table is self.table:
-                line += [table.heading(f"[{table.title()}]"), Piece("  ")]
-            else:
-                line += [Piece(" ".join(table.title().split()[:2]), MUTED, f"pane_{number}"), Piece("  ")]
-        return line[:-1]
+                return table.heading(f"[{table.title()}]")
+            return Piece(table.short_title(), MUTED, command)
+
+        return [tab(self.jobs, "pane_1"), Piece("  "), tab(self.tasks, "pane_2")]
 
     # Commands
 
-    def _step(self, by: int) -> None:
-        panes = self._panes[: 2 + len(self.logs.shown)]
-        self.activate(panes[(panes.index(self.active) + by) % len(panes)])
+    def _move_focus(self, step: int) -> None:
+        panes = [self.jobs, self.tasks, *self.logs.shown]
+        self.activate(panes[(panes.index(self.active) + step) % len(panes)])
 
     def do_next_pane(self) -> None:
-        self._step(1)
+        self._move_focus(1)
 
     def do_previous_pane(self) -> None:
-        self._step(-1)
+        self._move_focus(-1)
 
     def do_pane_1(self) -> None:
         self.activate(self.jobs)
@@ -120,15 +132,18 @@ class Panes:
         self.activate(self.logs.shown[-1])
 
     def do_logs(self) -> None:
-        """To the pane with the error in it, or else the first that has anything."""
+        """Focus the log pane that shows the error or the match, or else the first that shows anything."""
         shown = self.logs.shown
-        with_hit = [pane for pane in shown if any(line.position == pane.hit for line in pane.in_view)]
-        self.activate([*with_hit, *(pane for pane in shown if pane.in_view), shown[0]][0])
+        with_found_line = [pane for pane in shown if pane.shows_found_line]
+        with_lines = [pane for pane in shown if pane.in_view]
+        best_first = [*with_found_line, *with_lines, *shown]
+        self.activate(best_first[0])
 
     def do_zoom(self) -> None:
         self._zoomed = not self._zoomed
 
     async def do_open(self) -> None:
+        """Go one level in: from a job to its nodes or tasks, from those to the logs, and then zoom."""
         await self.wait_for_selection()
         if self.active is self.jobs:
             if not self.jobs.open_row():
@@ -139,10 +154,9 @@ class Panes:
             self.do_logs()
 
     def do_back(self) -> None:
-        if self.active is self.table:
-            if self.table.step_back():
-                return
-        elif self.logs.step_back():
+        """Go one level out: first inside the focused pane, then out of the zoom, then to the pane before."""
+        area = self.table if self.active is self.table else self.logs
+        if area.step_back():
             return
         if self._zoomed:
             self._zoomed = False

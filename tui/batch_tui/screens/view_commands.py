@@ -1,4 +1,4 @@
-"""The commands that open something over the main screen. Dialogs are imported when first wanted."""
+"""This module holds the main screen's commands that open a dialog to look at, and the one that copies."""
 
 from batch_backend.model.errors import BatchError
 from batch_backend.model.units import plural
@@ -11,28 +11,40 @@ from batch_tui.widgets.log_pane import LogPane
 
 
 class ViewCommands:
+    """`ViewCommands` is a handler of the main screen. It imports each dialog only when that is opened."""
+
     def __init__(self, screen: CommandScreen[None], panes: Panes) -> None:
-        self._screen, self._panes, self._session = screen, panes, screen.session
+        self._screen = screen
+        self._panes = panes
+        self._session = screen.session
 
     def _go_to(self, job: str | None) -> None:
         if job:
             self._panes.go_to(job)
             self._screen.after_command()
 
-    async def do_details(self) -> None:
-        from batch_tui.screens.details import Details
-
+    def _task_in_focus(self) -> int | None:
+        """Return the task that the focused pane is about, or None if it is about more than a task."""
         panes = self._panes
-        await panes.wait_for_selection()
-        row = panes.tasks.selected if panes.active is not panes.jobs else None
-        task = panes.tasks.index if row and (row.failure is None or panes.active is not panes.tasks) else None
-        await self._screen.app.push_screen(Details(self._session, panes.job.id, task))
+        row = panes.tasks.selected
+        if panes.active is panes.jobs or not row:
+            return None
+        if panes.active is panes.tasks and row.failure is not None:
+            return None
+        return panes.tasks.index
+
+    async def do_details(self) -> None:
+        from batch_tui.screens.details import DetailsDialog
+
+        await self._panes.wait_for_selection()
+        dialog = DetailsDialog(self._session, self._panes.selected_job.id, self._task_in_focus())
+        await self._screen.app.push_screen(dialog)
 
     async def do_graph(self) -> None:
         from batch_tui.screens.graph import GraphDialog
 
         await self._panes.wait_for_selection()
-        await self._screen.app.push_screen(GraphDialog(self._session, self._panes.job), self._go_to)
+        await self._screen.app.push_screen(GraphDialog(self._session, self._panes.selected_job), self._go_to)
 
     async def do_quotas(self, name: str | None = None, *, editing: bool = False) -> None:
         from batch_tui.screens.quotas import QuotasDialog
@@ -49,41 +61,48 @@ class ViewCommands:
     async def do_engine(self) -> None:
         from batch_tui.screens.engines import EnginesDialog
 
-        def chosen(name: str | None) -> None:
+        def switch_to(name: str | None) -> None:
             if name and name != self._session.client.engine:
                 self._screen.post_message(EngineChosen(self._session.for_engine(name)))
 
         engines = await off_thread(self._session.client.engines)
-        await self._screen.app.push_screen(EnginesDialog(self._session, engines), chosen)
+        await self._screen.app.push_screen(EnginesDialog(self._session, engines), switch_to)
 
     async def do_help(self) -> None:
-        from batch_tui.screens.help import Help
+        from batch_tui.screens.help import HelpDialog
 
-        await self._screen.app.push_screen(Help(self._session))
+        await self._screen.app.push_screen(HelpDialog(self._session))
 
     async def do_palette(self) -> None:
         from batch_tui.screens.palette import PaletteDialog
 
-        async def chosen(name: str | None) -> None:
+        async def run_chosen(name: str | None) -> None:
             if name:
                 await self._screen.run_command(name)
 
-        await self._screen.app.push_screen(PaletteDialog(self._session), chosen)
+        await self._screen.app.push_screen(PaletteDialog(self._session), run_chosen)
+
+    def _selection_text(self) -> str:
+        """Return the marked or selected jobs' ids, the selected tasks' reference, or a failure's cause."""
+        panes = self._panes
+        if panes.active is panes.jobs:
+            return " ".join(panes.jobs.marks) or panes.selected_job.id
+        task = panes.tasks.selected
+        if not task:
+            return ""
+        if task.failure is not None:
+            return task.note
+        return f"{panes.selected_job.id}.{formatting.task_indexes(task)}"
 
     def do_copy(self) -> None:
-        panes = self._panes
-        if isinstance(panes.active, LogPane):
-            lines = [line.text for line in panes.active.in_view]
-            text, what = "\n".join(lines), plural(len(lines), "line")
-        elif panes.active is panes.jobs:
-            text = what = " ".join(panes.jobs.marks) or panes.job.id
-        elif task := panes.tasks.selected:
-            text = what = (
-                task.note if task.failure is not None else f"{panes.job.id}.{formatting.task_indexes(task)}"
-            )
+        if isinstance(self._panes.active, LogPane):
+            lines = self._panes.active.in_view
+            text = "\n".join(line.text for line in lines)
+            description = plural(len(lines), "line")
         else:
-            text = what = ""
+            text = self._selection_text()
+            description = text[:80]
         if not text:
             raise BatchError("There is nothing to copy.")
         self._screen.app.copy_to_clipboard(text)
-        self._screen.toast(f"Copied {what[:80]}")
+        self._screen.toast(f"Copied {description}")

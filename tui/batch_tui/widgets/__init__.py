@@ -1,1 +1,1 @@
-"""The parts of the screens."""
+"""This package holds the widgets that the screens are made of."""

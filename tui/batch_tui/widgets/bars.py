@@ -1,6 +1,6 @@
-"""The single lines around the panes: header, gauges, warning, why line and keys."""
+"""This module holds the rows around the panes: the header, gauges, alert, why line, key bar and buttons."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from textwrap import wrap
 
@@ -12,42 +12,55 @@ from batch_backend.model.views import Quota
 from batch_tui import formatting
 from batch_tui.keys import COMMANDS
 from batch_tui.session import Session
+from batch_tui.summaries import Summary
 from batch_tui.widgets.line_widget import LineWidget
 from batch_tui.widgets.lines import ACCENT, KEY, MUTED, Line, Piece, joined, restyled, spread, width_of
 
-_TALLIES = {
-    "running": (State.RUNNING, State.SCHEDULED, State.CANCELLING),
-    "queued": (State.QUEUED,),
-    "held": (State.HELD,),
-    "failed": (State.FAILED,),
+HEADER_COUNTS = {
+    State.RUNNING: (State.RUNNING, State.SCHEDULED, State.CANCELLING),
+    State.QUEUED: (State.QUEUED,),
+    State.HELD: (State.HELD,),
+    State.FAILED: (State.FAILED,),
 }
-_GAUGE_CELLS = (12, 8, 5, 0)
+"""The header shows a count for each key, which is the sum over these states of jobs."""
+
+_GAUGE_WIDTHS = (12, 8, 5, 0)
+_NARROW_GAUGE = 5
 
 
 class Bar(LineWidget):
+    """A `Bar` is a strip across the screen, with no frame, that draws from the session."""
+
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
 
 
 class Header(Bar):
-    def paint(self, width: int, height: int) -> list[Line]:
-        session = self.session
-        counts = session.overview.counts if session.overview else {}
-        left = [Piece(" batch-tui  ", f"bold {ACCENT}"), Piece(one_line(session.engine_label), "", "engine")]
-        left += [Piece("  read-only", "yellow")] * session.read_only
-        right = self._pulse(width)
-        for worded in (True, False):
-            tallies: Line = []
-            for word, states in _TALLIES.items():
-                if count := sum(counts.get(state, 0) for state in states):
-                    glyph, colour = formatting.STATES[states[0]]
-                    tallies += [Piece(f"   {glyph} ", colour), Piece(f"{count:,}" + f" {word}" * worded)]
-            if width_of(left + tallies + right) < width:
-                break
-        return [spread(left + tallies, right, width)]
+    """The `Header` names the engine, counts its jobs, and says whether the screen is live."""
 
-    def _pulse(self, width: int) -> Line:
+    def paint(self, width: int, height: int) -> list[Line]:
+        engine = Piece(one_line(self.session.engine_label), click="engine")
+        left = [Piece(" batch-tui  ", f"bold {ACCENT}"), engine]
+        if self.session.read_only:
+            left.append(Piece("  read-only", "yellow"))
+        right = self._connection_status()
+        counts = self._counts(with_words=True)
+        if width_of(left + counts + right) >= width:
+            counts = self._counts(with_words=False)
+        return [spread(left + counts, right, width)]
+
+    def _counts(self, *, with_words: bool) -> Line:
+        counts = self.session.overview.counts if self.session.overview else {}
+        line: Line = []
+        for shown_as, states in HEADER_COUNTS.items():
+            if count := sum(counts.get(state, 0) for state in states):
+                glyph, colour = formatting.STATES[shown_as]
+                text = f"{count:,} {shown_as.lower()}" if with_words else f"{count:,}"
+                line += [Piece(f"   {glyph} ", colour), Piece(text)]
+        return line
+
+    def _connection_status(self) -> Line:
         if staleness := self.session.staleness:
             age = max(0, int((datetime.now(UTC) - staleness.since).total_seconds()))
             return [Piece(f"stale {format_duration(age)} ", "bold red")]
@@ -57,121 +70,136 @@ class Header(Bar):
 
 
 def _gauge(quota: Quota, cells: int) -> Line:
-    """What is reserved, not what is measured."""
-    name, limit = quota.name, quota.limit
-    usage = format_amount(name, quota.usage)
-    line = [Piece(f"{short_name(name)} ", MUTED)]
-    if limit is None:
+    """Return a quota's gauge, with a bar that is `cells` wide."""
+    usage = format_amount(quota.name, quota.usage)
+    line = [Piece(f"{short_name(quota.name)} ", MUTED)]
+    if quota.limit is None:
         line.append(Piece(usage))
     else:
-        share = min(1, quota.usage / limit) if limit else 0
-        full = min(cells, max(round(cells * share), quota.usage > 0))
-        most = format_amount(name, limit)
-        usage = usage.removesuffix(most[-1]) if most[-1].isalpha() else usage
-        line += [Piece("■" * full, "yellow" if quota.waiters else ACCENT), Piece("·" * (cells - full), MUTED)]
-        line.append(Piece(f"{' ' * bool(cells)}{usage}/{most}"))
+        if cells:
+            share = min(1, quota.usage / quota.limit) if quota.limit else 0
+            filled = max(1, round(cells * share)) if quota.usage > 0 else 0
+            line.append(Piece("■" * filled, "yellow" if quota.waiters else ACCENT))
+            line.append(Piece("·" * (cells - filled) + " ", MUTED))
+        limit = format_amount(quota.name, quota.limit)
+        if limit[-1].isalpha():
+            usage = usage.removesuffix(limit[-1])  # a unit that both have is written once: 96/128G
+        line.append(Piece(f"{usage}/{limit}"))
     if quota.waiters:
-        waiting = f" {len(quota.waiters)}{'+' * quota.more_waiters} waiting" if cells > 5 else ""
-        line.append(Piece(f" !{waiting}", "bold yellow"))
-    return [piece._replace(click=f"quotas {name}") for piece in line]
+        count = f"{len(quota.waiters)}+" if quota.more_waiters else len(quota.waiters)
+        line.append(Piece(f" ! {count} waiting" if cells > _NARROW_GAUGE else " !", "bold yellow"))
+    return [piece._replace(click=f"quotas {quota.name}") for piece in line]
 
 
 class Gauges(Bar):
+    """The `Gauges` show how much of each quota is reserved, which is not what is measured.
+
+    When room is short the bars shrink, and then whole quotas are left out.
+    """
+
     def paint(self, width: int, height: int) -> list[Line]:
-        overview = self.session.overview
-        quotas = [it for it in overview.quotas if it.limit or it.usage or it.waiters] if overview else []
+        known = self.session.overview.quotas if self.session.overview else []
+        quotas = [quota for quota in known if quota.limit or quota.usage or quota.waiters]
         left_out = 0
         while True:
-            more = [[Piece(f"+{left_out}", MUTED, "quotas")]] * bool(left_out)
-            for cells in _GAUGE_CELLS:
-                gap = Piece("    " if cells > 5 else "  ")
-                line = [Piece(" "), *joined([*(_gauge(it, cells) for it in quotas), *more], gap)]
+            for cells in _GAUGE_WIDTHS:
+                gauges = [_gauge(quota, cells) for quota in quotas]
+                if left_out:
+                    gauges.append([Piece(f"+{left_out}", MUTED, "quotas")])
+                gap = Piece("    " if cells > _NARROW_GAUGE else "  ")
+                line = [Piece(" "), *joined(gauges, gap)]
                 if width_of(line) <= width or not quotas:
                     return [restyled(line, "dim") if self.session.staleness else line]
-            # Those that block someone go last.
-            quotas.remove(min(reversed(quotas), key=lambda it: (bool(it.waiters), it.name == CPUS)))
+            # Drop from the right, but keep longest those that a job waits for, and next the CPUs.
+            quotas.remove(min(reversed(quotas), key=lambda quota: (bool(quota.waiters), quota.name == CPUS)))
             left_out += 1
 
 
 class Alert(Bar):
-    """Shown only while the rows are stale, or nothing at all can start."""
-
-    @property
-    def text(self) -> str | None:
-        session = self.session
-        if session.staleness:
-            return session.staleness.text
-        return session.overview.alert if session.overview else None
+    """The `Alert` is shown only while the rows are stale, or nothing at all can start."""
 
     def repaint(self) -> None:
-        rows = self._rows(self.screen.size.width)
-        self.display, self.styles.height = bool(rows), len(rows)
+        rows = self._wrapped(self.screen.size.width)
+        self.display = bool(rows)
+        self.styles.height = len(rows)
         super().repaint()
 
-    def _rows(self, width: int) -> list[str]:
-        text = one_line(" ".join((self.text or "").split()))
+    def _wrapped(self, width: int) -> list[str]:
+        session = self.session
+        if session.staleness:
+            text = session.staleness.text
+        elif session.overview and session.overview.alert:
+            text = session.overview.alert
+        else:
+            return []
+        text = one_line(" ".join(text.split()))
         return wrap(text[:1].upper() + text[1:], max(20, width - 4), max_lines=3, placeholder="…")
 
     def paint(self, width: int, height: int) -> list[Line]:
-        rows = enumerate(self._rows(width))
+        rows = enumerate(self._wrapped(width))
         return [[Piece("   " if number else " ! ", "bold red"), Piece(row, "red")] for number, row in rows]
 
 
 class WhyLine(Bar):
-    look, subject, text = formatting.Symbol(" ", ""), "", ""
+    """The `WhyLine` says why the selected job or task is in its state."""
 
-    def say(self, look: formatting.Symbol, subject: str, text: str) -> None:
-        self.look, self.subject, self.text = look, subject, text
+    _summary: Summary | None = None
+
+    def show(self, summary: Summary | None) -> None:
+        self._summary = summary
         self.repaint()
 
     def paint(self, width: int, height: int) -> list[Line]:
-        if not self.subject:
+        if not self._summary:
             return []
-        head = [Piece(f" {self.look.glyph} ", self.look.colour), Piece(f"{self.subject}  ", "bold")]
-        hint = [
-            Piece(self.session.keymap.key("details"), KEY, "details"),
-            Piece(" details ", MUTED, "details"),
-        ]
-        indent = " " * (width_of(head) - 3)
-        rows = wrap(
-            self.text,
-            max(width - 4, len(indent) + 10),
-            initial_indent=indent,
-            max_lines=height,
-            placeholder="…",
-        )
-        lines = [[Piece("   "), Piece(row)] for row in rows or [""]]
-        lines[0] = [*head, Piece(lines[0][1].text.removeprefix(indent))]
-        for number, line in enumerate([lines[-1], []], len(lines) - 1):
-            if number < height and width_of(line + hint) + 2 <= width:
-                return [*lines[:number], spread(line, hint, width)]
+        symbol, subject, text = self._summary
+        head = [Piece(f" {symbol.glyph} ", symbol.colour), Piece(f"{subject}  ", "bold")]
+        indent = " " * (width_of(head) - 3)  # keeps room for the subject while the text is wrapped
+        text_width = max(width - 4, len(indent) + 10)
+        rows = wrap(text, text_width, initial_indent=indent, max_lines=height, placeholder="…") or [""]
+        lines = [[*head, Piece(rows[0].removeprefix(indent))]]
+        lines += [[Piece(f"   {row}")] for row in rows[1:]]
+
+        # The hint goes at the end of the last line, or else on a line of its own, if there is room.
+        key = self.session.keymap.key("details")
+        hint = [Piece(key, KEY, "details"), Piece(" details ", MUTED, "details")]
+        if width_of(lines[-1] + hint) + 2 <= width:
+            lines[-1] = spread(lines[-1], hint, width)
+        elif len(lines) < height and width_of(hint) + 2 <= width:
+            lines.append(spread([], hint, width))
         return lines
 
 
-def key_hints(session: Session, commands: Sequence[tuple[str, str]]) -> list[Line]:
-    """A key and a word for each. One that cannot be used is dimmed, and says why when it is pressed."""
-    lines = []
-    for name, words in commands:
-        off = session.why_unavailable(COMMANDS[name])
-        key, label = (f"{MUTED} dim",) * 2 if off else (KEY, "")
-        lines.append([Piece(session.keymap.key(name), key, name), Piece(f" {words}", label, name)])
-    return lines
+def key_hints(session: Session, labels: Mapping[str, str]) -> list[Line]:
+    """Return the key and the label of each command, given the labels by command name.
+
+    A command that cannot be used is dimmed, and says why when its key is pressed.
+    """
+    hints = []
+    for name, label in labels.items():
+        dimmed = f"{MUTED} dim" if session.why_unavailable(COMMANDS[name]) else ""
+        hints.append([Piece(session.keymap.key(name), dimmed or KEY, name), Piece(f" {label}", dimmed, name)])
+    return hints
 
 
 class KeyBar(Bar):
-    commands: Sequence[tuple[str, str]] = ()
-    """The most wanted first."""
+    """The `KeyBar` is the bottom row, which shows as many keys as fit."""
+
+    labels: Mapping[str, str] = {}
+    """These are the labels by command name, the most useful first."""
 
     def paint(self, width: int, height: int) -> list[Line]:
         gap = Piece("   " if width >= 100 else "  ")
-        right = [*joined(key_hints(self.session, [("help", "help"), ("quit", "quit")]), gap), Piece(" ")]
-        wanted = key_hints(self.session, self.commands)
-        while wanted and width_of(joined(wanted, gap) + right) + 3 > width:
-            wanted.pop()
-        return [spread([Piece(" "), *joined(wanted, gap)], right, width)]
+        right = [*joined(key_hints(self.session, {"help": "help", "quit": "quit"}), gap), Piece(" ")]
+        hints = key_hints(self.session, self.labels)
+        while hints and width_of(joined(hints, gap) + right) + 3 > width:
+            hints.pop()
+        return [spread([Piece(" "), *joined(hints, gap)], right, width)]
 
 
 class Buttons(LineWidget):
+    """The `Buttons` are the bottom row of a dialog."""
+
     def __init__(self, *buttons: Line) -> None:
         super().__init__()
         self._buttons = buttons

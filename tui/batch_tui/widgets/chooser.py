@@ -1,35 +1,45 @@
-"""A short list with a cursor, for dialogs."""
+"""This module holds a short list with a cursor, for dialogs."""
 
 from typing import NamedTuple
 
 from textual import events
 
-from batch_tui.widgets.line_widget import Clicked, Pane
+from batch_tui.widgets.line_widget import Captions, Clicked, Pane
 from batch_tui.widgets.lines import ACCENT, CURSOR, Line, Piece, fit, restyled
 
 
 class Choice(NamedTuple):
+    """A `Choice` is one row of a `Chooser`."""
+
     line: Line
     key: str | None = None
-    """The cursor skips a row that has none."""
+    """The cursor skips a row that has no key."""
+
+
+BLANK = Choice([])
 
 
 class Chooser(Pane):
+    """A `Chooser` is a pane of choices. Its cursor is on the choice whose key is `key`."""
+
     active = True
 
-    def __init__(self) -> None:
+    def __init__(self, title: str, *, footer: Line | None = None) -> None:
         super().__init__()
         self.choices: list[Choice] = []
         self.key: str | None = None
-        self.title: Line = []
-        self.status: Line = []
-        self.footer: Line = []
+        self.tabs: Line = []
+        """This follows the title."""
+        self.footer = footer or []
+        self._title = title
         self._top = 0
 
     def set_choices(self, choices: list[Choice]) -> None:
+        """Replace the rows. The cursor stays on its key if that is still there, or else goes to the top."""
         self.choices = choices
-        if self.key not in (keys := self._keys()):
-            self.key = next(iter(keys), None)
+        keys = self._keys()
+        if self.key not in keys:
+            self.key = keys[0] if keys else None
         self.styles.height = len(choices) + 2
         self.repaint()
 
@@ -37,7 +47,8 @@ class Chooser(Pane):
         return [choice.key for choice in self.choices if choice.key]
 
     def scroll_rows(self, rows: int) -> None:
-        if self.key in (keys := self._keys()):
+        keys = self._keys()
+        if self.key in keys:
             self.key = keys[max(0, min(keys.index(self.key) + rows, len(keys) - 1))]
             self.repaint()
 
@@ -47,15 +58,15 @@ class Chooser(Pane):
     def do_last(self) -> None:
         self.scroll_rows(len(self.choices))
 
-    def captions(self) -> tuple[Line, Line, Line]:
-        return self.title, self.status, self.footer
-
-    def cursor_row(self) -> int:
-        return next((number for number, it in enumerate(self.choices) if it.key and it.key == self.key), 0)
+    def captions(self) -> Captions:
+        return Captions([self.heading(self._title), *self.tabs], [], self.footer)
 
     def body(self, width: int, height: int) -> list[Line]:
-        at = self.cursor_row()
-        self._top = max(0, min(max(self._top, at - height + 3), at - 2, len(self.choices) - height))
+        keys = [choice.key for choice in self.choices]
+        cursor = keys.index(self.key) if self.key and self.key in keys else 0
+        # Scroll as little as keeps two rows in view on either side of the cursor.
+        self._top = max(self._top, cursor - height + 3)
+        self._top = max(0, min(self._top, cursor - 2, len(self.choices) - height))
         lines = []
         for line, key in self.choices[self._top : self._top + height]:
             if key and key == self.key:

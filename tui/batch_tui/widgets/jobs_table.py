@@ -1,4 +1,4 @@
-"""The jobs, or the nodes of a DAG that has been opened."""
+"""This module holds the jobs table."""
 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -14,10 +14,12 @@ from batch_tui.widgets.lines import ACCENT, KEY, MUTED, Line, Piece
 from batch_tui.widgets.table import Column, RowFilter, Table
 from batch_tui.widgets.viewport import PageRange
 
-_BAR_CELLS = 10
+_BAR_WIDTH = 10
 
 
 class JobsTable(Table[JobRow]):
+    """The `JobsTable` lists the jobs, or the nodes of the DAG that has been opened."""
+
     ORDERS: ClassVar[Mapping[str, str]] = {
         "newest": "newest first",
         "oldest": "oldest first",
@@ -31,46 +33,60 @@ class JobsTable(Table[JobRow]):
     def __init__(self, session: Session) -> None:
         super().__init__(session, "jobs")
         self.dag: JobRow | None = None
-        self._sought: str | None = None
-        self._outside = self.row_filter
-        """How the jobs were sifted before a DAG was opened."""
+        self._job_to_find: str | None = None
+        self._filter_outside_dag = self.row_filter
 
-    def fetch(self, row_filter: RowFilter, place: PageRange) -> Page[JobRow]:
-        query = JobQuery.model_validate(row_filter._asdict() | dict(place))
+    def fetch(self, row_filter: RowFilter, page_range: PageRange) -> Page[JobRow]:
+        query = JobQuery.model_validate(row_filter._asdict() | dict(page_range))
         query.parent = self.dag.id if self.dag else None
         return self.session.client.job_page(query)
 
     def go_to(self, job: str) -> None:
-        self.row_filter, self.view.key, self._sought = RowFilter(self.row_filter.order), job, job
-        self._outside = RowFilter(self._outside.order)
+        """Put the cursor on a job. That clears the filter, and opens or leaves a DAG if need be."""
+        self.row_filter = RowFilter(self.row_filter.order)
+        self._filter_outside_dag = RowFilter(self._filter_outside_dag.order)
+        self.view.key = self._job_to_find = job
         self.reload()
 
+    @property
+    def has_no_jobs(self) -> bool:
+        """Return whether there is known to be no row, even without a filter."""
+        return self.view.loaded and not self.view.total and not self.row_filter.narrows
+
     async def load(self) -> None:
-        job, self._sought = self._sought, None
-        if job and (dag := await off_thread(self._dag_of, job), self.dag) != (None, None):
-            self._enter(dag, job)
+        job = self._job_to_find
+        self._job_to_find = None
+        if job:
+            dag = await off_thread(self._dag_of, job)
+            if dag or self.dag:
+                self._show_dag(dag, job)
         try:
             await super().load()
-            gone = self.view.loaded and not self.view.total and not self.row_filter.narrows
+            dag_is_gone = self.has_no_jobs
         except NotFound:
-            gone = True
-        if self.dag and gone:
-            self._enter(None)
+            dag_is_gone = True
+        if self.dag and dag_is_gone:
+            self._show_dag(None)
 
     def _dag_of(self, job: str) -> JobRow | None:
         parent = self.session.client.job(job).parent
         return self.session.client.job(parent) if parent else None
 
-    def _enter(self, dag: JobRow | None, key: str | None = None) -> None:
+    def _show_dag(self, dag: JobRow | None, key: str | None = None) -> None:
+        """List the nodes of the DAG, or for None the jobs, with the cursor on `key`."""
         if not self.dag:
-            self._outside = self.row_filter
-        self.dag, self.row_filter = dag, RowFilter("oldest") if dag else self._outside
+            self._filter_outside_dag = self.row_filter
+        self.dag = dag
+        self.row_filter = RowFilter("oldest") if dag else self._filter_outside_dag
         self.start_over(key)
 
     def open_row(self) -> bool:
-        if (row := self.selected) and row.node_count:
-            self._enter(row)
-        return bool(row and row.node_count)
+        """List the nodes of the selected row. Return False if it is no DAG."""
+        row = self.selected
+        if not row or not row.node_count:
+            return False
+        self._show_dag(row)
+        return True
 
     def first_key(self) -> str | None:
         if not self.dag:
@@ -81,14 +97,17 @@ class JobsTable(Table[JobRow]):
     def step_back(self) -> bool:
         if super().step_back():
             return True
-        if (dag := self.dag) and dag.parent:
-            self.go_to(dag.id)
-        elif dag:
-            self._enter(None, dag.id)
-        return dag is not None
+        if not self.dag:
+            return False
+        if self.dag.parent:
+            self.go_to(self.dag.id)
+        else:
+            self._show_dag(None, self.dag.id)
+        return True
 
     async def drop_marks_of_deleted_jobs(self) -> None:
         if self.marks:
+            # A preview changes nothing, and looks up all its targets in one request.
             results = await off_thread(self.session.client.act, Action.HOLD, *self.marks, preview=True)
             gone = {result.target for result in results if result.job is None}
             self.marks = {key: mark for key, mark in self.marks.items() if key not in gone}
@@ -97,46 +116,57 @@ class JobsTable(Table[JobRow]):
     def title(self) -> str:
         return f"1 Nodes of {self.dag.id} {self.dag.name}" if self.dag else "1 Jobs"
 
+    def short_title(self) -> str:
+        return "1 Nodes" if self.dag else "1 Jobs"
+
     def columns(self, width: int) -> Sequence[Column]:
-        return [
+        columns = [
             Column("ID", 2, 20, right=True),
             Column("NAME", 8, max(8, width // 6)),
             Column("STATE", 9, 12),
-            *[Column("TASKS", _BAR_CELLS, _BAR_CELLS)] * (not self.tabs),
-            *[Column("DONE", 5, 11, right=True), Column("TIME", 5, 7, right=True)] * (width >= 56),
         ]
+        if not self.tabs:
+            columns.append(Column("TASKS", _BAR_WIDTH, _BAR_WIDTH))
+        if width >= 56:
+            columns += [Column("DONE", 5, 11, right=True), Column("TIME", 5, 7, right=True)]
+        return columns
 
     def cells(self, row: JobRow) -> dict[str, Line]:
         return {
             "ID": [Piece(row.id)],
-            "NAME": [*[Piece("▸ ", ACCENT)] * bool(row.node_count), Piece(row.name)],
+            "NAME": [Piece("▸ " if row.node_count else "", ACCENT), Piece(row.name)],
             "STATE": [Piece(*formatting.state_cell(row))],
-            "TASKS": [Piece(*part) for part in formatting.bar(row.counts, _BAR_CELLS)],
+            "TASKS": [Piece(text, colour) for text, colour in formatting.bar(row.counts, _BAR_WIDTH)],
             "DONE": [Piece(formatting.done(row))],
             "TIME": [Piece(formatting.elapsed(row))],
             "NOTE": [Piece(formatting.job_note(row))],
         }
 
     def when_empty(self) -> list[Line]:
-        session, key = self.session, self.session.keymap.key
         if not self.view.loaded:
             return [[], [Piece("  The jobs cannot be read.", "red")]]
-        if self.row_filter.narrows:
-            total = sum(session.overview.counts.values()) if session.overview else 0
-            total = self.dag.node_count if self.dag else total
-            return [[], [Piece(f"  0 of {total:,} match.  "), Piece(f"{key('back')} shows all.", MUTED)]]
         if self.dag:
-            return []
+            return self.nothing_matches(self.dag.node_count) if self.row_filter.narrows else []
+        if self.row_filter.narrows:
+            overview = self.session.overview
+            return self.nothing_matches(sum(overview.counts.values()) if overview else 0)
+        return self._first_run_hints()
+
+    def _first_run_hints(self) -> list[Line]:
+        def hint(key: str, label: str, command: str) -> Line:
+            return [Piece(f"  {key:3} ", KEY, command), Piece(label, click=command)]
+
+        keymap = self.session.keymap
         lines = [
+            [],
             [Piece("  No jobs yet.", "bold")],
-            [
-                Piece(f"  {key('submit'):3} ", KEY, "submit"),
-                Piece("submit a command or a job file", "", "submit"),
-            ],
-            [Piece(f"  {key('palette'):3} ", KEY, "sample"), Piece("run the sample pipeline", "", "sample")],
+            [],
+            hint(keymap.key("submit"), "submit a command or a job file", "submit"),
+            hint(keymap.key("palette"), "run the sample pipeline", "sample"),
+            [],
             [Piece("  or from any shell:", MUTED)],
             [Piece("  batch-tui run -- make test")],
+            [],
             [Piece("  Jobs keep running when you quit.", MUTED)],
         ]
-        roomy = self.size.height >= 12
-        return [[], lines[0], [], *lines[1:3], [], *lines[3:5], [], lines[5]] if roomy else lines
+        return lines if self.size.height >= 12 else [line for line in lines if line]

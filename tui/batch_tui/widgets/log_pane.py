@@ -1,7 +1,6 @@
-"""One view of a log of any size: the lines around a position, or its end as it grows."""
+"""This module holds a pane that shows a log of any size: the lines around a position, or its growing end."""
 
 from bisect import bisect_left
-from operator import itemgetter
 from typing import NamedTuple
 
 from textual.message import Message
@@ -12,151 +11,207 @@ from batch_backend.model.units import format_size, plural
 from batch_backend.model.views import AttemptRow
 from batch_tui.background import Loader, off_thread
 from batch_tui.session import Session
-from batch_tui.widgets.line_widget import Pane, caption
-from batch_tui.widgets.lines import CURSOR, MUTED, Line, Piece, fit, restyled, width_of
+from batch_tui.widgets.line_widget import Captions, Pane, caption
+from batch_tui.widgets.lines import CURSOR, DOT, MUTED, Line, Piece, fit, joined, restyled, width_of
 from batch_tui.widgets.log_rows import RowFormat, closing_rows, rows_of
 
-_SIDEWAYS = 16
-_BEYOND = 2**62 - 1
-"""The position of the rows that come after the last line."""
+_SIDEWAYS_STEP = 16
+_AFTER_LAST_LINE = 2**62 - 1
+"""This is the position given to the rows that come after the last line."""
 
 
-class Source(NamedTuple):
+class LogSource(NamedTuple):
+    """A `LogSource` says whose log is shown."""
+
     job: str
     task: int
     attempt: int | None = None
-    """None keeps up with the latest."""
+    """None keeps up with the latest attempt."""
 
 
-class _Top(NamedTuple):
-    """The first row in view is this many rows below the first row of the line at `position`."""
+class _Anchor(NamedTuple):
+    """An `_Anchor` puts the top of the view so many `rows` below the start of the line at `position`."""
 
     position: int
     rows: int = 0
 
 
+class _ScreenRow(NamedTuple):
+    """A `_ScreenRow` is one row of the pane. The rows of a wrapped line all have that line's position."""
+
+    position: int
+    line: Line
+
+
 class LogPane(Pane):
+    """A `LogPane` shows some streams of one attempt.
+
+    It holds only a window of a few pages around the view, and fetches another when the view nears its edge.
+    """
+
     class Loaded(Message):
+        """This message says that the pane has a new window."""
+
         def can_replace(self, message: Message) -> bool:
             return isinstance(message, LogPane.Loaded)
 
     def __init__(self, session: Session, number: int) -> None:
         super().__init__(f"log-{number}")
-        self.session, self.number = session, number
-        self.source: Source | None = None
-        self.streams, self.level, self.look = [Stream.STDOUT], Level.DEBUG, RowFormat()
-        self.closes = False
-        """Whether it ends with how the attempt ended."""
+        self.session = session
+        self.number = number
+        self.source: LogSource | None = None
+        self.streams = [Stream.STDOUT]
+        self.level = Level.DEBUG
+        self.row_format = RowFormat()
+        self.shows_ending = False
+        """Whether its last rows say how the attempt ended."""
         self.status: Line = []
-        self.hit: int | None = None
+        self.found_position: int | None = None
+        """This is the position of the match or the error that is highlighted."""
         self.window: LogWindow | None = None
         self.loader = Loader(self, self._load, min_pause=0.03)
-        self.counter = Loader(self, self._count, min_pause=0.5)
-        self._top: _Top | None = None
-        """None follows the end."""
-        self._leaping = False
-        """Whether `_top` is somewhere that the window in hand knows nothing of."""
-        self._rows: list[tuple[int, Line]] = []
-        self._made_from: object = None
+        self._tally_loader = Loader(self, self._load_tally, min_pause=0.5)
+        self._anchor: _Anchor | None = None
+        """While this is None, the view follows the end."""
+        self._jumping = False
+        """Whether the anchor has jumped to a place whose window has not come yet."""
+        self._rows: list[_ScreenRow] = []
+        self._rows_cache_key: object = None
         self._tally: Tally | None = None
-        self._counted = False
-        self._paused_at: tuple[int, int | None] = (0, None)
-        """Bytes and lines."""
+        self._tally_is_complete = False
+        self._bytes_when_paused = 0
+        self._lines_when_paused: int | None = None
 
     # What is shown
 
     @property
     def following(self) -> bool:
-        return self._top is None
+        return self._anchor is None
 
     @property
     def attempt(self) -> AttemptRow | None:
-        window = self.window
-        return next((it for it in window.attempts if it.index == window.attempt), None) if window else None
+        """Return the attempt that the window is of."""
+        if not self.window:
+            return None
+        return next((row for row in self.window.attempts if row.index == self.window.attempt), None)
 
     @property
     def live(self) -> bool:
+        """Return whether the attempt is still running."""
         return bool(self.attempt and self.attempt.outcome == Outcome.RUNNING)
 
     @property
     def in_view(self) -> list[LogLine]:
+        """Return the lines that have a row on the screen."""
         first = self._first_row()
-        positions = {position for position, _ in self._rows[first : first + self.page]}
+        positions = {row.position for row in self._rows[first : first + self.page]}
         return [line for line in self.window.lines if line.position in positions] if self.window else []
 
-    def show(self, source: Source | None, streams: list[Stream], level: Level) -> None:
+    @property
+    def shows_found_line(self) -> bool:
+        return any(line.position == self.found_position for line in self.in_view)
+
+    def show(self, source: LogSource | None, streams: list[Stream], level: Level) -> None:
+        """Show these streams of a log. The view keeps its place, unless that would mean nothing there."""
         if (source, streams, level) == (self.source, self.streams, self.level):
             return
         if source != self.source or (Stream.SYSTEM in streams) != (Stream.SYSTEM in self.streams):
-            self._top, self.window, self.look = None, None, self.look._replace(shift=0)
-        self.source, self.streams, self.level, self._tally = source, streams, level, None
+            self._anchor = None
+            self.window = None
+            self.row_format = self.row_format._replace(shift=0)
+        self.source = source
+        self.streams = streams
+        self.level = level
+        self._tally = None
         self.loader.now()
         self.repaint()
 
     def reveal(self, position: int) -> None:
-        self._leap(_Top(position, -(self.page // 4)))
+        """Scroll until the line at `position` is a quarter of the way down the pane."""
+        self._jump(_Anchor(position, -(self.page // 4)))
 
-    def _leap(self, top: _Top) -> None:
-        self._pause(top)
-        self._leaping = True
+    def _jump(self, anchor: _Anchor) -> None:
+        self._pause(anchor)
+        self._jumping = True
         self.loader.now()
 
-    def _pause(self, top: _Top) -> None:
+    def _pause(self, anchor: _Anchor) -> None:
         if self.following and self.window:
-            self._paused_at = self.window.size, self._tally.lines if self._tally and self._counted else None
-        self._top = top
+            self._bytes_when_paused = self.window.size
+            self._lines_when_paused = self._line_count
+        self._anchor = anchor
 
     def _pause_at_row(self, number: int) -> None:
-        """The row may be one that has not come yet."""
-        positions = [position for position, _ in self._rows]
+        """Anchor the view at a row, which may lie outside the window."""
+        positions = [row.position for row in self._rows]
         nearest = positions[max(0, min(number, len(positions) - 1))]
-        self._pause(_Top(nearest, number - positions.index(nearest)))
+        self._pause(_Anchor(nearest, number - positions.index(nearest)))
+
+    @property
+    def _line_count(self) -> int | None:
+        return self._tally.lines if self._tally and self._tally_is_complete else None
 
     # Reading
 
     async def _load(self) -> None:
-        source, streams, level, top = self.source, self.streams, self.level, self._top
+        source, streams, level, anchor = self.source, self.streams, self.level, self._anchor
         if not source:
             return
         query = WindowQuery(attempt=source.attempt, streams=streams, level=level, before=2 * self.page)
-        if top:
-            query.position, query.after = top.position, 3 * self.page
+        if anchor:
+            query.position = anchor.position
+            query.after = 3 * self.page
         window = await off_thread(self.session.client.log_window, source.job, source.task, query)
         if (source, streams, level) != (self.source, self.streams, self.level):
             return
-        before, now = self.window, self._top
-        if now != top and not (now and top and any(it.position == now.position for it in window.lines)):
-            self.loader.now()  # the reader has scrolled away from it
+        if self._has_scrolled_off(window, anchor):
+            self.loader.now()
             return
-        if before and before.attempt != window.attempt and top:
-            self._top = self.window = None
+        before = self.window
+        if anchor and before and before.attempt != window.attempt:
+            self._anchor = None  # it was a place in the log of the attempt before
+            self.window = None
             self.loader.now()
             return
         if window.scanning:
             self.loader.soon()
         if not self._tally or not before or (before.size, before.attempt) != (window.size, window.attempt):
-            self.counter.soon()
-        self.window, self._leaping = window, False
+            self._tally_loader.soon()
+        self.window = window
+        self._jumping = False
         self.repaint()
-        if self._top and self._rows and not window.scanning:
+        if self._anchor and self._rows and not window.scanning:
             self._go_to_row(self._wanted_row())
         self.post_message(self.Loaded())
 
-    async def _count(self) -> None:
+    def _has_scrolled_off(self, window: LogWindow, asked_at: _Anchor | None) -> bool:
+        """Return whether the view has left a window while that was being fetched."""
+        anchor = self._anchor
+        if anchor == asked_at:
+            return False
+        return not anchor or not asked_at or all(line.position != anchor.position for line in window.lines)
+
+    async def _load_tally(self) -> None:
         source, streams = self.source, self.streams
         if not source or Stream.SYSTEM in streams:
             return
         query = LogQuery(attempt=source.attempt, streams=streams)
         summary = await off_thread(self.session.client.log_summary, source.job, source.task, query)
-        if (source, streams) == (self.source, self.streams):
-            tallies = summary.streams.values()
-            self._tally = Tally(
-                **{key: sum(getattr(it, key) for it in tallies) for key in Tally.model_fields}
-            )
-            self._counted = summary.complete
-            if not summary.complete:
-                (self.counter.soon if self.live else self.counter.now)()
-            self.repaint()
+        if (source, streams) != (self.source, self.streams):
+            return
+        tallies = summary.streams.values()
+        self._tally = Tally(
+            lines=sum(tally.lines for tally in tallies),
+            errors=sum(tally.errors for tally in tallies),
+            warnings=sum(tally.warnings for tally in tallies),
+        )
+        self._tally_is_complete = summary.complete
+        if not summary.complete:
+            if self.live:
+                self._tally_loader.soon()
+            else:
+                self._tally_loader.now()
+        self.repaint()
 
     # Drawing
 
@@ -165,37 +220,47 @@ class LogPane(Pane):
 
     @property
     def _last_top_row(self) -> int:
+        """Return the row that is at the top when the end of the window is in view."""
         return max(0, len(self._rows) - self.page)
 
     def _wanted_row(self, further: int = 0) -> int:
-        """Keys can run ahead of the rows in hand, but not off either end of the log."""
-        row, top, window = self._last_top_row, self._top, self.window
-        if top:
-            row = bisect_left(self._rows, top.position, key=itemgetter(0)) + top.rows
-        row = min(row + further, self._last_top_row) if window and window.at_end else row + further
-        return max(row, 0) if window and window.at_start else row
+        """Return the row that belongs at the top, after scrolling `further`.
+
+        It may lie outside the window, as keys can run ahead of the replies, but not outside the log.
+        """
+        row = self._last_top_row
+        if self._anchor:
+            row = bisect_left(self._rows, self._anchor.position, key=lambda row: row.position)
+            row += self._anchor.rows
+        row += further
+        if self.window and self.window.at_end:
+            row = min(row, self._last_top_row)
+        if self.window and self.window.at_start:
+            row = max(row, 0)
+        return row
 
     def _first_row(self) -> int:
         return max(0, min(self._wanted_row(), self._last_top_row))
 
     def body(self, width: int, height: int) -> list[Line]:
-        window, look = self.window, self.look._replace(width=width, labels=len(self.streams) > 1)
-        if (made_from := (window, look, self.closes)) != self._made_from:
-            self._made_from = made_from
-            self._rows = self._make_rows(window, look) if window else []
+        row_format = self.row_format._replace(width=width, labels=len(self.streams) > 1)
+        cache_key = self.window, row_format, self.shows_ending
+        if cache_key != self._rows_cache_key:
+            self._rows_cache_key = cache_key
+            self._rows = self._make_rows(self.window, row_format) if self.window else []
         first = self._first_row()
         lines = [
-            restyled(fit(row, width), CURSOR) if position == self.hit else row
-            for position, row in self._rows[first : first + height]
+            restyled(fit(line, width), CURSOR) if position == self.found_position else line
+            for position, line in self._rows[first : first + height]
         ]
         return [restyled(line, "dim") for line in lines] if self.session.staleness else lines
 
-    def _make_rows(self, window: LogWindow, look: RowFormat) -> list[tuple[int, Line]]:
-        rows = [(line.position, row) for line in window.lines for row in rows_of(line, look)]
+    def _make_rows(self, window: LogWindow, row_format: RowFormat) -> list[_ScreenRow]:
+        rows = [_ScreenRow(line.position, row) for line in window.lines for row in rows_of(line, row_format)]
         closing = [] if rows else [[Piece(f"   {self._why_empty(window)}", f"italic {MUTED}")]]
-        if self.closes and window.at_end and self.attempt:
-            closing += closing_rows(self.attempt, window.notes, look.width)
-        return rows + [(_BEYOND, row) for row in closing]
+        if self.shows_ending and window.at_end and self.attempt:
+            closing += closing_rows(self.attempt, window.notes, row_format.width)
+        return rows + [_ScreenRow(_AFTER_LAST_LINE, row) for row in closing]
 
     def _why_empty(self, window: LogWindow) -> str:
         if window.attempt is None:
@@ -208,53 +273,52 @@ class LogPane(Pane):
             return f"nothing of level {self.level} or above"
         return "no output yet" if self.live else "no output"
 
-    def captions(self) -> tuple[Line, Line, Line]:
+    def captions(self) -> Captions:
         title = [self.heading(f"{self.number} {' + '.join(self.streams)}", "streams")]
         if not self.window:
-            return title, self.status, []
-        tally, more = self._tally or Tally(), "" if self._counted else "≥"
-        counts = caption(
-            Piece(more + plural(tally.errors, "error"), "red", "next_error") if tally.errors else None,
-            Piece(more + plural(tally.warnings, "warning"), "yellow") if tally.warnings else None,
+            return Captions(title, self.status, [])
+        tally = self._tally or Tally()
+        at_least = "" if self._tally_is_complete else "≥"
+        problems = caption(
+            Piece(at_least + plural(tally.errors, "error"), "red", "next_error") if tally.errors else None,
+            Piece(at_least + plural(tally.warnings, "warning"), "yellow") if tally.warnings else None,
         )
-        if width_of(title + self.status + counts) + 12 <= self.size.width:
-            status, counts = self.status + [Piece(" · ", MUTED)] * bool(self.status and counts) + counts, []
-        else:
-            status = self.status
+        search = self.row_format.search
         footer = caption(
-            *counts[::2],
-            Piece(f"/{self.look.needle}", "yellow", "find") if self.look.needle else None,
+            Piece(f"/{search}", "yellow", "find") if search else None,
             Piece(f"{self.level} and above", "yellow", "level") if self.level != Level.DEBUG else None,
-            more + plural(tally.lines, "line") if tally.lines else None,
-            self._whereabouts(self.window),
+            at_least + plural(tally.lines, "line") if tally.lines else None,
+            self._position_caption(self.window),
         )
-        return title, status, footer
+        if width_of(title + self.status + problems) + 12 <= self.size.width:
+            return Captions(title, joined([self.status, problems], DOT), footer)
+        return Captions(title, self.status, joined([problems, footer], DOT))
 
-    def _whereabouts(self, window: LogWindow) -> str | Piece | None:
+    def _position_caption(self, window: LogWindow) -> str | Piece | None:
         if not window.lines:
             return None
         if not self.live:
-            at_end = window.at_end and self._first_row() + self.page >= len(self._rows)
             shown = self.in_view
-            return (
-                "end of log" if at_end or not shown else f"{100 * shown[-1].position // (window.size or 1)}%"
-            )
+            if not shown or (window.at_end and self._first_row() + self.page >= len(self._rows)):
+                return "end of log"
+            return f"{100 * shown[-1].position // (window.size or 1)}%"
         if self.following:
             return Piece("following", "cyan", "follow")
-        size, lines = self._paused_at
-        if lines is None or not (self._tally and self._counted):
-            news = f", {format_size(window.size - size)} new" if window.size > size else ""
-        else:
-            news = f", {plural(self._tally.lines - lines, 'new line')}" if self._tally.lines > lines else ""
-        return Piece(f"paused{news}", "bold yellow", "follow")
+        text = "paused"
+        if self._lines_when_paused is None or self._line_count is None:
+            if window.size > self._bytes_when_paused:
+                text += f", {format_size(window.size - self._bytes_when_paused)} new"
+        elif self._line_count > self._lines_when_paused:
+            text += f", {plural(self._line_count - self._lines_when_paused, 'new line')}"
+        return Piece(text, "bold yellow", "follow")
 
     # Commands
 
     def scroll_rows(self, rows: int) -> None:
         if not self.window or not self._rows:
             return
-        if self._top and self._leaping:
-            self._top = self._top._replace(rows=self._top.rows + rows)
+        if self._anchor and self._jumping:
+            self._anchor = self._anchor._replace(rows=self._anchor.rows + rows)
         elif rows > 0 and self.window.at_end and self._wanted_row(rows) == self._last_top_row:
             self.do_last()
         elif self._last_top_row or not self.window.at_start:
@@ -262,31 +326,35 @@ class LogPane(Pane):
             self.repaint()
 
     def _go_to_row(self, number: int) -> None:
-        before, window = self._top, self.window
+        """Put a row at the top, and fetch another window if that is within a page of this one's edge."""
+        before = self._anchor
         self._pause_at_row(number)
-        if window and self._top != before:
-            near_start, near_end = number < self.page, self._last_top_row - number < self.page
-            if (near_start and not window.at_start) or (near_end and not window.at_end):
+        if self.window and self._anchor != before:
+            needs_earlier = number < self.page and not self.window.at_start
+            needs_later = self._last_top_row - number < self.page and not self.window.at_end
+            if needs_earlier or needs_later:
                 self.loader.now()
 
     def do_first(self) -> None:
-        self._leap(_Top(0))
+        self._jump(_Anchor(0))
 
     def do_last(self) -> None:
-        self._top = None
+        self._anchor = None
         self.loader.now()
         self.repaint()
 
-    def stay(self) -> None:
+    def stop_following(self) -> None:
         if self._rows:
             self._pause_at_row(self._first_row())
             self.repaint()
 
-    def do_left(self) -> None:
-        self.look = self.look._replace(shift=max(0, self.look.shift - _SIDEWAYS))
+    def _shift_by(self, cells: int) -> None:
+        self.row_format = self.row_format._replace(shift=max(0, self.row_format.shift + cells))
         self.repaint()
 
+    def do_left(self) -> None:
+        self._shift_by(-_SIDEWAYS_STEP)
+
     def do_right(self) -> None:
-        if any(width_of(row) > self.size.width - 2 for _, row in self._rows):
-            self.look = self.look._replace(shift=self.look.shift + _SIDEWAYS)
-            self.repaint()
+        if any(width_of(row.line) > self.size.width - 2 for row in self._rows):
+            self._shift_by(_SIDEWAYS_STEP)

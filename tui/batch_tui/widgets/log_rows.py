@@ -1,4 +1,4 @@
-"""Turning lines of a log into rows of the screen."""
+"""This module turns the lines of a log into rows of the screen."""
 
 import re
 from functools import lru_cache
@@ -16,32 +16,40 @@ from batch_tui import formatting
 from batch_tui.widgets.lines import MUTED, Line, Piece, fold, skip, width_of
 
 _STREAM_LABELS = {Stream.STDOUT: "out ", Stream.STDERR: "err "}
-_MATCH = "reverse yellow"
+_MATCH_STYLE = "reverse yellow"
 
 
 class RowFormat(NamedTuple):
-    """How a pane draws its lines."""
+    """A `RowFormat` says how a log pane draws its lines."""
 
     width: int = 0
     wrap: bool = False
     times: bool = False
     labels: bool = False
+    """Whether each line says which stream it is from."""
     shift: int = 0
-    needle: str = ""
+    """The text is scrolled sideways by this many cells."""
+    search: str = ""
+    """This text is highlighted, in any letter case."""
 
 
 @lru_cache(maxsize=256)
 def _coloured(styled: str) -> Line:
+    """Turn text with escape codes into pieces."""
     text = Text.from_ansi(styled)
-    edges = sorted({0, len(text), *(edge for span in text.spans for edge in span[:2])})
     styles = {span.start: str(span.style) for span in text.spans}
+    edges = sorted({0, len(text), *styles, *(span.end for span in text.spans)})
     return [Piece(text.plain[start:stop], styles.get(start, "")) for start, stop in pairwise(edges)]
 
 
-def _content(line: LogLine, needle: str) -> Line:
-    """Matches are shown on plain text, as the task's own colours would hide them."""
-    if needle and len(parts := re.split(f"({re.escape(needle)})", line.text, flags=re.IGNORECASE)) > 1:
-        pieces = [Piece(text, _MATCH if number % 2 else "") for number, text in enumerate(parts)]
+def _content(line: LogLine, search: str) -> Line:
+    """Return the line's text, with its tabs expanded.
+
+    A line that has a match loses the task's own colours, as they would hide it.
+    """
+    parts = re.split(f"({re.escape(search)})", line.text, flags=re.IGNORECASE) if search else []
+    if len(parts) > 1:  # every second part is a match
+        pieces = [Piece(text, _MATCH_STYLE if number % 2 else "") for number, text in enumerate(parts)]
     else:
         pieces = _coloured(line.styled) if line.styled else [Piece(line.text)]
     if "\t" not in line.text:
@@ -53,30 +61,33 @@ def _content(line: LogLine, needle: str) -> Line:
     return expanded
 
 
-def rows_of(line: LogLine, look: RowFormat) -> list[Line]:
+def rows_of(line: LogLine, row_format: RowFormat) -> list[Line]:
+    """Return the rows of one line of a log. There are several only if it is wrapped."""
     glyph, colour = formatting.gutter(line)
     margin = [Piece(f" {glyph} ", f"bold {colour}")]
-    if look.times:
+    if row_format.times:
         margin.append(Piece(f"{line.time.astimezone():%H:%M:%S.%f}"[:-3] + " ", MUTED))
-    if look.labels:
+    if row_format.labels:
         margin.append(Piece(_STREAM_LABELS.get(line.stream, ""), MUTED))
-    content, indent = _content(line, look.needle), width_of(margin)
-    if not look.wrap:
-        return [margin + skip(content, look.shift)]
-    first, *rest = fold(content, look.width - indent)
+    content = _content(line, row_format.search)
+    if not row_format.wrap:
+        return [margin + skip(content, row_format.shift)]
+    indent = width_of(margin)
+    first, *rest = fold(content, row_format.width - indent)
     hanging = Piece((" │" if line.level.rank > Level.INFO.rank else "").ljust(indent), colour)
     return [margin + first, *([hanging, *row] for row in rest)]
 
 
-def closing_rows(attempt: AttemptRow, said: list[LogLine], width: int) -> list[Line]:
-    """What the scheduler has to say of the attempt, set apart from what the task printed."""
-    edges = (attempt.start_time, attempt.end_time)
+def closing_rows(attempt: AttemptRow, notes: list[LogLine], width: int) -> list[Line]:
+    """Return the rows below the task's output: the scheduler's notes, and how the attempt ended."""
+    start_and_end = (attempt.start_time, attempt.end_time)
     prefix = f"Attempt {attempt.index}: "
-    notes = [it.text.removeprefix(prefix).rstrip(".") for it in said if it.time not in edges]
+    texts = [note.text.removeprefix(prefix).rstrip(".") for note in notes if note.time not in start_and_end]
     if attempt.outcome != Outcome.RUNNING:
         peak = attempt.peak_memory_mib
-        notes.append(attempt.summary + (f" · peak memory {format_size(peak * MIB)}" if peak else ""))
-    rows = [
-        row for note in notes for row in wrap(f"── {note} ──", max(10, width - 2), subsequent_indent="   ")
-    ]
-    return [[], *([Piece(f" {row}", MUTED)] for row in rows)] if rows else []
+        texts.append(attempt.summary + (f" · peak memory {format_size(peak * MIB)}" if peak else ""))
+    rows: list[Line] = [[]] if texts else []
+    for text in texts:
+        wrapped = wrap(f"── {text} ──", max(10, width - 2), subsequent_indent="   ")
+        rows += [[Piece(f" {row}", MUTED)] for row in wrapped]
+    return rows

@@ -1,14 +1,13 @@
-"""The log panes together: which task, attempt and streams they show, and finding things in them."""
+"""This module holds the log area: which task, attempt and streams its two panes show, and searching them."""
 
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import click
 from textual.app import ComposeResult
 from textual.containers import Horizontal
-from textual.timer import Timer
 from textual.worker import Worker
 
 from batch_backend.model.errors import BatchError
@@ -19,14 +18,16 @@ from batch_tui import formatting
 from batch_tui.background import off_thread
 from batch_tui.session import Session
 from batch_tui.widgets.lines import MUTED, Line, Piece
-from batch_tui.widgets.log_pane import LogPane, Source
+from batch_tui.widgets.log_pane import LogPane, LogSource
 
 _VIEWS = {
     "split": [[Stream.STDOUT], [Stream.STDERR]],
     "merged": [list(OUTPUT)],
     **{stream.value: [[stream]] for stream in Stream},
 }
-_OUTCOMES = {
+"""A view lists the streams of each pane that it shows."""
+
+STATE_OF_OUTCOME = {
     Outcome.RUNNING: State.RUNNING,
     Outcome.SUCCEEDED: State.SUCCEEDED,
     Outcome.FAILED: State.FAILED,
@@ -34,37 +35,44 @@ _OUTCOMES = {
     Outcome.HELD: State.HELD,
     Outcome.LOST: State.UNKNOWN,
 }
-_SETTLE = 0.15
-"""A task is listened to once the cursor has rested on it, so that scrolling past opens no streams."""
+"""An attempt is drawn with the symbol of this state."""
+
+_WATCH_DELAY = 0.15
+"""A log is watched only once the cursor has rested on its task, so that scrolling past opens no streams."""
 
 
 class Logs(Horizontal):
+    """`Logs` is the lower half of the main screen. It runs the commands that apply to both log panes."""
+
     def __init__(self, session: Session) -> None:
         super().__init__(id="logs")
         self.session = session
         self.panes = LogPane(session, 3), LogPane(session, 4)
-        self._source: Source | None = None
-        self._view, self._level, self._narrow = "split", Level.DEBUG, False
-        self._seen: tuple[Source, int | None] | None = None
-        self._listening: tuple[Source, int] | None = None
-        self._stop_listening = threading.Event()
-        self._settling: Timer | None = None
-        self._seeking: Worker[None] | None = None
+        self._source: LogSource | None = None
+        self._view = "split"
+        self._level = Level.DEBUG
+        self._narrow = False
+        self._loaded_attempt: tuple[LogSource, int] | None = None
+        self._watched_attempt: tuple[LogSource, int] | None = None
+        self._stop_watching = threading.Event()
+        self._error_search: Worker[None] | None = None
 
     def compose(self) -> ComposeResult:
         yield from self.panes
 
     def on_unmount(self) -> None:
-        self._stop_listening.set()
+        self._stop_watching.set()
 
     # What is shown
 
     @property
     def view(self) -> str:
+        """Return the name of the view in use. A narrow screen has no room for the split one."""
         return "merged" if self._narrow and self._view == "split" else self._view
 
     @property
     def shown(self) -> tuple[LogPane, ...]:
+        """Return the panes that the view uses."""
         return self.panes[: len(_VIEWS[self.view])]
 
     @property
@@ -76,73 +84,87 @@ class Logs(Horizontal):
         return bool(self._source and self._source.attempt is not None)
 
     def show(self, job: str | None, task: int | None) -> None:
-        source = None if job is None or task is None else Source(job, task)
-        if (source and source[:2]) != (self._source and self._source[:2]):
-            self._turn_to(source)
+        """Show a task's latest attempt. If the task is shown already, keep the attempt that was chosen."""
+        source = None if job is None or task is None else LogSource(job, task)
+        current = self._source._replace(attempt=None) if self._source else None
+        if source != current:
+            self._set_source(source)
 
     def set_narrow(self, narrow: bool) -> None:
         self._narrow = narrow
-        self._apply()
+        self._update_panes()
 
     def reload(self) -> None:
         for pane in self.shown:
             pane.loader.soon()
 
-    def _turn_to(self, source: Source | None) -> None:
+    def _selected_source(self) -> LogSource:
+        if not self._source:
+            raise BatchError("No task is selected.")
+        return self._source
+
+    def _set_source(self, source: LogSource | None) -> None:
         self._source = source
         self._point_at(None)
-        self._listen_to(None)
-        self._apply()
+        self._watch_attempt(None)
+        self._update_panes()
 
-    def _apply(self) -> None:
-        shown = dict(zip(self.shown, _VIEWS[self.view], strict=True))
+    def _update_panes(self) -> None:
+        streams_by_pane = dict(zip(self.shown, _VIEWS[self.view], strict=True))
         for pane in self.panes:
-            pane.closes = pane is self.shown[-1] and self.view != Stream.SYSTEM
-            pane.show(self._source if pane in shown else None, shown.get(pane, pane.streams), self._level)
-        self._caption()
+            pane.shows_ending = pane is self.shown[-1] and self.view != Stream.SYSTEM
+            if pane in streams_by_pane:
+                pane.show(self._source, streams_by_pane[pane], self._level)
+            else:
+                pane.show(None, pane.streams, self._level)
+        self._update_status()
 
-    def _caption(self) -> None:
-        pane, source = self.panes[0], self._source
-        line: Line = [Piece(f"{source.job}.{source.task}")] if source else []
+    def _update_status(self) -> None:
+        """Name the task in the first pane's frame, with the attempt that is shown and its neighbours."""
+        pane = self.panes[0]
+        line: Line = [Piece(f"{self._source.job}.{self._source.task}")] if self._source else []
         if pane.window and pane.attempt:
             line.append(Piece(" · attempt", MUTED))
             for attempt in pane.window.attempts:
-                if abs(attempt.index - pane.attempt.index) <= 2:
-                    glyph, colour = formatting.STATES[_OUTCOMES[attempt.outcome]]
-                    text, here = f"{attempt.index}{glyph}", attempt is pane.attempt
-                    style = f"bold {colour}" if here else colour
-                    line += [
-                        Piece(" "),
-                        Piece(f"[{text}]" if here else text, style, f"attempt {attempt.index}"),
-                    ]
+                if abs(attempt.index - pane.attempt.index) > 2:
+                    continue
+                glyph, style = formatting.STATES[STATE_OF_OUTCOME[attempt.outcome]]
+                text = f"{attempt.index}{glyph}"
+                if attempt is pane.attempt:
+                    text = f"[{text}]"
+                    style = f"bold {style}"
+                line += [Piece(" "), Piece(text, style, f"attempt {attempt.index}")]
         pane.status = line
         pane.repaint()
 
     def on_log_pane_loaded(self) -> None:
-        pane, source = self.panes[0], self._source
-        self._caption()
-        if not source or not (attempt := pane.attempt):
+        self._update_status()
+        pane = self.panes[0]
+        if not self._source or not pane.attempt:
             return
-        self._listen_to((source, attempt.index) if pane.live else None)
-        if self._seen != (source, attempt.index):
-            self._seen = source, attempt.index
+        loaded = self._source, pane.attempt.index
+        self._watch_attempt(loaded if pane.live else None)
+        if loaded != self._loaded_attempt:
+            self._loaded_attempt = loaded
             self._point_at(None)
-            if attempt.outcome == Outcome.FAILED and self.view != Stream.SYSTEM:
-                self._seeking = self.run_worker(partial(self._open_at_last_error, source))
+            if pane.attempt.outcome == Outcome.FAILED and self.view != Stream.SYSTEM:
+                self._error_search = self.run_worker(partial(self._open_at_last_error, self._source))
 
     # Following
 
-    def _listen_to(self, attempt: tuple[Source, int] | None) -> None:
-        if attempt == self._listening:
+    def _watch_attempt(self, attempt: tuple[LogSource, int] | None) -> None:
+        """Reload the panes whenever this attempt's log grows, and stop watching any other."""
+        if attempt == self._watched_attempt:
             return
-        self._listening = attempt
-        self._stop_listening.set()
+        self._watched_attempt = attempt
+        self._stop_watching.set()
         if attempt:
-            self._stop_listening = threading.Event()
-            threading.Thread(target=self._listen, args=[*attempt, self._stop_listening], daemon=True).start()
+            self._stop_watching = threading.Event()
+            arguments = [*attempt, self._stop_watching]
+            threading.Thread(target=self._reload_on_growth, args=arguments, daemon=True).start()
 
-    def _listen(self, source: Source, attempt: int, stop: threading.Event) -> None:
-        while not stop.wait(_SETTLE):
+    def _reload_on_growth(self, source: LogSource, attempt: int, stop: threading.Event) -> None:
+        while not stop.wait(_WATCH_DELAY):
             with suppress(BatchError):
                 for _ in self.session.client.log_growth(source.job, source.task, attempt):
                     if stop.is_set():
@@ -153,83 +175,99 @@ class Logs(Horizontal):
     # Finding
 
     def _point_at(self, position: int | None) -> None:
-        """In a split view both panes go there, so the other shows what was printed meanwhile."""
-        if self._seeking:
-            self._seeking.cancel()
+        """Highlight the line at a position and scroll to it. None only clears the highlight.
+
+        In the split view both panes go there, so that the other one shows what was printed meanwhile.
+        """
+        if self._error_search:
+            self._error_search.cancel()
         for pane in self.panes:
-            pane.hit = position
+            pane.found_position = position
             if position is not None:
                 pane.reveal(position)
 
-    async def _search(self, source: Source, query: SearchQuery) -> int | None:
+    async def _search(
+        self, source: LogSource, text: str | None, *, backward: bool, start: int | None = None
+    ) -> int | None:
+        """Return the position of the next line with the text, or for no text of the next error."""
+        query = SearchQuery(
+            attempt=source.attempt,
+            streams=self.streams,
+            level=self._level,
+            text=text,
+            backward=backward,
+            position=start,
+        )
         while True:
             found = await off_thread(self.session.client.log_search, source.job, source.task, query)
             if found.resume is None or source != self._source:
                 return found.position
             query.position = found.resume
 
-    def _query(self, text: str | None, backward: bool) -> SearchQuery:
-        attempt = self._source.attempt if self._source else None
-        return SearchQuery(
-            attempt=attempt, streams=self.streams, level=self._level, text=text, backward=backward
-        )
-
-    async def _open_at_last_error(self, source: Source) -> None:
+    async def _open_at_last_error(self, source: LogSource) -> None:
         with suppress(BatchError):
-            position = await self._search(source, self._query(None, backward=True))
+            position = await self._search(source, None, backward=True)
             if source == self._source and all(pane.following for pane in self.shown):
-                self._seeking = None
+                self._error_search = None  # or this worker would cancel itself
                 self._point_at(position)
 
+    def _search_start(self, *, backward: bool) -> int | None:
+        """Return where a search starts: at the last line found if that is in view, or else at the view.
+
+        A search leaves out the position that it starts at. None is the beginning or the end of the log.
+        """
+        if any(pane.shows_found_line for pane in self.shown):
+            return self.panes[0].found_position
+        pane = next((pane for pane in self.shown if pane.active), self.shown[-1])
+        lines = pane.in_view
+        if pane.following or not lines:
+            return None
+        if backward:
+            return lines[-1].position + 1
+        return lines[0].position - 1 if lines[0].position else None
+
     async def _go_to_next(self, text: str | None, *, backward: bool = False) -> None:
-        """From the last find if that is in view, else from what is; and round the end."""
+        """Go to the next match, or for no text the next error. The search wraps round the end of the log."""
         if self.view == Stream.SYSTEM:
             self._view = "split"
-            self._apply()
-        if not (source := self._source):
-            raise BatchError("No task is selected.")
-        query, hit = self._query(text, backward), self.panes[0].hit
-        reading = next((pane for pane in self.shown if pane.active), self.shown[-1])
-        if any(line.position == hit for pane in self.shown for line in pane.in_view):
-            query.position = hit
-        elif not reading.following and (lines := reading.in_view):
-            query.position = (
-                lines[-1].position + 1 if backward else (lines[0].position or None) and lines[0].position - 1
-            )
-        position = await self._search(source, query)
-        if position is None and query.position is not None:
-            position = await self._search(source, self._query(text, backward))
-        if source == self._source:
-            if position is None:
-                raise BatchError(
-                    f"'{text}' is not in this log." if text else "There is no error in this log."
-                )
-            self._point_at(position)
+            self._update_panes()
+        source = self._selected_source()
+        start = self._search_start(backward=backward)
+        position = await self._search(source, text, backward=backward, start=start)
+        if position is None and start is not None:
+            position = await self._search(source, text, backward=backward)
+        if source != self._source:
+            return
+        if position is None:
+            raise BatchError(f"'{text}' is not in this log." if text else "There is no error in this log.")
+        self._point_at(position)
 
     @property
-    def needle(self) -> str:
-        return self.panes[0].look.needle
+    def search_text(self) -> str:
+        return self.panes[0].row_format.search
 
-    def highlight(self, text: str) -> None:
-        self._restyle(needle=one_line(text))
+    def set_search_text(self, text: str) -> None:
+        self._reformat(search=one_line(text))
 
     def step_back(self) -> bool:
-        searching = bool(self.needle)
+        """End the search. Return False if there was none."""
+        was_searching = bool(self.search_text)
         self._point_at(None)
-        self.highlight("")
-        return searching
+        self.set_search_text("")
+        return was_searching
 
-    def _restyle(self, **changes: object) -> None:
+    def _reformat(self, **changes: Any) -> None:
         for pane in self.panes:
-            pane.look = pane.look._replace(**changes)  # type: ignore[arg-type]
+            pane.row_format = pane.row_format._replace(**changes)
             pane.repaint()
 
     # Commands
 
     async def do_next_match(self, backward: bool = False) -> None:
-        if not self.needle:
-            raise BatchError(f"Search a log first: {self.session.keymap.key('find')} in a log pane.")
-        await self._go_to_next(self.needle, backward=backward)
+        if not self.search_text:
+            key = self.session.keymap.key("find")
+            raise BatchError(f"There is no search yet. Press {key} in a log pane to start one.")
+        await self._go_to_next(self.search_text, backward=backward)
 
     async def do_previous_match(self) -> None:
         await self.do_next_match(backward=True)
@@ -243,52 +281,51 @@ class Logs(Horizontal):
     def do_follow(self) -> None:
         following = all(pane.following for pane in self.shown)
         for pane in self.shown:
-            (pane.stay if following else pane.do_last)()
+            if following:
+                pane.stop_following()
+            else:
+                pane.do_last()
 
     def do_wrap(self) -> None:
-        self._restyle(wrap=not self.panes[0].look.wrap)
+        self._reformat(wrap=not self.panes[0].row_format.wrap)
 
     def do_times(self) -> None:
-        self._restyle(times=not self.panes[0].look.times)
+        self._reformat(times=not self.panes[0].row_format.times)
 
     def do_streams(self) -> None:
         views = [view for view in _VIEWS if not (self._narrow and view == "split")]
         self._view = views[(views.index(self.view) + 1) % len(views)]
-        self._apply()
+        self._update_panes()
 
     def do_level(self) -> None:
         self._level = list(Level)[(self._level.rank + 1) % len(Level)]
-        self._apply()
+        self._update_panes()
 
     def do_attempt(self, number: str) -> None:
-        """The latest is not pinned, so that a retry is followed."""
-        window, source = self.panes[0].window, self._source
-        if window and source:
-            latest = int(number) == window.attempts[-1].index and len(window.attempts) > 0
-            self._turn_to(source._replace(attempt=None if latest else int(number)))
+        """Show one attempt. The latest one is not pinned, so that a retry is followed."""
+        window = self.panes[0].window
+        if window and self._source:
+            is_latest = int(number) == window.attempts[-1].index
+            self._set_source(self._source._replace(attempt=None if is_latest else int(number)))
 
-    async def _step(self, by: int) -> None:
+    async def _step_attempt(self, step: int) -> None:
         pane = self.panes[0]
         if not pane.window:
             await pane.loader.done()
-        known = [it.index for it in pane.window.attempts] if pane.window else []
-        if not pane.attempt or pane.attempt.index + by not in known:
-            raise BatchError(f"There is no {'later' if by > 0 else 'earlier'} attempt.")
-        self.do_attempt(str(pane.attempt.index + by))
+        known = [attempt.index for attempt in pane.window.attempts] if pane.window else []
+        if not pane.attempt or pane.attempt.index + step not in known:
+            raise BatchError(f"There is no {'later' if step > 0 else 'earlier'} attempt.")
+        self.do_attempt(str(pane.attempt.index + step))
 
     async def do_previous_attempt(self) -> None:
-        await self._step(-1)
+        await self._step_attempt(-1)
 
     async def do_next_attempt(self) -> None:
-        await self._step(1)
+        await self._step_attempt(1)
 
     def do_pager(self) -> None:
-        if not (source := self._source):
-            raise BatchError("No task is selected.")
+        source = self._selected_source()
         query = ReadQuery(attempt=source.attempt, streams=self.streams, level=self._level, plain=True)
-
-        def text() -> Iterator[str]:
-            return (chunk.text for chunk in self.session.client.read_log(source.job, source.task, query))
-
+        chunks = self.session.client.read_log(source.job, source.task, query)
         with self.app.suspend():
-            click.echo_via_pager(text())
+            click.echo_via_pager(chunk.text for chunk in chunks)

@@ -1,4 +1,4 @@
-"""A table of any length, of which only the rows in view are fetched and drawn."""
+"""This module holds the base of the jobs table and the tasks table."""
 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Generic, NamedTuple
@@ -12,22 +12,24 @@ from batch_backend.model.text import one_line
 from batch_backend.model.views import Page, Row
 from batch_tui.background import Loader, off_thread
 from batch_tui.session import Session
-from batch_tui.widgets.line_widget import Clicked, Pane, caption
+from batch_tui.widgets.line_widget import Captions, Clicked, Pane, caption
 from batch_tui.widgets.lines import ACCENT, CURSOR, MUTED, Line, Piece, fit, restyled, skip, width_of
 from batch_tui.widgets.viewport import PageRange, Viewport
 
-_SIDEWAYS = 8
+_SIDEWAYS_STEP = 8
 
 
 class Column(NamedTuple):
+    """A `Column` grows with its cells, from `min_width` up to `max_width`."""
+
     title: str
-    least: int
-    most: int
+    min_width: int
+    max_width: int
     right: bool = False
 
 
 class RowFilter(NamedTuple):
-    """Which rows are shown, and in what order."""
+    """A `RowFilter` says which rows are shown, and in what order. Its fields are those of a query."""
 
     order: str
     text: str = ""
@@ -35,16 +37,26 @@ class RowFilter(NamedTuple):
 
     @property
     def narrows(self) -> bool:
+        """Return whether it may hide any row."""
         return bool(self.text or self.problems)
 
 
+class MarkedRow(NamedTuple, Generic[Row]):
+    """A `MarkedRow` is a row as it was when it was marked, with the filter that showed it."""
+
+    row: Row
+    row_filter: RowFilter
+
+
 class Table(Pane, Generic[Row]):
+    """A `Table` is a pane of any number of rows, of which only those near the view are fetched."""
+
     ORDERS: ClassVar[Mapping[str, str]]
-    """Each with its words. The first is the default."""
+    """These are the sort orders, each with its caption. The first is the default."""
     FILTER_HINT: ClassVar[str]
 
     class Changed(Message):
-        """The cursor moved, or the rows were read again."""
+        """This message says that the cursor has moved, or that the rows were read again."""
 
         def can_replace(self, message: Message) -> bool:
             return isinstance(message, Table.Changed)
@@ -54,52 +66,67 @@ class Table(Pane, Generic[Row]):
         self.session = session
         self.view: Viewport[Row] = Viewport()
         self.row_filter = RowFilter(next(iter(self.ORDERS)))
-        self.marks: dict[str, tuple[Row, RowFilter]] = {}
-        """By key, each with the filter under which it was made."""
+        self.marks: dict[str, MarkedRow[Row]] = {}
+        """These are the marked rows, by key."""
         self.loader = Loader(self, self.load)
         self.tabs: Line = []
-        """Stands in for the title where the tables share one place."""
+        """This replaces the title on a narrow screen, where the two tables share one place."""
         self._widths: dict[str, int] = {}
-        self._shift = 0
+        self._note_shift = 0
 
-    # What a kind of table says
+    # What each kind of table supplies
 
-    def fetch(self, row_filter: RowFilter, place: PageRange) -> Page[Row]:
-        """Called off the thread that draws."""
+    def fetch(self, row_filter: RowFilter, page_range: PageRange) -> Page[Row]:
+        """Ask the daemon for a page of rows. This is called off the thread that draws."""
         raise NotImplementedError
 
     def columns(self, width: int) -> Sequence[Column]:
-        """All but the last, the note, which takes what is left."""
+        """Return every column but the last, NOTE, which takes the width that is left."""
         raise NotImplementedError
 
     def cells(self, row: Row) -> dict[str, Line]:
-        """By column title. A row that lacks a column gives its room to the note."""
+        """Return a row's cells by column title. A row that lacks a column gives its room to the note."""
         raise NotImplementedError
 
     def title(self) -> str:
         raise NotImplementedError
 
-    def when_empty(self) -> list[Line]:
+    def short_title(self) -> str:
+        """Return what the table's tab says while the other table is shown."""
         raise NotImplementedError
 
+    def when_empty(self) -> list[Line]:
+        """Return what to show when there are no rows."""
+        raise NotImplementedError
+
+    def nothing_matches(self, total: int) -> list[Line]:
+        """Return what to show when the filter hides all of `total` rows."""
+        back = self.session.keymap.key("back")
+        return [[], [Piece(f"  0 of {total:,} match.  "), Piece(f"{back} shows all.", MUTED)]]
+
     def first_key(self) -> str | None:
-        """Where the cursor starts, if not at the top. Called off the thread that draws."""
+        """Return the key that the cursor starts on, or None for the top. This may block."""
         return None
 
     def covers(self, row: Row, key: str) -> bool:
+        """Return whether the row is the one with this key, or includes it."""
         return row.key == key
 
     # Rows
 
     @property
     def selected(self) -> Row | None:
+        """Return the row under the cursor, or None if there is none or it has not come yet."""
         return self.view.row(self.view.cursor)
 
     def start_over(self, key: str | None = None) -> None:
-        """Another table altogether."""
-        height, self.view = self.view.height, Viewport(key)
+        """Forget the rows, marks and widths, and load new ones with the cursor on `key`."""
+        height = self.view.height
+        self.view = Viewport(key)
         self.view.resize(height)
-        self.marks, self._widths, self._shift = {}, {}, 0
+        self.marks = {}
+        self._widths = {}
+        self._note_shift = 0
         self.reload()
 
     def reload(self) -> None:
@@ -107,17 +134,21 @@ class Table(Pane, Generic[Row]):
         self.repaint()
 
     async def load(self) -> None:
+        """Fetch the rows around the view, and drop them if the table has changed meanwhile."""
         view = self.view
         if not view.loaded and view.key is None:
             view.key = await off_thread(self.first_key)
-        row_filter, place = self.row_filter, view.place()
-        page = await off_thread(self.fetch, row_filter, place)
-        if view is self.view and row_filter == self.row_filter:
-            if not view.accept(page, place) or (view.running_out and view.place() != place):
-                self.loader.now()
-            self._changed()
+        row_filter = self.row_filter
+        page_range = view.wanted_range()
+        page = await off_thread(self.fetch, row_filter, page_range)
+        if view is not self.view or row_filter != self.row_filter:
+            return
+        accepted = view.accept(page, page_range)
+        if not accepted or (view.running_out and view.wanted_range() != page_range):
+            self.loader.now()
+        self._announce_change()
 
-    def _changed(self) -> None:
+    def _announce_change(self) -> None:
         self.repaint()
         self.post_message(self.Changed())
 
@@ -125,25 +156,25 @@ class Table(Pane, Generic[Row]):
         self.view.move_to(self.view.cursor + rows)
         if self.view.running_out:
             self.loader.now()
-        self._changed()
+        self._announce_change()
 
-    def filter(self, text: str) -> None:
+    def set_filter_text(self, text: str) -> None:
         self.row_filter = self.row_filter._replace(text=one_line(text))
         self.reload()
 
     def hidden_marks(self) -> int:
-        """How many marked rows the filter hides. This blocks."""
-        row_filter = self.row_filter
-        doubtful = [
-            key
-            for key, (_, under) in list(self.marks.items())
-            if row_filter.narrows and under[1:] != row_filter[1:]
-        ]
-        pages = (
-            (key, self.fetch(row_filter, PageRange(offset=0, limit=1, anchor=key, lead=0)))
-            for key in doubtful
-        )
-        return sum(not (page.rows and self.covers(page.rows[0], key)) for key, page in pages)
+        """Return how many marked rows the filter hides. This blocks."""
+        current = self.row_filter
+        if not current.narrows:
+            return 0
+        hidden = 0
+        for key, mark in list(self.marks.items()):
+            if mark.row_filter._replace(order=current.order) == current:
+                continue  # this very filter showed it
+            page = self.fetch(current, PageRange(offset=0, limit=1, anchor=key, lead=0))
+            if not page.rows or not self.covers(page.rows[0], key):
+                hidden += 1
+        return hidden
 
     # Drawing
 
@@ -153,7 +184,7 @@ class Table(Pane, Generic[Row]):
 
     def on_resize(self) -> None:
         if self.size.height:
-            self.view.resize(self.size.height - 3)
+            self.view.resize(self.size.height - 3)  # less the frame and the column titles
             self.loader.now()
 
     def body(self, width: int, height: int) -> list[Line]:
@@ -164,46 +195,55 @@ class Table(Pane, Generic[Row]):
         rows = {number: row for number in view.visible if (row := view.row(number))}
         cells = {number: self.cells(row) for number, row in rows.items()}
         columns = self.columns(width)
-        for column in columns:  # they only ever grow, so that nothing jitters
-            widest = max((width_of(it.get(column.title, [])) for it in cells.values()), default=0)
-            self._widths[column.title] = max(self._widths.get(column.title, column.least), widest)
-        titles = {title: [Piece(title, MUTED)] for title in (*(it.title for it in columns), "NOTE")}
+        titles = {"NOTE": [Piece("NOTE", MUTED)]}
+        for column in columns:
+            titles[column.title] = [Piece(column.title, MUTED)]
+            widest = max((width_of(row.get(column.title, [])) for row in cells.values()), default=0)
+            # A column only ever grows, so that nothing jitters.
+            self._widths[column.title] = max(self._widths.get(column.title, column.min_width), widest)
         lines = [[Piece("  "), *self._laid_out(columns, titles)]]
         for number in view.visible:
-            here, row = number == view.cursor, rows.get(number)
+            row = rows.get(number)
             line = [
-                Piece("›" if here else " ", f"bold {ACCENT}"),
+                Piece("›" if number == view.cursor else " ", f"bold {ACCENT}"),
                 Piece("*" if row and row.key in self.marks else " ", "bold yellow"),
-                *(self._laid_out(columns, cells[number]) if row else [Piece("…", MUTED)]),
             ]
-            lines.append(restyled(fit(line, width), CURSOR + " bold" * self.active) if here else line)
+            line += self._laid_out(columns, cells[number]) if row else [Piece("…", MUTED)]
+            if number == view.cursor:
+                line = restyled(fit(line, width), f"{CURSOR} bold" if self.active else CURSOR)
+            lines.append(line)
         return [restyled(line, "dim") for line in lines] if self.session.staleness else lines
 
     def _laid_out(self, columns: Sequence[Column], cells: dict[str, Line]) -> Line:
         line: Line = []
         for column in columns:
             if column.title in cells:
-                width, content = min(self._widths[column.title], column.most), cells[column.title]
+                width = min(self._widths[column.title], column.max_width)
+                content = cells[column.title]
                 if column.right:
                     content = [Piece(" " * (width - width_of(content))), *content]
                 line += [*fit(content, width), Piece(" ")]
-        return [*line, Piece(" " * (columns[-1].title in cells)), *skip(cells["NOTE"], self._shift)]
+        if columns[-1].title in cells:
+            line.append(Piece(" "))
+        return line + skip(cells["NOTE"], self._note_shift)
 
-    def captions(self) -> tuple[Line, Line, Line]:
-        view, row_filter = self.view, self.row_filter
+    def captions(self) -> Captions:
+        view = self.view
+        order, text, problems = self.row_filter
         status = caption(
             Piece(f"{len(self.marks):,} marked", "bold yellow") if self.marks else None,
-            Piece(f"/{row_filter.text}", "yellow", "find") if row_filter.text else None,
-            Piece("problems only", "yellow", "problems") if row_filter.problems else None,
-            Piece(self.ORDERS[row_filter.order], MUTED, "sort") if self.ORDERS[row_filter.order] else None,
+            Piece(f"/{text}", "yellow", "find") if text else None,
+            Piece("problems only", "yellow", "problems") if problems else None,
+            Piece(self.ORDERS[order], MUTED, "sort") if self.ORDERS[order] else None,
         )
         title = self.tabs or [self.heading(self.title())]
-        room = self.size.width - 9 - width_of(status)
-        footer = f"{view.cursor + 1:,} of {view.total:,}" if view.total > view.height else None
-        return fit(title, min(max(7, room), width_of(title))), status, caption(footer)
+        room = max(7, self.size.width - 9 - width_of(status))
+        position = f"{view.cursor + 1:,} of {view.total:,}" if view.total > view.height else None
+        return Captions(fit(title, min(room, width_of(title))), status, caption(position))
 
     def on_click(self, event: events.Click) -> None:
-        if (number := self.view.top + event.y - 2) in self.view.visible:
+        number = self.view.top + event.y - 2  # less the frame and the column titles
+        if number in self.view.visible:
             self.scroll_rows(number - self.view.cursor)
             if event.chain == 2:
                 self.post_message(Clicked("open"))
@@ -217,19 +257,19 @@ class Table(Pane, Generic[Row]):
         self.scroll_rows(self.view.total)
 
     def do_left(self) -> None:
-        self._shift = max(0, self._shift - _SIDEWAYS)
+        self._note_shift = max(0, self._note_shift - _SIDEWAYS_STEP)
         self.repaint()
 
     def do_right(self) -> None:
         longest = max((width_of(self.cells(row)["NOTE"]) for row in self.view.rows), default=0)
-        self._shift += _SIDEWAYS * (self._shift + _SIDEWAYS < longest)
-        self.repaint()
+        if self._note_shift + _SIDEWAYS_STEP < longest:
+            self._note_shift += _SIDEWAYS_STEP
+            self.repaint()
 
     def do_sort(self) -> None:
         orders = list(self.ORDERS)
-        self.row_filter = self.row_filter._replace(
-            order=orders[(orders.index(self.row_filter.order) + 1) % len(orders)]
-        )
+        following = orders[(orders.index(self.row_filter.order) + 1) % len(orders)]
+        self.row_filter = self.row_filter._replace(order=following)
         self.reload()
 
     def do_problems(self) -> None:
@@ -237,28 +277,31 @@ class Table(Pane, Generic[Row]):
         self.reload()
 
     def do_mark(self) -> None:
+        """Mark the row or take its mark away, and move down."""
         if row := self.selected:
-            if not self.marks.pop(row.key, None):
-                self.marks[row.key] = row, self.row_filter
+            if row.key in self.marks:
+                del self.marks[row.key]
+            else:
+                self.marks[row.key] = MarkedRow(row, self.row_filter)
             self.scroll_rows(1)
 
     async def do_mark_all(self) -> None:
-        """Or clear them, if all are marked already."""
-        view, row_filter = self.view, self.row_filter
-        page = await off_thread(
-            self.fetch, row_filter, PageRange(offset=0, limit=MAX_PAGE, anchor=None, lead=0)
-        )
+        """Mark every row that the filter shows. If they all are marked already, clear the marks."""
+        view = self.view
+        row_filter = self.row_filter
+        everything = PageRange(offset=0, limit=MAX_PAGE, anchor=None, lead=0)
+        page = await off_thread(self.fetch, row_filter, everything)
         if page.total > MAX_PAGE:
             raise BatchError(
                 f"{page.total:,} rows are shown, and at most {MAX_PAGE:,} can be marked at once."
             )
         if view is self.view:
-            shown = {row.key: (row, row_filter) for row in page.rows}
+            shown = {row.key: MarkedRow(row, row_filter) for row in page.rows}
             self.marks = {} if shown.keys() <= self.marks.keys() else self.marks | shown
             self.repaint()
 
     def step_back(self) -> bool:
-        """Undo the latest narrowing, if there is any."""
+        """Clear the filter, or else the marks. Return False if there was nothing to go back from."""
         if self.row_filter.narrows:
             self.row_filter = RowFilter(self.row_filter.order)
         elif self.marks:
