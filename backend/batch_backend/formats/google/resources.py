@@ -5,7 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from batch_backend.formats.google.schema import DISK_METRICS, AllocationPolicy, InstancePolicy, TaskGroup
+from batch_backend.formats.google.allocation import DISK_METRICS, AllocationPolicy, InstancePolicy
+from batch_backend.formats.google.schema import TaskGroup
 from batch_backend.model.quotas import CPUS, DISK_QUOTAS, GPUS, MEMORY, is_gpu_quota
 from batch_backend.model.units import MIB, parse_amount
 

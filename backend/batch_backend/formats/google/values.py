@@ -174,3 +174,7 @@ OptionalList = Annotated[list[T], FailFast(), _LONE_VALUE, Field(default_factory
 RequiredList = Annotated[list[T], FailFast(), Field(min_length=1), _LONE_VALUE]
 """A list of at least one entry, which may be written as a lone value."""
 Map = Annotated[dict[str, T], Field(default_factory=dict)]
+
+KeptText = Annotated[str, KEPT]
+KeptFlag = Annotated[Flag, KEPT]
+Enum = str | None
