@@ -16,7 +16,8 @@ from harness import COMMAND, Bench, in_turn, open_bench, report
 
 PARENT = "projects/p/locations/us-central1"
 JOB = Job(task_groups=[{"task_spec": {"runnables": [{"script": {"text": "true"}}]}}])
-FEW, MANY = 1000, 10_000
+FEW = 1000
+MANY = 10_000
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from functools import partial
 from harness import HISTORY, in_turn, open_bench, report
 from throughput import run_tasks
 
-_FEW, _MANY = 5000, 50_000
+_FEW = 5000
+_MANY = 50_000
 
 
 def main() -> bool:

@@ -41,7 +41,8 @@ def judge(path: Path) -> Iterator[Scored]:
 
 def shares(pairs: list[tuple[str, str]]) -> list[float]:
     """Return accuracy, false errors, errors found and warnings found, for pairs of label and verdict."""
-    counts, labels = Counter(pairs), Counter(label for label, _ in pairs)
+    counts = Counter(pairs)
+    labels = Counter(label for label, _ in pairs)
     return [sum(label == given for label, given in pairs) / len(pairs)] + [
         counts[label, given] / max(labels[label], 1)
         for label, given in (("info", "error"), ("error", "error"), ("warning", "warning"))
@@ -70,7 +71,8 @@ def speed() -> None:
             list(candidates(chunk))
             times.append(time.process_time() - start)
         print(f"candidates, {name}: {len(chunk) / min(times) / 1e6:.0f} MB/s")
-    classifier, start = Classifier(), time.process_time()
+    classifier = Classifier()
+    start = time.process_time()
     for n in range(20_000):
         classifier.feed(chatter.format(n=n)[:-1])
     print(f"Classifier.feed, chatter: {20_000 / (time.process_time() - start):,.0f} lines/s")

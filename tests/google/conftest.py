@@ -1,3 +1,5 @@
+"""Google's libraries probe a metadata address by default, so no test in this folder can reach a network."""
+
 import pytest
 
 

@@ -110,7 +110,8 @@ def test_a_dry_run_agrees(record, prepared, shared_box):
 @pytest.mark.parametrize("name", DAGS)
 def test_a_dag_is_understood(name):
     path = CORPUS / name
-    submission, text = read_job_file(path, str(path.parent)), path.read_text()
+    submission = read_job_file(path, str(path.parent))
+    text = path.read_text()
     declared = re.findall(r"(?im)^\s*(?:JOB|FINAL|SERVICE|SUBDAG\s+EXTERNAL)\s+(\S+)", text)
     assert declared
     assert [node.name for node in submission.nodes if node.name in declared] == declared

@@ -48,6 +48,7 @@ class Entries(list[object]):
 
 
 def is_null(value: object) -> bool:
+    """Return whether the value is YAML's null, written without quotes."""
     return isinstance(value, Bare) and value in ("", "~", "null", "Null", "NULL")
 
 
@@ -80,7 +81,8 @@ class Document:
 
         Parts that the file lacks are left out.
         """
-        value, line = self.data, None
+        value = self.data
+        line = None
         path: list[int | str] = []
         for part in place:
             if isinstance(value, list) and isinstance(part, int):

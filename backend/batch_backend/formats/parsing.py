@@ -97,20 +97,21 @@ def _yaml_escape(found: re.Match[str]) -> str:
 def _syntax_fault(error: yaml.MarkedYAMLError, text: str, is_json: bool) -> tuple[str, int]:
     """Return the message for a syntax error, and its line."""
     assert error.problem_mark
-    index, number = error.problem_mark.index, error.problem_mark.line + 1
+    index = error.problem_mark.index
+    line = error.problem_mark.line + 1
     for found in PLACEHOLDER.finditer(text, max(0, index - 70), index + 70):
         if found.start() <= index < found.end():
-            return unfilled(found[0]), number
+            return unfilled(found[0]), line
     problem = error.problem or ""
     if "nesting depth" in problem:  # The scanner reads ahead, and may meet its own limit first.
-        return _TOO_DEEP, number
-    if error.context and error.context_mark and error.context_mark.line + 1 < number:
+        return _TOO_DEEP, line
+    if error.context and error.context_mark and error.context_mark.line + 1 < line:
         problem = f"{problem} {error.context} that starts on line {error.context_mark.line + 1}"
     if is_json:
-        return f"not valid JSON: {problem}; check the commas, quotes and brackets up to here", number
+        return f"not valid JSON: {problem}; check the commas, quotes and brackets up to here", line
     if text[index : index + 1] == "\t":
-        return "not valid YAML: there is a tab here; indent with spaces", number
-    return f"not valid YAML: {problem}; check the indentation, and quote text that holds ': '", number
+        return "not valid YAML: there is a tab here; indent with spaces", line
+    return f"not valid YAML: {problem}; check the indentation, and quote text that holds ': '", line
 
 
 class _Anchor(NamedTuple):

@@ -409,7 +409,8 @@ class Submission(Request):
 
     @model_validator(mode="after")
     def _check_dag(self) -> Self:
-        dag, nodes = self.spec.dag, self.nodes
+        dag = self.spec.dag
+        nodes = self.nodes
         if (dag is None) != (nodes is None) and not (dag and self.copy_of):
             raise ValueError("give both dag and nodes, or neither")
         if dag and nodes:

@@ -54,6 +54,7 @@ class ParsedDag:
 
 
 def parse_dag(text: str, file: str, folder: str, sources: Sources) -> ParsedDag:
+    """Read the text of a DAG file. The files that it names are looked for in `folder`."""
     graph = ParsedDag()
     _Scope(graph, sources, "", folder).read(lines_of(text, file), 0)
     return graph
@@ -82,6 +83,7 @@ class _Scope:
         self.pins: dict[tuple[str, int], list[NodeDraft]] = {}
 
     def read(self, lines: Iterator[SourceLine], depth: int) -> None:
+        """Add the nodes of these lines to the graph, and then apply the commands that name them."""
         start = len(self._graph.nodes)
         self._declare(lines, depth)
         for node in self._nodes.values():

@@ -74,6 +74,7 @@ class Entry(NamedTuple):
         return self._record(9, "Job was aborted.", f"\t{one_line(reason)}")
 
     def held(self, reason: str, code: int) -> str:
+        """Return the record of a hold. `code` is HTCondor's HoldReasonCode."""
         return self._record(12, "Job was held.", f"\t{one_line(reason)}", f"\tCode {code} Subcode 0")
 
     def released(self) -> str:

@@ -215,11 +215,9 @@ class Macros:
         if body.upper() == "DOLLARDOLLAR":
             return "$$"
         name, colon, default = body.partition(":")
-        if body.startswith("[") and body.endswith("]"):
-            value, colon = expressions.evaluate(body[1:-1], self.attribute), ""
-        else:
-            value = expressions.evaluate(name, self.attribute)
-        if value is None and not colon:
+        is_expression = body.startswith("[") and body.endswith("]")
+        value = expressions.evaluate(body[1:-1] if is_expression else name, self.attribute)
+        if value is None and (is_expression or not colon):
             raise NeedsPool(f"{quoted(f'$$({body})')} is filled in by a pool's machine; add a :default")
         return default if value is None else expressions.as_string(value)
 

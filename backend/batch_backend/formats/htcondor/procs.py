@@ -113,6 +113,8 @@ class Proc:
         return self.read(command, parse)
 
     def whole_number(self, command: str, low: int = -(2**31), high: int = 2**31) -> int | None:
+        """Return the value of a command as a number within these bounds, or None if it is not set."""
+
         def parse(text: str) -> int:
             if not low <= (value := int(expressions.number(text, self.macros.attribute))) <= high:
                 raise Fault(f"{value} is not between {low} and {high}")
@@ -225,12 +227,14 @@ class Proc:
         return ["-c", line] if (line := self.text("shell")) else self.read("arguments", words.arguments)
 
     def environment(self, submitter_variables: Mapping[str, str]) -> dict[str, str]:
+        """Return the task's variables: those that `getenv` takes from the submitter, then `environment`."""
         return words.inherited(self.text("getenv"), submitter_variables) | self.read(
             "environment", words.environment
         )
 
     @cached_property
     def inputs(self) -> list[str]:
+        """Return the files to transfer to the task."""
         return self.read("transfer_input_files", words.file_list)
 
     @cached_property

@@ -194,7 +194,8 @@ class _Reader:
             branches.pop()
             return
         if word == "else" and condition.lower().startswith("if "):
-            word, condition = "elif", condition[3:]
+            word = "elif"
+            condition = condition[3:]
         branch = branches[-1]
         branch.live = not branch.settled and (word == "else" or self._is_true(condition, line))
         branch.settled = branch.settled or branch.live

@@ -32,6 +32,7 @@ def truth(text: str) -> bool | None:
 
 
 def unquoted(text: str) -> str:
+    """Return the text without the double quotes around it, if it has them."""
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
 
 

@@ -46,6 +46,7 @@ class FilterField(NamedTuple):
 
 
 def parse_time(text: str) -> float:
+    """Read an ISO 8601 time as a Unix time. One without a zone is in UTC."""
     when = datetime.fromisoformat(text)
     return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
 

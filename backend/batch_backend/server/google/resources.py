@@ -68,6 +68,7 @@ class JobResource:
         self._instance = f"zones/{record.name.split('/')[3]}-a/instances/{record.job}"
 
     def job(self) -> Json:
+        """Return the job as it was sent, with its present status."""
         record = self._record
         progress = self.local_job.progress
         events = sorted(self._job_events(), key=lambda event: event["eventTime"])
@@ -140,6 +141,7 @@ class JobResource:
         )
 
     def task(self, index: int) -> Json:
+        """Return a task, with status events made from its attempts."""
         job = self.local_job
         past = self._history.attempts(job.id, index) if index < job.progress.recorded_below else []
         state = task_state(job.phases[index], has_run=bool(past))
