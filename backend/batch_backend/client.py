@@ -1,4 +1,4 @@
-"""The Python API. The commands and the dashboard use nothing else.
+"""This module is the Python API. The commands and the dashboard use nothing else.
 
     with Client() as client:
         spec = JobSpec(name="hello", folder=os.getcwd(), runnables=[Runnable(command=["echo", "hi"])])
@@ -8,10 +8,12 @@
 Every method raises only `BatchError`s. `job` is an id or a name.
 """
 
+import math
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote
@@ -39,7 +41,10 @@ def _params(query: Request) -> dict[str, Any]:
 
 
 class Client:
-    """Talks to one engine of one home's daemon, which it starts when need be, unless `autostart` is off."""
+    """A `Client` talks to one engine through the daemon of one home.
+
+    It starts the daemon when need be, unless `autostart` is off.
+    """
 
     def __init__(
         self, home: Path | None = None, engine: str = "local", *, autostart: bool = True, timeout: float = 120
@@ -47,7 +52,9 @@ class Client:
         self.home = (home or default_home()).absolute()
         self.engine = engine
         self._connection = Connection(Home(self.home), autostart=autostart, timeout=timeout)
-        self._root = f"/v1/engines/{quote(one_line(engine).replace('/', ' ').strip('.') or '-')}"
+        # Any name must stay one part of the path, so that the daemon can say there is no such engine.
+        name = one_line(engine).replace("/", " ").strip(".") or "-"
+        self._root = f"/v1/engines/{quote(name)}"
 
     def __enter__(self) -> Self:
         return self
@@ -68,15 +75,16 @@ class Client:
     # The daemon
 
     def start_daemon(self) -> views.DaemonStatus:
+        """Start the daemon if it is not running, even with `autostart` off."""
         self._connection.call("GET", f"{self._root}/overview", start=True)
         return self.daemon_status()
 
     def stop_daemon(self, *, cancel_all: bool = False) -> bool:
-        """Running tasks go on, unless `cancel_all`. Return whether anything was running."""
+        """Stop the daemon, and return whether anything was running. Tasks go on, unless `cancel_all`."""
         return self._connection.stop(cancel_all)
 
     def daemon_status(self) -> views.DaemonStatus:
-        """Never starts it."""
+        """Return whether the daemon is running. This never starts it."""
         home = self._connection.home
         try:
             return views.DaemonStatus.model_validate(self._connection.call("GET", "/v1/daemon", start=False))
@@ -86,13 +94,14 @@ class Client:
             return views.DaemonStatus(running=False, runner_pid=pid, version=__version__, home=str(self.home))
 
     def engines(self) -> list[views.EngineInfo]:
-        """Those that are installed or named in the settings. None of them is contacted."""
+        """Return the engines that are installed or named in the settings. None of them is contacted."""
         return list(map(views.EngineInfo.model_validate, self._connection.call("GET", "/v1/engines")))
 
     def kind(self) -> str:
-        """Of the engine in use, such as `slurm`."""
-        engines = () if self.engine == "local" else self.engines()
-        return next((it.kind for it in engines if it.name == self.engine), "local")
+        """Return the kind of the engine in use, such as `slurm`."""
+        if self.engine == "local":
+            return "local"
+        return next((info.kind for info in self.engines() if info.name == self.engine), "local")
 
     def serve_google_api(
         self, port: int, secret: str, submitter: "Submitter", announce: Callable[[str], None]
@@ -109,11 +118,9 @@ class Client:
         return views.Overview.model_validate(self._get("/overview"))
 
     def changes(self, heartbeat: float = 3) -> Iterator[views.Change]:
-        """The event stream. It ends if the daemon is stopped, and raises `Unreachable` if it dies."""
-        return map(
-            views.Change.model_validate,
-            self._connection.stream(f"{self._root}/events", {"heartbeat": heartbeat}),
-        )
+        """Follow the event stream. It ends if the daemon is stopped, and raises `Unreachable` if it dies."""
+        lines = self._connection.stream(f"{self._root}/events", {"heartbeat": heartbeat})
+        return map(views.Change.model_validate, lines)
 
     def resolve(self, ref: str) -> views.Target:
         """Look up a `JOB[.TASK]`."""
@@ -126,13 +133,12 @@ class Client:
         return views.Page[views.TaskRow].model_validate(self._get(f"{self._path(job)}/tasks", _params(query)))
 
     def jobs(self, query: queries.JobQuery | None = None) -> Iterator[views.JobRow]:
-        """Every job that matches, fetched `query.limit` at a time."""
+        """Yield every job that matches, fetching `query.limit` at a time."""
         return _all_rows(self.job_page, query or queries.JobQuery(limit=500))
 
     def tasks(self, job: str, query: queries.TaskQuery | None = None) -> Iterator[views.TaskRow]:
-        return _all_rows(
-            lambda it: self.task_page(job, it), query or queries.TaskQuery(limit=queries.MAX_PAGE)
-        )
+        """Yield every task of the job that matches, fetching `query.limit` at a time."""
+        return _all_rows(partial(self.task_page, job), query or queries.TaskQuery(limit=queries.MAX_PAGE))
 
     def job(self, job: str) -> views.JobRow:
         return views.JobRow.model_validate(self._get(self._path(job)))
@@ -144,15 +150,17 @@ class Client:
         return views.TaskDetail.model_validate(self._get(self._path(job, task)))
 
     def graph(self, job: str) -> views.Graph:
-        """The job, with those that it comes after and those that come after it."""
+        """Return the job, with those that it comes after and those that come after it."""
         return views.Graph.model_validate(self._get(f"{self._path(job)}/graph"))
 
     def why(self, job: str, task: int | None = None) -> views.Why:
+        """Return why the job, or one of its tasks, is in its state."""
         return views.Why.model_validate(
             self._get(f"{self._path(job)}/why", {} if task is None else {"task": task})
         )
 
     def usage(self, job: str, task: int | None = None) -> views.Usage:
+        """Return what running tasks use now. It is zeros on an engine without `measures_usage`."""
         return views.Usage.model_validate(
             self._get(f"{self._path(job)}/usage", {} if task is None else {"task": task})
         )
@@ -161,33 +169,43 @@ class Client:
         return list(map(views.Quota.model_validate, self._get("/quotas")))
 
     def watch(self, job: str, every: float = 1.0) -> Iterator[views.JobRow]:
-        """The job now, then at most `every` seconds apart, and as soon as it ends. Outlasts the daemon."""
+        """Yield the job now, then about `every` seconds apart, and as soon as it ends.
+
+        This goes on if the daemon dies or is replaced.
+        """
         while True:
-            yield (row := self.job(job))
+            row = self.job(job)
+            yield row
             if row.state.finished:
                 return
-            job, shown = row.id, None
+            job = row.id  # a name could pass to a newer job
+            next_due = -math.inf
             with suppress(Unreachable):
                 for change in self.changes(min(every, 3)):
                     ended = any(ending.id == job for ending in change.ended)
-                    if not change.stopping and (ended or shown is None or time.monotonic() - shown >= every):
-                        yield (row := self.job(job))
+                    if not change.stopping and (ended or time.monotonic() >= next_due):
+                        row = self.job(job)
+                        yield row
                         if row.state.finished:
                             return
-                        shown = time.monotonic()
+                        next_due = time.monotonic() + every
 
     def wait(self, job: str, timeout: float | None = None) -> views.JobRow:
         """Return the job when it has finished, or as it stands when `timeout` is up."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        rows = self.watch(job, every=1.0 if timeout is None else min(1.0, timeout / 10))
-        return next(it for it in rows if it.state.finished or (deadline and time.monotonic() >= deadline))
+        if timeout is None:
+            timeout = math.inf
+        deadline = time.monotonic() + timeout
+        rows = self.watch(job, every=min(1.0, timeout / 10))
+        return next(row for row in rows if row.state.finished or time.monotonic() >= deadline)
 
     # Changing
 
     def submit(self, submission: Submission) -> views.Submitted:
+        """Submit a job. Sending the same submission again makes no second job."""
         return views.Submitted.model_validate(self._post("/jobs", submission))
 
     def dry_run(self, submission: Submission) -> views.DryRun:
+        """Return what would become of the job, and submit nothing."""
         return views.DryRun.model_validate(self._post("/dry-run", submission))
 
     def act(
@@ -207,9 +225,11 @@ class Client:
         return [views.ActionResult.model_validate(result) for result in results]
 
     def set_limit(self, name: str, limit: float | None) -> views.Quota:
+        """Set the limit of a quota. None goes back to the default."""
         return views.Quota.model_validate(self._post("/quotas", queries.LimitRequest(name=name, limit=limit)))
 
     def prune(self, request: queries.PruneRequest | None = None) -> views.Pruned:
+        """Forget old finished jobs, by the retention settings unless the request says otherwise."""
         return views.Pruned.model_validate(self._post("/prune", request or queries.PruneRequest()))
 
     # Logs
@@ -217,37 +237,43 @@ class Client:
     def read_log(
         self, job: str, task: int = 0, query: logs.ReadQuery | None = None
     ) -> Iterator[logs.LogChunk]:
-        """One attempt's output to its present end or, with `query.wait`, until the attempt ends."""
-        path, query = f"{self._path(job, task)}/log", query or logs.ReadQuery()
+        """Yield one attempt's output to its present end or, with `query.wait`, until the attempt ends."""
+        path = f"{self._path(job, task)}/log"
+        query = query or logs.ReadQuery()
         while True:
-            yield (chunk := logs.LogChunk.model_validate(self._get(path, _params(query))))
+            chunk = logs.LogChunk.model_validate(self._get(path, _params(query)))
+            yield chunk
             if not chunk.more and not (chunk.live and query.wait):
                 return
             query = query.model_copy(update={"cursor": chunk.cursor, "attempt": chunk.attempt})
 
     def log_window(self, job: str, task: int, query: logs.WindowQuery) -> logs.LogWindow:
+        """Return the lines around a position in the log, or at its end."""
         return logs.LogWindow.model_validate(self._get(f"{self._path(job, task)}/log/window", _params(query)))
 
     def log_search(self, job: str, task: int, query: logs.SearchQuery) -> logs.Found:
+        """Return the position of the next line that has some text, or that begins an error."""
         return logs.Found.model_validate(self._get(f"{self._path(job, task)}/log/search", _params(query)))
 
     def log_summary(self, job: str, task: int, query: logs.LogQuery) -> logs.LogSummary:
+        """Return how many lines, errors and warnings each stream has."""
         return logs.LogSummary.model_validate(
             self._get(f"{self._path(job, task)}/log/summary", _params(query))
         )
 
     def log_growth(self, job: str, task: int, attempt: int) -> Iterator[int]:
-        """The size of an attempt's output whenever it grows, until the attempt ends."""
+        """Yield the size of an attempt's output whenever it grows, until the attempt ends."""
         return self._connection.stream(
             f"{self._root}{self._path(job, task)}/log/growth", {"attempt": attempt}
         )
 
 
 def _all_rows(fetch: Callable[[_Query], views.Page[_Row]], query: _Query) -> Iterator[_Row]:
-    """Each page goes on from the last row of the one before, so a table that grows repeats nothing."""
+    """Yield every row. Each page goes on from the last row before, so a table that grows repeats nothing."""
     while True:
         page = fetch(query)
         yield from page.rows
-        if not page.rows or (offset := page.offset + len(page.rows)) >= page.total:
+        offset = page.offset + len(page.rows)
+        if not page.rows or offset >= page.total:
             return
         query = query.model_copy(update={"offset": offset, "anchor": page.rows[-1].key, "lead": -1})

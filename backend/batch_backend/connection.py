@@ -1,4 +1,4 @@
-"""Reaching the daemon of a home: starting it, replacing an older one, and stopping it."""
+"""This module reaches the daemon of a home: it starts it, replaces an older one, and stops it."""
 
 import json
 import os
@@ -18,14 +18,16 @@ from batch_backend.home import Home
 from batch_backend.model.base import to_json
 from batch_backend.model.errors import BY_HTTP_STATUS, BadInput, Unreachable
 
-_TRIES = 5
+_MAX_TRIES = 5
 _OUTDATED = 426
-_SILENCE = 10.0
+"""A daemon answers a newer client with this HTTP status."""
+_STREAM_TIMEOUT = 10.0
 """Streams have a heartbeat, so this long without a line means that the daemon is stuck."""
-_PATIENCE_WITH_STOP = 30.0
+_STOP_TIMEOUT = 30.0
 
 
 def default_home() -> Path:
+    """Return `$BATCH_TUI_HOME`, or else the user's state folder for batch-tui."""
     if named := os.environ.get("BATCH_TUI_HOME"):
         return Path(named).expanduser()
     import platformdirs
@@ -35,23 +37,27 @@ def default_home() -> Path:
 
 def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
-    while not (met := condition()) and time.monotonic() < deadline:
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
         time.sleep(0.01)
-    return met
+    return True
 
 
 class Connection:
-    """Safe to share between threads."""
+    """A `Connection` sends requests over the daemon's socket. It is safe to share between threads."""
 
     def __init__(self, home: Home, *, autostart: bool, timeout: float) -> None:
-        self.home, self.autostart, self._timeout = home, autostart, timeout
+        self.home = home
+        self.autostart = autostart
+        self._timeout = timeout
         self._client: httpx.Client | None = None
-        self._starting = threading.RLock()
+        self._client_lock = threading.RLock()
 
     def _http(self) -> httpx.Client:
         if not self.home.daemon_lock.path.exists():
             raise httpx.ConnectError("no daemon has run here")
-        with self._starting:
+        with self._client_lock:
             # With verify on, httpx would spend 25 ms on certificates that a Unix socket has no use for.
             self._client = self._client or httpx.Client(
                 transport=httpx.HTTPTransport(uds=self.home.daemon_socket, verify=False),
@@ -67,10 +73,11 @@ class Connection:
             self._client.close()
 
     def start(self, *options: str) -> None:
+        """See that a daemon is running, by way of `python -m batch_backend.server` with these options."""
         try:
             self.home.create()
         except OSError as error:
-            raise Unreachable(f"cannot use {self.home.path} as the home: {error.strerror}") from None
+            raise Unreachable(f"cannot use {self.home.path} as the state folder: {error.strerror}") from None
         # If a task starts the daemon, that task's variables must not make the daemon look like part of it.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("BATCH_")}
         command = [sys.executable, "-m", "batch_backend.server", str(self.home.path), *options]
@@ -85,11 +92,12 @@ class Connection:
             start_new_session=True,
             check=False,
         )
-        if done.returncode in (BadInput.exit_status, Unreachable.exit_status):
-            raise (BadInput if done.returncode == BadInput.exit_status else Unreachable)(done.stdout.strip())
+        for failure in (BadInput, Unreachable):
+            if done.returncode == failure.exit_status:
+                raise failure(done.stdout.strip())
 
     def stop(self, cancel_all: bool) -> bool:
-        """Return whether there was anything to stop."""
+        """Stop the daemon, and return whether there was anything to stop."""
         home = self.home
         was_running = home.daemon_lock.held() or (cancel_all and home.runner_lock.held())
         if cancel_all and home.database.exists():
@@ -102,11 +110,11 @@ class Connection:
         with suppress(httpx.TransportError):  # it may go before it can answer; the lock tells
             _checked(self._http().post("/v1/daemon/stop", params={"cancel_all": cancel_all}, timeout=None))
         if not _wait_until(
-            lambda: not home.daemon_lock.held() or home.daemon_lock.owner() != owner, _PATIENCE_WITH_STOP
+            lambda: not home.daemon_lock.held() or home.daemon_lock.owner() != owner, _STOP_TIMEOUT
         ):
             raise Unreachable(f"the daemon (pid {owner.pid if owner else '?'}) did not stop")
         if cancel_all:
-            _wait_until(lambda: not home.runner_lock.held() or home.daemon_lock.held(), _PATIENCE_WITH_STOP)
+            _wait_until(lambda: not home.runner_lock.held() or home.daemon_lock.held(), _STOP_TIMEOUT)
         return was_running
 
     def call(
@@ -119,9 +127,12 @@ class Connection:
         repeatable: bool = True,
         start: bool | None = None,
     ) -> Any:
-        """Send a request, and again if the daemon dies under it, unless it might then be done twice."""
+        """Send a request and return the JSON of its reply.
+
+        If the daemon dies under it, a `repeatable` request is sent again. `start` overrules `autostart`.
+        """
         content = None if body is None else to_json(body)
-        for _ in range(_TRIES):
+        for _ in range(_MAX_TRIES):
             try:
                 response = self._http().request(method, path, params=params, content=content)
             except httpx.TimeoutException:
@@ -129,9 +140,9 @@ class Connection:
             except httpx.TransportError as error:
                 if not repeatable and not isinstance(error, httpx.ConnectError):
                     raise Unreachable(
-                        "the daemon went away before it answered; check whether the action took"
+                        "the daemon went away before it answered; check whether the action took effect"
                     ) from None
-                self._revive(start)
+                self._start_if_allowed(start)
             else:
                 if response.status_code != _OUTDATED:
                     return json.loads(_checked(response).content or "null")
@@ -139,15 +150,16 @@ class Connection:
                 self.start()
         raise Unreachable(f"the daemon keeps going away. See {self.home.diagnostics}")
 
-    def _revive(self, start: bool | None) -> None:
-        if not (self.autostart if start is None else start):
+    def _start_if_allowed(self, start: bool | None) -> None:
+        allowed = self.autostart if start is None else start
+        if not allowed:
             raise Unreachable("the daemon is not running")
         self.start()
 
     def stream(self, path: str, params: Mapping[str, Any] | None = None) -> Iterator[Any]:
-        """JSON lines from a daemon that is running. Raises `Unreachable` if they break off."""
+        """Yield JSON lines from a daemon that is running. Raise `Unreachable` if they break off."""
         try:
-            with self._http().stream("GET", path, params=params, timeout=_SILENCE) as response:
+            with self._http().stream("GET", path, params=params, timeout=_STREAM_TIMEOUT) as response:
                 if response.is_error:
                     response.read()
                 yield from map(json.loads, _checked(response).iter_lines())
@@ -158,6 +170,7 @@ class Connection:
 
 
 def _checked(response: httpx.Response) -> httpx.Response:
+    """Return the response, or raise the `BatchError` that it stands for."""
     if response.is_error:
         raise BY_HTTP_STATUS.get(response.status_code, Unreachable)(response.json()["detail"])
     return response

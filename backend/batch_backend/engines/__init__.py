@@ -1,1 +1,1 @@
-"""What runs jobs. The server, and so every client, knows only `base.Engine`."""
+"""This package holds the engines, which run jobs. The routes know only `base.Engine`."""

@@ -1,4 +1,4 @@
-"""Replies about jobs, tasks and quotas. These are the shapes that `--json` prints."""
+"""This module defines the replies about jobs, tasks and quotas. `--json` prints them as they are."""
 
 from copy import deepcopy
 from datetime import datetime
@@ -12,16 +12,20 @@ from batch_backend.model.states import Action, EventType, Level, Outcome, Reason
 
 
 class Holder(Model):
+    """A `Holder` is a job whose running tasks hold some of a quota."""
+
     job: str
     name: str
     amount: float
     tasks: int
     since: datetime
     freed_by: datetime | None = None
-    """When the last of it should be back, if time limits or finished siblings say."""
+    """All of it should be back by this time, if time limits or finished siblings tell."""
 
 
 class Shortfall(Model):
+    """A `Shortfall` is a quota that has too little free for a job to start."""
+
     quota: str
     limit: float
     usage: float
@@ -31,22 +35,26 @@ class Shortfall(Model):
 
 
 class Why(Model):
+    """A `Why` explains the state of a job or task."""
+
     reason: Reason
     text: str
-    """One line: the cause, the numbers, who is in the way, and what to do."""
+    """This is one line: the cause, the numbers, who is in the way, and what to do."""
     note: str
-    """A few words, for a table cell."""
+    """This is a few words, for a table cell."""
     expected_start: datetime | None = None
     shortfalls: list[Shortfall] = Field(default_factory=list)
 
 
 class JobRow(Model):
+    """A `JobRow` is a job as a table shows it. `counts` has its tasks by state."""
+
     id: str
     name: str
     state: State
     counts: dict[State, int]
     why: str | None
-    """None if the job succeeded, or runs with nothing waiting."""
+    """This is None if the job succeeded, or runs with nothing waiting."""
     reason: Reason
     note: str
     task_count: int
@@ -56,16 +64,19 @@ class JobRow(Model):
     end_time: datetime | None = None
     remaining_seconds: float | None = None
     parent: str | None = None
-    """The DAG that it is a node of."""
+    """This is the DAG that it is a node of."""
     node_count: int = 0
-    """Above 0 for a DAG, whose `counts` are of nodes."""
+    """This is above 0 for a DAG, whose `counts` are of nodes."""
 
     @property
     def key(self) -> str:
+        """Return what names the row as a query's `anchor`."""
         return self.id
 
 
 class Counters(Model):
+    """`Counters` say how often a task was sent to run, really started, and was interrupted."""
+
     dispatches: int = 0
     launches: int = 0
     exceptions: int = 0
@@ -74,7 +85,7 @@ class Counters(Model):
 
 
 class TaskRow(Model):
-    """One task; or, in a folded table, `count` neighbours in one state or the tasks of one failure."""
+    """A `TaskRow` is one task or, in a folded table, `count` neighbours in one state or a failure group."""
 
     index: int
     state: State
@@ -84,16 +95,17 @@ class TaskRow(Model):
     note: str = ""
     counters: Counters = Field(default_factory=Counters)
     tries: int = 0
-    """Attempts so far. For a row of several tasks, 0 only if none of them has run."""
+    """This counts the attempts so far. For a row of several tasks, it is 0 only if none has run."""
     max_tries: int = 1
     seconds: float | None = None
     percent: int | None = None
     count: int = 1
     failure: int | None = None
-    """The id of the failure group that the row stands for."""
+    """This is the id of the failure group that the row stands for."""
 
     @property
     def key(self) -> str:
+        """Return what names the row as a query's `anchor`."""
         return str(self.index) if self.failure is None else f"failure-{self.failure}"
 
 
@@ -101,14 +113,18 @@ Row = TypeVar("Row", bound=JobRow | TaskRow)
 
 
 class Page(Model, Generic[Row]):
+    """A `Page` is the rows of a table from `offset` on. The whole table has `total` rows."""
+
     rows: list[Row]
     offset: int
     total: int
     anchor: int | None = None
-    """The row number of the anchor that was asked for, if it is still in the table."""
+    """This is the row number of the anchor that was asked for, if it is still in the table."""
 
 
 class Event(Model):
+    """An `Event` is an entry in a job's or task's history. One that repeats is listed once, with a count."""
+
     time: datetime
     type: EventType
     description: str
@@ -118,17 +134,22 @@ class Event(Model):
 
 
 class PastReason(Model):
+    """A `PastReason` is something that a job has waited for, now or earlier."""
+
     reason: Reason
     text: str
     since: datetime
     seconds: float
-    """In all, over `count` spells."""
+    """This is the total, over `count` periods of waiting."""
     count: int
     current: bool
 
 
 class Failure(Model):
-    """Tasks that failed alike: the same exit, and the same error line but for its numbers and paths."""
+    """A `Failure` is a group of tasks that failed alike.
+
+    They have the same exit, and the same error line but for its numbers and paths.
+    """
 
     id: int
     exit_code: int | None
@@ -139,6 +160,8 @@ class Failure(Model):
 
 
 class NodeRow(Model):
+    """A `NodeRow` is one node of a DAG. `job` is the id of the node's own job."""
+
     name: str
     job: str
     state: State
@@ -146,12 +169,14 @@ class NodeRow(Model):
 
 
 class JobDetail(JobRow):
+    """A `JobDetail` is all that `describe` shows of a job."""
+
     uid: str
     spec: JobSpec
     needs: dict[str, float]
-    """What each task is given, defaults included."""
+    """This is what each task is given, defaults included."""
     inherits: bool = True
-    """As in `EngineInfo`."""
+    """This is the same as `EngineInfo.inherits`."""
     captured_variables: int
     has_items: bool
     events: list[Event]
@@ -178,18 +203,24 @@ class JobDetail(JobRow):
 
 
 class GraphNode(JobRow):
+    """A `GraphNode` is a job, with the ids of those that it comes after."""
+
     after: list[str]
     blocks: bool
     """Others wait for it, or were skipped because of it, and it waits for no other job itself."""
 
 
 class Graph(Model):
+    """A `Graph` is jobs that dependencies tie together, or the nodes of a DAG."""
+
     nodes: list[GraphNode]
     left_out: int = 0
     """A large graph is cut down to the jobs nearest to the one that was asked about."""
 
 
 class AttemptRow(Model):
+    """An `AttemptRow` is one run of a task. Attempts are numbered from 0."""
+
     index: int
     outcome: Outcome
     exit_code: int | None = None
@@ -201,10 +232,12 @@ class AttemptRow(Model):
     peak_memory_mib: float | None = None
     gpus: list[str] = Field(default_factory=list)
     summary: str
-    """How it ended, in words."""
+    """This says how it ended, in words."""
 
 
 class TaskDetail(TaskRow):
+    """A `TaskDetail` is all that `describe` shows of a task."""
+
     job: str
     name: str
     item: str | None = None
@@ -214,7 +247,7 @@ class TaskDetail(TaskRow):
 
 
 class Usage(Model):
-    """What running tasks are measured to use at this moment."""
+    """A `Usage` is what running tasks are measured to use now. See `EngineInfo.measures_usage`."""
 
     cpu_seconds: float
     memory_mib: float
@@ -222,6 +255,8 @@ class Usage(Model):
 
 
 class Waiter(Model):
+    """A `Waiter` is a job that waits for some of a quota."""
+
     job: str
     name: str
     wanted: float
@@ -232,31 +267,33 @@ class Waiter(Model):
 
 
 class Quota(Model):
+    """A `Quota` is a named limit, with the jobs that hold it and those that wait for it."""
+
     name: str
     limit: float | None
-    """None is unlimited."""
+    """None means unlimited."""
     usage: float
     holders: list[Holder]
     waiters: list[Waiter]
-    """The first few, in the order in which they would start."""
+    """These are the first few, in the order in which they would start."""
     more_waiters: bool = False
     default: bool
-    """Whether the limit is simply what the machine has."""
+    """This is whether the limit is simply what the machine has."""
 
 
 class EngineInfo(Model):
-    """What an engine can do, declared once."""
+    """An `EngineInfo` declares what an engine is, and what it can do."""
 
     name: str
     kind: str = "local"
     host: str
-    """Or, for a cloud, its project and location."""
+    """For a cloud, this is its project and location."""
     actions: list[Action]
     sets_limits: bool = True
     measures_usage: bool = True
-    """Whether `Usage` is measured. If not, its figures are zeros and must not be shown."""
+    """This is whether `Usage` is measured. If not, its figures are zeros and must not be shown."""
     inherits: bool = True
-    """Whether tasks get the folder and the environment of whoever submits them."""
+    """This is whether tasks get the folder and the environment of whoever submits them."""
     kill_grace: float
 
     @field_validator("actions", mode="before")
@@ -269,38 +306,44 @@ class EngineInfo(Model):
 
 
 class Stale(Model):
-    """The engine does not answer, so what is served is as it stood at `since`."""
+    """A `Stale` says that the engine does not answer, so that replies are as things stood at `since`."""
 
     since: datetime
     error: str
 
 
 class Overview(Model):
+    """An `Overview` is what the dashboard's header shows. `counts` has the jobs by state."""
+
     engine: EngineInfo
     counts: dict[State, int]
     quotas: list[Quota]
     alert: str | None = None
-    """Why nothing at all can start."""
+    """This is why nothing at all can start."""
     stale: Stale | None = None
 
 
 class Target(Model):
-    """A `JOB[.TASK]`, looked up."""
+    """A `Target` is a `JOB[.TASK]` that has been looked up."""
 
     job: str
     name: str
     task_count: int
     tasks: list[tuple[int, int]] | None = None
-    """First and last index of each range."""
+    """This has the first and last index of each range. None means the whole job."""
 
 
 class Submitted(Model):
+    """A `Submitted` names a new job, with any notes for whoever submitted it."""
+
     id: str
     name: str
     notes: list[str]
 
 
 class DryRun(Model):
+    """A `DryRun` says what would become of a submission. Any problem would refuse it."""
+
     verdict: Verdict
     task_count: int
     needs: dict[str, float]
@@ -308,33 +351,37 @@ class DryRun(Model):
     notes: list[str]
     why: Why | None = None
     script: str | None = None
-    """What a cluster would be given."""
+    """This is what a cluster would be given."""
 
 
 class ActionResult(Model):
+    """An `ActionResult` says what an action did to one target or, in a preview, would do."""
+
     target: str
     job: str | None = None
-    """None if the target names nothing."""
+    """This is None if the target names nothing."""
     name: str = ""
     applied: bool
     message: str
-    """A whole sentence that names the target and says what became of it."""
+    """This is a whole sentence that names the target and says what became of it."""
     detail: str = ""
-    """Why it did not apply, in words that follow a count of targets: "had already finished"."""
+    """This is why it did not apply, in words that follow a count of targets: "had already finished"."""
     stopped: int = 0
-    """Running tasks that are stopped."""
+    """This counts the running tasks that are stopped."""
     tasks: int = 0
-    """Other tasks that are dropped, rerun, held or released."""
+    """This counts the other tasks that are dropped, rerun, held or released."""
     kept: int = 0
-    """Finished tasks, which stay as they are."""
+    """This counts the finished tasks, which stay as they are."""
     frees: dict[str, float] = Field(default_factory=dict)
     dependents: list[str] = Field(default_factory=list)
-    """Jobs that are skipped, or brought back, as a result."""
+    """These jobs are skipped, or brought back, as a result."""
     caveat: str = ""
-    """How this engine's way of doing it differs."""
+    """This says how this engine's way of doing it differs."""
 
 
 class Storage(Model):
+    """A `Storage` is the space that an engine's records take, and what is free on their disk."""
+
     jobs: int
     log_bytes: int
     database_bytes: int
@@ -342,12 +389,16 @@ class Storage(Model):
 
 
 class Pruned(Model):
+    """A `Pruned` says how many jobs a prune forgot, and how many bytes of logs that freed."""
+
     jobs: int
     log_bytes: int
     storage: Storage
 
 
 class DaemonStatus(Model):
+    """A `DaemonStatus` says whether the daemon and the runner are running."""
+
     running: bool
     pid: int | None = None
     runner_pid: int | None = None
@@ -355,19 +406,21 @@ class DaemonStatus(Model):
     home: str
     storage: Storage | None = None
     warning: str | None = None
-    """That tasks would not outlive a logout here, and the fix."""
+    """This says that tasks would not outlive a logout here, and how to fix that."""
 
 
 class Ending(Model):
+    """An `Ending` says that a job has just finished."""
+
     id: str
     name: str
     state: State
 
 
 class Change(Model):
-    """One line of the event stream: something has changed, so read again what you show."""
+    """A `Change` is one line of the event stream. It tells a client to read again what it shows."""
 
     revision: int
     ended: list[Ending] = Field(default_factory=list)
     stopping: bool = False
-    """The daemon was asked to stop, as against having died."""
+    """The daemon was asked to stop. One that dies sends no such line."""

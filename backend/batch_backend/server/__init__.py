@@ -1,1 +1,1 @@
-"""The daemon: its routes and its life cycle."""
+"""This package is the daemon: its routes and its life cycle."""

@@ -1,4 +1,4 @@
-"""`python -m batch_backend.server HOME [--cancel-all]`: see that a daemon serves HOME, then exit.
+"""`python -m batch_backend.server HOME [--cancel-all]` sees that a daemon serves HOME, and then exits.
 
 The exit status is 0 when one is answering, whoever started it. Otherwise the reason is on stdout.
 """
@@ -15,10 +15,9 @@ from typing import NoReturn
 from batch_backend.home import Home, Lock
 from batch_backend.model.errors import BatchError, Unreachable
 
-_PATIENCE = 60.0
-_PATIENCE_WITH_ANOTHER_HOST = 1.0
-_LONGEST_DIAGNOSTICS = 2**20
-_READY = b"0"
+_LOCK_TIMEOUT = 60.0
+_SIGNING_TIMEOUT = 1.0
+_MAX_DIAGNOSTICS_BYTES = 2**20
 
 
 def _answers(address: str) -> bool:
@@ -27,6 +26,7 @@ def _answers(address: str) -> bool:
 
 
 def _check_host(home: Home, lock: Lock) -> None:
+    """Raise if the lock is held on another host, which shares the home over a network file system."""
     owner = lock.owner()
     if owner and owner.host != socket.gethostname() and lock.held():
         raise Unreachable(
@@ -36,14 +36,14 @@ def _check_host(home: Home, lock: Lock) -> None:
 
 
 def _take_lock(home: Home) -> int | None:
-    """Return None if another daemon answers. One that is starting or stopping is waited for."""
+    """Return the daemon's lock, or None if another daemon answers. Wait for one that starts or stops."""
     began = time.monotonic()
     while (lock := home.daemon_lock.acquire()) is None:
         if _answers(home.daemon_socket):
             return None
-        if time.monotonic() - began > _PATIENCE_WITH_ANOTHER_HOST:  # by now a new owner has signed
+        if time.monotonic() - began > _SIGNING_TIMEOUT:  # by now a new owner has signed
             _check_host(home, home.daemon_lock)
-        if time.monotonic() - began > _PATIENCE:
+        if time.monotonic() - began > _LOCK_TIMEOUT:
             raise Unreachable(f"a daemon holds {home.daemon_lock.path} but does not answer")
         time.sleep(0.02)
     _check_host(home, home.runner_lock)
@@ -51,24 +51,29 @@ def _take_lock(home: Home) -> int | None:
 
 
 def _detach(home: Home) -> None:
+    """Leave the caller's session and folder, and send all output to the diagnostics file."""
     os.setsid()
     os.chdir("/")
     os.umask(0o077)
-    overgrown = home.diagnostics.exists() and home.diagnostics.stat().st_size > _LONGEST_DIAGNOSTICS
-    log = os.open(home.diagnostics, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * overgrown, 0o600)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+    if home.diagnostics.exists() and home.diagnostics.stat().st_size > _MAX_DIAGNOSTICS_BYTES:
+        flags |= os.O_TRUNC
+    log = os.open(home.diagnostics, flags, 0o600)
     for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (log, 1), (log, 2)):
         os.dup2(source, target)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
 
 
-def _be_the_daemon(home: Home, lock: int, report: int) -> NoReturn:
-    def tell(message: bytes) -> None:
-        nonlocal report
+def _run_daemon(home: Home, lock: int, pipe: int) -> NoReturn:
+    """Be the daemon. The parent reads the pipe: one digit, which is its exit status, and then a message."""
+
+    def report(status: int, message: str = "") -> None:
+        nonlocal pipe
         with suppress(OSError):  # whoever started us may be gone
-            os.write(report, message)
+            os.write(pipe, f"{status}{message}".encode(errors="replace"))
         with suppress(OSError):
-            os.close(report)
-        report = -1
+            os.close(pipe)
+        pipe = -1
 
     try:
         _detach(home)
@@ -77,13 +82,13 @@ def _be_the_daemon(home: Home, lock: int, report: int) -> NoReturn:
 
         from batch_backend.server.daemon import serve
 
-        asyncio.run(serve(home, lock, "--cancel-all" in sys.argv[2:], lambda: tell(_READY)))
+        asyncio.run(serve(home, lock, "--cancel-all" in sys.argv[2:], lambda: report(0)))
     except BatchError as error:
-        tell(f"{error.exit_status}{error}".encode(errors="replace"))
+        report(error.exit_status, str(error))
         os._exit(1)  # with the error alive, so that a refused database is never closed
     except BaseException as error:
         logging.exception("the daemon failed")
-        tell(f"3the daemon could not start: {error}. See {home.diagnostics}".encode(errors="replace"))
+        report(Unreachable.exit_status, f"the daemon could not start: {error}. See {home.diagnostics}")
         os._exit(1)
     os._exit(0)
 
@@ -97,15 +102,18 @@ def main() -> int:
         return Unreachable.exit_status
     if lock is None:
         return 0
-    listening, report = os.pipe()
+    read_end, write_end = os.pipe()
     if os.fork() == 0:
-        _be_the_daemon(home, lock, report)
-    os.close(report)
+        _run_daemon(home, lock, write_end)
+    os.close(write_end)
     os.close(lock)
-    with open(listening, errors="replace") as pipe:
-        message = pipe.read() or f"1the daemon died as it started. See {home.diagnostics}"
-    print(message[1:])
-    return int(message[0])
+    with open(read_end, errors="replace") as pipe:
+        report = pipe.read()
+    if not report:
+        print(f"the daemon died as it started. See {home.diagnostics}")
+        return 1
+    print(report[1:])
+    return int(report[0])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The FastAPI application: the engines' routes, the daemon's own, and how errors are answered."""
+"""This module builds the FastAPI application: the engines' routes, the daemon's own, and error replies."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -21,20 +21,20 @@ from batch_backend.model.views import DaemonStatus, EngineInfo
 from batch_backend.server import routes
 
 
-def _numbers(version: str) -> list[int]:
+def _version_numbers(version: str) -> list[int]:
     return [int(part) for part in version.split(".") if part.isascii() and part.isdigit()]
 
 
 async def _refuse_newer_client(
     batch_tui_version: Annotated[str, Header(max_length=64)] = __version__,
 ) -> None:
-    """It then replaces this daemon, which does the tasks no harm."""
-    if _numbers(batch_tui_version) > _numbers(__version__):
+    """Refuse a client that is newer than this daemon. It then replaces the daemon, which harms no task."""
+    if _version_numbers(batch_tui_version) > _version_numbers(__version__):
         raise HTTPException(426, f"this daemon is version {__version__}")
 
 
 class Refusal(Model):
-    """The body of every error."""
+    """A `Refusal` is the body of every error reply."""
 
     detail: str
 
@@ -52,6 +52,7 @@ def _refusal(error: BatchError) -> JSONResponse:
 def create_app(
     home: Home, local: LocalEngine, registry: Registry, request_stop: Callable[[], None]
 ) -> FastAPI:
+    """Return the application. `request_stop` is called when a client asks the daemon to stop."""
     app = FastAPI(title="batch-tui", version=__version__, docs_url=None, redoc_url=None, responses=_ERRORS)
     app.state.registry = registry
     app.include_router(routes.router, dependencies=[Depends(_refuse_newer_client)])
@@ -68,7 +69,7 @@ def create_app(
 
     @app.post("/v1/google", dependencies=[Depends(_refuse_newer_client)], response_model=Reply)
     async def google(call: Call) -> Response:
-        """One request that `serve` has let in."""
+        """Answer one Batch API request that `serve` has let in."""
         return Response(to_json(dict(await google_api()(call))), media_type="application/json")
 
     @app.get("/v1/daemon")

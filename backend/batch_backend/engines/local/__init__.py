@@ -1,1 +1,1 @@
-"""The engine for this machine: the shell around the scheduler, the store and the runner."""
+"""This package is the engine for this machine. It joins the scheduler, the store and the runner."""

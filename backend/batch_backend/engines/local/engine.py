@@ -47,6 +47,9 @@ _RUNNER_TIMEOUT = 2.0
 class LocalEngine:
     """The `LocalEngine` runs jobs on this machine. See `Engine` for what its methods promise."""
 
+    background: Background
+    """This is the daemon's task group, from `start` on."""
+
     def __init__(self, home: Home, settings: Settings) -> None:
         self.info = views.EngineInfo(
             name="local",
@@ -75,6 +78,7 @@ class LocalEngine:
 
         The wait is brief, as clearing up after the last runner can take long.
         """
+        self.background = background
         background.start("the supervisor", self.supervisor.run())
         background.start("the node loader", NodeLoader(self._dispatcher).run())
         background.start("the housekeeper", self.housekeeper.run())

@@ -141,7 +141,7 @@ class Intake:
             )
         if program := _missing_program(spec, submission.environment):
             notes.append(
-                f"{program} is not there now; unless it is by the start, the task fails with exit 127."
+                f"{program} is not there now; if it is still missing at the start, the task exits with 127."
             )
         job = context.state.draft(context.store.state.get_meta("last_job", 0) + 1, spec, submission.hold)
         for shortfall in admission.refusal(context.state, job):

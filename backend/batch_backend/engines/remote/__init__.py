@@ -1,1 +1,1 @@
-"""What all engines that run jobs elsewhere share. Each supplies a `Driver`; `RemoteEngine` does the rest."""
+"""This package holds what all remote engines share: a mirror of their jobs, polling, logs and actions."""

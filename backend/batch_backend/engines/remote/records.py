@@ -1,4 +1,7 @@
-"""What a driver reports of jobs and tasks. Treated as immutable, and stored as it is."""
+"""This module defines what a driver reports of jobs and tasks.
+
+The records are treated as immutable. They are stored as JSON, so their field names must not change.
+"""
 
 from bisect import bisect_right
 from collections import Counter
@@ -15,7 +18,7 @@ from batch_backend.model.states import State
 
 
 class TaskRange(Model):
-    """`count` neighbours of which the same is true. A task that has run has a record to itself."""
+    """A `TaskRange` is `count` neighbouring tasks that stand alike. One that has run has its own record."""
 
     first: int
     count: int = 1
@@ -23,16 +26,16 @@ class TaskRange(Model):
     why: views.Why | None = None
     """If absent, it is worded from the state, the last attempt and the job's own reason."""
     attempts: list[views.AttemptRow] = Field(default_factory=list)
-    """In order, numbered from 0."""
+    """These are in order, and numbered from 0."""
     cause: str | None = None
-    """How it failed, where the engine knows more than the exit code says."""
+    """This is how it failed, where the engine knows more than the exit code says."""
     advice: str = ""
-    """What to do about that: a sentence, after a space."""
+    """This says what to do about the cause. It is a sentence, after a space."""
     counters: views.Counters | None = None
     """If absent, each attempt counts as one dispatch and one launch."""
     events: list[views.Event] = Field(default_factory=list)
     memo: dict[str, Any] = Field(default_factory=dict)
-    """The driver's own, such as the paths of logs."""
+    """The driver keeps its own facts here, such as the paths of logs."""
 
     @property
     def indexes(self) -> range:
@@ -44,40 +47,42 @@ class TaskRange(Model):
 
 
 class RemoteJob(Model):
+    """A `RemoteJob` is a job as its engine last reported it."""
+
     key: str
-    """Never used again for another job."""
+    """This is never used again for another job, as an id may be."""
     id: str
-    """What people type: digits. `Mirror.number` gives one where the engine has none."""
+    """This is the number that people type. `Mirror.number` gives one where the engine has none."""
     aliases: list[str] = Field(default_factory=list)
-    """Other names by which it is found."""
+    """The job is also found by these names."""
     request_id: str | None = None
-    """Of our submission, as read back from the engine. It ties the job to what was submitted."""
+    """This is the id of our submission, read back from the engine. It ties the job to what we sent."""
     spec: JobSpec
-    """As near as the engine tells. For a job of ours, the mirror puts the submitted one in its place."""
+    """This is as near as the engine tells. For a job of ours, the mirror puts in the submitted spec."""
     state: State
     why: views.Why | None = None
-    """Why it waits or is held; or why it failed, if its tasks do not tell."""
+    """This is why it waits or is held; or why it failed, if its tasks do not tell."""
     create_time: datetime
     start_time: datetime | None = None
     end_time: datetime | None = None
     tasks: list[TaskRange] = Field(default_factory=list)
-    """By rising index, with gaps if the engine allows them. May be empty until `Driver.inspect`."""
+    """These rise by index, with gaps if the engine allows them. There may be none until `Driver.inspect`."""
     stated_counts: dict[State, int] | None = None
-    """From an engine that counts tasks without listing them."""
+    """These come from an engine that counts tasks without listing them."""
     needs: dict[str, float] = Field(default_factory=dict)
     events: list[views.Event] = Field(default_factory=list)
     memo: dict[str, Any] = Field(default_factory=dict)
 
     parent: str | None = None
-    """The id of the DAG that it is a node of."""
+    """This is the id of the DAG that it is a node of."""
     nodes: list[views.NodeRow] = Field(default_factory=list)
-    """Of a DAG: one for each task."""
+    """A DAG has one node for each of its tasks."""
 
     # Set by the mirror
     gone: bool = False
     """The engine no longer lists it."""
     lines: dict[str, str | None] = Field(default_factory=dict)
-    """By `TASK.ATTEMPT`, the line of output that best says why it failed."""
+    """This has the line of output that best says why an attempt failed, by `attempt_key`."""
 
     @property
     def counts(self) -> dict[State, int]:
@@ -89,29 +94,32 @@ class RemoteJob(Model):
         return dict(counts)
 
     def task(self, index: int) -> TaskRange | None:
+        """Return the record that has this task, if any has."""
         place = bisect_right(self.tasks, index, key=lambda tasks: tasks.first) - 1
         return self.tasks[place] if place >= 0 and index in self.tasks[place].indexes else None
 
     def line_of(self, tasks: TaskRange) -> str | None:
+        """Return the error line of the task's last attempt, if it has been read."""
         return self.lines.get(attempt_key(tasks))
 
 
 class Snapshot(Model):
-    """Everything that the engine lists at this moment."""
+    """A `Snapshot` is everything that the engine lists at one poll."""
 
     jobs: list[RemoteJob]
     quotas: list[views.Quota] = Field(default_factory=list)
     alert: str | None = None
     memo: dict[str, Any] = Field(default_factory=dict)
-    """The driver's own, such as how far it has read. It is kept only along with all the jobs."""
+    """The driver notes here how far it has read. It is stored only along with all the jobs."""
 
 
 def attempt_key(tasks: TaskRange) -> str:
+    """Return `TASK.ATTEMPT` for the task's last attempt."""
     return f"{tasks.first}.{max(0, len(tasks.attempts) - 1)}"
 
 
 def joined(records: Iterable[TaskRange]) -> list[TaskRange]:
-    """The records by rising index, with like neighbours that have not run made one."""
+    """Return the records by rising index, merging neighbours that stand alike and have not run."""
     result: list[TaskRange] = []
     for tasks in sorted(records, key=lambda tasks: tasks.first):
         if result and not tasks.attempts and result[-1].indexes.stop == tasks.first:
@@ -124,7 +132,7 @@ def joined(records: Iterable[TaskRange]) -> list[TaskRange]:
 
 
 def folded(events: Iterable[tuple[object, views.Event]]) -> list[views.Event]:
-    """One event for each key, in order of first appearance, with the count and the latest wording."""
+    """Return one event for each key, in order of first appearance, with its count and latest wording."""
     by_key: dict[object, views.Event] = {}
     for key, event in events:
         if first := by_key.get(key):

@@ -1,9 +1,9 @@
-"""Failure groups and why lines, from a remote job's record."""
+"""This module makes failure groups and why lines from the record of a remote job."""
 
 import zlib
 from collections import defaultdict
 
-from batch_backend.engines.common.wording import exit_words, join_names, with_line
+from batch_backend.engines.common.wording import and_the_rest, exit_words, join_names, with_line
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.logs.causes import generalise
 from batch_backend.model import views
@@ -11,7 +11,7 @@ from batch_backend.model.states import Outcome, Reason, State
 from batch_backend.model.units import plural
 
 _WAITING = (State.QUEUED, State.PENDING, State.HELD, State.SKIPPED)
-_PLAIN = {
+_DEFAULT_WHYS = {
     State.QUEUED: (Reason.QUEUED, "Queued; the engine has given no reason yet."),
     State.PENDING: (Reason.QUEUED, "Waiting for its turn."),
     State.SCHEDULED: (Reason.STARTING, "Starting."),
@@ -27,18 +27,24 @@ _PLAIN = {
 }
 
 
-def _plain(state: State) -> views.Why:
-    return views.Why(reason=_PLAIN[state][0], text=_PLAIN[state][1], note="")
+def _default_why(state: State) -> views.Why:
+    reason, text = _DEFAULT_WHYS[state]
+    return views.Why(reason=reason, text=text, note="")
 
 
 def _cause(tasks: TaskRange) -> str:
-    signal = tasks.attempts[-1].signal if tasks.attempts else None
-    known = tasks.exit_code is not None
-    return tasks.cause or (exit_words(Outcome.FAILED, tasks.exit_code, signal) if known else "no exit code")
+    if tasks.cause:
+        return tasks.cause
+    if tasks.exit_code is None:
+        return "no exit code"
+    return exit_words(Outcome.FAILED, tasks.exit_code, tasks.attempts[-1].signal)
 
 
 def failures(job: RemoteJob) -> list[views.Failure]:
-    """The commonest first. An id depends only on the cause, so it holds from one survey to the next."""
+    """Return the job's failure groups, the largest first.
+
+    An id depends only on the cause, so it holds from one poll to the next.
+    """
     groups: defaultdict[str, list[TaskRange]] = defaultdict(list)
     for tasks in job.tasks:
         if tasks.state == State.FAILED:
@@ -58,39 +64,48 @@ def failures(job: RemoteJob) -> list[views.Failure]:
 
 
 def job_why(job: RemoteJob) -> views.Why:
-    """For a job that goes on with some tasks failed, those come first."""
-    why, failed = job.why or _plain(job.state), job.counts.get(State.FAILED, 0)
-    decided = job.parent and job.why and job.state.finished  # by a node's scripts, whatever its tasks did
-    if decided or not failed or job.state.finished != (job.state == State.FAILED):
+    """Return the job's why line. If it goes on with some tasks failed, those come first."""
+    why = job.why or _default_why(job.state)
+    failed = job.counts.get(State.FAILED, 0)
+    ended_otherwise = job.state.finished and job.state != State.FAILED
+    explained_by_engine = job.state.finished and job.why is not None
+    # A node's scripts decide how it ends, whatever its tasks did.
+    if not failed or ended_otherwise or (job.parent and explained_by_engine):
         return why
-    groups, share = failures(job), f"{failed:,} of {plural(job.spec.task_count, 'task')} failed"
+    share = f"{failed:,} of {plural(job.spec.task_count, 'task')} failed"
+    groups = failures(job)
     if not groups:
-        return (
-            why
-            if job.state.finished and job.why
-            else why.model_copy(update={"text": f"{share}.", "note": share})
-        )
-    first = groups[0]
-    lead = "Failed" if job.spec.task_count == 1 else share + (f", {first.count:,}" if len(groups) > 1 else "")
+        return why if explained_by_engine else why.model_copy(update={"text": f"{share}.", "note": share})
+    largest = groups[0]
     if job.nodes:
-        names = join_names([job.nodes[index].name for index in first.tasks])
-        lead = f"{'Node' if first.count == 1 else 'Nodes'} {names} failed"
-    text = f"{lead} with {with_line(first.cause, first.line)}."
-    text += tasks.advice if (tasks := job.task(first.tasks[0])) else ""
+        names = join_names([job.nodes[index].name for index in largest.tasks])
+        lead = f"{'Node' if largest.count == 1 else 'Nodes'} {names} failed"
+    elif job.spec.task_count == 1:
+        lead = "Failed"
+    elif len(groups) > 1:
+        lead = f"{share}, {largest.count:,}"
+    else:
+        lead = share
+    text = f"{lead} with {with_line(largest.cause, largest.line)}."
+    if tasks := job.task(largest.tasks[0]):
+        text += tasks.advice
     if job.why and not job.state.finished:
-        text += f" The rest: {why.text[0].lower()}{why.text[1:]}"
-    return why.model_copy(update={"text": text, "note": first.line or first.cause})
+        text += and_the_rest(why.text)
+    return why.model_copy(update={"text": text, "note": largest.line or largest.cause})
 
 
 def task_why(job: RemoteJob, tasks: TaskRange) -> views.Why:
+    """Return the why line of the tasks. Those that wait with none of their own have the job's."""
     if tasks.why:
         return tasks.why
     if tasks.state == State.FAILED:
-        cause, line = _cause(tasks), job.line_of(tasks)
-        node = f"{job.nodes[tasks.first].name}: " if job.nodes else ""
-        return views.Why(
-            reason=Reason.FAILED,
-            text=f"{node and 'Node '}{node}Failed with {with_line(cause, line)}.{tasks.advice}",
-            note=node + (line or cause),
-        )
-    return job.why if job.why and tasks.state in _WAITING else _plain(tasks.state)
+        cause = _cause(tasks)
+        line = job.line_of(tasks)
+        text = f"Failed with {with_line(cause, line)}.{tasks.advice}"
+        note = line or cause
+        if job.nodes:
+            node = job.nodes[tasks.first].name
+            text = f"Node {node}: {text}"
+            note = f"{node}: {note}"
+        return views.Why(reason=Reason.FAILED, text=text, note=note)
+    return job.why if job.why and tasks.state in _WAITING else _default_why(tasks.state)

@@ -1,7 +1,4 @@
-"""The why line: the scheduler's explanation of a job or task, put into words."""
-
-import time
-from typing import NamedTuple
+"""This module makes the why line: the scheduler's explanation of a job or task, put into words."""
 
 from batch_backend.engines.common.wording import (
     clock_words,
@@ -17,6 +14,7 @@ from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.htcondor.reasons import DagExplainer
 from batch_backend.engines.local.machine import free_bytes
 from batch_backend.engines.local.views import quotas
+from batch_backend.engines.local.wording import Words
 from batch_backend.logs import tail
 from batch_backend.model import views
 from batch_backend.model.states import Outcome, Reason
@@ -32,12 +30,9 @@ from batch_backend.store.history import PastAttempt
 _CONDITIONS = {"success": "succeed", "any": "end", "failure": "fail"}
 
 
-class Words(NamedTuple):
-    text: str
-    note: str
-
-
 class LocalExplainer:
+    """A `LocalExplainer` says why a local job or task is in its state."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._dags = DagExplainer(context, self.job, self._by_tasks)
@@ -52,28 +47,30 @@ class LocalExplainer:
         if graph.is_dag(job):
             return self._dags.about(graph.node_id(job, index))
         node = job.progress.node
-        if (
-            node
-            and not job.runs_tasks
-            and not (node.cluster and job.phases[index] in (Phase.FAILED, Phase.SUCCEEDED))
-        ):
-            return self.job(job)
+        if node and not job.runs_tasks:
+            task_has_run = node.cluster and job.phases[index] in (Phase.FAILED, Phase.SUCCEEDED)
+            if not task_has_run:  # only the node has a story to tell, such as of its scripts
+                return self.job(job)
         return self.word(job, explain.explain_task(self._context.state, job, index), index)
 
     def word(self, job: Job, wait: Wait, index: int | None = None) -> views.Why:
+        """Put the scheduler's reason into words, for the job or for its task at `index`."""
         context = self._context
         shortfalls = [
             views.Shortfall(**shortfall._asdict(), holders=quotas.holders(context, shortfall.quota))
             for shortfall in wait.shortfalls
         ]
         # Only the next task to start has an estimate; those behind it would need one for each ahead.
-        behind = index is not None and wait.reason != Reason.BACKOFF and not job.spec.gang
-        behind = behind and index != job.phases.first(Phase.READY, Phase.STANDBY)
+        takes_turns = index is not None and wait.reason != Reason.BACKOFF and not job.spec.gang
+        behind = takes_turns and index != job.phases.first(Phase.READY, Phase.STANDBY)
         start = None if behind else fitting.expected_start(context.state, job, wait)
         text, note = self._words(job, wait, index, shortfalls)
         if wait.reason in (Reason.QUOTA, Reason.RESERVED, Reason.PARALLELISM):
-            when = start and clock_words(max(start, time.time()), time.time())
-            text += f" Should start by {when}." if when else " No estimate of when it starts."
+            now = context.clock()
+            if start:
+                text += f" Should start by {clock_words(max(start, now), now)}."
+            else:
+                text += " No estimate of when it starts."
         return views.Why(
             reason=wait.reason,
             text=one_line(text),
@@ -96,8 +93,8 @@ class LocalExplainer:
                 return self._stockout(job, wait)
             case Reason.DEPENDENCY:
                 needed = [
-                    f"{self._context.label(it)} to {_CONDITIONS[when]}"
-                    for it, when in job.progress.waiting_on
+                    f"{self._context.label(parent)} to {_CONDITIONS[when]}"
+                    for parent, when in job.progress.waiting_on
                 ]
                 note = "after " + ", ".join(map(str, wait.jobs[:8]))
                 return Words(f"Waits for {join_names(needed)}.", note)
@@ -107,10 +104,10 @@ class LocalExplainer:
                 return Words(f"Waits for a running task to end: the job runs {rule}.", f"{width:,} at a time")
             case Reason.BACKOFF:
                 return self._backoff(job, wait, index)
-            case Reason.DISK_FULL | Reason.RECOVERING:
-                return Words(
-                    self.halt(wait.reason), "disk full" if wait.reason == Reason.DISK_FULL else "recovering"
-                )
+            case Reason.DISK_FULL:
+                return Words(self.halt(wait.reason), "disk full")
+            case Reason.RECOVERING:
+                return Words(self.halt(wait.reason), "recovering")
             case Reason.HELD:
                 return self._held(job, wait, index)
             case Reason.SKIPPED:
@@ -131,9 +128,11 @@ class LocalExplainer:
         raise AssertionError(f"{wait.reason} is for remote engines")
 
     def halt(self, reason: Reason) -> str:
+        """Return why nothing at all can start."""
         if reason == Reason.RECOVERING:
             return "Nothing starts until what the last runner left behind has been stopped."
-        home, needed = self._context.home.path, format_size(self._context.settings.min_free_disk)
+        home = self._context.home.path
+        needed = format_size(self._context.settings.min_free_disk)
         return (
             f"The disk is full: {format_size(free_bytes(home) or 0)} is free under {one_line(str(home))}, "
             f"and nothing starts with less than {needed}. Free some, or run `batch-tui prune` or `delete`."
@@ -142,16 +141,17 @@ class LocalExplainer:
     def _quota(self, job: Job, shortfalls: list[views.Shortfall]) -> Words:
         parts = []
         for short in shortfalls:
-            held = join_names([_holding(job, holder) for holder in short.holders])
+            held = join_names([_holder_words(job, holder) for holder in short.holders])
             limit, usage, wanted = map(format_number, (short.limit, short.usage, short.wanted))
             parts.append(f"{short.quota}: limit {limit}, usage {usage}, wanted {wanted}; held by {held}")
         first = shortfalls[0]
         note = f"short of {short_amount(first.quota, first.wanted - (first.limit - first.usage))}"
         text = f"Waits for quota {'. Also '.join(parts)}."
         if job.unit > 1:
-            text, note = f"{text} Its {job.unit} tasks start together.", f"{note} · {job.unit} together"
+            text += f" Its {job.unit} tasks start together."
+            note += f" · {job.unit} together"
         reservation = self._context.state.reservation
-        if reservation and reservation.job is job and any(it.usage < it.limit for it in shortfalls):
+        if reservation and reservation.job is job and any(short.usage < short.limit for short in shortfalls):
             text += " It is reserving what is free."
         return Words(text, note)
 
@@ -170,7 +170,7 @@ class LocalExplainer:
         text = f"Stock-out: quota allows it, but it {lack}."
         if wait.until is None:
             return Words(text, note)
-        pause = format_duration(max(0, round(wait.until - time.time())))
+        pause = format_duration(max(0, round(wait.until - self._context.clock())))
         tries = plural(job.progress.stockouts, "try", "tries")
         return Words(
             f"{text} It takes no quota meanwhile, and after {tries} tries again in {pause}.",
@@ -183,23 +183,25 @@ class LocalExplainer:
             return Words(
                 f"Waits for the rest of its gang to stop, as {culprit} did not succeed.", "regrouping"
             )
-        pause = format_duration(max(0, round(wait.until - time.time())))
-        if not wait.task or not (last := self._last(job, wait.task.index)):
+        pause = format_duration(max(0, round(wait.until - self._context.clock())))
+        last = self._last_attempt(job, wait.task.index) if wait.task else None
+        if not wait.task or not last:
             return Words(f"The gang failed, and is retried together in {pause}.", f"next in {pause}")
         who = "It" if job.spec.task_count == 1 or index == wait.task.index else f"Task {wait.task.index}"
         retry = f"Retry {wait.task.failures} of {job.spec.retries} starts in {pause}"
-        return Words(f"{who} failed with {_how(last)}. {retry}.", f"next in {pause}")
+        return Words(f"{who} failed with {_how_it_ended(last)}. {retry}.", f"next in {pause}")
 
     def _held(self, job: Job, wait: Wait, index: int | None) -> Words:
-        task, ref = wait.task, str(job.id) if index is None else f"{job.id}.{index}"
+        task = wait.task
+        ref = str(job.id) if index is None else f"{job.id}.{index}"
         if not task or not task.hold:
             return Words(f"Held by request. `batch-tui release {ref}` lets it run.", "by you")
         text, note = wording.hold_words(job, task, task.hold, ref)
-        if task.hold.kind == "no-output" and (last := self._last(job, task.index)):
+        if task.hold.kind == "no-output" and (last := self._last_attempt(job, task.index)):
             paths = self._context.log_paths(job.id, task.index, last.number)
-            line = (
-                tail.failure_line(paths, self._context.settings.severity) if last.result.log_bytes else None
-            )
+            line = None
+            if last.result.log_bytes:
+                line = tail.failure_line(paths, self._context.settings.severity)
             text = f"it ended with {with_line(f'exit {last.result.exit_code}', line)}, and {text}"
         if job.spec.task_count == 1 or index == task.index:
             return Words(f"Held: {text}.", note)
@@ -209,7 +211,8 @@ class LocalExplainer:
     def _skipped(self, job: Job) -> Words:
         other_id = job.progress.skipped_by or 0
         other = self._context.state.peek(other_id)
-        needed = next((_CONDITIONS[when] for it, when in job.progress.waiting_on if it == other_id), "end")
+        conditions = (when for parent, when in job.progress.waiting_on if parent == other_id)
+        needed = _CONDITIONS[next(conditions, "any")]
         state = other.progress.state.lower() if other else "deleted"
         fate = state if state in ("failed", "succeeded") else f"was {state}"
         text = f"Skipped: it needs {self._context.label(other_id)} to {needed}, and that {fate}."
@@ -222,38 +225,40 @@ class LocalExplainer:
             return Words("Cancelled because another task failed, and the job is fail-fast.", "fail-fast")
         if index is not None or not job.progress.ended:
             return Words("Cancelled by request.", "by you")
-        when = clock_words(job.progress.ended, time.time())
+        when = clock_words(job.progress.ended, self._context.clock())
         return Words(f"Cancelled by request at {when}.", f"by you, {when}")
 
     def _failed(self, job: Job, index: int | None) -> Words:
         if index is None and job.spec.task_count > 1:
             return self.failures(job)
-        last = self._last(job, index or 0)
+        last = self._last_attempt(job, index or 0)
         if not last or (job.progress.stopped_by == "stockout" and last.result.outcome != Outcome.FAILED):
             return self._fatal_stockout(job)
         result = last.result
         if result.outcome == Outcome.CANCELLED:
             return Words(f"Failed: {result.detail or 'stopped with its gang'}.", "stopped with its gang")
         times = f" {last.number + 1} times, last" if last.number else ""
-        final = job.spec.retries and not job.spec.may_retry(result.exit_code)
-        text = f"Failed{times} with {_how(last)}." + (" That exit code is not retried." if final else "")
+        text = f"Failed{times} with {_how_it_ended(last)}."
+        if job.spec.retries and not job.spec.may_retry(result.exit_code):
+            text += " That exit code is not retried."
         return Words(text, exit_note(result.outcome, result.exit_code, result.signal))
 
     def failures(self, job: Job) -> Words:
-        """About the failed tasks of an array, whether or not the job is over."""
-        history, failed = self._context.store.history, job.phases.counts[Phase.FAILED]
-        if job.progress.setback and (last := self._last(job, job.progress.setback.task)):
-            text = f"Task {last.task} failed with {_how(last)}. The gang was stopped with it."
+        """Return what the failed tasks of an array have in common, whether or not the job is over."""
+        history = self._context.store.history
+        failed = job.phases.counts[Phase.FAILED]
+        if job.progress.setback and (last := self._last_attempt(job, job.progress.setback.task)):
+            text = f"Task {last.task} failed with {_how_it_ended(last)}. The gang was stopped with it."
             return Words(text, f"task {last.task} broke the gang")
-        if not (causes := history.causes(job.id, 1)) or job.progress.stopped_by == "stockout":
+        causes = history.causes(job.id, 1)
+        if not causes or job.progress.stopped_by == "stockout":
             return self._fatal_stockout(job)
-        top, kinds = causes[0], history.count_causes(job.id)
+        top = causes[0]
+        kinds = history.count_causes(job.id)
         how = with_line(exit_words(top.outcome, top.exit_code, top.signal), top.line)
-        rest = (
-            " The rest were cancelled, as the job is fail-fast."
-            if job.progress.stopped_by == "fail-fast"
-            else ""
-        )
+        rest = ""
+        if job.progress.stopped_by == "fail-fast":
+            rest = " The rest were cancelled, as the job is fail-fast."
         share = f"{failed:,} of {job.spec.task_count:,} tasks failed"
         if failed == 1:
             note = exit_note(top.outcome, top.exit_code, top.signal)
@@ -265,20 +270,20 @@ class LocalExplainer:
 
     @staticmethod
     def _fatal_stockout(job: Job) -> Words:
-        lack, note = (
-            wording.shortage_words(job.progress.shortage) if job.progress.shortage else ("found no room", "")
-        )
-        return Words(f"Failed on a stock-out, as it asked to: it {lack}.", f"stock-out: {note}".rstrip(": "))
+        if not job.progress.shortage:
+            return Words("Failed on a stock-out, as it asked to: it found no room.", "stock-out")
+        lack, note = wording.shortage_words(job.progress.shortage)
+        return Words(f"Failed on a stock-out, as it asked to: it {lack}.", f"stock-out: {note}")
 
-    def _last(self, job: Job, index: int) -> PastAttempt | None:
+    def _last_attempt(self, job: Job, index: int) -> PastAttempt | None:
         return self._context.store.history.last_attempts(job.id, range(index, index + 1)).get(index)
 
 
-def _holding(waiter: Job, holder: views.Holder) -> str:
+def _holder_words(waiter: Job, holder: views.Holder) -> str:
     who = "its own tasks" if holder.job == str(waiter.id) else f"{holder.job} {holder.name}"
     return f"{who} ({format_number(holder.amount)})"
 
 
-def _how(attempt: PastAttempt) -> str:
+def _how_it_ended(attempt: PastAttempt) -> str:
     result = attempt.result
     return with_line(exit_words(result.outcome, result.exit_code, result.signal), attempt.line)
