@@ -1,4 +1,4 @@
-"""The contract: what holds on every engine, but for what one declares that it cannot do."""
+"""These tests are the contract that every engine meets, except for what it declares that it cannot do."""
 
 import json
 import sys
@@ -15,27 +15,39 @@ AWKWARD = ["a b", "it's", '"', "$(id)", "$$(Memory)", "`id`", "100%j %A", "two\n
 
 def test_a_job_runs_with_its_arguments_variables_and_streams(on):
     show = (
-        "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ)])); print('ok', "
-        "file=sys.stderr)"
+        "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ)])); "
+        "print('ok', file=sys.stderr)"
     )
-    name, value = "it's $(a) 100%j", "x 'y'\n$$(z)"
+    name = "it's $(a) 100%j"
+    value = "x 'y'\n$$(z)"
     job = on.start(
         "--name", name, "--env", f"OWN={value}", "--wait", "--", sys.executable, "-c", show, *AWKWARD
     )
     arguments, variables = json.loads(on.cli("logs", job, "--stream", "stdout").stdout)
-    assert (arguments, variables["OWN"]) == (AWKWARD, value)
-    assert [variables[f"BATCH_TASK_{it}"] for it in ("INDEX", "COUNT", "RETRY_ATTEMPT")] == ["0", "1", "0"]
+    assert arguments == AWKWARD
+    assert variables["OWN"] == value
+    assert [variables[f"BATCH_TASK_{suffix}"] for suffix in ("INDEX", "COUNT", "RETRY_ATTEMPT")] == [
+        "0",
+        "1",
+        "0",
+    ]
     (line,) = map(json.loads, on.cli("logs", job, "--stream", "stderr", "--json").stdout.splitlines())
-    assert (line["text"], line["level"]) == ("ok", "info")
+    assert line["text"] == "ok"
+    assert line["level"] == "info"
     (row,) = on.json("jobs")
-    assert (row["id"], row["name"], row["state"], row["counts"]) == (job, name, "SUCCEEDED", {"SUCCEEDED": 1})
+    assert row["id"] == job
+    assert row["name"] == name
+    assert row["state"] == "SUCCEEDED"
+    assert row["counts"] == {"SUCCEEDED": 1}
     assert "'y'" not in on.cli("describe", job, "--json").stdout
 
     copy = on.cli("resubmit", name, "--wait").stdout.strip()
     arguments, variables = json.loads(on.cli("logs", copy, "--stream", "stdout").stdout)
-    assert (copy != job, arguments, variables["OWN"]) == (True, AWKWARD, value)
+    assert copy != job
+    assert arguments == AWKWARD
+    assert variables["OWN"] == value
     on.cli("delete", job)
-    assert [it["id"] for it in on.json("jobs")] == [copy]
+    assert [row["id"] for row in on.json("jobs")] == [copy]
 
 
 def test_an_array_is_one_job_whose_failures_are_grouped_by_cause(on):
@@ -45,10 +57,10 @@ def test_an_array_is_one_job_whose_failures_are_grouped_by_cause(on):
     )
     job = on.start("--each", "items", "--shell", line)
     assert on.ends(job, "FAILED").counts == {"SUCCEEDED": 1, "FAILED": 3}
-    assert [it["exitCode"] for it in on.json("tasks", job)] == [0, 3, 3, 4]
+    assert [task["exitCode"] for task in on.json("tasks", job)] == [0, 3, 3, 4]
     until(lambda: on.client.describe_job(job).failures[0].line)
     failures = on.json("describe", job)["failures"]
-    assert [(it["exitCode"], it["tasks"]) for it in failures] == [(3, [1, 2]), (4, [3])]
+    assert [(group["exitCode"], group["tasks"]) for group in failures] == [(3, [1, 2]), (4, [3])]
     assert "ValueError: row" in on.json("why", job)["text"]
     assert on.output(job, 2, streams=["stdout"]) == "bad '3'\n"
     on.cli("wait", job, status=1)
@@ -56,20 +68,20 @@ def test_an_array_is_one_job_whose_failures_are_grouped_by_cause(on):
 
 def test_each_attempt_knows_its_number_and_keeps_its_log(on):
     line = (
-        "echo $BATCH_TASK_RETRY_ATTEMPT $BATCH_TASK_RETRIES_LEFT; exit "
-        "$((BATCH_TASK_RETRY_ATTEMPT < 2 ? 7 : 0))"
+        "echo $BATCH_TASK_RETRY_ATTEMPT $BATCH_TASK_RETRIES_LEFT; "
+        "exit $((BATCH_TASK_RETRY_ATTEMPT < 2 ? 7 : 0))"
     )
     job = on.start("--retries", 3, "--shell", line)
     given_up = on.start("--retries", 3, "--unless-exit", 7, "--shell", line)
     on.ends(job)
     task = on.task(job)
-    assert [(it.outcome, it.exit_code) for it in task.attempts] == [
+    assert [(attempt.outcome, attempt.exit_code) for attempt in task.attempts] == [
         ("FAILED", 7),
         ("FAILED", 7),
         ("SUCCEEDED", 0),
     ]
     assert task.counters.launches == 3
-    assert [on.output(job, attempt=it) for it in range(3)] == ["0 3\n", "1 2\n", "2 1\n"]
+    assert [on.output(job, attempt=number) for number in range(3)] == ["0 3\n", "1 2\n", "2 1\n"]
     on.ends(given_up, "FAILED")
     assert len(on.task(given_up).attempts) == 1
 
@@ -87,13 +99,14 @@ def test_the_runnables_of_a_job_file(on):
         json.dumps({"taskGroups": [{"taskSpec": task, "taskEnvironments": [{"variables": {"B": "b"}}]}]})
     )
     on.ends(job, "FAILED")
-    assert (on.task(job).exit_code, on.output(job)) == (5, "a b\npython\nown\n")
+    assert on.task(job).exit_code == 5
+    assert on.output(job) == "a b\npython\nown\n"
 
 
 def test_a_time_limit_ends_an_attempt(on):
     job = on.start("--timeout", 1, "--retries", 1, "--shell", "echo begun; sleep 600")
     on.ends(job, "FAILED")
-    assert [it.exit_code for it in on.task(job).attempts] == [50005, 50005]
+    assert [attempt.exit_code for attempt in on.task(job).attempts] == [50005, 50005]
     assert "time limit" in on.client.why(job).text
 
 
@@ -109,9 +122,7 @@ def test_parallelism_live_output_and_cancel(on):
 
 
 def test_single_tasks_are_cancelled(on):
-    job = on.start(
-        "--tasks", 4, "--parallel", 1, "--shell", f"echo $BATCH_TASK_INDEX >> {on.folder}/ran; {on.gate()}"
-    )
+    job = on.run(f"echo $BATCH_TASK_INDEX >> {on.folder}/ran; {on.gate()}", task_count=4, parallelism=1)
     until(lambda: on.lines("ran"))
     (result,) = on.client.act(Action.CANCEL, f"{job}.2", preview=True)
     if "only cancel a whole job" in result.message:
@@ -135,28 +146,30 @@ def test_hold_and_release(on):
     on.become(job, "SUCCEEDED", "HELD", "HELD")
     on.reaches(job, "HELD")
     on.cli("release", job)
-    assert [it.counters.launches for it in on.client.tasks(on.ends(job).id)] == [1, 1, 1]
+    on.ends(job)
+    assert [task.counters.launches for task in on.client.tasks(job)] == [1, 1, 1]
 
 
 def test_retry_reruns_only_what_failed(on):
     line = f"echo $BATCH_TASK_INDEX >> {on.folder}/ran; [ $BATCH_TASK_INDEX != 1 -o -e {on.folder}/fixed ]"
-    job = on.start("--tasks", 3, "--shell", line)
+    job = on.run(line, task_count=3)
     on.ends(job, "FAILED")
     on.open("fixed")
     on.cli("retry", job)
-    on.ends(newest := on.json("jobs")[0]["id"])
+    newest = on.json("jobs")[0]["id"]  # Google reruns the tasks as a new job
+    on.ends(newest)
     assert sorted(on.lines("ran")) == ["0", "1", "1", "2"]
     on.cli("retry", newest, status=1)
 
 
 def test_dependencies_hold_while_our_daemon_is_off(on):
-    first = on.start("--name", "first", "--tasks", 2, "--shell", on.gate())
+    first = on.run(on.gate(), "first", task_count=2)
     jobs = {
         flag: on.start_if_able("after", flag, "first", "--shell", f"echo ran >> {on.folder}/{flag}")
         for flag in ("--after", "--after-any", "--after-failure")
     }
     assert on.says(jobs["--after"], "first").reason == "DEPENDENCY"
-    assert {it.id for it in on.client.graph(first).nodes} == {first, *jobs.values()}
+    assert {node.id for node in on.client.graph(first).nodes} == {first, *jobs.values()}
     if on.cluster:
         on.client.stop_daemon()
     on.open()
@@ -171,7 +184,8 @@ def test_a_launch_limit_holds_a_task_until_it_is_released(on):
         "maxLaunches", "--max-launches", 1, "--retries", 5, "--shell", "echo x >> ran; [ -e fixed ]"
     )
     on.says(job, "launch limit is 1")
-    assert (on.states(job), on.lines("ran")) == (["HELD"], ["x"])
+    assert on.states(job) == ["HELD"]
+    assert on.lines("ran") == ["x"]
     on.open("fixed")
     on.cli("release", job)
     on.ends(job)
@@ -180,8 +194,10 @@ def test_a_launch_limit_holds_a_task_until_it_is_released(on):
 
 def test_a_checkpoint_exit_resumes_in_place(on):
     line = 'echo x >> ran; [ "$(wc -l < ran)" = 3 ] || exit 85'
-    on.ends(job := on.start_if_able("checkpointExit", "--checkpoint-exit", 85, "--shell", line))
-    assert (on.task(job).counters.launches, on.task(job).counters.checkpoint_resumes) == (1, 2)
+    job = on.start_if_able("checkpointExit", "--checkpoint-exit", 85, "--shell", line)
+    on.ends(job)
+    assert on.task(job).counters.launches == 1
+    assert on.task(job).counters.checkpoint_resumes == 2
 
 
 def test_fail_fast_stops_the_other_tasks(on):
@@ -197,19 +213,23 @@ def test_a_gang_meets_at_its_barrier(on):
         {"script": {"text": f"wc -l < {on.folder}/here"}},
     ]
     text = json.dumps({"taskGroups": [{"taskCount": 2, "taskSpec": {"runnables": steps}}]})
-    on.ends(job := on.start_if_able("barrier", "-", verb="submit", input=text))
+    job = on.start_if_able("barrier", "-", verb="submit", input=text)
+    on.ends(job)
     assert on.output(job) == on.output(job, 1) == "2\n"
 
 
 def test_a_dry_run_submits_nothing_and_a_repeated_request_makes_one_job(on):
     forecast = on.json("run", "--dry-run", "--tasks", 3, "--shell", "true")
-    assert (forecast["verdict"], forecast["taskCount"], on.json("jobs")) == ("STARTS_NOW", 3, [])
+    assert forecast["verdict"] == "STARTS_NOW"
+    assert forecast["taskCount"] == 3
+    assert on.json("jobs") == []
     submission = on.submission(f"echo x >> {on.folder}/ran")
     job = on.client.submit(submission).id
     on.kill("daemon")
     assert on.client.submit(submission).id == job
     on.ends(job)
-    assert (len(on.json("jobs")), on.lines("ran")) == (1, ["x"])
+    assert len(on.json("jobs")) == 1
+    assert on.lines("ran") == ["x"]
 
 
 def test_a_copy_keeps_its_own_items_or_else_takes_those_of_the_original(on):

@@ -31,12 +31,14 @@ def send(box):
 
 
 def spoiled(body):
-    """The body with something odd after each of its texts in turn, keys included."""
-    for key, value in body.items() if isinstance(body, dict) else enumerate(body):
+    """Yield the body with something odd after each of its texts in turn, keys included."""
+    members = body.items() if isinstance(body, dict) else enumerate(body)
+    for key, value in members:
+        others = []
         if isinstance(value, str):
             others = [value + odd for odd in ODD]
-        else:
-            others = spoiled(value) if isinstance(value, dict | list) else []
+        elif isinstance(value, dict | list):
+            others = spoiled(value)
         for other in others:
             changed = copy.copy(body)
             changed[key] = other
@@ -47,8 +49,8 @@ def spoiled(body):
 
 def test_errors_are_documented_as_they_are_sent(send):
     document = send("/openapi.json").json()
-    operations = [it for path in document["paths"].values() for it in path.values()]
-    assert all(set(it["responses"]) - {"200", "204"} == {"4XX", "5XX"} for it in operations)
+    operations = [operation for path in document["paths"].values() for operation in path.values()]
+    assert all(set(operation["responses"]) - {"200", "204"} == {"4XX", "5XX"} for operation in operations)
     refused = send("/v1/engines/local/jobs?limit=x")
     assert refused.status_code == 400
     assert list(refused.json()) == document["components"]["schemas"]["Refusal"]["required"]
@@ -76,12 +78,13 @@ def test_odd_text_anywhere_in_a_submission_is_refused_or_can_be_read_back(box, s
     for body in [whole, *spoiled(whole), *spoiled(whole | {"copyOf": "1", "problems": ["a"]})]:
         body = body | {"requestId": body["requestId"] or uuid.uuid4().hex}
         send("/v1/engines/local/dry-run", body)
-        if (reply := send("/v1/engines/local/jobs", body)).is_success:
+        reply = send("/v1/engines/local/jobs", body)
+        if reply.is_success:
             taken.add(reply.json()["id"])
             for part in ("", "/detail", "/graph", "/why", "/tasks", "/tasks/0"):
                 assert send(f"/v1/engines/local/jobs/{reply.json()['id']}{part}").is_success
     assert len(taken) > 20
-    assert {it.id for it in box.client.jobs()} == taken
+    assert {job.id for job in box.client.jobs()} == taken
 
 
 def test_odd_text_in_other_requests(box, send):
@@ -90,7 +93,11 @@ def test_odd_text_in_other_requests(box, send):
         ("actions", {"action": "hold", "targets": ["1", "1.0", "job"]}),
         ("quotas", {"name": "A", "limit": 1}),
     ]:
-        assert {send(f"/v1/engines/local/{path}", it).status_code for it in spoiled(whole)} <= {200, 400, 404}
+        assert {send(f"/v1/engines/local/{path}", body).status_code for body in spoiled(whole)} <= {
+            200,
+            400,
+            404,
+        }
 
 
 def test_odd_calls_of_the_batch_api(box, send):

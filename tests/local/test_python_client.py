@@ -1,4 +1,4 @@
-"""The Python API, as its page describes it."""
+"""These tests use the Python API as its page describes it."""
 
 import re
 import subprocess

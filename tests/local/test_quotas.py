@@ -1,4 +1,4 @@
-"""Named quotas, GPUs, stock-outs, `--fit` and `--dry-run`."""
+"""These tests cover named quotas, GPUs, stock-outs, `--fit` and `--dry-run`."""
 
 import pytest
 
@@ -10,7 +10,7 @@ def test_a_limit_applies_at_once_and_is_kept(box):
     box.cli("quota", "set", "licences", 1)
     box.cli("run", "--tasks", 3, "--need", "LICENCES=1", "--shell", gate())
     until(lambda: box.client.job("1").counts == {"RUNNING": 1, "PENDING": 2})
-    box.cli("quota", "set", "LICENCES", 2)
+    box.client.set_limit("LICENCES", 2)
     until(lambda: box.client.job("1").counts == {"RUNNING": 2, "PENDING": 1})
     assert "can never fit: 1 while" in box.cli("quota", "set", "LICENCES", 0.5).stderr
     box.client.stop_daemon()
@@ -19,11 +19,13 @@ def test_a_limit_applies_at_once_and_is_kept(box):
 
 
 def test_gpus_are_found_with_nvidia_smi_and_shared_by_fractions(box):
-    (tool := box.folder / "nvidia-smi").write_text("#!/bin/sh\nprintf '0\\n1\\n'\n")
+    tool = box.folder / "nvidia-smi"
+    tool.write_text("#!/bin/sh\nprintf '0\\n1\\n'\n")
     tool.chmod(0o755)
     box.cli("daemon", "start", prepare=False, env=box.environment | {"PATH": f"{box.folder}:/usr/bin:/bin"})
     show = f"echo gpu $CUDA_VISIBLE_DEVICES; {gate()}"
-    halves, whole = box.run(show, task_count=2, needs={"GPUS": 0.5}), box.run(show, needs={"GPUS": 1})
+    halves = box.run(show, task_count=2, needs={"GPUS": 0.5})
+    whole = box.run(show, needs={"GPUS": 1})
     both = box.run(show, needs={"GPUS": 2})
     for job, task, device in ((halves, 0, 0), (halves, 1, 0), (whole, 0, 1)):
         box.prints(job, f"gpu {device}\n", task)
@@ -42,9 +44,10 @@ def test_gpus_may_be_listed_in_the_settings(box):
 
 def test_memory_that_is_allowed_but_not_there_is_a_stock_out(box):
     box.cli("quota", "set", "MEMORY_MIB", "900T")
-    wish = ("--memory", "800T", "--", "true")
-    assert box.json("why", box.cli("run", *wish).stdout.strip())["reason"] == "STOCKOUT"
-    fatal = ("--on-stockout", "fail", *wish)
+    options = ("--memory", "800T", "--", "true")
+    job = box.cli("run", *options).stdout.strip()
+    assert box.client.why(job).reason == "STOCKOUT"
+    fatal = ("--on-stockout", "fail", *options)
     assert "Failed on a stock-out" in box.cli("run", "--wait", *fatal, status=1).stderr
     assert box.cli("run", "--dry-run", *fatal, status=1).stdout.startswith("Cannot run")
     assert not any(quota.usage for quota in box.client.quotas())
@@ -56,7 +59,8 @@ def test_dry_run_tells_the_three_verdicts_and_submits_nothing(box):
 
     box.reaches(box.run(gate(), "hog", needs={"CPUS": 3}), "RUNNING")
     assert verdict() == "Starts now: 1 task, each needing 1 CPUS.\n"
-    assert "Would wait" in (waits := verdict("--cpus", 2))
+    waits = verdict("--cpus", 2)
+    assert "Would wait" in waits
     assert "held by 1 hog (3)" in waits
     assert "Waits for 1 hog to succeed" in verdict("--after", "hog")
     assert "problem: the job wants 9 CPUS" in verdict("--cpus", 9, status=1)
@@ -66,9 +70,9 @@ def test_dry_run_tells_the_three_verdicts_and_submits_nothing(box):
 def test_fit_shrinks_the_job_and_says_how(box):
     box.settings("gpus = []")
     box.client.set_limit("MEMORY_MIB", 100)
-    wish = ("--cpus", 96, "--memory", "600G", "--gpus", 8, "--tasks", 2, "--gang")
-    said = box.cli("run", "--fit", "--wait", *wish, "--", "true").stderr
-    assert "--fit shrank CPUS from 96 to 2, MEMORY_MIB from 614400 to 50, GPUS from 8 to 0." in said
+    options = ("--cpus", 96, "--memory", "600G", "--gpus", 8, "--tasks", 2, "--gang")
+    notes = box.cli("run", "--fit", "--wait", *options, "--", "true").stderr
+    assert "--fit shrank CPUS from 96 to 2, MEMORY_MIB from 614400 to 50, GPUS from 8 to 0." in notes
 
 
 @pytest.mark.parametrize(
@@ -101,4 +105,5 @@ def test_a_control_group_bounds_the_defaults(tmp_path, membership, files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     cgroup = Cgroup(tmp_path, tmp_path / "membership")
-    assert (cgroup.cpus(), cgroup.memory()) == ([1.5], [(1000, 500)])
+    assert cgroup.cpus() == [1.5]
+    assert cgroup.memory() == [(1000, 500)]

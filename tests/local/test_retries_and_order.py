@@ -1,28 +1,43 @@
-"""Retries, checkpoints, holds, order, gangs and dependencies."""
+"""These tests cover retries, checkpoints, holds, order, gangs and dependencies."""
 
 from itertools import accumulate
 
+from batch_backend.model.states import Action
 from tests.sandbox import gate, until
+from tests.scheduler.rig import Rig
 
 
 def test_unless_exit_stops_the_retries(box):
     line = "exit $((BATCH_TASK_RETRY_ATTEMPT + 1))"
     done = box.cli("run", "--wait", "--retries", 9, "--unless-exit", 3, "--shell", line, status=1)
     assert "That exit code is not retried" in done.stderr
-    assert [it.exit_code for it in box.task("1").attempts] == [1, 2, 3]
+    assert [attempt.exit_code for attempt in box.task("1").attempts] == [1, 2, 3]
 
 
 def test_a_retry_waits_out_its_delay(box):
-    box.cli("run", "--wait", "--retries", 2, "--retry-delay", "0.2s", "--", "false", status=1)
-    first, second, third = box.task("1").attempts
-    assert (second.start_time - first.end_time).total_seconds() >= 0.2
-    assert (third.start_time - second.end_time).total_seconds() >= 0.4
+    job = box.cli("run", "--retries", 2, "--retry-delay", "10m", "--", "false").stdout.strip()
+    until(lambda: box.client.why(job).reason == "BACKOFF")
+    assert box.client.describe_job(job).spec.retry_delay == 600
+    assert box.client.why(job).text.startswith("It failed with exit 1. Retry 1 of 2 starts in")
+
+
+def test_the_delay_doubles_with_each_retry():
+    rig = Rig()
+    job = rig.submit(retries=2, retry_delay=10)
+    for delay in (10, 20):
+        rig.finish(job, code=1)
+        rig.sleep(delay - 1)
+        assert rig.running(job) == []
+        rig.sleep(1)
+        assert rig.running(job) == [0]
+    rig.finish(job, code=1)
+    assert rig.state(job) == "FAILED"
 
 
 def test_retry_reruns_only_what_failed_with_its_retries_renewed(box):
     job = box.run("echo $BATCH_TASK_RETRIES_LEFT; exit $BATCH_TASK_INDEX", task_count=3, retries=1)
     box.ends(job, "FAILED")
-    (group,) = (it for it in box.client.describe_job(job).failures if it.exit_code == 2)
+    (group,) = (group for group in box.client.describe_job(job).failures if group.exit_code == 2)
     box.cli("retry", job, "--failure", group.id)
     box.ends(job, "FAILED")
     assert [task.tries for task in box.client.tasks(job)] == [1, 2, 4]
@@ -34,13 +49,15 @@ def test_a_checkpoint_exit_resumes_in_place_and_is_no_launch(box):
     line = "echo step >> steps; [ $(wc -l < steps) = 4 ] || exit 85"
     box.cli("run", "--wait", "--checkpoint-exit", 85, "--max-launches", 1, "--shell", line)
     task = box.task("1")
-    assert (task.tries, task.counters.launches, task.counters.checkpoint_resumes) == (1, 1, 3)
+    assert task.tries == 1
+    assert task.counters.launches == 1
+    assert task.counters.checkpoint_resumes == 3
 
 
 def test_the_launch_limit_also_bounds_retries(box):
     job = box.run("echo >> ran; false", retries=5, max_launches=2)
     assert "its launch limit is 2" in box.reaches(job, "HELD").why
-    box.cli("release", job)
+    box.client.act(Action.RELEASE, job)
     box.reaches(job, "HELD")
     assert (box.folder / "ran").read_text() == "\n" * 3
 
@@ -53,7 +70,7 @@ def test_a_hold_leaves_running_tasks_alone(box):
     assert box.reaches(job, "HELD").counts == {"SUCCEEDED": 2, "HELD": 4}
     box.cli("release", f"{job}.5")
     until(lambda: box.client.job(job).counts == {"SUCCEEDED": 3, "HELD": 3})
-    box.cli("release", job)
+    box.client.act(Action.RELEASE, job)
     box.ends(job)
 
 
@@ -83,7 +100,7 @@ def test_a_gang_is_stopped_and_retried_together(box):
     until(lambda: box.client.job(job).counts == {"RUNNING": 3})
     box.open()
     box.ends(job)
-    outcomes = [[it.outcome for it in box.task(job, task).attempts] for task in range(3)]
+    outcomes = [[attempt.outcome for attempt in box.task(job, task).attempts] for task in range(3)]
     assert outcomes == [["FAILED", "SUCCEEDED"]] + [["CANCELLED", "SUCCEEDED"]] * 2
 
 

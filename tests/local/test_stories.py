@@ -1,8 +1,9 @@
-"""The examples that tell the stories, run as their comments say."""
+"""These tests run the examples that tell the stories, as their comments say to."""
 
 import json
 from pathlib import Path
 
+from batch_backend.model.states import Action
 from tests.sandbox import until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -15,7 +16,7 @@ def submit(box, name, *options, **cli):
 def test_which_attempt_am_i(box):
     submit(box, "attempts", "--wait")
     attempts = box.json("describe", "attempts.0")["attempts"]
-    assert [it["exitCode"] for it in attempts] == [3] * 6 + [4] * 6 + [0]
+    assert [attempt["exitCode"] for attempt in attempts] == [3] * 6 + [4] * 6 + [0]
     assert box.cli("logs", "attempts", "--attempt", 6).stdout.startswith(
         "attempt 6, 6 retries left\nhalf-way"
     )
@@ -29,12 +30,12 @@ def test_pages_of_errors_that_arent_and_parallel_is_a_requirement(box):
     submit(box, "gang")
     assert "Its 24 tasks start together" in box.cli("why", "gang").stdout
     assert box.client.job("gang").counts == {"PENDING": 24}
-    box.cli("cancel", blocker)
+    box.client.act(Action.CANCEL, blocker)
     box.ends("gang")
     lines = list(map(json.loads, box.cli("logs", "gang", "--json").stdout.splitlines()))
-    assert {(it["stream"], it["level"]) for it in lines} == {("stdout", "info"), ("stderr", "info")}
-    ready, exchanged = ([it["time"] for it in lines if word in it["text"]] for word in ("ready", "exchanged"))
-    assert len(ready) == len(exchanged) == 24
+    assert {(line["stream"], line["level"]) for line in lines} == {("stdout", "info"), ("stderr", "info")}
+    assert sum("ready" in line["text"] for line in lines) == 24
+    assert sum("exchanged" in line["text"] for line in lines) == 24
     assert box.cli("logs", "gang.3", "--level", "warning").stdout == ""
     assert "barrier ready" in box.output("gang", 3, streams=["system"])
     assert "barrier" not in box.output("gang", 3)
@@ -67,7 +68,7 @@ def test_who_has_my_quota(box):
     assert "Should start by" in why
     box.cli("cancel", "train")
     box.ends("finetune")
-    assert [it["reason"] for it in box.json("describe", "finetune")["reasons"]] == ["QUOTA"]
+    assert [past["reason"] for past in box.json("describe", "finetune")["reasons"]] == ["QUOTA"]
 
 
 def test_a_stock_out_leaks_nothing_and_its_cycle_folds(box):
@@ -78,12 +79,12 @@ def test_a_stock_out_leaks_nothing_and_its_cycle_folds(box):
     submit(box, "stockout")
     until(lambda: box.client.describe_job("stockout").events[-1].count > 1)
     events = box.json("describe", "stockout")["events"][1:]
-    assert [it["description"] for it in events] == [
+    assert [event["description"] for event in events] == [
         "Job state is set from QUEUED to SCHEDULED.",
         "Stock-out: quota allows it, but it wants 1 GPU and 0 is free.",
         "Job state is set from SCHEDULED to SCHEDULED_PENDING_QUEUED.",
         "Job state is set from SCHEDULED_PENDING_QUEUED to QUEUED.",
     ]
-    assert all(it["count"] > 1 for it in events)
+    assert all(event["count"] > 1 for event in events)
     assert not any(quota.usage for quota in box.client.quotas())
     assert "--fit shrank" in submit(box, "stockout", "--fit", "--wait").stderr
