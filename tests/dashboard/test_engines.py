@@ -48,3 +48,13 @@ async def test_an_engine_that_fails_leaves_its_rows_marked_stale_and_the_others_
         await person.press("g", "enter")
         await person.is_on("near")
         await person.sees("live")
+
+
+async def test_details_show_no_use_that_the_engine_does_not_measure(cloud):
+    cloud.add("far", "RUNNING", counts={"RUNNING": 1})
+    async with dashboard(cloud.box, engine="gcp") as person:
+        await person.is_on("far +● running")
+        await person.press("i")
+        await person.sees("Tasks +1 running")
+        assert "Measured" not in person.text
+        assert "asked" not in person.text

@@ -78,7 +78,10 @@ class Sparklines(LineWidget):
 
 
 class DetailsDialog(TextDialog):
-    """This dialog shows the report of `describe` for a job or one of its tasks, and what that now uses."""
+    """This dialog shows the report of `describe` for a job or one of its tasks.
+
+    While that runs, it also shows what it uses, but only on an engine that measures this.
+    """
 
     def __init__(self, session: Session, job: str, task: int | None) -> None:
         super().__init__(session)
@@ -116,7 +119,9 @@ class DetailsDialog(TextDialog):
             return
         self._heading.update(heading)
         self._report.update(Group(*report))
-        self._sparklines.display = self._detail.state == State.RUNNING
+        overview = self.session.overview
+        is_measured = overview is not None and overview.engine.measures_usage
+        self._sparklines.display = is_measured and self._detail.state == State.RUNNING
         if is_first:
             self._sampler.now()
 

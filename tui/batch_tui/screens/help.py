@@ -17,7 +17,7 @@ _WIDTH_FOR_NAMES = 100
 
 _NOTES = """
 In a log, E marks an error, W a warning and D a debug line, judged by the text and not by the stream.
-The gauges show what running tasks have reserved. The details show what they are measured to use."""
+The gauges show what running tasks have reserved. The details show measured use, if there is any."""
 
 
 def _legend() -> Text:
