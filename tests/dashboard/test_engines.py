@@ -58,3 +58,15 @@ async def test_details_show_no_use_that_the_engine_does_not_measure(cloud):
         await person.sees("Tasks +1 running")
         assert "Measured" not in person.text
         assert "asked" not in person.text
+
+
+async def test_the_toast_gives_the_reason_when_an_engine_refuses_several_jobs(cloud):
+    cloud.add("one", "RUNNING")
+    cloud.add("two", "RUNNING")
+    cloud.faults += [(":cancel", 400), (":cancel", 400)]
+    async with dashboard(cloud.box, engine="gcp") as person:
+        await person.sees("one", "two", within="jobs")
+        await person.press("*", "c")
+        await person.sees("Cancel 2 jobs")
+        await person.press("y")
+        await person.sees("2 .*on request")

@@ -78,17 +78,11 @@ def of_endings(ended: Sequence[Ending]) -> list[Toast]:
     return toasts
 
 
-def _outcome(action: Action, result: ActionResult) -> str:
-    if result.applied:
-        return PAST_TENSE[action]
-    return result.message.partition(f" {result.name} ")[2] if result.job else "no longer there"
-
-
 def of_results(action: Action, results: Sequence[ActionResult]) -> str:
     """Return what became of an action's targets, such as "12 cancelled, 1 had already finished"."""
     if len(results) == 1:
         return results[0].message
-    outcomes = Counter(_outcome(action, result) for result in results)
+    outcomes = Counter(PAST_TENSE[action] if result.applied else result.detail for result in results)
     parts = [f"{count:,} {outcome}" for outcome, count in outcomes.most_common(_MAX_OUTCOMES)]
     if len(outcomes) > _MAX_OUTCOMES:
         parts.append("…")
