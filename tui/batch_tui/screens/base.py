@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from textual import events
 from textual.await_complete import AwaitComplete
@@ -19,6 +19,7 @@ from batch_tui.session import Session
 from batch_tui.widgets.line_widget import Clicked
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _COMMAND_TIMEOUT = 0.25
 """The next key waits this long for a command that is asking the daemon something."""
@@ -49,6 +50,13 @@ class CommandScreen(Screen[T]):
     def toast(self, text: str, *, bad_news: bool = False) -> None:
         """Show a message for a few seconds."""
         self.notify(inert(text), severity="warning" if bad_news else "information", markup=False)
+
+    async def open_dialog(
+        self, dialog: "Dialog[R]", on_close: Callable[[R | None], Any] | None = None
+    ) -> None:
+        """Open a dialog, unless this screen has closed while a slow command was preparing it."""
+        if self in self.app.screen_stack:
+            await self.app.push_screen(dialog, on_close)
 
     async def intercept_key(self, event: events.Key) -> bool:
         """Run the key's command, and return whether it had one.

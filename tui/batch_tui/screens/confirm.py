@@ -70,7 +70,7 @@ async def confirm_and_act(
     if not any(result.applied for result in preview):
         raise BatchError(summaries.of_results(action, preview))
     dialog = ConfirmDialog(session, action, preview, hidden_marks=hidden_marks, unit=unit)
-    await screen.app.push_screen(dialog, on_answer)
+    await screen.open_dialog(dialog, on_answer)
 
 
 def _first_few(names: Sequence[str]) -> str:

@@ -95,7 +95,7 @@ class JobCommands:
     async def do_submit(self) -> None:
         from batch_tui.screens.submit import SubmitDialog
 
-        await self._screen.app.push_screen(SubmitDialog(self._session), self._show_submitted)
+        await self._screen.open_dialog(SubmitDialog(self._session), self._show_submitted)
 
     async def do_submit_copy(self) -> None:
         from batch_tui.screens.submit import SubmitDialog
@@ -103,7 +103,7 @@ class JobCommands:
         await self._panes.wait_for_selection()
         job = self._panes.selected_job.id
         original = await off_thread(lambda: self._session.live_client().describe_job(job))
-        await self._screen.app.push_screen(SubmitDialog(self._session, original), self._show_submitted)
+        await self._screen.open_dialog(SubmitDialog(self._session, original), self._show_submitted)
 
     async def do_sample(self) -> None:
         from batch_tui import samples

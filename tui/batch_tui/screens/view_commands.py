@@ -38,20 +38,20 @@ class ViewCommands:
 
         await self._panes.wait_for_selection()
         dialog = DetailsDialog(self._session, self._panes.selected_job.id, self._task_in_focus())
-        await self._screen.app.push_screen(dialog)
+        await self._screen.open_dialog(dialog)
 
     async def do_graph(self) -> None:
         from batch_tui.screens.graph import GraphDialog
 
         await self._panes.wait_for_selection()
-        await self._screen.app.push_screen(GraphDialog(self._session, self._panes.selected_job), self._go_to)
+        await self._screen.open_dialog(GraphDialog(self._session, self._panes.selected_job), self._go_to)
 
     async def do_quotas(self, name: str | None = None, *, editing: bool = False) -> None:
         from batch_tui.screens.quotas import QuotasDialog
 
         job = self._panes.jobs.selected
         dialog = QuotasDialog(self._session, name, job.id if job else None)
-        await self._screen.app.push_screen(dialog, self._go_to)
+        await self._screen.open_dialog(dialog, self._go_to)
         if editing:
             dialog.do_set_limit()
 
@@ -66,12 +66,12 @@ class ViewCommands:
                 self._screen.post_message(EngineChosen(self._session.for_engine(name)))
 
         engines = await off_thread(self._session.client.engines)
-        await self._screen.app.push_screen(EnginesDialog(self._session, engines), switch_to)
+        await self._screen.open_dialog(EnginesDialog(self._session, engines), switch_to)
 
     async def do_help(self) -> None:
         from batch_tui.screens.help import HelpDialog
 
-        await self._screen.app.push_screen(HelpDialog(self._session))
+        await self._screen.open_dialog(HelpDialog(self._session))
 
     async def do_palette(self) -> None:
         from batch_tui.screens.palette import PaletteDialog
@@ -80,7 +80,7 @@ class ViewCommands:
             if name:
                 await self._screen.run_command(name)
 
-        await self._screen.app.push_screen(PaletteDialog(self._session), run_chosen)
+        await self._screen.open_dialog(PaletteDialog(self._session), run_chosen)
 
     def _selection_text(self) -> str:
         """Return the marked or selected jobs' ids, the selected tasks' reference, or a failure's cause."""
