@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from batch_backend.formats.document import read_file
 from batch_backend.formats.items import read_items
 from batch_backend.formats.jobfile import read_job_file
 from batch_backend.model.errors import BadInput
+from batch_backend.model.limits import MAX_ITEMS_BYTES
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.views import JobDetail
 from batch_tui import drafts, formatting
@@ -114,7 +114,12 @@ class JobForm:
         if "tasks" in self._texts:
             raise BadField("tasks", "leave it empty, as there is a task for each line of the file.")
         path = self._path(self._texts["each"])
-        return read_items(read_file(path), str(path))
+        try:
+            with path.open("rb") as file:
+                data = file.read(MAX_ITEMS_BYTES + 1)
+        except OSError as error:
+            raise BadField("each", f"cannot read {path}: {error.strerror}.") from None
+        return read_items(data, str(path))
 
     def _keeps_command_of(self, spec: JobSpec) -> bool:
         return self.command in ("", _command_line(spec))
