@@ -110,7 +110,7 @@ class Panes:
     # Commands
 
     def _move_focus(self, step: int) -> None:
-        panes = [self.jobs, self.tasks, *self.logs.shown]
+        panes: list[Pane] = [self.jobs, self.tasks, *self.logs.shown]
         self.activate(panes[(panes.index(self.active) + step) % len(panes)])
 
     def do_next_pane(self) -> None:
@@ -136,7 +136,7 @@ class Panes:
         shown = self.logs.shown
         with_found_line = [pane for pane in shown if pane.shows_found_line]
         with_lines = [pane for pane in shown if pane.in_view]
-        best_first: list[LogPane] = [*with_found_line, *with_lines, *shown]
+        best_first = [*with_found_line, *with_lines, *shown]
         self.activate(best_first[0])
 
     def do_zoom(self) -> None:
