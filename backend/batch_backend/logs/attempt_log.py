@@ -1,4 +1,4 @@
-"""An attempt's output as judged lines, for any stretch of positions."""
+"""This module gives an attempt's output as judged lines, for any stretch of positions."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -14,23 +14,29 @@ from batch_backend.model.states import Level
 
 _UNJUDGED = severity.Judged(Level.INFO, False)
 _LEAD_IN = 8192
-"""How far back to look for the start of a traceback that a stretch begins inside."""
+"""A stretch may begin inside a traceback, so this many bytes before it are read for its start."""
 
 
 class JudgedLine(NamedTuple):
+    """A `JudgedLine` is one line of output, cleaned and with its level. Lines sort by position."""
+
     position: int
     time: float
     stream: int
     cleaned: Cleaned
     judged: severity.Judged
     cut: bool
+    """The line is very long, and goes on in the next."""
 
 
 class _StreamLine(NamedTuple):
+    """A `_StreamLine` is a judged line that has an offset, but no position or time yet."""
+
     offset: int
     cleaned: Cleaned
     judged: severity.Judged
     ended: bool
+    """It ends in a line feed."""
 
 
 def decode(raw: bytes) -> str:
@@ -38,11 +44,12 @@ def decode(raw: bytes) -> str:
 
 
 class AttemptLog(ExitStack):
-    """A consistent snapshot of both streams. Use it in a `with`."""
+    """An `AttemptLog` is a consistent snapshot of both streams. Use it in a `with`."""
 
     def __init__(self, paths: LogPaths, rules: Sequence[SeverityRule] = ()) -> None:
         super().__init__()
-        self.paths, self.rules = paths, rules
+        self.paths = paths
+        self.rules = rules
 
     def __enter__(self) -> Self:
         # Sizes first, then marks: every byte counted has its mark. The last mark then tells whether
@@ -59,46 +66,51 @@ class AttemptLog(ExitStack):
         return self
 
     def next_output(self, position: int, streams: Sequence[int]) -> int:
-        """The first position from here on at which one of the streams has anything."""
+        """Return the first position from here on at which one of the streams has anything, or the size."""
         if position >= self.size:
             return self.size
         offsets = self.marks.offsets_at(position)
-        starts = ((it, self.streams[it].stored_from(offsets[it])) for it in streams)
-        found = (self._position(it, start) for it, start in starts if start < self.streams[it].size)
-        return max(position, min(self.size, *found, self.size))
+        first = self.size
+        for stream in streams:
+            start = self.streams[stream].stored_from(offsets[stream])
+            if start < self.streams[stream].size:
+                first = min(first, self.marks.position_of(stream, start))
+        return max(position, first)
 
     def last_output(self, position: int, streams: Sequence[int]) -> int:
-        """The position just past the last thing that one of the streams has before here."""
+        """Return the position just past the last thing that one of the streams has before here, or 0."""
         if position <= 0:
             return 0
         offsets = self.marks.offsets_at(position)
-        stops = ((it, self.streams[it].stored_until(offsets[it])) for it in streams)
-        return min(position, max((self._position(it, stop - 1) + 1 for it, stop in stops if stop), default=0))
-
-    def _position(self, stream: int, offset: int) -> int:
-        return next(self.marks.place(stream, [offset]))[0]
+        last = 0
+        for stream in streams:
+            if stop := self.streams[stream].stored_until(offsets[stream]):
+                last = max(last, self.marks.position_of(stream, stop - 1) + 1)
+        return min(position, last)
 
     def blocks(self, stream: int, span: range) -> list[Block]:
+        """Return the stream's lines that start within these positions, as bytes."""
         low, high = (self.marks.offsets_at(edge)[stream] for edge in (span.start, span.stop))
         return self.streams[stream].blocks(low, high)
 
     def lines(
         self, stream: int, block: Block, level: Level = Level.DEBUG, judge: bool = True
     ) -> list[JudgedLine]:
-        """The block's lines of this level and above. Unjudged, all are INFO."""
+        """Return the block's lines of this level and above. Without `judge`, every line is INFO."""
         classifier = self._primed_classifier(stream, block.start) if judge else None
         if classifier and level.rank >= Level.WARNING.rank:
             found = _candidate_lines(block, classifier, self.rules)
         else:
             found = _every_line(block, classifier)
-        raws = [raw for raw in found if raw.judged.level.rank >= level.rank]
-        places = self.marks.place(stream, [raw.offset for raw in raws])
-        return [
-            JudgedLine(position, time, stream, raw.cleaned, raw.judged, block.cut and not raw.ended)
-            for raw, (position, time) in zip(raws, places, strict=True)
+        kept = [line for line in found if line.judged.level.rank >= level.rank]
+        places = self.marks.place(stream, [line.offset for line in kept])
+        return [  # by position, as keywords would slow this loop over every line
+            JudgedLine(position, time, stream, line.cleaned, line.judged, block.cut and not line.ended)
+            for line, (position, time) in zip(kept, places, strict=True)
         ]
 
     def _primed_classifier(self, stream: int, offset: int) -> severity.Classifier:
+        """Return a classifier that has been fed the lines just before `offset`."""
         classifier = severity.Classifier(self.rules)
         lead_in = b"\n".join([*self.streams[stream].lead_in(offset, _LEAD_IN), b""])
         for _ in _candidate_lines(Block(0, lead_in), classifier, self.rules):
@@ -107,6 +119,7 @@ class AttemptLog(ExitStack):
 
 
 def _judge(block: Block, at: int, classifier: severity.Classifier | None) -> tuple[_StreamLine, int]:
+    """Return the line that starts `at` this index in the block, and the index of the next."""
     newline = block.data.find(b"\n", at)
     stop = newline if newline >= 0 else len(block.data)
     cleaned = clean(decode(block.data[at:stop]))
@@ -117,18 +130,19 @@ def _judge(block: Block, at: int, classifier: severity.Classifier | None) -> tup
 def _every_line(block: Block, classifier: severity.Classifier | None) -> Iterator[_StreamLine]:
     at = 0
     while at < len(block.data):
-        raw, at = _judge(block, at, classifier)
-        yield raw
+        line, at = _judge(block, at, classifier)
+        yield line
 
 
 def _candidate_lines(
     block: Block, classifier: severity.Classifier, rules: Sequence[SeverityRule]
 ) -> Iterator[_StreamLine]:
     """Judge only the lines that might be warnings or errors, and those that follow inside a traceback."""
-    candidates, at = severity.candidates(block.data, rules), 0
+    candidates = severity.candidates(block.data, rules)
+    at = 0
     while at < len(block.data):
         if not classifier.in_block:
             at = next((start for start in candidates if start >= at), len(block.data))
         if at < len(block.data):
-            raw, at = _judge(block, at, classifier)
-            yield raw
+            line, at = _judge(block, at, classifier)
+            yield line

@@ -1,10 +1,10 @@
-"""What a viewer does with a log: show a window, read on, search, count.
+"""This module does what a viewer asks of a log: show a window, read on, search and count.
 
 Each call does a bounded amount of work, whatever the size of the log, and says how to go on.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -25,34 +25,43 @@ from batch_backend.model.logs import (
 from batch_backend.model.states import Level
 
 STRETCH = 2**18
+"""A log is read and counted in stretches of this many positions."""
 _FIRST_STRETCH = 2**12
 _SECONDS_PER_CALL = 0.1
 _PRINTABLE = b"\t\n" + bytes(range(0x20, 0x7F))
 
 
 class _Counts(NamedTuple):
+    """This counts the lines of one stream in one stretch."""
+
     lines: int
     errors: int
     warnings: int
     worst: int
-    """The rank of the worst line, counting those inside an error that began earlier."""
+    """This is the rank of the worst line, counting those inside an error that began earlier."""
 
 
 Index = dict[tuple[int, int], _Counts]
-"""Counts by stream and stretch, for the stretches that will not change. Kept between calls."""
+"""An index keeps counts between calls, by stream and stretch, for the stretches that will not change."""
 
 
 class Window(NamedTuple):
+    """A `Window` is the lines around a position."""
+
     lines: list[LogLine]
     at_start: bool
     at_end: bool
     scanning: bool
+    """Time ran out before enough lines were found, so the caller should ask again."""
 
 
 class Chunk(NamedTuple):
+    """A `Chunk` is the next part of a log: as `lines`, or as `text` if plain text was asked for."""
+
     lines: list[LogLine]
     text: str
     cursor: tuple[int, int]
+    """This is the position to go on from, for each stream."""
     more: bool
 
 
@@ -73,90 +82,104 @@ def _to_log_line(line: JudgedLine, width: int | None = None) -> LogLine:
 
 
 class Browser:
+    """A `Browser` answers one query about one log. The log is `live` if it may still grow."""
+
     def __init__(self, log: AttemptLog, query: LogQuery, index: Index, live: bool) -> None:
-        self._log, self._index, self._live, self._level = log, index, live, query.level
+        self._log = log
+        self._index = index
+        self._live = live
+        self._level = query.level
         self._streams = [number for number, stream in enumerate(OUTPUT) if stream in query.streams]
         self._deadline = time.monotonic() + _SECONDS_PER_CALL
         self.size = log.size
 
     def window(self, query: WindowQuery) -> Window:
-        position = min(self._log.size, self._log.size if query.position is None else query.position)
+        """Return the lines before and after the query's position, which by default is the end."""
+        position = self.size if query.position is None else min(query.position, self.size)
         before, at_start = self._collect(position, query.before, backward=True)
         after, at_end = self._collect(position, query.after, backward=False)
         scanning = (len(before) < query.before and not at_start) or (len(after) < query.after and not at_end)
-        return Window(
-            [_to_log_line(line, query.width) for line in before[::-1] + after], at_start, at_end, scanning
-        )
+        lines = [_to_log_line(line, query.width) for line in before[::-1] + after]
+        return Window(lines=lines, at_start=at_start, at_end=at_end, scanning=scanning)
 
     def _collect(self, position: int, count: int, backward: bool) -> tuple[list[JudgedLine], bool]:
-        """Up to `count` lines, nearest first, and whether there are none beyond them."""
+        """Return up to `count` lines, nearest first, and whether there are none beyond them."""
         lines: list[JudgedLine] = []
         for span in self._spans(position, backward):
             if len(lines) > count or (self._level != Level.DEBUG and self._out_of_time()):
                 return lines[:count], False
-            lines += self._lines(span, self._level)[:: -1 if backward else 1]
+            found = self._lines(span, self._level)
+            lines += reversed(found) if backward else found
         return lines[:count], len(lines) <= count
 
     def _start_of_tail(self, count: int) -> int:
-        """The position of the `count`th line from the end."""
-        position = self._log.size
-        for span in self._spans(position, backward=True) if count else ():
+        """Return the position of the `count`th line from the end."""
+        position = self.size
+        if not count:
+            return position
+        for span in self._spans(position, backward=True):
             for line in reversed(self._lines(span, self._level)):
-                count -= not line.cut
+                if not line.cut:
+                    count -= 1
                 if count < 0:
                     return position
                 position = line.position
         return position
 
     def read(self, query: ReadQuery) -> Chunk:
-        """The next lines, in order. A follower is left to get a line that is still being written later."""
+        """Return the next lines, in order. A follower gets a line only once it has been ended."""
         first = 0 if query.cursor or query.tail is None else self._start_of_tail(query.tail)
-        cursor, plain = query.cursor or (first, first), query.plain
-        log, reached = self._log, list(cursor)
+        found, cursor, more = self._next_blocks(query.cursor or (first, first), self._live and query.wait)
+        needs_levels = not query.plain or self._level != Level.DEBUG
+        if not needs_levels and len(found) == 1:
+            _, block = found[0]
+            if _needs_no_cleaning(block):
+                return Chunk(lines=[], text=block.data.decode(), cursor=cursor, more=more)
+        lines = []
+        for stream, block in found:
+            lines += self._log.lines(stream, block, self._level, judge=needs_levels)
+        lines.sort()
+        if query.plain:
+            text = "".join(line.cleaned.text if line.cut else f"{line.cleaned.text}\n" for line in lines)
+            return Chunk(lines=[], text=text, cursor=cursor, more=more)
+        return Chunk(lines=[_to_log_line(line) for line in lines], text="", cursor=cursor, more=more)
+
+    def _next_blocks(
+        self, cursor: tuple[int, int], following: bool
+    ) -> tuple[list[tuple[int, Block]], tuple[int, int], bool]:
+        """Return the next stretch's blocks with their streams, the new cursor, and whether there is more."""
+        log = self._log
         front = max((cursor[stream] for stream in self._streams), default=0)
         stop = min(log.size, log.next_output(front, self._streams) + STRETCH)
-        found: list[tuple[int, Block]] = []
-        following, exhausted = self._live and query.wait, 0
+        reached = list(cursor)
+        found = []
+        streams_in_mid_line = 0
         for stream in self._streams:
             start = log.next_output(cursor[stream], [stream])
             blocks = log.blocks(stream, range(start, stop)) if start < stop else []
             reached[stream] = max(stop, cursor[stream])
-            if following and blocks and _unended(last := blocks[-1]):
-                exhausted += 1
+            if following and blocks and _unended(blocks[-1]):
+                streams_in_mid_line += 1
+                last = blocks[-1]
                 whole = last.data.rfind(b"\n") + 1
-                reached[stream] = next(log.marks.place(stream, [last.start + whole]))[0]
+                reached[stream] = log.marks.position_of(stream, last.start + whole)
                 blocks[-1] = Block(last.start, last.data[:whole])
             found += [(stream, block) for block in blocks if block.data]
-        cursor, more = (reached[0], reached[1]), stop < log.size and exhausted < len(self._streams)
-        if (
-            plain
-            and self._level == Level.DEBUG
-            and len(found) == 1
-            and _needs_no_cleaning(block := found[0][1])
-        ):
-            return Chunk([], block.data.decode(), cursor, more)
-        judge = not plain or self._level != Level.DEBUG
-        lines = sorted(
-            line for stream, block in found for line in log.lines(stream, block, self._level, judge)
-        )
-        if plain:
-            return Chunk(
-                [], "".join(line.cleaned.text + "\n" * (not line.cut) for line in lines), cursor, more
-            )
-        return Chunk([_to_log_line(line) for line in lines], "", cursor, more)
+        more = stop < log.size and streams_in_mid_line < len(self._streams)
+        return found, (reached[0], reached[1]), more
 
     def search(self, query: SearchQuery) -> Found:
-        backward, needle = query.backward, query.text.lower() if query.text else None
-        start = self._log.size if backward else 0
-        if query.position is not None:
-            start = min(self._log.size, query.position + (not backward))
+        """Find the nearest line that has the text, in either case. With no text, find the nearest error."""
+        backward = query.backward
+        needle = query.text.lower() if query.text else None
+        if query.position is None:
+            start = self.size if backward else 0
+        else:
+            start = min(self.size, query.position if backward else query.position + 1)
         for span in self._spans(start, backward):
             if needle:
-                hits = [
-                    line
-                    for line in self._lines(span, self._level, needle)
-                    if needle in line.cleaned.text.lower()
-                ]
+                lines = self._lines(span, self._level, needle)
+                hits = [line for line in lines if needle in line.cleaned.text.lower()]
             else:
                 hits = [line for line in self._lines(span, Level.ERROR) if not line.judged.continues]
             if hits:
@@ -166,30 +189,33 @@ class Browser:
         return Found()
 
     def summary(self) -> LogSummary:
+        """Count each stream's lines, errors and warnings. If time runs out, the next call goes on."""
         tallies = {OUTPUT[stream]: Tally() for stream in self._streams}
         for stream in self._streams:
             lines = errors = warnings = position = 0
-            fresh = False
-            while position < self._log.size:
+            made_progress = False
+            while position < self.size:
                 number = position // STRETCH
+                counts = self._index.get((stream, number))
+                if not counts:
+                    if made_progress and self._out_of_time():
+                        break
+                    counts = self._count(stream, number)
+                    made_progress = True
+                lines += counts.lines
+                errors += counts.errors
+                warnings += counts.warnings
                 position = (number + 1) * STRETCH
-                if not (counts := self._index.get((stream, number))):
-                    if fresh and self._out_of_time():
-                        tallies[OUTPUT[stream]] = Tally(lines=lines, errors=errors, warnings=warnings)
-                        return LogSummary(streams=tallies, complete=False)
-                    counts, fresh = self._count(stream, number), True
-                lines, errors, warnings = (
-                    lines + counts.lines,
-                    errors + counts.errors,
-                    warnings + counts.warnings,
-                )
                 if not counts.lines:
                     position = self._log.next_output(position, [stream])
             tallies[OUTPUT[stream]] = Tally(lines=lines, errors=errors, warnings=warnings)
+            if position < self.size:
+                return LogSummary(streams=tallies, complete=False)
         return LogSummary(streams=tallies, complete=True)
 
     def _count(self, stream: int, number: int) -> _Counts:
-        span = range(number * STRETCH, min(self._log.size, (number + 1) * STRETCH))
+        """Count the stretch with this number, and add it to the index if it will not change."""
+        span = range(number * STRETCH, min(self.size, (number + 1) * STRETCH))
         blocks = self._log.blocks(stream, span)
         judged = [line.judged for block in blocks for line in self._log.lines(stream, block, Level.WARNING)]
         firsts = [level for level, continues in judged if not continues]
@@ -208,8 +234,9 @@ class Browser:
         return time.monotonic() > self._deadline
 
     def _spans(self, position: int, backward: bool) -> Iterator[range]:
-        """Stretches of positions outward from one: small at first, and leaping over what is not shown."""
-        log, length = self._log, _FIRST_STRETCH
+        """Yield spans of positions outward from one: small at first, and skipping what is not shown."""
+        log = self._log
+        length = _FIRST_STRETCH
         if backward:
             while (stop := log.last_output(position, self._streams)) > 0:
                 position = max(stop - length, (stop - 1) // STRETCH * STRETCH)
@@ -222,11 +249,14 @@ class Browser:
                 length = min(2 * length, STRETCH)
 
     def _lines(self, span: range, level: Level, needle: str | None = None) -> list[JudgedLine]:
+        """Return the span's lines of this level and above, skipping blocks that cannot contain `needle`."""
         lines = []
         for stream in self._streams:
             if level.rank > Level.INFO.rank:
-                key = stream, span.start // STRETCH
-                counts = self._index.get(key) or (self._count(*key) if len(span) == STRETCH else None)
+                number = span.start // STRETCH
+                counts = self._index.get((stream, number))
+                if not counts and len(span) == STRETCH:
+                    counts = self._count(stream, number)
                 if counts and counts.worst < level.rank:
                     continue
             for block in self._log.blocks(stream, span):
@@ -236,6 +266,7 @@ class Browser:
 
 
 def _unended(block: Block) -> bool:
+    """Return whether the block stops in a line that the task has not ended."""
     return not (block.cut or block.data.endswith(b"\n"))
 
 
@@ -247,6 +278,7 @@ def _may_contain(data: bytes, needle: str) -> bool:
     text = decode(data).lower()
     if needle in text:
         return True
+    if "\x1b" not in text:
+        return False
     # Colour codes may sit in the middle of what is looked for.
-    styled: Sequence[str] = [line for line in text.split("\n") if "\x1b" in line] if "\x1b" in text else ()
-    return any(needle in clean(line).text for line in styled)
+    return any(needle in clean(line).text for line in text.split("\n") if "\x1b" in line)

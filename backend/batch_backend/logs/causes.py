@@ -1,4 +1,4 @@
-"""Why a task failed, in one line, and which failures are alike."""
+"""This module finds the one line that says why a task failed, and tells which failures are alike."""
 
 import re
 from collections.abc import Sequence
@@ -29,18 +29,19 @@ _TRAILER = re.compile(
     | ^\[ERROR\]\s*(?:$|->|To\ see|Re-run|For\ more|\[Help) | :\ line\ \d+:\ `
     """
 )
-"""Lines that only say that something above them failed."""
+"""This matches lines that only say that something above them failed."""
 
 _PYTHON = re.compile(rf'{PYTHON_HEADER}|^\s+File "')
 _PYTHON_LAST = re.compile(r"(?: +\| )?(?!Traceback )[A-Za-z_][\w.<>]*(?:: |:?$)")
 _MESSAGE = re.compile(
     rf"Caused by: \S|\s+what\(\): |E +(?:assert |{EXCEPTION})|Fortran runtime error|SUMMARY: \w+Sanitizer"
 )
-"""Lines inside a block that say more than its first. The last of them is the root cause."""
+"""This matches lines inside a block that say more than its first. The last of them is the root cause."""
 _FRAME = re.compile(r'\s+(?:at |from |File "|\.\.\. \d)|\s*#\d+ |goroutine \d|[\s~^|]*$')
 
 
 def _errors(lines: Sequence[str], user_rules: Sequence[SeverityRule]) -> list[list[str]]:
+    """Return each error in the lines as a block: its first line, and those that continue it."""
     classifier = Classifier(user_rules)
     blocks: list[list[str]] = []
     for line in lines:
@@ -54,10 +55,12 @@ def _errors(lines: Sequence[str], user_rules: Sequence[SeverityRule]) -> list[li
 
 
 def _message(block: list[str]) -> str:
+    """Return the line of an error's block that says most."""
     first, *rest = block
-    if any(map(_PYTHON.search, block)) and (raised := list(filter(_PYTHON_LAST.match, rest))):
+    raised = [line for line in rest if _PYTHON_LAST.match(line)]
+    if raised and any(_PYTHON.search(line) for line in block):
         return raised[-1].lstrip(" |")
-    if messages := list(filter(_MESSAGE.match, rest)):
+    if messages := [line for line in rest if _MESSAGE.match(line)]:
         return messages[-1].removeprefix("Caused by: ").removeprefix("E ").strip()
     if rest and first.endswith(":") and not _FRAME.match(rest[0]):
         return rest[0].strip() if "panicked at" in first else f"{first.strip()} {rest[0].strip()}"
@@ -71,25 +74,25 @@ def _is_informative(message: str) -> bool:
 
 
 def error_line(lines: Sequence[str], user_rules: Sequence[SeverityRule] = ()) -> str | None:
-    """The line that best says why a task failed, out of the cleaned last lines of one of its streams.
+    """Return the line that best says why a task failed, out of the cleaned last lines of one stream.
 
     That is the message of the last error, passing over those that say nothing of their own.
     """
     messages = [_message(block) for block in _errors(lines, user_rules)]
-    informative = list(filter(_is_informative, messages))
+    if not messages:
+        return None
+    informative = [message for message in messages if _is_informative(message)]
     if informative and informative[-1].startswith(
         "npm "
     ):  # npm marks each line of its advice as an error too
         return next(text for text in informative if text.startswith("npm "))
-    return (informative or messages)[-1] if messages else None
+    return (informative or messages)[-1]
 
 
 _FILE_TYPES = (
     "bam|bai|bcf|bed|bin|bz2|cfg|ckpt|conf|cram|csv|dat|db|fa|fasta|fastq|fq|gz|h5|hdf5|html|ini|jpe?g|json"
-    "|jsonl"
-    "|log|mp4|nc|npy|npz|out|parquet|pdf|pkl|png|pt|pth|rds|root|sam|tar|tgz|tiff?|tmp|toml|tsv|txt|vcf|wav"
-    "|xlsx"
-    "|xml|xz|ya?ml|zip|zst"
+    "|jsonl|log|mp4|nc|npy|npz|out|parquet|pdf|pkl|png|pt|pth|rds|root|sam|tar|tgz|tiff?|tmp|toml|tsv|txt"
+    "|vcf|wav|xlsx|xml|xz|ya?ml|zip|zst"
 )
 _VARYING = [
     (re.compile(pattern), placeholder)
@@ -119,13 +122,13 @@ _IDENTITY = re.compile(
     r"|\b(?:E(?=\d+\])|TS|CS|ORA-)\d{4,5}\b|(?<!\S)\S+\.(?:h|hpp|pm)(?=: No| in @INC)"
     r"|\b(?:u?int|b?float|utf-?|sha)\d+\b|(?<!\S)\S+: command not found|\blib[\w+-]+\.so\b)"
 )
-"""Parts that look variable but tell one failure from another."""
+"""This matches parts that look variable but tell one failure from another."""
 
 
 def generalise(line: str) -> str:
-    """The line with placeholders for what differs between tasks that failed for the same reason."""
+    """Return the line with placeholders for what differs between tasks that failed for the same reason."""
     pieces = _IDENTITY.split(excerpt(line))
-    for index in range(0, len(pieces), 2):
+    for index in range(0, len(pieces), 2):  # the odd pieces are what `_IDENTITY` matched
         for pattern, placeholder in _VARYING:
             pieces[index] = pattern.sub(placeholder, pieces[index])
     return "".join(pieces).strip()

@@ -1,4 +1,6 @@
-"""How an attempt's output lies on disk. Shared with the runner, so standard library only.
+"""This module defines how an attempt's output lies on disk.
+
+The runner imports it, so it uses only the standard library.
 
 `7.0.stdout` and `7.0.stderr` hold the raw bytes of task 7, attempt 0, and exist once it has printed.
 `7.0.marks` is a row of `Mark`s, which give those bytes a time and one order across both streams.
@@ -13,7 +15,7 @@ MARK = struct.Struct("<dBQQ")
 
 
 class Mark(NamedTuple):
-    """From `time` on, `stream` was being written, and the two streams had these lengths before."""
+    """A `Mark` says that from `time` on, `stream` was being written. It has both streams' lengths before."""
 
     time: float
     stream: int
@@ -26,11 +28,13 @@ class Mark(NamedTuple):
 
     @property
     def position(self) -> int:
-        """How many bytes had been printed in all."""
+        """Return how many bytes had been printed in all."""
         return self.stdout + self.stderr
 
 
 class LogPaths(NamedTuple):
+    """A `LogPaths` names the files of one attempt, which all begin with `stem`."""
+
     stem: str
 
     @classmethod
@@ -42,7 +46,9 @@ class LogPaths(NamedTuple):
         return f"{self.stem}.marks"
 
     def head(self, stream: int) -> str:
+        """Return the file with the start of the stream."""
         return f"{self.stem}.{STREAMS[stream]}"
 
     def tail(self, stream: int) -> str:
+        """Return the folder with the latest parts of a stream that outgrew half its cap."""
         return f"{self.head(stream)}.tail"

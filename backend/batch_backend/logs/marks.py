@@ -1,4 +1,4 @@
-"""Between a stream's offsets and positions in the attempt's whole output, by bisecting the marks file."""
+"""This module converts between offsets and positions, by bisecting an attempt's marks file."""
 
 import os
 from bisect import bisect_right
@@ -11,6 +11,8 @@ _BATCH = 256
 
 
 class Marks:
+    """This is the sequence of `Mark`s that a marks file had when it was opened. They are read on demand."""
+
     def __init__(self, paths: LogPaths, cleanup: ExitStack) -> None:
         self._count = 0
         with suppress(FileNotFoundError):
@@ -29,14 +31,14 @@ class Marks:
         return list(map(Mark._make, MARK.iter_unpack(data)))
 
     def offsets_at(self, position: int) -> list[int]:
-        """How long each stream was when this many bytes had been printed."""
+        """Return how long each stream was when this many bytes had been printed."""
         mark = self[max(0, bisect_right(self, position, key=lambda mark: mark.position) - 1)]
         offsets = list(mark.offsets)
         offsets[mark.stream] += position - mark.position
         return offsets
 
     def place(self, stream: int, offsets: Sequence[int]) -> Iterator[tuple[int, float]]:
-        """The position and time of each of these rising offsets."""
+        """Yield the position and the time of each of these offsets, which must rise."""
         marks: list[Mark] = []
         starts: list[int] = []
         for offset in offsets:
@@ -46,3 +48,7 @@ class Marks:
                 starts = [mark.offsets[stream] for mark in marks]
             mark = marks[bisect_right(starts, offset) - 1]
             yield offset + mark.offsets[1 - stream], mark.time
+
+    def position_of(self, stream: int, offset: int) -> int:
+        position, _ = next(self.place(stream, [offset]))
+        return position

@@ -1,4 +1,4 @@
-"""Finding, at the speed of `bytes` methods, the few lines that are worth a closer look.
+"""This module finds, at the speed of `bytes` methods, the few lines that are worth a closer look.
 
 A line's *outline* is its bytes in lower case without digits. A *cue* is a piece of an outline; a line feed
 in one stands for the start or the end of the line. No rule raises an alarm without one of its cues, so
@@ -25,28 +25,30 @@ _REWRITTEN = [
 
 
 def outline(text: bytes) -> bytes:
+    """Return the text in lower case, without digits, and with NUL for each control character."""
     return text.translate(_FOLD, _DIGITS)
 
 
 def uncoloured(chunk: bytes) -> bytes:
-    """The same lines without the two kinds of control that can be on every line of a log."""
+    """Return the lines without colour codes and CRLF, the two controls that can be on every line of a log."""
     if b"\x1b" in chunk:
         chunk = _COLOUR.sub(b"", chunk)
     return chunk.replace(b"\r\n", b"\n") if b"\r" in chunk else chunk
 
 
 class Prefilter:
-    """Picks out the lines that hold any of some cues."""
+    """A `Prefilter` picks out the lines that have any of its cues."""
 
     def __init__(self, cues: Iterable[bytes]) -> None:
         every = {*cues, *_REWRITTEN}
+        # A cue that contains another finds nothing more.
         needed = [cue for cue in every if not any(other in cue for other in every - {cue})]
         self._words = {cue: cue.translate(_LETTERS_ONLY).split() for cue in needed}
 
     def line_numbers(self, chunk: bytes) -> list[int]:
-        """Which lines, counted from 0, have a cue.
+        """Return the numbers, from 0, of the lines that have a cue.
 
-        One pass a cue would be slow, as there are hundreds. But a log repeats itself: it has few distinct
+        A pass per cue would be slow, as there are hundreds. But a log repeats itself: it has few distinct
         outlines, and those have few distinct words, which rule out most cues without a pass.
         """
         outlines = outline(chunk).split(b"\n")
@@ -61,4 +63,6 @@ class Prefilter:
                     end = distinct.index(b"\n", at + 1)
                     hits.add(distinct[distinct.rindex(b"\n", 0, at + 1) + 1 : end])
                     at = distinct.find(cue, end)
-        return list(compress(count(), map(hits.__contains__, outlines))) if hits else []
+        if not hits:
+            return []
+        return list(compress(count(), map(hits.__contains__, outlines)))  # no Python code runs per line

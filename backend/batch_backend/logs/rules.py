@@ -1,4 +1,4 @@
-"""How a line that states no level is judged. The first rule that applies decides."""
+"""This module has the rules that judge a line which states no level. The first rule that applies decides."""
 
 import re
 from typing import NamedTuple
@@ -8,40 +8,56 @@ from batch_backend.model.states import Level
 
 
 class Rule(NamedTuple):
+    """A `Rule` gives a level to the lines in which its pattern is found."""
+
     name: str
     level: Level
     cues: tuple[str, ...]
     """The rule is tried only on lines whose outline holds one of these; if there are none, on all."""
     pattern: re.Pattern[str]
     example: str
+    """This rule must be the one that decides this line, which a test checks."""
 
 
-def _rule(name: str, level: Level, cues: str, pattern: str, example: str) -> Rule:
-    return Rule(name, level, tuple(filter(None, cues.split("|"))), re.compile(pattern), example)
+def _rule(name: str, level: Level, *, pattern: str, example: str, cues: str = "") -> Rule:
+    """Return a rule whose cues are written with `|` between them."""
+    cue_list = tuple(cues.split("|")) if cues else ()
+    return Rule(name=name, level=level, cues=cue_list, pattern=re.compile(pattern), example=example)
 
 
 def _phrases(name: str, level: Level, phrases: str, example: str, before: str = "", after: str = "") -> Rule:
-    """A rule that looks for any of some whole phrases, in either case."""
+    """Return a rule that looks for any of some whole phrases, in either case.
+
+    The phrases are written with commas between them. `before` and `after` are patterns for what is around.
+    """
     cues = tuple(" ".join(phrase.split()) for phrase in phrases.split(","))
     choice = "|".join(map(re.escape, cues))
-    return Rule(name, level, cues, re.compile(rf"{before}\b(?i:{choice})\b{after}"), example)
+    pattern = re.compile(rf"{before}\b(?i:{choice})\b{after}")
+    return Rule(name=name, level=level, cues=cues, pattern=pattern, example=example)
 
 
 QUOTING = (
-    _rule("shell trace", Level.INFO, "", r"^\++ |^\+[\w./-]+:\d+> ", "+ echo 'ERROR: no input'"),
-    _rule("source under a diagnostic", Level.INFO, "", r"^ +\d* +\| ", '    4 |  puts("error: no input");'),
+    _rule("shell trace", Level.INFO, pattern=r"^\++ |^\+[\w./-]+:\d+> ", example="+ echo 'ERROR: no input'"),
     _rule(
-        "source that raises", Level.INFO, "", r"^\s+(?:throw|raise) \w", '  throw new Error("cannot read");'
+        "source under a diagnostic",
+        Level.INFO,
+        pattern=r"^ +\d* +\| ",
+        example='    4 |  puts("error: no input");',
+    ),
+    _rule(
+        "source that raises",
+        Level.INFO,
+        pattern=r"^\s+(?:throw|raise) \w",
+        example='  throw new Error("cannot read");',
     ),
     _rule(
         "title of a passing test",
         Level.INFO,
-        "",
-        r"^\s*(?:ok \d|[✓✔√] |--- (?:PASS|SKIP)|=== RUN|# Subtest|\[ +(?:OK|RUN) +\])",
-        "ok 3 - reports error: no such file",
+        pattern=r"^\s*(?:ok \d|[✓✔√] |--- (?:PASS|SKIP)|=== RUN|# Subtest|\[ +(?:OK|RUN) +\])",
+        example="ok 3 - reports error: no such file",
     ),
 )
-"""Lines that only quote other text. These come before a stated level."""
+"""These rules find lines that only quote other text. They overrule a stated level."""
 
 MENTIONS = re.compile(
     r"""(?ix)
@@ -61,10 +77,12 @@ MENTIONS = re.compile(
       (?!oom-kill)(?:[\w.-]*+[/=][\w/.=-]*+|[\w-]++\.\w[\w.-]*+|--?\w[\w-]*+|\w++-\w[\w-]*+)
     """
 )
-"""Words of failure that report none: zero counts, measurements, and parts of names, paths and options."""
+"""This matches words of failure that report none: zero counts, measurements, and parts of names."""
 
 _CLAUSE = r"(?:^|(?<=[:\]!*)] )|(?<=\d )(?<![a-z] \d )(?<!^\d )|(?<=[.;] )|(?<= - ))"
+"""This matches where a clause may begin."""
 _PROGRAM = r"^(?:[\w./+-]++(?:\[\d+\])?(?: [a-z]++| \d++)?: ?|\[[\w:]++\] |\S+:\d+: )"
+"""This matches a program's name at the start of its message, as in `grep: `."""
 _SILENT_TOOLS = re.findall(
     r"\w+",
     """basename cat chgrp chmod chown cmp comm cp cut df diff dirname du expr find grep gunzip
@@ -76,119 +94,127 @@ SHAPES = (
     _rule(
         "advice",
         Level.INFO,
-        "",
-        r"^(?:[Uu]sage: |For more information |Some errors have detailed |Try ['`])",
-        "For more information about this error, try `rustc --explain E0308`.",
+        pattern=r"^(?:[Uu]sage: |For more information |Some errors have detailed |Try ['`])",
+        example="For more information about this error, try `rustc --explain E0308`.",
     ),
     _rule(
         "commit subject",
         Level.INFO,
-        "",
-        r"^(?:\[\S+ |HEAD is now at )?(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,12}\]? [A-Z][a-z]+ ",
-        "d453aa9 Retry when the upload failed",
+        pattern=r"^(?:\[\S+ |HEAD is now at )?(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,12}\]? [A-Z][a-z]+ ",
+        example="d453aa9 Retry when the upload failed",
     ),
     _rule(
         "feature probe",
         Level.INFO,
-        "",
-        r"^-- (?:Looking for|Performing Test|Could NOT find|Check)|^checking .*\.\.\. ",
-        "-- Performing Test HAVE_AVX - Failed",
+        pattern=r"^-- (?:Looking for|Performing Test|Could NOT find|Check)|^checking .*\.\.\. ",
+        example="-- Performing Test HAVE_AVX - Failed",
     ),
     _rule(
         "passing test",
         Level.INFO,
-        "",
-        r"(?:\.\.\. ?(?:ok|skipped.*|expected failure)|\S (?:PASSED|XFAIL|SKIPPED)\b.*)$",
-        "Reports that it cannot connect ... ok",
+        pattern=r"(?:\.\.\. ?(?:ok|skipped.*|expected failure)|\S (?:PASSED|XFAIL|SKIPPED)\b.*)$",
+        example="Reports that it cannot connect ... ok",
     ),
     _rule(
         "class of warning",
         Level.WARNING,
-        "warning",
-        r"\b[A-Z]\w{1,60}Warning(?::|$)|^(?:In addition: |(?:[A-Z]\w+ ){0,3})Warning\b(?! [\d=])"
+        cues="warning",
+        pattern=r"\b[A-Z]\w{1,60}Warning(?::|$)|^(?:In addition: |(?:[A-Z]\w+ ){0,3})Warning\b(?! [\d=])"
         r"|\w [Ww]arning ?:(?! *\d+$)|^WARNINGS:$|^There were \d+ (?:or more )?warnings",
-        "fit.py:3: UserWarning: failed to converge",
+        example="fit.py:3: UserWarning: failed to converge",
     ),
-    _rule("warning sign", Level.WARNING, "⚠", r"^\s*⚠", "⚠ only 2 GB free"),
-    _rule("cross", Level.ERROR, "✖|✗|✘|❌", r"^\s*[✖✗✘❌]", "✖ sums (0.3ms)"),
+    _rule("warning sign", Level.WARNING, cues="⚠", pattern=r"^\s*⚠", example="⚠ only 2 GB free"),
+    _rule("cross", Level.ERROR, cues="✖|✗|✘|❌", pattern=r"^\s*[✖✗✘❌]", example="✖ sums (0.3ms)"),
     _rule(
-        "count of warnings", Level.WARNING, " warning", r"^[1-9]\d* warnings?(?: generated\.)?$", "1 warning"
+        "count of warnings",
+        Level.WARNING,
+        cues=" warning",
+        pattern=r"^[1-9]\d* warnings?(?: generated\.)?$",
+        example="1 warning",
     ),
     _rule(
         "exception",
         Level.ERROR,
-        "error|exception|throwable|interrupt|fault",
-        rf"(?:^\s*|: |\] |Uncaught |\d ){EXCEPTION}(?: \[\w+\]| \(\w+\))?(?::(?! *[\d.]+$)|$|\()"
+        cues="error|exception|throwable|interrupt|fault",
+        pattern=rf"(?:^\s*|: |\] |Uncaught |\d ){EXCEPTION}(?: \[\w+\]| \(\w+\))?(?::(?! *[\d.]+$)|$|\()"
         rf"|\({EXCEPTION}\)$|^Exception in thread "
         rf"|(?i:\b(?:unhandled|uncaught) (?:\w+ )?(?:exception|error))",
-        "java.io.IOException: bad magic number",
+        example="java.io.IOException: bad magic number",
     ),
     _rule(
         "Perl warning",
         Level.WARNING,
-        " line ",
-        r"(?:^Use of uninitialized|isn't numeric|masks earlier|used only once|^Useless use|redefined"
+        cues=" line ",
+        pattern=r"(?:^Use of uninitialized|isn't numeric|masks earlier|used only once|^Useless use|redefined"
         r"|^Odd number"
         r"|^Wide character|on (?:closed|unopened) filehandle|^Deep recursion|is experimental|is deprecated"
         r"|^Possible |better written|^(?:Missing|Redundant) argument in).* line \d+",
-        "Use of uninitialized value $n in addition (+) at sum.pl line 3.",
+        example="Use of uninitialized value $n in addition (+) at sum.pl line 3.",
     ),
     _rule(
         "Perl die",
         Level.ERROR,
-        " line .| line ,",
-        r" at \S+ line \d+(?:\.$|, (?:<|near|at ))",
-        "no shards left at sum.pl line 3.",
+        cues=" line .| line ,",
+        pattern=r" at \S+ line \d+(?:\.$|, (?:<|near|at ))",
+        example="no shards left at sum.pl line 3.",
     ),
     _rule(
         "complaint of make",
         Level.ERROR,
-        ": *** ",
-        r": \*\*\* ",
-        "make: *** No rule to make target 'a'.  Stop.",
+        cues=": *** ",
+        pattern=r": \*\*\* ",
+        example="make: *** No rule to make target 'a'.  Stop.",
     ),
     _rule(
         "complaint of a shell or an interpreter",
         Level.ERROR,
-        "sh: |sh:: |: line : |lua|awk: |sed: |curl: (",
-        r"^\S*sh: \d+: |^\S*sh:(?:\w+:)?\d+: |^\S+: line \d+: |^\S*lua[\d.]*: |^[gm]?awk: |^sed: "
+        cues="sh: |sh:: |: line : |lua|awk: |sed: |curl: (",
+        pattern=r"^\S*sh: \d+: |^\S*sh:(?:\w+:)?\d+: |^\S+: line \d+: |^\S*lua[\d.]*: |^[gm]?awk: |^sed: "
         r"|^curl: \(\d",
-        "job.sh: 3: shift: too far",
+        example="job.sh: 3: shift: too far",
     ),
     _rule(
         "complaint of a tool that is otherwise silent",
         Level.ERROR,
-        "|".join(f"\n{tool}: " for tool in _SILENT_TOOLS),
-        rf"^(?:{'|'.join(_SILENT_TOOLS)}): (?!.*(?:[Ww]arning|ignor|created dir|[Rr]emoving|[Bb]inary file))"
-        r"\S+ .*[a-z]{3}",
-        "mv: 'a' and 'a' are the same file",
+        cues="|".join(f"\n{tool}: " for tool in _SILENT_TOOLS),
+        pattern=rf"^(?:{'|'.join(_SILENT_TOOLS)}): "
+        r"(?!.*(?:[Ww]arning|ignor|created dir|[Rr]emoving|[Bb]inary file))\S+ .*[a-z]{3}",
+        example="mv: 'a' and 'a' are the same file",
     ),
     _rule(
-        "Go compiler", Level.ERROR, ".go::: ", r"^\S+\.go:\d+:\d+: ", "./a.go:3:14: x declared but not used"
+        "Go compiler",
+        Level.ERROR,
+        cues=".go::: ",
+        pattern=r"^\S+\.go:\d+:\d+: ",
+        example="./a.go:3:14: x declared but not used",
     ),
     _rule(
-        "error field", Level.ERROR, '"error":', r'^\{.*"error": ?(?:"[^"]|\{")', '{"error": "quota used up"}'
+        "error field",
+        Level.ERROR,
+        cues='"error":',
+        pattern=r'^\{.*"error": ?(?:"[^"]|\{")',
+        example='{"error": "quota used up"}',
     ),
     _rule(
         "failed test",
         Level.ERROR,
-        "fail|error|not ok",
-        r"(?<![\w=/.'\"-])(?<!\b0 )FAIL(?:ED|URE)?\b(?![\w/=-]|\.\w|:? +0\b)|^\s*not ok \d"
+        cues="fail|error|not ok",
+        pattern=r"(?<![\w=/.'\"-])(?<!\b0 )FAIL(?:ED|URE)?\b(?![\w/=-]|\.\w|:? +0\b)|^\s*not ok \d"
         r"|(?:\.\.\. ?|::\S+ )ERROR\b|^\W*Failed (?:tests?\b(?!: +0)|\d+/)",
-        "test_sum.py::test_total FAILED",
+        example="test_sum.py::test_total FAILED",
     ),
     _rule(
         "unsuccessful exit",
         Level.ERROR,
-        "exit|return|signal",
-        r"(?i)\b(?:exit(?:ed)?(?: with)?|returned(?: with)?) (?:exit |non-zero |error )*(?:code|status"
-        r"|value):? -?[1-9]"
+        cues="exit|return|signal",
+        pattern=r"(?i)\b(?:exit(?:ed)?(?: with)?|returned(?: with)?) (?:exit |non-zero |error )*"
+        r"(?:code|status|value):? -?[1-9]"
         r"|\bnon-?zero (?:exit|status|return)|\b(?:terminated|killed|died|exited) (?:by|with|on"
         r"|due to) signal",
-        "Command exited with non-zero status 2",
+        example="Command exited with non-zero status 2",
     ),
 )
-"""Tried on the line as it is."""
+"""These rules are tried on the line as it is."""
 
 WORDING = (
     _phrases(
@@ -243,33 +269,33 @@ WORDING = (
     _rule(
         "count of errors",
         Level.ERROR,
-        "error|fail",
-        r"(?i)(?<![\w.])[1-9]\d* (?:errors?|failures?|failing|(?:\w+ )?failed)(?:$|[,.;:)]"
+        cues="error|fail",
+        pattern=r"(?i)(?<![\w.])[1-9]\d* (?:errors?|failures?|failing|(?:\w+ )?failed)(?:$|[,.;:)]"
         r"| (?:in|generated|found))"
         r"|\b(?:errors|failures): [1-9]|\bfailed [1-9]\d* tests?",
-        "2 errors generated.",
+        example="2 errors generated.",
     ),
     _rule(
         "something failed",
         Level.ERROR,
-        "fail",
-        r"(?i)\bfail(?:ed|ure)(?: (?:to|with|in|for|on|at|after|because|due|while|during|when)\b|: *\S"
-        r"|[.!,;]| \(| -)"
+        cues="fail",
+        pattern=r"(?i)\bfail(?:ed|ure)(?: (?:to|with|in|for|on|at|after|because|due|while|during|when)\b"
+        r"|: *\S|[.!,;]| \(| -)"
         rf"|\w:? fail(?:ed|ure):?\s*$|{_CLAUSE}fail(?:ed|ure) (?!\w+: \d)\w",
-        "Upload failed after 3 tries",
+        example="Upload failed after 3 tries",
     ),
     _rule(
         "an error is named",
         Level.ERROR,
-        "error|fatal|exception|failures",
-        rf"(?i){_CLAUSE}(?:error|fatal)(?: [^=\s]|!)"
+        cues="error|fatal|exception|failures",
+        pattern=rf"(?i){_CLAUSE}(?:error|fatal)(?: [^=\s]|!)"
         rf"|\w (?:error|exception)(?:: *\S|!| [(\[]|, | -?\d+\b(?!\.\d)"
         r"| (?:in|at|on|near|while|during|when|from|occurred|was|has|code|reading|writing)\b)"
         r"|(?:: [\w ]*|\b(?:an|with|syntax|parse|internal|unknown|fatal|runtime|server|read|write|usage"
         r"|connection|network|compile|compilation) )(?:error|exception)[.:]?$"
         r"|\b(?:with|due to|because of|had|were|previous|too many) (?:errors|failures)\b"
         r"|\berrors (?:were|occurred)",
-        "Parse error near line 4",
+        example="Parse error near line 4",
     ),
     _phrases(
         "something could not be done",
@@ -302,26 +328,26 @@ WORDING = (
     _rule(
         "something was not given",
         Level.ERROR,
-        "given|specified|provided|supplied",
-        rf"{_CLAUSE}[Nn]o (?:[\w-]+ ){{1,4}}(?:given|specified|provided|supplied)[.!]?$",
-        "No input files were given",
+        cues="given|specified|provided|supplied",
+        pattern=rf"{_CLAUSE}[Nn]o (?:[\w-]+ ){{1,4}}(?:given|specified|provided|supplied)[.!]?$",
+        example="No input files were given",
     ),
     _rule(
         "a file is of the wrong kind",
         Level.ERROR,
-        "not a|does not look|does not appear",
-        r"\b(?:is not|does not look like|does not appear to be) an? [\w -]{0,30}(?:file|archive"
+        cues="not a|does not look|does not appear",
+        pattern=r"\b(?:is not|does not look like|does not appear to be) an? [\w -]{0,30}(?:file|archive"
         r"|repository)\b",
-        "'a.py' is not a tar archive.",
+        example="'a.py' is not a tar archive.",
     ),
     _rule(
         "a program says no",
         Level.ERROR,
-        ": no |] no |: not |] not ",
-        rf"(?=[a-z./\[]){_PROGRAM}(?:\S+: )*(?i:not? (?!change|work|need|new|more|further|update|issue"
-        rf"|problem"
+        cues=": no |] no |: not |] not ",
+        pattern=rf"(?=[a-z./\[]){_PROGRAM}(?:\S+: )*(?i:not? (?!change|work|need|new|more|further"
+        r"|update|issue|problem"
         r"|_|.*(?:using|skipping|needed|assuming|default))\w)",
-        "pgrep: no matching criteria",
+        example="pgrep: no matching criteria",
     ),
     _phrases(
         "a program objects",
@@ -340,6 +366,6 @@ WORDING = (
         after=r"(?!:? *\d+$)",
     ),
 )
-"""Tried on the line once its `MENTIONS` are blanked out."""
+"""These rules are tried on the line once its `MENTIONS` are blanked out."""
 
 RULES = (*QUOTING, *SHAPES, *WORDING)

@@ -1,4 +1,9 @@
-"""Judging how bad each line of a stream is, from what it says."""
+"""This module judges how severe each line of a stream is, from what it says.
+
+In order, a line may continue an error or a warning above it (`traces`), state its own level (`stated_level`),
+or match one of the `rules`. A user's rule overrules them all. An error or a warning with the lines that
+continue it is called a *block*.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,6 +19,8 @@ from batch_backend.model.states import Level
 
 
 class Judged(NamedTuple):
+    """A `Judged` is the verdict on one line."""
+
     level: Level
     continues: bool
     """This is a later line of an error (or warning) that began above, so it is not counted again."""
@@ -21,7 +28,8 @@ class Judged(NamedTuple):
 
 _INFO = Judged(Level.INFO, False)
 _ERROR_CONTINUED = Judged(Level.ERROR, True)
-_HEAD, _TAIL = 600, 200
+_EXCERPT_HEAD = 600
+_EXCERPT_TAIL = 200
 _MAX_BLANKS = 2
 _MAX_MESSAGE_LINES = 12
 
@@ -41,8 +49,10 @@ _ROUTINE_NUMBER = re.compile(rb'"level":[123]0\b')
 
 
 def excerpt(text: str) -> str:
-    """The part of a line that is examined. The end is kept as JSON often has its level there."""
-    return text if len(text) <= _HEAD + _TAIL else f"{text[:_HEAD]}…{text[-_TAIL:]}"
+    """Return the part of a line that is examined. The end is kept, as JSON often has its level there."""
+    if len(text) <= _EXCERPT_HEAD + _EXCERPT_TAIL:
+        return text
+    return f"{text[:_EXCERPT_HEAD]}…{text[-_EXCERPT_TAIL:]}"
 
 
 @lru_cache(maxsize=2048)
@@ -54,19 +64,19 @@ def _cues(text: str) -> frozenset[str]:
     return _cues_in(b"\n%b\n" % outline(text.encode(errors="replace")))
 
 
-def _first(table: Sequence[rules.Rule], text: str, cues: frozenset[str]) -> rules.Rule | None:
+def _first_rule(table: Sequence[rules.Rule], text: str, cues: frozenset[str]) -> rules.Rule | None:
     for rule in table:
-        if not (rule.cues and cues.isdisjoint(rule.cues)) and rule.pattern.search(text):
+        if (not rule.cues or not cues.isdisjoint(rule.cues)) and rule.pattern.search(text):
             return rule
     return None
 
 
 def rule_for(text: str) -> rules.Rule | None:
-    """The rule that decides a line which states no level and is not part of a trace."""
+    """Return the rule that decides a line which states no level and is not part of a trace."""
     cues = _cues(text)
-    return _first(rules.QUOTING + rules.SHAPES, text, cues) or _first(
-        rules.WORDING, rules.MENTIONS.sub("_", text), cues
-    )
+    if rule := _first_rule(rules.QUOTING + rules.SHAPES, text, cues):
+        return rule
+    return _first_rule(rules.WORDING, rules.MENTIONS.sub("_", text), cues)
 
 
 def _trace_opened(text: str, cues: frozenset[str]) -> Trace | None:
@@ -77,24 +87,25 @@ def _trace_opened(text: str, cues: frozenset[str]) -> Trace | None:
 
 
 class Classifier:
-    """Judges the cleaned lines of one stream, which must be fed in order."""
+    """A `Classifier` judges the cleaned lines of one stream, which must be fed in order."""
 
     def __init__(self, user_rules: Sequence[SeverityRule] = ()) -> None:
         self._user_rules = [(re.compile(rule.pattern), rule.level) for rule in user_rules]
         self._trace: Trace | None = None
         self._in_warning = False
         self._frames_due = 0
-        """For how many more lines frames would be those of the last exception, whose message may be long."""
+        """For so many more lines, stack frames belong to the last exception, whose message may be long."""
         self._previous = ""
-        """The last line that was not blank. Like `_blanks`, it matters only inside a block."""
+        """This is the last line that was not blank. Like `_blanks`, it matters only inside a block."""
         self._blanks = 0
 
     @property
     def in_block(self) -> bool:
-        """Whether the lines so far could affect how the next one is judged."""
+        """Return whether the lines so far could affect how the next one is judged."""
         return self._trace is not None or self._in_warning or self._frames_due > 0
 
     def feed(self, text: str) -> Judged:
+        """Judge the stream's next line."""
         text = excerpt(text)
         judged = self._judge(text)
         for pattern, level in self._user_rules:
@@ -102,13 +113,15 @@ class Classifier:
                 if level is judged.level:
                     break
                 if not judged.continues:
-                    self._close()
+                    self._close_block()
                     self._trace = traces.AFTER_ERROR if level is Level.ERROR else None
                 return Judged(level, False)
         return judged
 
-    def _close(self) -> None:
-        self._trace, self._in_warning, self._frames_due = None, False, 0
+    def _close_block(self) -> None:
+        self._trace = None
+        self._in_warning = False
+        self._frames_due = 0
 
     def _judge(self, text: str) -> Judged:
         margin = traces.MARGIN.match(text)
@@ -117,27 +130,29 @@ class Classifier:
             self._blanks += 1
             self._in_warning = False
             if self._blanks > _MAX_BLANKS:
-                self._close()
+                self._close_block()
             return _INFO
         cues = _cues(text)
         if self._in_warning and self._extends_warning(body, cues):
             judged = Judged(Level.WARNING, True)
         elif self._trace and (trace := self._extended(self._trace, body, cues)):
-            self._trace, judged = trace, _ERROR_CONTINUED
+            self._trace = trace
+            judged = _ERROR_CONTINUED
         else:
             judged = self._begin(text, body, cues)
-        self._previous, self._blanks = body, 0
+        self._previous = body
+        self._blanks = 0
         return judged
 
     def _extends_warning(self, body: str, cues: frozenset[str]) -> bool:
         if _R_WARNINGS.match(self._previous):
             return True
-        return bool(_WARNING_BODY.match(body)) and not (
-            _trace_opened(body, cues) or stated_level.stated_level(body)
-        )
+        if not _WARNING_BODY.match(body):
+            return False
+        return not (_trace_opened(body, cues) or stated_level.stated_level(body))
 
     def _extended(self, trace: Trace, body: str, cues: frozenset[str]) -> Trace | None:
-        """The kind of block that is open after this line, if the line belongs to `trace`."""
+        """Return the kind of trace that is open after this line, or None if it is no part of `trace`."""
         opened = _trace_opened(body, cues)
         if trace is traces.PYTHON:
             if opened is trace and not self._previous.startswith(" "):  # the next of a chain
@@ -145,7 +160,8 @@ class Classifier:
             if self._ends_traceback(body):
                 return traces.PYTHON_ENDED
         provisional = trace in (traces.AFTER_ERROR, traces.INTRODUCED, traces.PYTHON_ENDED)
-        if (trace.resumes if self._blanks else trace.body).match(body):
+        belongs = trace.resumes if self._blanks else trace.body
+        if belongs.match(body):
             return opened if opened and (provisional or _PYTHON_HEADER.match(body)) else trace
         if opened and opened.joins and (provisional or not self._blanks):
             return opened
@@ -159,13 +175,14 @@ class Classifier:
         return not body[:4].isupper() or stated_level.stated_level(body) is None
 
     def _begin(self, text: str, body: str, cues: frozenset[str]) -> Judged:
+        """Judge a line that continues no block, and open one if the line may begin one."""
         frames_due = self._frames_due
-        self._close()
-        if _first(rules.QUOTING, body, cues) and not _PYTHON_HEADER.search(body):
+        self._close_block()
+        if _first_rule(rules.QUOTING, body, cues) and not _PYTHON_HEADER.search(body):
             self._frames_due = max(frames_due - 1, 0)
             return _INFO
-        found = stated_level.stated_level(text)
-        level = found[0] if found else None
+        stated = stated_level.stated_level(text)
+        level = stated.level if stated else None
         if level is Level.INFO or level is Level.DEBUG:
             return Judged(level, False)
         if trace := _trace_opened(body, cues):
@@ -190,7 +207,7 @@ def _prefilter() -> Prefilter:
 
 
 def candidates(chunk: bytes, user_rules: Sequence[SeverityRule] = ()) -> Iterator[int]:
-    """The offsets of the lines in `chunk` that could be, or begin, a warning or an error.
+    """Yield the offsets of the lines in `chunk` that could be, or begin, a warning or an error.
 
     Outside a block, every other line is sure to be info or debug.
     """
@@ -204,5 +221,7 @@ def candidates(chunk: bytes, user_rules: Sequence[SeverityRule] = ()) -> Iterato
             numbers.update(compress(count(), map(re.compile(pattern).search, lines)))
     if numbers:
         lengths = list(accumulate(map(len, chunk.split(b"\n")), initial=0))
-        offsets = (lengths[number] + number for number in sorted(numbers))
-        yield from (offset for offset in offsets if offset < len(chunk))
+        for number in sorted(numbers):
+            offset = lengths[number] + number  # the lines before it, and a line feed for each
+            if offset < len(chunk):
+                yield offset

@@ -1,4 +1,4 @@
-"""The level that a line states for itself."""
+"""This module reads the level that a line states for itself, as logging libraries write it."""
 
 import re
 from typing import NamedTuple
@@ -33,16 +33,25 @@ CUES = (
 
 
 class LevelForm(NamedTuple):
+    """A `LevelForm` is one way of writing a level in a line."""
+
     name: str
     pattern: re.Pattern[str]
     example: str
-    """A line of this form that states a warning."""
+    """This is a line of this form that states a warning, which a test checks."""
     prose: int = 0
-    """How many ordinary words may come before the level."""
+    """This is how many ordinary words may come before the level."""
+
+
+class StatedLevel(NamedTuple):
+    """A `StatedLevel` is the level that a line states, and the form in which it does."""
+
+    level: Level
+    form: LevelForm
 
 
 def _form(name: str, pattern: str, example: str, prose: int = 0) -> LevelForm:
-    return LevelForm(name, re.compile(pattern), example, prose)
+    return LevelForm(name=name, pattern=re.compile(pattern), example=example, prose=prose)
 
 
 _KEY = r"(?i:@?(?:log[._]?)?level(?:_?name|no)?|lvl|severity(?:_?text|_?number)?|priority|@l)"
@@ -82,13 +91,13 @@ FIELD_FORMS = (
         "2026-01-05 10:00:00.123456: W tensorflow/loader.cc:64] could not load libcudart",
     ),
 )
-"""Forms that are found by their own shape."""
+"""These forms are found by their own shape."""
 
 _MESSAGE = (
     r"(?![-+]?[\d.]++(?:e[-+]?\d+)?%?(?:$|[,;)]| *[(|±]| +\S+[:=])|(?i:none|null|nil|false|0)\b(?! \w)"
     r"|(?:SUMMARY|COUNT): 0|RATE\b)"
 )
-"""What follows is a message, not a measurement as in `error: 0.03`."""
+"""This matches if what follows is a message, and not a measurement as in `error: 0.03`."""
 
 WORD_FORMS = (
     _form(
@@ -136,7 +145,7 @@ WORD_FORMS = (
         prose=1,
     ),
 )
-"""Forms that are tried at each name of a level in the first part of a line, from the left."""
+"""These forms are tried at each name of a level in the first part of a line, from the left."""
 
 _HEADER_LENGTH = 200
 _NAME = re.compile(rf"\b(?ai:({'|'.join(_LEVELS)}))[1-5]?\b")
@@ -146,38 +155,50 @@ _PROSE = re.compile(
     r"|[A-Z]{1,2}[SD]?T|line) )[A-Za-z]++(?= (?![-|] ))"
 )
 _SETTING = re.compile(r"(?i)(?:level|verbosity|\bto|\bfor|\bno|\bof|\bon)[ :]+$|(?<!\S)0 $")
+"""This matches the words before a level that is only spoken of, as in "set the level to ERROR"."""
 
 
-def _numbered(number: int, key: str) -> Level:
+def _syslog_level(number: int) -> Level:
+    if number <= 3:
+        return Level.ERROR
+    if number == 4:
+        return Level.WARNING
+    return Level.INFO if number <= 6 else Level.DEBUG
+
+
+def _numbered_level(number: int, key: str) -> Level:
+    """Return the level that a number stands for. Its key and its size tell whose scale it is on."""
     if key.lower() == "levelno":  # Python's logging
-        debug, info, warning = 19, 29, 39
+        info, warning, error = 20, 30, 40
     elif key.lower().endswith("number"):  # OpenTelemetry
-        debug, info, warning = 8, 12, 16
-    elif number < 8:  # syslog counts downwards
-        return (Level.ERROR, Level.WARNING, Level.INFO, Level.DEBUG)[
-            (number > 3) + (number > 4) + (number > 6)
-        ]
+        info, warning, error = 9, 13, 17
+    elif number < 8:
+        return _syslog_level(number)
     elif number >= 100:  # Monolog and Cloud Logging
-        debug, info, warning = 199, 299, 399
+        info, warning, error = 200, 300, 400
     else:  # pino and bunyan
-        debug, info, warning = 29, 39, 49
-    return list(Level)[(number > debug) + (number > info) + (number > warning)]
+        info, warning, error = 30, 40, 50
+    if number >= error:
+        return Level.ERROR
+    if number >= warning:
+        return Level.WARNING
+    return Level.INFO if number >= info else Level.DEBUG
 
 
 def _field_level(found: re.Match[str]) -> Level | None:
     parts = found.groupdict()
     if "syslog" in parts:
-        return _numbered(int(parts["syslog"]) % 8, "")
+        return _syslog_level(int(parts["syslog"]) % 8)
     value = parts["level"]
     if value.isdecimal():
-        return _numbered(int(value), parts["key"])
+        return _numbered_level(int(value), parts["key"])
     return _LEVELS.get(value.lower()) or _LETTERS.get(value)
 
 
-def stated_level(text: str) -> tuple[Level, LevelForm] | None:
-    """The first level that the line states, and the form it does so in."""
+def stated_level(text: str) -> StatedLevel | None:
+    """Return the first level that the line states, if it states any."""
     text = text.removeprefix('{"text": "')  # loguru's JSON begins with the line as it would be printed
-    best: tuple[Level, LevelForm] | None = None
+    in_words = None
     end = len(text)
     for word in _NAME.finditer(text, 0, _HEADER_LENGTH):
         before = text[: word.start()]
@@ -190,10 +211,11 @@ def stated_level(text: str) -> tuple[Level, LevelForm] | None:
             form for form in WORD_FORMS if prose <= form.prose and form.pattern.match(text, word.start())
         )
         if form := next(forms, None):
-            best, end = (_LEVELS[word[1].lower()], form), word.start()
+            in_words = StatedLevel(_LEVELS[word[1].lower()], form)
+            end = word.start()
             break
     for form in FIELD_FORMS:
         found = form.pattern.search(text)
         if found and found.end() <= end + 2 and (level := _field_level(found)):
-            return level, form
-    return best
+            return StatedLevel(level, form)
+    return in_words

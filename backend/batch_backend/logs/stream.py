@@ -1,7 +1,8 @@
-"""One stream of one attempt as bytes: read by offset and cut at line starts, with no index."""
+"""This module reads one stream of one attempt as bytes, by offset and in whole lines, with no index."""
 
 import os
 from contextlib import ExitStack, suppress
+from itertools import pairwise
 from typing import NamedTuple
 
 from batch_backend.logs.layout import LogPaths
@@ -9,10 +10,11 @@ from batch_backend.logs.layout import LogPaths
 PIECE = 2**20
 """A line with no end in sight is cut at multiples of this, so that no read is unbounded."""
 _PEEK = 4096
+"""The search for a line's end first reads this many bytes, as most lines are short."""
 
 
 class Block(NamedTuple):
-    """Whole lines, from offset `start` of the stream."""
+    """A `Block` is some whole lines, from offset `start` of a stream."""
 
     start: int
     data: bytes
@@ -21,13 +23,18 @@ class Block(NamedTuple):
 
 
 class _Segment(NamedTuple):
+    """A `_Segment` is one open file, with the offsets of the stream that it holds."""
+
     start: int
     stop: int
     file: int
 
 
 class StreamFile:
-    """A snapshot: it keeps its files open, and ignores what is written or rotated away afterwards."""
+    """A `StreamFile` is a snapshot of one stream.
+
+    It keeps its files open until `cleanup` ends, and ignores what is written or rotated away meanwhile.
+    """
 
     def __init__(self, paths: LogPaths, stream: int, cleanup: ExitStack) -> None:
         self._segments: list[_Segment] = []
@@ -36,39 +43,44 @@ class StreamFile:
             names |= {int(name): f"{paths.tail(stream)}/{name}" for name in os.listdir(paths.tail(stream))}
         for start in sorted(names):
             with suppress(FileNotFoundError):
-                cleanup.callback(os.close, file := os.open(names[start], os.O_RDONLY))
+                file = os.open(names[start], os.O_RDONLY)
+                cleanup.callback(os.close, file)
                 self._segments.append(_Segment(start, start + os.fstat(file).st_size, file))
         self.size = self._segments[-1].stop if self._segments else 0
 
     @property
     def gap(self) -> range:
-        """The offsets that the log cap has removed."""
-        pairs = zip(self._segments, self._segments[1:], strict=False)
-        return next((range(a.stop, b.start) for a, b in pairs if a.stop < b.start), range(0))
+        """Return the offsets that the log cap has removed."""
+        for earlier, later in pairwise(self._segments):
+            if earlier.stop < later.start:
+                return range(earlier.stop, later.start)
+        return range(0)
 
     def stored_from(self, offset: int) -> int:
-        """The first offset from this one on that has something to show. A gap shows at its start."""
+        """Return the first offset from this one on with something to show. A gap shows at its start."""
         return self.gap.stop if offset in self.gap[1:] else offset
 
     def stored_until(self, offset: int) -> int:
+        """Return the offset just past the last thing to show before this one."""
         return self.gap.start + 1 if offset - 1 in self.gap else offset
 
     def blocks(self, low: int, high: int) -> list[Block]:
-        """The lines that start in `low..high`, which is less than a PIECE wide."""
-        gap, blocks = self.gap, []
+        """Return the lines that start from `low` up to `high`, which are less than a `PIECE` apart."""
+        gap = self.gap
+        blocks = []
         for region in (range(gap.start), range(gap.stop, self.size)):
             if max(low, region.start) < min(high, region.stop):
                 start = self._line_start(low, region)
                 stop = self._line_start(high, region) if start < high else start
                 if data := self._read(start, stop):
-                    blocks.append(Block(start, data, stop < region.stop and not data.endswith(b"\n")))
+                    blocks.append(Block(start, data, cut=stop < region.stop and not data.endswith(b"\n")))
             if gap and region.stop == gap.start and low <= gap.start < high:
                 notice = f"WARNING: {len(gap):,} bytes were cut here, as the log went over its cap\n"
                 blocks.append(Block(gap.start, notice.encode()))
         return blocks
 
     def lead_in(self, offset: int, length: int) -> list[bytes]:
-        """The whole lines in the `length` bytes before a line start."""
+        """Return the whole lines in the `length` bytes before `offset`, which is the start of a line."""
         floor = self.gap.stop if offset >= self.gap.stop else 0
         lines = self._read(max(floor, offset - length), offset).split(b"\n")[:-1]
         return lines if offset - length <= floor else lines[1:]
@@ -77,15 +89,20 @@ class StreamFile:
         return self._read(max(self.gap.stop, self.size - length), self.size)
 
     def _read(self, start: int, stop: int) -> bytes:
-        parts = (
-            os.pread(it.file, min(stop, it.stop) - max(start, it.start), max(start, it.start) - it.start)
-            for it in self._segments
-            if start < it.stop and it.start < stop
-        )
-        return b"".join(parts) if start < stop else b""
+        parts = []
+        for segment in self._segments:
+            low = max(start, segment.start)
+            high = min(stop, segment.stop)
+            if low < high:
+                parts.append(os.pread(segment.file, high - low, low - segment.start))
+        return b"".join(parts)
 
     def _line_start(self, offset: int, region: range) -> int:
-        """The first at or after `offset`. Readers agree on it whichever way they come."""
+        """Return the first start of a line at or after `offset`.
+
+        A line is cut at a multiple of `PIECE` if the whole piece before has no line feed. That depends only
+        on the bytes, so readers agree on it whichever way they come.
+        """
         if offset <= region.start or offset >= region.stop:
             return min(max(offset, region.start), region.stop)
         boundary = (offset - 4) // PIECE * PIECE + PIECE  # a cut may lie up to 3 bytes past one
@@ -106,5 +123,5 @@ class StreamFile:
 
 
 def _continuation_bytes(data: bytes) -> int:
-    """How far to move a cut so that it does not split a UTF-8 character."""
+    """Return how far to move a cut so that it does not split a UTF-8 character."""
     return next((number for number, byte in enumerate(data) if byte & 0xC0 != 0x80), len(data))

@@ -1,4 +1,4 @@
-"""What the last lines of a log say about a task: how far it is, since when it is silent, why it failed."""
+"""This module reads what a log's end says: how far a task is, when it last printed, and why it failed."""
 
 import os
 from collections.abc import Sequence
@@ -25,32 +25,37 @@ def _last_lines(paths: LogPaths, stream: int, length: int) -> list[str]:
 
 
 def progress(paths: LogPaths) -> int | None:
-    found = (percent(_last_lines(paths, stream, _PROGRESS_BYTES)[-1]) for stream in _STDERR_FIRST)
-    return next((value for value in found if value is not None), None)
+    """Return the percentage that the last line of a stream shows, if that is a progress display."""
+    for stream in _STDERR_FIRST:
+        last_line = _last_lines(paths, stream, _PROGRESS_BYTES)[-1]
+        if (value := percent(last_line)) is not None:
+            return value
+    return None
 
 
 def last_printed(paths: LogPaths) -> float | None:
+    """Return when the attempt last printed, or None if it never has."""
     with suppress(FileNotFoundError):
         return os.stat(paths.marks).st_mtime
     return None
 
 
 def size(paths: LogPaths) -> int:
-    """How many bytes have been printed."""
+    """Return how many bytes have been printed."""
     with ExitStack() as cleanup:
         return sum(StreamFile(paths, stream, cleanup).size for stream in (0, 1))
 
 
 def failure_line(paths: LogPaths, rules: Sequence[SeverityRule], *, killed: bool = False) -> str | None:
-    """The line that best says what went wrong; failing that, the last words on stderr.
+    """Return the line that best says what went wrong or, if there is no error, the last line of stderr.
 
-    What a `killed` task happened to be saying is no cause, and would split its group.
+    A `killed` task gets only an error. Its last line is no cause, and would split its group of failures.
     """
-    tails = [
+    stderr, stdout = (
         [clean(line).text for line in _last_lines(paths, stream, _FAILURE_BYTES)[-_FAILURE_LINES:]]
         for stream in _STDERR_FIRST
-    ]
-    line = next(filter(None, (error_line(lines, rules) for lines in tails)), None)
+    )
+    line = error_line(stderr, rules) or error_line(stdout, rules)
     if not line and not killed:
-        line = next((text for text in reversed(tails[0]) if text.strip()), None)
+        line = next((text for text in reversed(stderr) if text.strip()), None)
     return clip(" ".join(line.split()), _MAX_LINE_LENGTH) if line else None

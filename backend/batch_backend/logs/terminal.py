@@ -1,4 +1,4 @@
-"""What a terminal would have shown for one line of output, with nothing left that could act on one."""
+"""This module works out what a terminal would show for a line, and leaves nothing that could act on one."""
 
 import re
 from functools import lru_cache
@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 
 class Cleaned(NamedTuple):
+    """A `Cleaned` is one line as it would be shown."""
+
     text: str
-    """Free of escapes and of every control character but tab."""
+    """This is free of escapes, and of every control character but tab."""
     styled: str | None
-    """The same text with SGR codes for colour, bold and dim; None if it has none of these."""
+    """This is the same text with SGR codes for colour, bold and dim, or None if it has none of these."""
 
 
 _CONTROLS = r"\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
@@ -32,19 +34,29 @@ _MAX_SGR_LENGTH = 100
 
 
 class _Style(NamedTuple):
+    """A `_Style` is the part of a terminal's rendition that is kept. `colour` is an SGR code."""
+
     bold: bool = False
     dim: bool = False
     colour: str = ""
 
     def codes(self) -> str:
-        return ";".join(filter(None, ("1" * self.bold, "2" * self.dim, self.colour)))
+        """Return the SGR arguments that select this style."""
+        codes = []
+        if self.bold:
+            codes.append("1")
+        if self.dim:
+            codes.append("2")
+        if self.colour:
+            codes.append(self.colour)
+        return ";".join(codes)
 
 
 _PLAIN = _Style()
 
 
 def _extended_colour(parts: list[str]) -> str | None:
-    """The code for `5, n` or `2, r, g, b`, if that is what `parts` holds."""
+    """Return the SGR code for `5, n` or `2, r, g, b`, if that is what `parts` holds."""
     if not parts or len(parts) != {"5": 2, "2": 4}.get(parts[0]):
         return None
     if not all(_NUMBER.fullmatch(part) and int(part) < 256 for part in parts):
@@ -54,6 +66,7 @@ def _extended_colour(parts: list[str]) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _restyle(style: _Style, arguments: str) -> _Style:
+    """Return the style after an SGR sequence with these arguments."""
     bold, dim, colour = style
     codes = iter(arguments.split(";"))
     for code in codes:
@@ -61,7 +74,7 @@ def _restyle(style: _Style, arguments: str) -> _Style:
         if not _NUMBER.fullmatch(head or "0"):
             return style
         number = int(head or "0")
-        if number in (38, 48, 58):
+        if number in (38, 48, 58):  # the colour of text, background or underline follows
             if not parts:
                 parts = [next(codes, "")]
                 parts += [next(codes, "") for _ in range({"5": 1, "2": 3}.get(parts[0], 0))]
@@ -85,7 +98,7 @@ def _restyle(style: _Style, arguments: str) -> _Style:
 
 
 class _Row:
-    """One row of a terminal. Every character, tab included, takes one cell."""
+    """A `_Row` is one row of a terminal. Every character, tab included, takes one cell."""
 
     def __init__(self) -> None:
         self.cells: list[str] = []
@@ -110,6 +123,7 @@ class _Row:
         self.column = end
 
     def apply_command(self, command: str, arguments: str) -> None:
+        """Act on a control sequence that sets the style, erases or moves the cursor. Ignore any other."""
         if command == "m":
             if len(arguments) <= _MAX_SGR_LENGTH:
                 self.style = _restyle(self.style, arguments)
@@ -208,18 +222,21 @@ _MEASURE = re.compile(
     r"|% (?:mapped|accuracy|[cg]pu|used|full|idle)",
     re.IGNORECASE,
 )
+"""This matches percentages that measure something other than progress."""
 _REDRAW = re.compile(r"[\r\x08]|\x1b\[[012]?[AG]")
 _LAST_REDRAWS = 4096
 
 
 def percent(raw: str) -> int | None:
-    """The progress that a line reports, if it is a progress display and not just a line with a % in it."""
+    """Return the progress that a line reports, if it is a progress display and not just a line with a %."""
     raw = raw[-_LAST_REDRAWS:].rstrip("\r")
     text = _MEASURE.sub("", clean(raw).text.rstrip()[-400:])
-    for pattern in _PROGRESS + _REDRAWN_PROGRESS if _REDRAW.search(raw) else _PROGRESS:
+    patterns = _PROGRESS + _REDRAWN_PROGRESS if _REDRAW.search(raw) else _PROGRESS
+    for pattern in patterns:
         if found := pattern.search(text):
             parts = found.groupdict()
-            done, total = int(parts.get("percent") or parts["done"]), int(parts.get("total", 100))
+            done = int(parts.get("percent") or parts["done"])
+            total = int(parts.get("total", 100))
             if total and done <= total:
                 return done * 100 // total
     return None
