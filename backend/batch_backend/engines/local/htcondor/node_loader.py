@@ -30,6 +30,7 @@ from batch_backend.store.history import NewEvent
 log = logging.getLogger(__name__)
 
 _NODES_PER_ROUND = 64
+_RETRY_SECONDS = 1.0
 
 
 class _Position(NamedTuple):
@@ -89,6 +90,13 @@ def _read_quick(loads: list[_Load]) -> dict[int, _Answer]:
     return answers
 
 
+async def _pause_after(error: Exception) -> None:
+    """Log the error, unless it is only a full disk, and wait a while before the nodes are tried again."""
+    if not isinstance(error, CannotWrite):
+        log.error("nodes could not be prepared", exc_info=error)
+    await asyncio.sleep(_RETRY_SECONDS)
+
+
 class NodeLoader:
     """The `NodeLoader` answers each node in `SchedulerState.to_prepare` with a `Prepared` event.
 
@@ -99,21 +107,22 @@ class NodeLoader:
         self._dispatcher = dispatcher
         self._context = dispatcher.context
         self._store = dispatcher.context.store
-        self._slow: dict[int, asyncio.Task[None]] = {}
+        self._slow: set[int] = set()
+        """These nodes' files run a command, so each is being read by a task of its own."""
 
     async def run(self) -> None:
-        while True:
-            await self._dispatcher.nodes_waiting.wait()
-            self._dispatcher.nodes_waiting.clear()
-            try:
-                await self._round()
-            except Exception as error:
-                if not isinstance(error, CannotWrite):
-                    log.exception("nodes could not be prepared")
-                await asyncio.sleep(1)
-                self._dispatcher.tick()
+        """Prepare nodes as they come to wait, until cancelled."""
+        async with asyncio.TaskGroup() as slow_reads:
+            while True:
+                await self._dispatcher.nodes_waiting.wait()
+                self._dispatcher.nodes_waiting.clear()
+                try:
+                    await self._round(slow_reads)
+                except Exception as error:
+                    await _pause_after(error)
+                    self._dispatcher.nodes_waiting.set()
 
-    async def _round(self) -> None:
+    async def _round(self, slow_reads: asyncio.TaskGroup) -> None:
         waiting = (job for job in self._context.state.to_prepare.values() if job.id not in self._slow)
         loads = [self._load_of(job) for job in islice(waiting, _NODES_PER_ROUND)]
         if not loads:
@@ -121,16 +130,18 @@ class NodeLoader:
         answers = await asyncio.to_thread(_read_quick, loads)
         for load in loads:
             if load.job not in answers:
-                self._slow[load.job] = asyncio.create_task(self._read_slowly(load))
+                self._slow.add(load.job)
+                slow_reads.create_task(self._read_slowly(load))
         self._commit([(load, answers[load.job]) for load in loads if load.job in answers])
 
     async def _read_slowly(self, load: _Load) -> None:
         try:
-            self._commit([(load, await asyncio.to_thread(_read, load, run_commands=True))])
-        except CannotWrite:
-            await asyncio.sleep(1)
+            answer = await asyncio.to_thread(_read, load, run_commands=True)
+            self._commit([(load, answer)])
+        except Exception as error:
+            await _pause_after(error)
         finally:
-            del self._slow[load.job]
+            self._slow.remove(load.job)
             self._dispatcher.nodes_waiting.set()
 
     def _load_of(self, job: Job) -> _Load:
