@@ -1,3 +1,5 @@
+"""These tests cover finding the line that says why a task failed, and grouping failures that are alike."""
+
 import pytest
 
 from batch_backend.logs.causes import error_line, generalise

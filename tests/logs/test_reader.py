@@ -1,4 +1,4 @@
-"""The log reader against a plain reference, on files that the runner's own capture wrote."""
+"""These tests compare the log reader with a plain reference, on files that the runner's capture wrote."""
 
 import os
 import tempfile
@@ -24,8 +24,12 @@ selections = st.sampled_from([OUTPUT[:1], OUTPUT[1:], OUTPUT])
 
 
 class Log:
+    """A `Log` is one attempt's output, which a test both writes and reads."""
+
     def __init__(self, folder, cap):
-        self.paths, self.loop, self.index = LogPaths.of(folder, 0, 0), Loop(), {}
+        self.paths = LogPaths.of(folder, 0, 0)
+        self.loop = Loop()
+        self.index = {}
         self.capture = Capture(self.loop, self.paths, cap)
 
     def write(self, number, data):
@@ -39,8 +43,9 @@ class Log:
             return browser.summary() if question == "summary" else getattr(browser, question)(query)
 
     def read(self, live=False, **fields):
-        """Every line that is there, or its text if plain; and the cursor after them."""
-        lines, query = [], ReadQuery(wait=live, **fields)
+        """Return every line that is there, or chunks of text if `plain`, and the cursor after them."""
+        lines = []
+        query = ReadQuery(wait=live, **fields)
         for _ in range(1000):
             chunk = self.ask("read", query, live)
             lines += [chunk.text] if query.plain else chunk.lines
@@ -52,7 +57,7 @@ class Log:
 
 @contextmanager
 def log_of(written, cap=2**40, piece=stream.PIECE):
-    """Stretches and batches are tiny, so that a few lines cross every kind of edge."""
+    """Yield a log with these writes. Stretches and batches are tiny, so a few lines cross every edge."""
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.multiple(browse, STRETCH=16, _FIRST_STRETCH=4, _SECONDS_PER_CALL=600),
@@ -67,13 +72,21 @@ def log_of(written, cap=2**40, piece=stream.PIECE):
 
 
 def reference(written, streams=OUTPUT):
-    """Position, stream and text of each line, in the order in which the lines began."""
-    lines, unended = [], {}
-    for position, (number, byte) in enumerate((number, byte) for number, data in written for byte in data):
-        if number not in unended:
-            lines.append((position, OUTPUT[number], unended.setdefault(number, bytearray())))
-        unended.pop(number) if byte == ord("\n") else unended[number].append(byte)
-    return [(at, it, clean(raw.decode(errors="replace")).text) for at, it, raw in lines if it in streams]
+    """Return the position, stream and text of each line, in the order in which the lines began."""
+    printed = [(OUTPUT[number], byte) for number, data in written for byte in data]
+    lines = []
+    unended = {}
+    for position, (name, byte) in enumerate(printed):
+        if name not in streams:
+            continue
+        if name not in unended:
+            unended[name] = bytearray()
+            lines.append((position, name, unended[name]))
+        if byte == ord("\n"):
+            del unended[name]
+        else:
+            unended[name].append(byte)
+    return [(position, name, clean(raw.decode(errors="replace")).text) for position, name, raw in lines]
 
 
 def seen(lines):
@@ -92,7 +105,8 @@ def test_reading_gives_every_line_once_and_in_order(written, streams, tail):
 
 @given(writes, selections)
 def test_following_gives_whole_lines_only_and_misses_none(written, streams):
-    lines, cursor = [], None
+    lines = []
+    cursor = None
     with log_of([]) as log:
         for number, data in written:
             log.write(number, data)
@@ -111,7 +125,8 @@ def test_a_window_is_the_lines_around_a_position(written, streams, position, bef
             "window", WindowQuery(streams=streams, position=position, before=before, after=after)
         )
     assert seen(window.lines) == expected[max(0, split - before) : split + after]
-    assert (window.at_start, window.at_end) == (split <= before, split + after >= len(expected))
+    assert window.at_start == (split <= before)
+    assert window.at_end == (split + after >= len(expected))
 
 
 @given(writes, selections, st.integers(0, 200), st.booleans(), st.sampled_from(["needle", "漢", None]))
@@ -134,11 +149,9 @@ def test_counts_and_the_level_filter_agree_with_the_lines_as_a_log_grows(first, 
         lines, _ = log.read()
         for name, tally in log.ask("summary", LogQuery()).streams.items():
             levels = [line.level for line in lines if line.stream == name]
-            assert (tally.lines, tally.errors, tally.warnings) == (
-                len(levels),
-                levels.count("error"),
-                levels.count("warning"),
-            )
+            assert tally.lines == len(levels)
+            assert tally.errors == levels.count("error")
+            assert tally.warnings == levels.count("warning")
         severe = [line for line in lines if line.level in ("warning", "error")]
         assert log.read(level="warning")[0] == severe
         assert log.ask("window", WindowQuery(level="warning", before=99)).lines == severe
@@ -149,7 +162,7 @@ def test_huge_lines_come_in_pieces_that_split_no_character(texts):
     whole = "".join(f"{text}\n" for text in texts)
     with log_of([(0, whole.encode())], piece=32) as log:
         lines, _ = log.read()
-        assert "".join(line.text + "\n" * (not line.cut) for line in lines) == whole
+        assert "".join(line.text if line.cut else f"{line.text}\n" for line in lines) == whole
         assert all(len(line.text.encode()) <= 2 * 32 + 3 for line in lines)
         assert seen(log.ask("window", WindowQuery(before=999)).lines) == seen(lines)
 
@@ -158,14 +171,17 @@ def test_huge_lines_come_in_pieces_that_split_no_character(texts):
 def test_a_capped_log_keeps_both_ends_and_says_what_is_missing(count, cap, with_stderr):
     whole = "".join(f"{number}\n" for number in range(count))
     written = [(0, line.encode()) for line in whole.splitlines(keepends=True)]
-    with log_of([*written[:50], *[(1, b"aside\n")] * with_stderr, *written[50:]], cap=cap) as log:
+    if with_stderr:
+        written.insert(50, (1, b"aside\n"))
+    with log_of(written, cap=cap) as log:
         lines, _ = log.read()
         assert seen(log.ask("window", WindowQuery(before=999)).lines) == seen(lines)
         missing = log.capture.capped
-    assert [line.text for line in lines if line.stream == "stderr"] == ["aside"] * with_stderr
+    assert [line.text for line in lines if line.stream == "stderr"] == (["aside"] if with_stderr else [])
     text = "".join(f"{line.text}\n" for line in lines if line.stream == "stdout")
     if missing:
-        head, tail = whole[: cap // 2].removesuffix("\n"), whole[cap // 2 + missing :]
+        head = whole[: cap // 2].removesuffix("\n")
+        tail = whole[cap // 2 + missing :]
         whole = f"{head}\nWARNING: {missing:,} bytes were cut here, as the log went over its cap\n{tail}"
     assert text == whole
 

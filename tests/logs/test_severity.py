@@ -1,3 +1,5 @@
+"""These tests cover judging the severity of lines: rule by rule, and on a model-labelled corpus."""
+
 import json
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -25,14 +27,16 @@ def cases(path: Path) -> list[list[dict[str, Any]]]:
 
 
 def gutter(log: str, *user_rules: SeverityRule) -> str:
-    """A letter for each line's level, or a bar if it continues a block."""
+    """Return a letter for each line's level, or a bar if it continues a block."""
     verdicts = map(Classifier(user_rules).feed, log.split("\n"))
     return "".join("|" if continues else LETTERS[level] for level, continues in verdicts)
 
 
 def missed_by_candidates(lines: list[bytes], *user_rules: SeverityRule) -> list[bytes]:
     offsets = list(candidates(b"".join(line + b"\n" for line in lines), user_rules))
-    missed, starts, start = [], set(), 0
+    missed = []
+    starts = set()
+    start = 0
     for line in lines:
         classifier = Classifier(user_rules)
         level = classifier.feed(clean(line.decode(errors="replace")).text).level
@@ -60,7 +64,8 @@ def test_each_form_reads_its_example(form: LevelForm) -> None:
 def test_each_trace_is_one_error(trace: Trace) -> None:
     first, *rest = trace.example.split("\n")
     assert trace.opens.search(first.removeprefix("==7=="))
-    assert gutter(f"{trace.example}\nnext step") == "E" + "".join("|" if x else "." for x in rest) + "."
+    continued = "".join("|" if line else "." for line in rest)
+    assert gutter(f"{trace.example}\nnext step") == f"E{continued}."
 
 
 STATED = [
@@ -232,7 +237,5 @@ def test_candidates_pass_over_chatter() -> None:
         b'{"level":30,"msg":"tick"}\n\n'
     )
     assert list(candidates(b"")) == []
-    assert list(candidates(chatter + b"Killed\n" + chatter + b"Killed")) == [
-        len(chatter),
-        2 * len(chatter) + 7,
-    ]
+    log = chatter + b"Killed\n" + chatter + b"Killed"
+    assert list(candidates(log)) == [log.index(b"Killed"), log.rindex(b"Killed")]

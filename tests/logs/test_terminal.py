@@ -1,3 +1,5 @@
+"""These tests cover cleaning a line of control sequences, and reading progress from it."""
+
 import re
 import unicodedata
 
@@ -59,14 +61,18 @@ def test_text_is_what_a_terminal_would_show(raw: str, text: str) -> None:
     ],
 )
 def test_only_colour_and_weight_survive(raw: str, styled: str | None) -> None:
-    assert clean(raw).styled == (styled and styled.replace("<", "\x1b[").replace(">", "m"))
+    if styled is not None:
+        styled = styled.replace("<", "\x1b[").replace(">", "m")
+    assert clean(raw).styled == styled
 
 
 @settings(derandomize=True, max_examples=400, deadline=None, database=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join) | st.text())
 def test_nothing_is_left_that_could_act_on_a_terminal(raw: str) -> None:
     text, styled = clean(raw)
-    assert not [c for c in text if c != "\t" and (unicodedata.category(c) == "Cc" or c == "\u202e")]
+    controls = {character for character in text if unicodedata.category(character) == "Cc"}
+    assert controls <= {"\t"}
+    assert "\u202e" not in text
     assert clean(text) == (text, None)
     if styled is not None:
         assert SGR.sub("", styled) == text

@@ -1,7 +1,9 @@
-"""The real scheduler and store, with a make-believe clock, machine and runner."""
+"""This module runs the real scheduler and store against a fake clock, machine and runner."""
 
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
 
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.recorder import Recorder
@@ -10,7 +12,7 @@ from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.home import Home
 from batch_backend.model.settings import Settings
 from batch_backend.model.spec import Dependency, JobSpec, Runnable, Submission
-from batch_backend.model.states import Action, Outcome
+from batch_backend.model.states import Action, Outcome, Reason
 from batch_backend.scheduler import messages
 from batch_backend.scheduler.core import Scheduler
 from batch_backend.scheduler.entities import ONE, AttemptResult
@@ -18,67 +20,92 @@ from batch_backend.scheduler.entities import ONE, AttemptResult
 ROOMY = messages.Capacity(memory_mib=1e6, free_disk_gb=lambda _: 1e6, gpus=("0", "1"))
 
 
-def spec(after=(), **fields):
-    after = [Dependency(job=str(job), when=when) for job, when in dict(after).items()]
-    return JobSpec(name="job", folder="/", runnables=[Runnable(shell="true")], after=after, **fields)
+def spec(after=None, **fields):
+    """Return a spec. `after` says how each job that it comes after must end, by id."""
+    dependencies = [Dependency(job=str(job), when=when) for job, when in (after or {}).items()]
+    return JobSpec(name="job", folder="/", runnables=[Runnable(shell="true")], after=dependencies, **fields)
 
 
-class Runner:
-    """Keeps the runner's protocol. It obeys and reports only when told to, so both can be late."""
+class TaskId(NamedTuple):
+    job: int
+    index: int
+
+
+class FakeRunner:
+    """A `FakeRunner` keeps the runner's protocol. It obeys and reports only when told, so both can be late.
+
+    `standby`, `due` and `running` each hold a `TaskId` by attempt id.
+    """
 
     def __init__(self):
-        self.orders, self.reports = [], []
-        self.standby, self.due, self.running = {}, {}, {}
-        """Job and task, by attempt id."""
+        self.orders = []
+        self.reports = []
+        self.standby = {}
+        self.due = {}
+        self.running = {}
         self.stopped = set()
 
     def obey(self):
         orders, self.orders = self.orders, []
         for op, attempts in orders:
-            if op in ("now", "gang", "standby"):
-                (self.standby if op == "standby" else self.due).update(attempts)
-                continue
-            for attempt in attempts:
-                if op == "promote":
-                    if attempt in self.standby:
-                        self.due[attempt] = self.standby.pop(attempt)
-                elif self.standby.pop(attempt, None) or (op == "stop" and self.due.pop(attempt, None)):
-                    self.reports.append(messages.Withdrawn(attempt))
-                elif op == "stop" and attempt in self.running:
-                    self.stopped.add(attempt)
+            if op == "standby":
+                self.standby.update(attempts)
+            elif op in ("now", "gang"):
+                self.due.update(attempts)
+            else:
+                for attempt in attempts:
+                    self._control(op, attempt)
+
+    def _control(self, op, attempt):
+        if attempt in self.standby:
+            task = self.standby.pop(attempt)
+            if op == "promote":
+                self.due[attempt] = task
+            else:
+                self.reports.append(messages.Withdrawn(attempt))
+        elif op == "stop" and attempt in self.due:
+            del self.due[attempt]
+            self.reports.append(messages.Withdrawn(attempt))
+        elif op == "stop" and attempt in self.running:
+            self.stopped.add(attempt)
 
     def end(self, attempt, now, result):
-        job, _ = self.running.pop(attempt)
+        job = self.running.pop(attempt).job
         self.stopped.discard(attempt)
-        successor = next((key for key, (other, _) in self.standby.items() if other == job), None)
-        if successor and result.outcome in (Outcome.SUCCEEDED, Outcome.FAILED):
+        siblings = [other for other, task in self.standby.items() if task.job == job]
+        successor = None
+        if siblings and result.outcome in (Outcome.SUCCEEDED, Outcome.FAILED):
+            successor = siblings[0]
             self.due[successor] = self.standby.pop(successor)
-        else:
-            successor = None
         self.reports.append(messages.Ended(attempt, now, result, successor))
 
 
 class Rig:
-    """With `prompt`, the runner starts and stops tasks at once, as scenarios want."""
+    """A `Rig` does the dispatcher's job in a test. With `prompt`, tasks start and stop at once."""
 
     def __init__(self, prompt=True, **limits):
         home = Home(Path("/nonexistent"))
         home.database = ":memory:"
         self.context = Context(home, Settings())
         self.store = self.context.store
-        self.now, self.machine, self.prompt = 1e9, ROOMY, prompt
+        self.now = 1e9
+        self.machine = ROOMY
+        self.prompt = prompt
         self.default_limits = {"CPUS": 4} | limits
-        self.runner = Runner()
+        self.runner = FakeRunner()
         self.launched = Counter()
-        """How often each job and task has really begun."""
+        """This counts how often each task has really begun, by `TaskId`."""
         self.jobs = []
         self._recorder = Recorder(self.context, LocalExplainer(self.context))
         self._load()
 
     def restored(self):
-        state = self.store.state
-        scheduler = Scheduler(state, self.default_limits | state.limits(), self.now, self.machine)
-        scheduler.restore(state.unfinished_jobs(), state.open_attempts(), state.get_meta("last_attempt", 0))
+        """Return a new scheduler, built from the store as a new daemon would."""
+        stored = self.store.state
+        scheduler = Scheduler(stored, self.default_limits | stored.limits(), self.now, self.machine)
+        scheduler.restore(
+            stored.unfinished_jobs(), stored.open_attempts(), stored.get_meta("last_attempt", 0)
+        )
         return scheduler
 
     def _load(self):
@@ -97,9 +124,8 @@ class Rig:
         self.store.database.transact(write)
         for order in decisions.orders:
             if isinstance(order, messages.StartOrder):
-                self.runner.orders.append(
-                    (order.mode, {it.id: (it.job, it.task) for it, _ in order.attempts})
-                )
+                tasks = {attempt.id: TaskId(attempt.job, attempt.task) for attempt, _ in order.attempts}
+                self.runner.orders.append((order.mode, tasks))
             else:
                 self.runner.orders.append((order.op, order.attempts))
         self.inspect(decisions)
@@ -108,7 +134,7 @@ class Rig:
         return decisions
 
     def inspect(self, decisions):
-        """Sees every decision once it is stored."""
+        """A subclass can check every decision here, once it is stored."""
 
     # What the runner does
 
@@ -132,14 +158,15 @@ class Rig:
 
     def finish(self, job, task=None, code=0, seconds=1.0):
         """End one running task of the job: the one named, or the first."""
+        running = self.runner.running
         attempt = next(
-            key for key, it in self.runner.running.items() if it[0] == job and task in (None, it[1])
+            key for key in running if running[key].job == job and task in (None, running[key].index)
         )
         outcome = Outcome.FAILED if code else Outcome.SUCCEEDED
         self.runner.end(attempt, self.now, AttemptResult(outcome, code, seconds=seconds))
         self.catch_up()
 
-    # What befalls daemon and runner. These follow the supervisor.
+    # Crashes of the daemon and the runner. These do as the supervisor does.
 
     def restart_daemon(self):
         self._load()
@@ -148,55 +175,61 @@ class Rig:
         self._while_recovering(*runner.reports)
         runner.reports.clear()
         live = runner.standby | runner.due | runner.running
-        attempts = list(self.state.attempts.values())
-        self._while_recovering(
-            *(messages.Withdrawn(it.id) for it in attempts if it.id not in live),
-            *(messages.Reconnected(it.id) for it in attempts if it.id in live and it.began),
-        )
-        attempts = sorted(self.state.attempts.values(), key=lambda it: it.needs is not None)
+        attempts = self.state.attempts
+        withdrawn = [messages.Withdrawn(key) for key in attempts if key not in live]
+        reconnected = [messages.Reconnected(key) for key in attempts if key in live and attempts[key].began]
+        self._while_recovering(*withdrawn, *reconnected)
+        standby = [attempt for attempt in attempts.values() if attempt.needs is None]
+        holders = [attempt for attempt in attempts.values() if attempt.needs is not None]
         runner.orders = [
-            ("stop", [it.id for it in attempts if it.stopping]),
-            ("withdraw", [it.id for it in attempts if it.recalled and it.needs is None]),
-            ("promote", [it.id for it in attempts if it.needs is not None and not it.began]),
+            ("stop", [attempt.id for attempt in standby + holders if attempt.stopping]),
+            ("withdraw", [attempt.id for attempt in standby if attempt.recalled]),
+            ("promote", [attempt.id for attempt in holders if not attempt.began]),
         ]
         self.decide()
 
     def kill_runner(self, rebooted=False, journalled=None):
-        """After a reboot, only the first `journalled` reports may have reached the disk."""
-        reports, self.runner = self.runner.reports[:journalled], Runner()
+        """Replace the runner. After a reboot, only its first `journalled` reports may be on the disk."""
+        reports = self.runner.reports[:journalled]
+        self.runner = FakeRunner()
         if rebooted:
             self._load()
         self._while_recovering(*reports)
         events = []
-        for it in self.state.attempts.values():
-            if it.began or rebooted:
+        for attempt in self.state.attempts.values():
+            if attempt.began or rebooted:
                 lost = AttemptResult(Outcome.LOST, detail="its runner died")
-                events += [messages.Began(it.id, it.granted), messages.Ended(it.id, self.now, lost)]
+                events += [
+                    messages.Began(attempt.id, attempt.granted),
+                    messages.Ended(attempt.id, self.now, lost),
+                ]
             else:
-                events.insert(0, messages.Withdrawn(it.id))
+                events.insert(0, messages.Withdrawn(attempt.id))
         self._while_recovering(*events)
         self.runner.orders.clear()
         self.decide()
 
     def _while_recovering(self, *events):
-        machine, prompt = self.machine, self.prompt
-        self.machine, self.prompt = machine._replace(halt=messages.Reason.RECOVERING), False
-        self.decide(*events)
-        self.machine, self.prompt = machine, prompt
+        halted = self.machine._replace(halt=Reason.RECOVERING)
+        with mock.patch.multiple(self, machine=halted, prompt=False):
+            self.decide(*events)
 
     # What people do
 
     def submit(self, hold=False, **fields):
         submission = Submission(spec=spec(**fields))
-        self.jobs.append(job := len(self.jobs) + 1)
+        job = len(self.jobs) + 1
+        self.jobs.append(job)
         self.decide(
             messages.JobSubmitted(job, submission.spec, hold),
             also=lambda: self.store.submissions.add(job, submission, None),
         )
         return job
 
-    def ask(self, action, job, tasks=None):
-        return self.decide(messages.ActionRequested(Action(action), job, tasks and [tasks])).effects[0]
+    def ask(self, action, job, task=None):
+        """Request an action on one task or the whole job, and return its effect."""
+        tasks = None if task is None else [range(task, task + 1)]
+        return self.decide(messages.ActionRequested(Action(action), job, tasks)).effects[0]
 
     def limit(self, name, amount):
         self.decide(
@@ -216,14 +249,15 @@ class Rig:
         return self.row(job).state
 
     def why(self, job, task=None):
-        explainer, found = LocalExplainer(self.context), self.state.peek(job)
+        explainer = LocalExplainer(self.context)
+        found = self.state.peek(job)
         return explainer.job(found) if task is None else explainer.task(found, task)
 
     def task(self, job, index=0):
         return self.state.peek_task(self.state.peek(job), index)
 
     def running(self, job):
-        return sorted(task for other, task in self.runner.running.values() if other == job)
+        return sorted(task.index for task in self.runner.running.values() if task.job == job)
 
     def usage(self, name="CPUS"):
         return self.state.ledger.usage[name] / ONE

@@ -1,31 +1,25 @@
-"""Whatever people, nodes and crashes do to a DAG, it keeps to its graph and comes to an end."""
+"""These tests check that a DAG keeps to its graph and ends, whatever people, nodes and crashes do."""
 
 import os
 import re
 import tempfile
 from collections import defaultdict
 from pathlib import Path
-from types import SimpleNamespace
 
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from batch_backend.engines.local.htcondor import node_loader
-from batch_backend.engines.local.htcondor.output_files import OutputFiles
-from batch_backend.engines.local.intake import Intake
 from batch_backend.engines.local.views.graph import job_graph
 from batch_backend.engines.local.views.jobs import JobViews
 from batch_backend.engines.local.views.tasks import TaskViews
 from batch_backend.formats.htcondor import rescue
-from batch_backend.formats.jobfile import read_job
 from batch_backend.model.queries import TaskQuery
 from batch_backend.model.states import Outcome, State
 from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import AttemptResult
-from batch_backend.scheduler.messages import StartOrder
-from tests.scheduler.rig import Rig
-from tests.scheduler.test_state_machine import picks, remembered
+from tests.scheduler.dag_rig import DagRig
+from tests.scheduler.test_state_machine import picks, remembered, results
 
 FILES = {
     "one.sub": "executable = a\nqueue",
@@ -34,76 +28,51 @@ FILES = {
 }
 INNER = "JOB X one.sub\nJOB Y one.sub\nPARENT X CHILD Y"
 KINDS = [*(f"JOB {{0}} {file}" for file in FILES), "JOB {0} one.sub NOOP", "SUBDAG EXTERNAL {0} {0}.dag"]
+# In each of these, {0} is a node's name and {1} is that of the node before it.
 RULES = [
-    *("RETRY {0} 1", "RETRY {0} 2 UNLESS-EXIT 2", "SCRIPT PRE {0} a", "SCRIPT POST {0} a $RETURN"),
-    *("SCRIPT DEFER 2 5 POST {0} a", "PRE_SKIP {0} 2", "ABORT-DAG-ON {0} 2", "CATEGORY {0} few"),
-    *("PARENT N0 CHILD {0}", "PARENT {1} CHILD {0}", "PARENT {1} CHILD {0}"),
+    "RETRY {0} 1",
+    "RETRY {0} 2 UNLESS-EXIT 2",
+    "SCRIPT PRE {0} a",
+    "SCRIPT POST {0} a $RETURN",
+    "SCRIPT DEFER 2 5 POST {0} a",
+    "PRE_SKIP {0} 2",
+    "ABORT-DAG-ON {0} 2",
+    "CATEGORY {0} few",
+    "PARENT N0 CHILD {0}",
+    "PARENT {1} CHILD {0}",
+    "PARENT {1} CHILD {0}",
 ]
 EXTRAS = ["FINAL F one.sub", "FINAL F one.sub\nSCRIPT PRE F a", "SERVICE S one.sub", "DONE N1"]
 nodes = st.tuples(st.sampled_from(KINDS), st.lists(st.sampled_from(RULES), max_size=4))
-results = st.sampled_from(
-    [(Outcome.SUCCEEDED, 0)] * 3 + [(Outcome.FAILED, 1), (Outcome.FAILED, 2), (Outcome.HELD, None)]
-)
-
-
-class WithDags(Rig):
-    """The real intake, preparer and paperwork, on a shell that is this rig."""
-
-    def __init__(self):
-        super().__init__(prompt=False, CPUS=2)
-        self.dispatcher = SimpleNamespace(
-            context=self.context, paperwork=OutputFiles(self.context), decide=self._decide
-        )
-
-    def _decide(self, events, also):
-        self.decide(*events, also=lambda: also and also(None))
-
-    def inspect(self, decisions):
-        self.store.database.transact(lambda: self.dispatcher.paperwork.record(decisions))
-        self.dispatcher.paperwork.deliver()
-        for job in (order.job for order in decisions.orders if isinstance(order, StartOrder)):
-            node = self.state.peek(job.progress.script_of or job.id)
-            assert all(
-                self.state.peek(int(it.job)).progress.state == State.SUCCEEDED for it in node.spec.after
-            )
-
-    def prepare(self, limit=None):
-        it = node_loader.NodeLoader(self.dispatcher)
-        loads = list(map(it._load_of, self.state.to_prepare.values()))[:limit]
-        it._commit([(load, node_loader._read(load, run_commands=False)) for load in loads])
 
 
 class Workflow(RuleBasedStateMachine):
     @initialize(
         declared=st.lists(nodes, min_size=2, max_size=4),
-        extras=st.lists(st.sampled_from(EXTRAS), max_size=2, unique_by=lambda it: it[0]),
+        extras=st.lists(st.sampled_from(EXTRAS), max_size=2, unique_by=lambda line: line.split()[0]),
         hold=st.sampled_from([False, False, True]),
     )
     def submit(self, declared, extras, hold):
-        self.rig, self.temporary = WithDags(), tempfile.TemporaryDirectory()
+        self.rig = DagRig()
+        self.temporary = tempfile.TemporaryDirectory()
         self.folder = Path(self.temporary.name)
         for name, text in (FILES | {f"N{number}.dag": INNER for number in range(4)}).items():
             (self.folder / name).write_text(text)
-        lines = [
-            line.format(f"N{number}", f"N{number - 1}")
-            for number, (kind, rules) in enumerate(declared)
-            for line in (kind, *rules)
-            if number or not line.startswith("PARENT")
-        ]
-        submission = read_job(
-            "\n".join([*lines, *extras, "MAXJOBS few 1"]).encode(), "x.dag", str(self.folder)
-        )
-        submission.hold = hold
-        Intake(self.rig.dispatcher).submit(submission)
+        lines = []
+        for number, (kind, rules) in enumerate(declared):
+            for line in (kind, *rules):
+                if number > 0 or not line.startswith("PARENT"):
+                    lines.append(line.format(f"N{number}", f"N{number - 1}"))
+        self.rig.submit_dag("\n".join([*lines, *extras, "MAXJOBS few 1"]), self.folder, hold=hold)
 
     def all_jobs(self):
         return list(map(self.rig.state.peek, self.rig.store.database.column("SELECT id FROM jobs")))
 
     @rule(action=st.sampled_from(["cancel", "retry", "hold", "release"]), pick=picks, task=st.none() | picks)
     def ask(self, action, pick, task):
-        job = (jobs := self.all_jobs())[pick % len(jobs)]
-        index = task and task % job.spec.task_count
-        self.rig.ask(action, job.id, None if task is None else range(index, index + 1))
+        jobs = self.all_jobs()
+        job = jobs[pick % len(jobs)]
+        self.rig.ask(action, job.id, None if task is None else task % job.spec.task_count)
 
     @rule(limit=st.none() | st.just(1))
     def prepare(self, limit):
@@ -120,21 +89,23 @@ class Workflow(RuleBasedStateMachine):
             self.rig.prepare()
             self.rig.catch_up()
             if self.rig.runner.running:
-                self.finish(pick, result, True)
+                self.finish(pick, result, reported=True)
 
     @precondition(lambda self: self.rig.runner.running)
     @rule(pick=picks, result=results, reported=st.booleans())
     def finish(self, pick, result, reported):
         runner = self.rig.runner
-        runner.end(
-            list(runner.running)[pick % len(runner.running)], self.rig.now, AttemptResult(*result, seconds=1)
-        )
+        attempt = list(runner.running)[pick % len(runner.running)]
+        runner.end(attempt, self.rig.now, AttemptResult(*result, seconds=1))
         if reported:
             self.rig.report()
 
     @rule(victim=st.sampled_from(["daemon", "runner"]))
     def crash(self, victim):
-        self.rig.restart_daemon() if victim == "daemon" else self.rig.kill_runner()
+        if victim == "daemon":
+            self.rig.restart_daemon()
+        else:
+            self.rig.kill_runner()
 
     @invariant()
     def the_store_holds_everything(self):
@@ -163,7 +134,7 @@ class Workflow(RuleBasedStateMachine):
         if dag.state.finished:
             assert not self.rig.state.jobs
         if dag.state in (State.FAILED, State.CANCELLED):
-            done = {it.name for it in dag.nodes if it.state == State.SUCCEEDED} - {"F", "S"}
+            done = {node.name for node in dag.nodes if node.state == State.SUCCEEDED} - {"F", "S"}
             assert rescue.read_done(rescue.existing(str(self.folder / "x.dag"))[-1]).keys() == done
 
     def teardown(self):
@@ -172,10 +143,11 @@ class Workflow(RuleBasedStateMachine):
         with self.temporary:
             self.run_to_the_end()
             stories = defaultdict(str)
-            for code, job in re.findall(
-                r"(?m)^(\d+) \((.*?)\)", (self.folder / "x.dag.nodes.log").read_text()
-            ):
+            event_log = (self.folder / "x.dag.nodes.log").read_text()
+            for code, job in re.findall(r"(?m)^(\d+) \((.*?)\)", event_log):
                 stories[job] += f"{code} "
+            # A job is submitted (000), may be evicted (004), held (012) or released (013), then ends (005)
+            # or is removed (009), and may have a POST script (016). It executes (001) before some of those.
             for story in stories.values():
                 assert re.fullmatch("000 (001 004 |(001 )?012 |013 )*(001 005 |009 )(016 )?", story), story
 

@@ -1,4 +1,4 @@
-"""Whatever people, tasks, the machine and crashes do, in whatever order, the promises hold."""
+"""These tests check that the scheduler's promises hold, whatever people, tasks and crashes do."""
 
 import os
 from collections import Counter
@@ -45,47 +45,50 @@ results = st.sampled_from(
 )
 
 
-class Inspected(Rig):
+class CheckedRig(Rig):
     def inspect(self, decisions):
-        """No start exceeds a limit, and gangs are whole."""
-        state, started = self.state, []
+        """Check that no start exceeds a limit, and that gangs are whole."""
+        state = self.state
+        started = []
         for order in decisions.orders:
             if isinstance(order, StartOrder) and order.mode != "standby":
                 started += [attempt for attempt, _ in order.attempts]
                 if order.job.spec.gang:
-                    assert [it.task for it, _ in order.attempts] == list(range(order.job.spec.task_count))
+                    tasks = [attempt.task for attempt, _ in order.attempts]
+                    assert tasks == list(range(order.job.spec.task_count))
                     assert len(order.job.holders) == order.job.spec.task_count
             elif not isinstance(order, StartOrder) and order.op == "promote":
-                started += [state.attempts[it] for it in order.attempts]
+                started += [state.attempts[attempt_id] for attempt_id in order.attempts]
         assert not (started and self.machine.halt)
-        exempt = [it for it in started if state.jobs[it.job].spec.skips_quota]
+        exempt = [attempt for attempt in started if state.jobs[attempt.job].spec.skips_quota]
         for attempt in started:
             assert not state.jobs[attempt.job].progress.waiting_on
-            for name in () if attempt in exempt else attempt.needs:
-                usage = state.ledger.usage[name] - sum(it.needs.get(name, 0) for it in exempt)
+            if attempt in exempt:
+                continue
+            for name in attempt.needs:
+                usage = state.ledger.usage[name] - sum(other.needs.get(name, 0) for other in exempt)
                 assert usage <= state.ledger.limit(name)
 
 
 def remembered(state):
-    """What must survive a restart. A reservation is worked out again."""
-    return state.attempts, {
-        job.id: (
-            (job.phases.starts, job.phases.phases, job.demand),
-            replace(job.progress, reserving=[], not_before=job.progress.not_before is None),
-            {
-                index: replace(task, not_before=task.not_before is None)
-                for index, task in job.tasks.items()
-                if task.open
-            },
-        )
-        for job in state.jobs.values()
-    }
+    """Return what must survive a restart. A reservation and the end of a back-off are worked out again."""
+    jobs = {}
+    for job in state.jobs.values():
+        open_tasks = [task for task in job.tasks.values() if task.open]
+        jobs[job.id] = {
+            "run starts": job.phases.starts,
+            "run phases": job.phases.phases,
+            "demand": job.demand,
+            "progress": replace(job.progress, reserving=[], not_before=job.progress.not_before is None),
+            "tasks": {task.index: replace(task, not_before=task.not_before is None) for task in open_tasks},
+        }
+    return {"attempts": state.attempts, "jobs": jobs}
 
 
 class Scheduling(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.rig = Inspected(prompt=False, CPUS=3, GPUS=2, LICENCES=2)
+        self.rig = CheckedRig(prompt=False, CPUS=3, GPUS=2, LICENCES=2)
         self.releases = Counter()
         self.counters = {}
 
@@ -94,7 +97,7 @@ class Scheduling(RuleBasedStateMachine):
 
     @initialize(short_tasks=st.booleans())
     def begin(self, short_tasks):
-        """Left to chance, a job would seldom come to have attempts on standby."""
+        """Optionally begin with attempts on standby, which chance alone would seldom bring about."""
         if short_tasks:
             job = self.rig.submit(task_count=9, parallelism=2, retries=1)
             self.rig.catch_up()
@@ -117,9 +120,9 @@ class Scheduling(RuleBasedStateMachine):
     @rule(action=st.sampled_from(["cancel", "retry", "hold", "release"]), pick=picks, task=st.none() | picks)
     def ask(self, action, pick, task):
         job = self.all_jobs()[pick % len(self.rig.jobs)]
-        index = task and task % job.spec.task_count
-        self.releases[job.id] += action == "release"
-        self.rig.ask(action, job.id, None if task is None else range(index, index + 1))
+        if action == "release":
+            self.releases[job.id] += 1
+        self.rig.ask(action, job.id, None if task is None else task % job.spec.task_count)
 
     @rule(name=st.sampled_from(QUOTAS), amount=st.sampled_from([0, 0.5, 1, 2, 4]))
     def change_limit(self, name, amount):
@@ -169,22 +172,26 @@ class Scheduling(RuleBasedStateMachine):
     def crash(self, victim, journalled):
         if victim == "daemon":
             self.rig.restart_daemon()
+        elif victim == "runner":
+            self.rig.kill_runner()
         else:
-            self.rig.kill_runner(victim == "machine", journalled if victim == "machine" else None)
+            self.rig.kill_runner(rebooted=True, journalled=journalled)
 
     @invariant()
     def usage_is_the_sum_of_the_holders(self):
-        state, total, gpus = self.rig.state, Counter(), Counter()
+        state = self.rig.state
+        total = Counter()
+        gpus = Counter()
         for job in state.jobs.values():
-            live = {index for span in job.phases.find((*LIVE, Phase.STANDBY)) for index in span}
-            assert sorted(it.task for it in (job.holders | job.standby).values()) == sorted(live)
+            live = list(job.phases.indexes((*LIVE, Phase.STANDBY)))
+            assert sorted(attempt.task for attempt in (job.holders | job.standby).values()) == live
             for attempt in job.holders.values():
                 total.update(attempt.needs)
                 gpus.update({device: min(attempt.needs["GPUS"], ONE) for device in attempt.gpus})
-        assert +total == +state.ledger.usage
+        assert total == state.ledger.usage
         assert all(load <= ONE for load in gpus.values())
         for quota in quotas.quotas(self.rig.context):
-            assert abs(quota.usage - sum(it.amount for it in quota.holders)) < 0.001
+            assert abs(quota.usage - sum(holder.amount for holder in quota.holders)) < 0.001
 
     @invariant()
     def what_really_runs_is_accounted_for(self):
@@ -227,14 +234,14 @@ class Scheduling(RuleBasedStateMachine):
             for short in wait.shortfalls:
                 assert short.usage + short.reserved + short.wanted > short.limit - 0.001
             if wait.reason == Reason.DEPENDENCY:
-                assert not any(state.peek(it).progress.state.finished for it in wait.jobs)
+                assert not any(state.peek(other).progress.state.finished for other in wait.jobs)
 
     @invariant()
     def the_store_holds_everything(self):
         assert remembered(self.rig.restored().world) == remembered(self.rig.state)
 
     def teardown(self):
-        """Everything that can fit runs; and with room for all, nothing is left."""
+        """Check that everything that can fit runs and that, with room for all, nothing is left."""
         rig = self.rig
         rig.machine = ROOMY._replace(gpus=tuple("01234567"))
         self.run_to_a_standstill()
@@ -244,7 +251,7 @@ class Scheduling(RuleBasedStateMachine):
             rig.limit(name, 100)
         self.run_to_a_standstill()
         assert not rig.state.jobs
-        assert not +rig.state.ledger.usage
+        assert not any(rig.state.ledger.usage.values())
         assert not rig.store.state.open_attempts()
 
     def run_to_a_standstill(self):

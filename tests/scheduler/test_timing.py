@@ -1,4 +1,4 @@
-"""Back-off, estimates, and clocks that jump."""
+"""These tests cover back-off, estimates, and clocks that jump."""
 
 import pytest
 
@@ -24,20 +24,27 @@ def test_the_retry_delay_doubles_up_to_eight_times(rig):
 @pytest.mark.parametrize("daemon_was_running", [True, False])
 def test_a_clock_set_back_does_not_prolong_a_back_off(rig, daemon_was_running):
     rig.machine = ROOMY._replace(gpus=())
-    retried, stocked_out = rig.submit(retries=1, retry_delay=200), rig.submit(needs={"GPUS": 1})
+    retried = rig.submit(retries=1, retry_delay=200)
+    stocked_out = rig.submit(needs={"GPUS": 1})
     rig.finish(retried, code=1)
     rig.now -= 86400
-    rig.decide() if daemon_was_running else rig.restart_daemon()
+    if daemon_was_running:
+        rig.decide()
+    else:
+        rig.restart_daemon()
     rig.machine = ROOMY
     rig.sleep(200)
-    assert (rig.job_state(retried), rig.job_state(stocked_out)) == ("RUNNING", "RUNNING")
+    assert rig.job_state(retried) == "RUNNING"
+    assert rig.job_state(stocked_out) == "RUNNING"
 
 
 def test_time_asleep_counts_toward_a_back_off_and_ends_no_task(rig):
-    limited, retried = rig.submit(timeout=60), rig.submit(retries=1, retry_delay=3600)
+    limited = rig.submit(timeout=60)
+    retried = rig.submit(retries=1, retry_delay=3600)
     rig.finish(retried, code=1)
     rig.sleep(86400)
-    assert (rig.running(limited), rig.running(retried)) == ([0], [0])
+    assert rig.running(limited) == [0]
+    assert rig.running(retried) == [0]
 
 
 def test_finished_siblings_give_an_estimate_until_it_has_passed(rig):
@@ -58,8 +65,8 @@ def test_earlier_reasons_are_kept_with_how_long_they_lasted(rig):
     rig.finish(first)
     rig.sleep(25)
     rig.finish(third)
-    spells = [(it.reason, it.seconds) for it in rig.store.history.reasons(second)]
-    assert spells == [("DEPENDENCY", 10), ("QUOTA", 25)]
+    waits = [(wait.reason, wait.seconds) for wait in rig.store.history.reasons(second)]
+    assert waits == [("DEPENDENCY", 10), ("QUOTA", 25)]
 
 
 def test_a_job_notices_that_what_it_comes_after_ended_as_it_was_submitted(rig):
@@ -68,4 +75,5 @@ def test_a_job_notices_that_what_it_comes_after_ended_as_it_was_submitted(rig):
     rig.machine = ROOMY._replace(gpus=())
     rig.now += 5
     second = rig.submit(after={first: "success"})
-    assert (rig.job_state(first), rig.job_state(second)) == ("FAILED", "SKIPPED")
+    assert rig.job_state(first) == "FAILED"
+    assert rig.job_state(second) == "SKIPPED"
