@@ -100,6 +100,17 @@ def test_a_wait_for_quota_gives_its_numbers(box, serve):
     )
 
 
+def test_a_stock_out_has_googles_code(box, serve):
+    box.settings("gpus = []")
+    box.client.set_limit("GPUS", 1)
+    api = serve()
+    policy = {"accelerators": [{"type": "nvidia-tesla-t4", "count": 1}]}
+    name = api.create("a", job_of("true", job={"allocationPolicy": {"instances": [{"policy": policy}]}})).name
+    events = until(lambda: descriptions(api.google.get_job(name=name).status))
+    assert events[0] == f"Job state is set from QUEUED to SCHEDULED for job {name}."
+    assert events[1].startswith("Batch Error: code - CODE_GCE_ZONE_RESOURCE_POOL_EXHAUSTED, description - ")
+
+
 def test_listing_filters_orders_and_pages(serve):
     api = serve()
     made = [

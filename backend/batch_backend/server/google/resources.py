@@ -29,8 +29,11 @@ _CAUSES = {
     TIME_LIMIT_EXIT: "task runs over the maximum runtime",
     _LOST_EXIT: "Batch no longer receives VM updates",
 }
-_TRANSITION = re.compile(r"Job state is set from (\w+) to (\w+)\.")
+_TRANSITION_KEY = re.compile(r"\d+ ([A-Z_]+) ([A-Z_]+)")
+"""The key of an event for a change of state has the job's round, the old state and the new one."""
+_STOCKOUT_KEY = re.compile(r"\d+ stockout .+")
 _SHORTFALL = re.compile(r"([\w.-]+): limit ([\d.]+), usage ([\d.]+), wanted ([\d.]+);")
+"""This finds the figures of a wait for quota. A stored event has them only in its description."""
 _MAX_PARALLELISM = 5000
 
 
@@ -106,7 +109,7 @@ class JobResource:
     def _descriptions(self, event: PastEvent, when: float) -> Iterator[str]:
         """Yield what Google would have said for one of our events, which may be several things or nothing."""
         text = event.description
-        if found := _TRANSITION.fullmatch(text):
+        if event.type == EventType.STATUS_CHANGED and (found := _TRANSITION_KEY.fullmatch(event.key)):
             old, new = (_JOB_STATES.get(state, state) for state in found.groups())
             states = [new] if old != new else []
             if old == "QUEUED" and new in ("RUNNING", "SUCCEEDED"):  # at Google, no job skips SCHEDULED
@@ -124,7 +127,7 @@ class JobResource:
                 f"Quota checking process decided to delay scheduling for the job {self._record.uid} "
                 f"due to inadequate quotas [{quotas}], next schedule time {again}."
             )
-        elif text.startswith("Stock-out"):
+        elif _STOCKOUT_KEY.fullmatch(event.key):
             yield f"Batch Error: code - CODE_GCE_ZONE_RESOURCE_POOL_EXHAUSTED, description - {text}"
         elif event.type != EventType.STATUS_CHANGED:
             yield text
