@@ -16,13 +16,13 @@ from batch_tui.summaries import Summary
 from batch_tui.widgets.line_widget import LineWidget
 from batch_tui.widgets.lines import ACCENT, KEY, MUTED, Line, Piece, joined, restyled, spread, width_of
 
-HEADER_COUNTS = {
-    State.RUNNING: (State.RUNNING, State.SCHEDULED, State.CANCELLING),
-    State.QUEUED: (State.QUEUED,),
-    State.HELD: (State.HELD,),
-    State.FAILED: (State.FAILED,),
-}
-"""The header shows a count for each key, which is the sum over these states of jobs."""
+HEADER_COUNTS = [
+    [State.RUNNING, State.SCHEDULED, State.CANCELLING],
+    [State.QUEUED],
+    [State.HELD],
+    [State.FAILED],
+]
+"""The header counts the jobs in each of these groups, under the name of its first state."""
 
 _GAUGE_WIDTHS = (12, 8, 5, 0)
 _NARROW_GAUGE = 5
@@ -53,10 +53,10 @@ class Header(Bar):
     def _counts(self, *, with_words: bool) -> Line:
         counts = self.session.overview.counts if self.session.overview else {}
         line: Line = []
-        for shown_as, states in HEADER_COUNTS.items():
+        for states in HEADER_COUNTS:
             if count := sum(counts.get(state, 0) for state in states):
-                glyph, colour = formatting.STATES[shown_as]
-                text = f"{count:,} {shown_as.lower()}" if with_words else f"{count:,}"
+                glyph, colour = formatting.STATES[states[0]]
+                text = f"{count:,} {states[0].lower()}" if with_words else f"{count:,}"
                 line += [Piece(f"   {glyph} ", colour), Piece(text)]
         return line
 

@@ -81,8 +81,7 @@ def rows_of(line: LogLine, row_format: RowFormat) -> list[Line]:
 def closing_rows(attempt: AttemptRow, notes: list[LogLine], width: int) -> list[Line]:
     """Return the rows below the task's output: the scheduler's notes, and how the attempt ended."""
     start_and_end = (attempt.start_time, attempt.end_time)
-    prefix = f"Attempt {attempt.index}: "
-    texts = [note.text.removeprefix(prefix).rstrip(".") for note in notes if note.time not in start_and_end]
+    texts = [note.text.rstrip(".") for note in notes if note.time not in start_and_end]
     if attempt.outcome != Outcome.RUNNING:
         peak = attempt.peak_memory_mib
         texts.append(attempt.summary + (f" · peak memory {format_size(peak * MIB)}" if peak else ""))
