@@ -1,6 +1,7 @@
-"""Make `screenshots/` again from the running demo: `.venv/bin/python scripts/screenshots.py`.
+"""This script makes `screenshots/` again from the running demo.
 
-Needs Chromium and the fonts Fira Code and Symbola (Debian: chromium, fonts-firacode, fonts-symbola).
+Run it as `.venv/bin/python scripts/screenshots.py`.
+It needs Chromium and the fonts Fira Code and Symbola (Debian: chromium, fonts-firacode, fonts-symbola).
 """
 
 import asyncio
@@ -18,9 +19,10 @@ from batch_tui import samples  # noqa: E402
 from tests.dashboard.driving import SMALL, WIDE, Person, dashboard  # noqa: E402
 from tests.sandbox import Sandbox  # noqa: E402
 
-_QUIET = (
-    "--disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
-)
+_CHROMIUM = """
+    chromium --headless --no-sandbox --disable-gpu --hide-scrollbars --default-background-color=00000000
+    --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync
+"""
 _PAGE = """<meta charset="utf-8"><style>
 body {{ margin: 0 }} svg {{ display: block; width: {width}px }}
 text {{ font-family: "Fira Code", Symbola !important; font-variant-ligatures: none }}
@@ -28,21 +30,18 @@ text {{ font-family: "Fira Code", Symbola !important; font-variant-ligatures: no
 
 
 def render(svg: str, picture: Path) -> None:
-    """Chromium draws it faithfully, once the fonts that it would download are taken out."""
+    """Draw an SVG as a PNG with Chromium, after taking out the fonts that it would download."""
     svg = re.sub(r"@font-face\s*{[^}]*}", "", svg)
-    width, height = (round(float(it)) for it in re.findall(r'viewBox="0 0 (\S+) (\S+)"', svg)[0])
+    width, height = (round(float(size)) for size in re.findall(r'viewBox="0 0 (\S+) (\S+)"', svg)[0])
     with tempfile.TemporaryDirectory() as scratch:
         page = Path(scratch, "page.html")
         page.write_text(_PAGE.format(width=width, svg=svg))
-        options = [
-            *f"--headless --no-sandbox --disable-gpu --hide-scrollbars {_QUIET}".split(),
-            *(f"--user-data-dir={scratch}", "--default-background-color=00000000"),
-            *(f"--window-size={width},{height}", f"--screenshot={picture}"),
-        ]
-        subprocess.run(["chromium", *options, page.as_uri()], check=True, capture_output=True)
+        options = [f"--user-data-dir={scratch}", f"--window-size={width},{height}", f"--screenshot={picture}"]
+        subprocess.run([*_CHROMIUM.split(), *options, page.as_uri()], check=True, capture_output=True)
 
 
 async def tour(box: Sandbox) -> dict[str, str]:
+    """Walk through the dashboard, and return an SVG of each stop by name."""
     shots = {}
 
     async def shoot(name: str, person: Person, *expected: str) -> None:
@@ -70,7 +69,7 @@ async def tour(box: Sandbox) -> dict[str, str]:
         await visit("help", person, "?", "Submit an edited copy")
         await person.press("s")
         await person.press(*"./score.py --shard $BATCH_TASK_INDEX")
-        await person.press(*["down"] * 3, *"train", *["down"] * 2, "8", "down", "4")
+        await person.press("down", "down", "down", *"train", "down", "down", "8", "down", "4")
         await shoot("submit", person, "Would wait", "--parallel 4")
         await person.press("escape", "j", "j", "enter")
         await visit("dag", person, "d", "holds up the rest", "b.sh")
@@ -89,7 +88,8 @@ async def tour(box: Sandbox) -> dict[str, str]:
 def main() -> None:
     with tempfile.TemporaryDirectory(prefix="batch-tui-") as root:
         box = Sandbox(Path(root))
-        os.environ["HOME"], home = root, os.environ["HOME"]
+        home = os.environ["HOME"]
+        os.environ["HOME"] = root  # so that the pictures show ~/work
         os.chdir(box.folder)
         try:
             shots = asyncio.run(tour(box))

@@ -1,7 +1,8 @@
-"""One message that names the place and the fix, exit 2, and nothing stored."""
+"""Bad input gets one message with the place and the fix, exits 2, and stores nothing."""
 
 import pytest
 
+from tests.commands.in_process import run_cli
 from tests.sandbox import Sandbox
 
 FILES = {
@@ -23,7 +24,7 @@ def one_job(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("command", "said"),
+    ("command", "message"),
     [
         ("submit broken.yaml", "broken.yaml"),
         ("submit typo.yaml", "taskCount"),
@@ -62,16 +63,16 @@ def one_job(tmp_path_factory):
         ("jbos", "Did you mean 'jobs'?"),
     ],
 )
-def test_it_is_refused(one_job, command, said):
-    done = one_job.cli(*command.split(), status=2)
-    assert said in done.stderr
+def test_it_is_refused(one_job, command, message):
+    done = run_cli(one_job, *command.split(), status=2)
+    assert message in done.stderr
     assert done.stderr.startswith("batch-tui: ")
     assert done.stdout == ""
-    assert [it.state for it in one_job.client.jobs()] == ["SUCCEEDED"]
+    assert [job.state for job in one_job.client.jobs()] == ["SUCCEEDED"]
 
 
 def test_bad_settings_name_their_file_and_start_nothing(box):
     box.settings("kill_grase = 3")
-    said = box.cli("jobs", prepare=False, status=2).stderr
-    assert "config.toml" in said
-    assert "kill_grace" in said
+    message = box.cli("jobs", prepare=False, status=2).stderr
+    assert "config.toml" in message
+    assert "kill_grace" in message

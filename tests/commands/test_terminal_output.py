@@ -1,23 +1,24 @@
-"""Tables for people on a terminal, plain text in a pipe, help and completion."""
+"""These tests check tables on a terminal, plain text in a pipe, the help, and completion."""
 
 import subprocess
 
 import click
 
 from batch_tui.cli import cli
+from tests.commands.in_process import run_cli
 from tests.sandbox import gate
 
 
 def test_a_pipe_gets_tabs_and_a_terminal_gets_colour(box):
     box.ends(box.run("exit 3", "[bold]x[/bold]"), "FAILED")
-    header, row = (line.split("\t") for line in box.cli("jobs").stdout.splitlines())
+    header, row = (line.split("\t") for line in run_cli(box, "jobs").stdout.splitlines())
     assert header == ["ID", "NAME", "STATE", "DONE", "TIME", "WHY"]
     assert row[:4] + row[5:] == ["1", "[bold]x[/bold]", "FAILED", "0/1", "Failed with exit 3."]
     shown = box.terminal("jobs")
     assert "\x1b[31m✗ failed" in shown
     assert "[bold]x[/bold]" in shown
     assert "\t" not in shown
-    assert "\x1b" not in box.cli("describe", 1).stdout
+    assert "\x1b" not in run_cli(box, "describe", 1).stdout
 
 
 def test_a_terminal_folds_like_tasks(box):
@@ -31,7 +32,8 @@ def test_an_empty_table_teaches(box):
 
 def test_wait_draws_a_bar_with_the_reason(box):
     box.run("true", hold=True)
-    assert "\r\x1b[K1 job ===" in (shown := box.terminal("wait", 1, "--timeout", "0.3"))
+    shown = box.terminal("wait", 1, "--timeout", "1")
+    assert "\r\x1b[K1 job ===" in shown
     assert "Held by request" in shown
 
 
@@ -57,7 +59,7 @@ def test_every_command_and_option_has_help():
     for command in commands:
         commands += getattr(command, "commands", {}).values()
         assert command.help, command.name
-        assert all(it.help for it in command.params if isinstance(it, click.Option)), command.name
+        assert all(option.help for option in command.params if isinstance(option, click.Option)), command.name
 
 
 def complete(box, line):

@@ -1,4 +1,4 @@
-"""Using the dashboard as a person does: by its keys, and by what is on the screen."""
+"""This module uses the dashboard as a person does: by its keys, and by what is on the screen."""
 
 import asyncio
 import re
@@ -16,8 +16,12 @@ WIDE, SMALL = (120, 36), (80, 24)
 
 
 class Person:
+    """A `Person` presses keys and waits for patterns on the screen. `within` names a pane to look in."""
+
     def __init__(self, pilot):
-        self.pilot, self.app, self.presses = pilot, pilot.app, 0
+        self.pilot = pilot
+        self.app = pilot.app
+        self.presses = 0
 
     @property
     def strips(self):
@@ -29,25 +33,26 @@ class Person:
         return "\n".join(strip.text for strip in self.strips)
 
     def pane(self, name):
-        """The text of `jobs`, `tasks`, `log-3` or `log-4`."""
-        widgets = [it for it in self.app.screen.query(f"#{name}") if it.display]
-        return "\n".join(line.text for it in widgets for line in it.render_lines(it.size.region))
+        """Return the text of the pane `jobs`, `tasks`, `log-3` or `log-4`."""
+        widgets = [widget for widget in self.app.screen.query(f"#{name}") if widget.display]
+        return "\n".join(line.text for widget in widgets for line in widget.render_lines(widget.size.region))
 
     def cursor(self, name="jobs"):
+        """Return the row of a table that has the cursor."""
         return next((line for line in self.pane(name).splitlines() if line[1] == "›"), "")
 
     async def press(self, *keys):
-        """As fast as a paste, with no pause for the screen to catch up: type-ahead has to work."""
+        """Press keys as fast as a paste, with no pause for the screen, since typing ahead has to work."""
         self.presses += len(keys)
         for key in keys:
             character = {"space": " "}.get(key, key if len(key) == 1 else None)
             self.app.post_message(Key(_character_to_key(character) if character else key, character))
-        taken = asyncio.Event()
-        self.app.call_later(taken.set)
-        await asyncio.wait_for(taken.wait(), TIMEOUT)
+        handled = asyncio.Event()
+        self.app.call_later(handled.set)
+        await asyncio.wait_for(handled.wait(), TIMEOUT)
 
     async def backs_out(self):
-        """Of every dialog and text field."""
+        """Leave every dialog and text field."""
         for _ in range(20):
             if len(self.app.screen_stack) <= 2 and not self.app.focused:
                 return
@@ -83,6 +88,7 @@ class Person:
 
 @asynccontextmanager
 async def dashboard(box, size=WIDE, **options):
+    """Open the dashboard on a sandbox, and yield a `Person` once the first rows have come."""
     box.prepare()
     app = DashboardApp(box.home, **options)
     async with app.run_test(size=size, notifications=True) as pilot:

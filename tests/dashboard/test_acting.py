@@ -1,3 +1,5 @@
+"""These tests cancel, retry, hold and delete from the dashboard."""
+
 import pytest
 
 from batch_backend.model.queries import TaskQuery
@@ -84,7 +86,7 @@ async def test_marks_are_acted_on_together_with_a_result_for_each(box):
         await person.press("y")
         await person.sees("3 cancelled, 1 had already finished")
         await person.sees_no("marked")
-    assert [it.state for it in box.client.jobs()] == ["CANCELLED"] * 3 + ["SUCCEEDED"]
+    assert [row.state for row in box.client.jobs()] == ["CANCELLED"] * 3 + ["SUCCEEDED"]
 
 
 async def test_marked_tasks_are_cancelled_and_their_siblings_go_on(box):
@@ -95,7 +97,7 @@ async def test_marked_tasks_are_cancelled_and_their_siblings_go_on(box):
         await person.sees(r"Targets +1\.0,2 job")
         await person.press("y")
         await person.until(lambda: box.client.job(job).counts == {"CANCELLED": 2, "RUNNING": 2})
-    assert [it.index for it in box.client.tasks(job, TaskQuery(states=["CANCELLED"]))] == [0, 2]
+    assert [task.index for task in box.client.tasks(job, TaskQuery(states=["CANCELLED"]))] == [0, 2]
 
 
 async def test_a_group_opens_into_its_tasks(box):

@@ -1,4 +1,7 @@
-"""Textual takes a closing screen's widgets away first, and only then cancels its workers."""
+"""These tests check what a `Loader` does when its screen closes.
+
+Textual takes a closing screen's widgets away first, and only then cancels its workers.
+"""
 
 import asyncio
 
@@ -29,8 +32,10 @@ async def test_a_reply_that_comes_while_its_screen_closes_is_dropped(look):
 
     app = App()
     async with app.run_test():
-        await app.push_screen(screen := Screen())
-        await screen.mount(gone := Widget(id="gone"), Lingering())
+        screen = Screen()
+        gone = Widget(id="gone")
+        await app.push_screen(screen)
+        await screen.mount(gone, Lingering())
         Loader(screen, load).now()
         await app.pop_screen()
         await looked.wait()
@@ -45,7 +50,8 @@ async def test_a_widget_that_an_open_screen_lacks_is_still_a_fault():
 
     async def run():
         async with app.run_test():
-            (loader := Loader(app.screen, load)).now()
+            loader = Loader(app.screen, load)
+            loader.now()
             await loader.done()
 
     with pytest.raises(WorkerFailed, match="absent"):

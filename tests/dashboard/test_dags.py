@@ -1,3 +1,5 @@
+"""These tests open, resume and draw a DAG in the dashboard."""
+
 import shutil
 from pathlib import Path
 
@@ -36,7 +38,7 @@ async def test_r_resumes_a_dag(box, diamond):
         await person.sees("Reruns +1 node", "y retry it")
         await person.press("y")
         await person.is_on("diamond +✓ succeeded")
-    assert [it.tries for it in box.client.describe_job("1").nodes] == [1, 5, 1, 1]
+    assert [node.tries for node in box.client.describe_job("1").nodes] == [1, 5, 1, 1]
 
 
 async def test_the_graph_goes_to_a_node_and_a_deleted_dag_is_left(box, diamond):

@@ -1,3 +1,5 @@
+"""These tests use the dashboard on a remote engine, which is a mock of Google Batch on loopback."""
+
 import pytest
 
 from tests.dashboard.driving import dashboard
@@ -69,4 +71,4 @@ async def test_the_toast_gives_the_reason_when_an_engine_refuses_several_jobs(cl
         await person.press("*", "c")
         await person.sees("Cancel 2 jobs")
         await person.press("y")
-        await person.sees("2 .*on request")
+        await person.sees("one:cancel", "two:cancel", "400")

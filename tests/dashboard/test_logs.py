@@ -1,3 +1,5 @@
+"""These tests read, follow and search logs in the dashboard."""
+
 import re
 
 import pytest
@@ -34,25 +36,23 @@ async def test_follow_yields_to_the_reader_and_counts_what_is_new(box):
         await person.sees("paused")
 
 
+def numbers_in_view(person):
+    return [int(number) for number in re.findall(r"line (\d+)", person.pane("log-3"))]
+
+
 async def test_scrolling_passes_every_line_once(box):
     box.client.wait(box.run("seq -f 'line %g' 150"))
     async with dashboard(box) as person:
         await person.sees("line 150")
         await person.press("l", "g")
         for first in range(1, 130, 14):
-            await person.until(
-                lambda first=first: (
-                    re.findall(r"line (\d+)", person.pane("log-3"))
-                    == [str(it) for it in range(first, first + 14)]
-                )
-            )
+            page = list(range(first, first + 14))
+            await person.until(lambda page=page: numbers_in_view(person) == page)
             await person.press("pagedown")
         await person.sees("line 150", "end of log")
         for last in range(136, 14, -14):
             await person.press("pageup")
-            await person.until(
-                lambda last=last: re.findall(r"line (\d+)", person.pane("log-3"))[-1] == str(last)
-            )
+            await person.until(lambda last=last: numbers_in_view(person)[-1:] == [last])
 
 
 async def test_pages_that_are_typed_ahead_of_the_log_are_all_turned(box):
@@ -149,11 +149,12 @@ async def test_only_colour_and_weight_survive(box):
         await person.sees(r"red back \[b\]x\[/b\] .end +tab", "yyyy")
         segments = [segment for strip in person.strips for segment in strip]
         red, back = (
-            next(it for it in segments if it.text.strip().startswith(word)) for word in ("red", "back")
+            next(segment for segment in segments if segment.text.strip().startswith(word))
+            for word in ("red", "back")
         )
         assert red.style.color != back.style.color
         assert red.style.bgcolor == back.style.bgcolor
-        assert all(it.text.isprintable() for it in segments)
+        assert all(segment.text.isprintable() for segment in segments)
         await person.press("l", "w", "pageup", "g")
         await person.sees("y{50}")
 

@@ -1,11 +1,13 @@
-"""The parts of the dashboard that need no screen."""
+"""These tests check the parts of the dashboard that need no screen."""
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from batch_backend.model.errors import BadInput
-from batch_tui import formatting, graph_layout
+from batch_backend.model.states import Action
+from batch_backend.model.views import ActionResult
+from batch_tui import formatting, graph_layout, summaries
 from batch_tui.keys import COMMANDS, Keymap
 from batch_tui.widgets.lines import Piece, fit, fold, skip, width_of
 
@@ -30,9 +32,17 @@ def test_folding_loses_nothing_and_overruns_nothing(line, width):
 
 
 def test_one_failure_in_a_million_gets_a_cell():
-    assert (
-        "".join(text for text, _ in formatting.bar({"SUCCEEDED": 999_999, "FAILED": 1}, 10)) == "■" * 9 + "x"
-    )
+    bar = formatting.bar({"SUCCEEDED": 999_999, "FAILED": 1}, 10)
+    assert bar == [("■" * 9, "green"), ("x", "red")]
+
+
+def test_results_are_counted_by_their_detail_however_their_messages_are_worded():
+    results = [
+        ActionResult(target=job, job=job, name="a", applied=False, message=f"{job} a: no", detail="refused")
+        for job in "12"
+    ]
+    results.append(ActionResult(target="3", job="3", name="a", applied=True, message="3 a: done"))
+    assert summaries.of_results(Action.CANCEL, results) == "2 refused, 1 cancelled"
 
 
 def test_no_two_commands_share_a_key_and_none_that_destroys_is_easy_to_hit():
@@ -60,7 +70,9 @@ def test_a_wrong_keymap_is_refused_with_the_fix(keys, words):
 def graphs(draw):
     count = draw(st.integers(1, 8))
     return {
-        str(job): [str(it) for it in draw(st.sets(st.integers(0, job - 1), max_size=3))] if job else []
+        str(job): [str(parent) for parent in draw(st.sets(st.integers(0, job - 1), max_size=3))]
+        if job
+        else []
         for job in range(count)
     }
 
@@ -68,7 +80,7 @@ def graphs(draw):
 def reachable(parents):
     found = {}
     for job in graph_layout.depths(parents):
-        found[job] = {it for parent in parents[job] for it in (parent, *found[parent])}
+        found[job] = {ancestor for parent in parents[job] for ancestor in (parent, *found[parent])}
     return found
 
 
@@ -77,7 +89,8 @@ def test_a_drawing_shows_exactly_the_dependencies_that_there_are(parents):
     """Read the lines back as a person would: along each row, and up and down each upright."""
     if not (drawing := graph_layout.lay_out(parents)):
         return
-    spots, junctions = {(it.column, row): it for it, row in drawing.rows.items()}, drawing.junctions()
+    spots = {(spot.column, row): spot for spot, row in drawing.rows.items()}
+    junctions = drawing.junctions()
     assert len(spots) == len(drawing.rows)
 
     def sources(column, row):

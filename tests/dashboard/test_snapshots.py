@@ -1,4 +1,7 @@
-"""A few layouts, character for character. `scripts/test --snapshot-update` accepts a change."""
+"""These tests compare a few layouts, character for character.
+
+`scripts/test --snapshot-update` accepts a change.
+"""
 
 import re
 
@@ -10,10 +13,10 @@ from tests.dashboard.driving import SMALL, WIDE, dashboard
 pytestmark = pytest.mark.anyio
 
 
-def steady(person):
-    """Without the header and gauges, which name the host, the time and the memory."""
+def stable_lines(person):
+    """Return the screen without the header and gauges, which name the host, the time and the memory."""
     return [
-        re.sub(r"@\S*\??[ ━]*", lambda it: "@".ljust(len(it[0]), "━"), line)
+        re.sub(r"@\S*\??[ ━]*", lambda match: "@".ljust(len(match[0]), "━"), line)
         for line in person.text.splitlines()[2:]
     ]
 
@@ -24,8 +27,9 @@ async def test_the_main_screen(box, snapshot, size):
     box.run("true", "report", after=[Dependency(job=first)])
     async with dashboard(box, size) as person:
         await person.sees("Waits for 1 align", "not started")
-        await person.until(lambda: person.text.count("not started") == 1 + (size == WIDE))
-        assert steady(person) == snapshot
+        log_panes = 2 if size == WIDE else 1
+        await person.until(lambda: person.text.count("not started") == log_panes)
+        assert stable_lines(person) == snapshot
 
 
 async def test_the_first_run(box, snapshot):
@@ -33,7 +37,7 @@ async def test_the_first_run(box, snapshot):
         await person.sees("Jobs keep running")
         await person.sees_no("stdout")
         await person.pilot.pause()
-        assert steady(person) == snapshot
+        assert stable_lines(person) == snapshot
 
 
 async def test_a_confirmation(box, snapshot):
@@ -42,4 +46,4 @@ async def test_a_confirmation(box, snapshot):
         await person.sees("not started")
         await person.press("c")
         await person.sees("y cancel it")
-        assert [line[6:74] for line in steady(person)[6:14]] == snapshot
+        assert [line[6:74] for line in stable_lines(person)[6:14]] == snapshot

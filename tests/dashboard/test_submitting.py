@@ -1,3 +1,5 @@
+"""These tests use the submit dialog."""
+
 import json
 import subprocess
 
@@ -81,7 +83,9 @@ async def test_the_command_that_is_shown_makes_the_same_job(box):
     subprocess.run(["sh", "-c", copied], env=box.environment, check=True, capture_output=True)
     typed, rerun = (box.client.describe_job(job) for job in "23")
     assert typed.spec == rerun.spec
-    assert (rerun.state, rerun.task_count, rerun.spec.fail_fast) == ("HELD", 2, True)
+    assert rerun.state == "HELD"
+    assert rerun.task_count == 2
+    assert rerun.spec.fail_fast is True
 
 
 async def test_a_job_file_is_completed_by_tab_and_its_faults_are_placed(box):
@@ -108,7 +112,9 @@ async def test_a_copy_keeps_the_environment_and_what_the_form_does_not_show(box)
         await person.press(*" again", "enter")
         await person.sees("kept x again")
     spec = box.client.describe_job("2").spec
-    assert (spec.name, spec.max_launches, spec.timeout) == ("old", 2, 90)
+    assert spec.name == "old"
+    assert spec.max_launches == 2
+    assert spec.timeout == 90
 
 
 def test_a_path_is_completed_as_far_as_the_names_agree(tmp_path):

@@ -1,3 +1,5 @@
+"""These tests move about in the jobs table and the tasks table."""
+
 import re
 
 import pytest
@@ -98,9 +100,8 @@ async def test_a_million_tasks_are_one_row_that_opens(box):
 
 async def test_a_task_keeps_its_logs_in_view_when_it_is_folded_into_its_neighbours(box):
     box.run(f'echo "I am $BATCH_TASK_INDEX"; [ $BATCH_TASK_INDEX != 9 ] || {gate()}', task_count=20)
-    await_others = lambda: box.client.job("1").counts.get("SUCCEEDED") == 19  # noqa: E731
     async with dashboard(box) as person:
-        await person.until(await_others)
+        await person.until(lambda: box.client.job("1").counts.get("SUCCEEDED") == 19)
         await person.sees("10-19 ✓")
         await person.press("2", "g", "j")
         await person.sees("I am 9")

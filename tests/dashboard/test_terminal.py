@@ -1,4 +1,4 @@
-"""The real command in a real pseudo-terminal."""
+"""These tests run the real command in a real pseudo-terminal."""
 
 import sys
 
@@ -72,9 +72,9 @@ def test_a_corrupt_database_is_said_and_exits_3(box):
         assert "untouched" in terminal.text.replace("\n", "")
 
 
-@pytest.mark.parametrize("verb", [[], ["demo"]])
-def test_without_a_terminal_it_says_so(box, verb):
-    assert "needs a terminal" in box.cli(*verb, status=2, prepare=False).stderr
+@pytest.mark.parametrize("command", [[], ["demo"]])
+def test_without_a_terminal_it_says_so(box, command):
+    assert "needs a terminal" in box.cli(*command, status=2, prepare=False).stderr
 
 
 @pytest.mark.parametrize("ending", ["quit", "hang up", "terminate"])
@@ -82,23 +82,24 @@ def test_the_demo_runs_real_jobs_and_leaves_nothing_behind(box, tmp_path, ending
     scratch = tmp_path / "scratch"
     scratch.mkdir()
 
-    def of_the_demo():
+    def demo_processes():
         return [
-            it
-            for it in psutil.process_iter(["environ"])
-            if (it.info["environ"] or {}).get("TMPDIR") == str(scratch)
+            process
+            for process in psutil.process_iter(["environ"])
+            if (process.info["environ"] or {}).get("TMPDIR") == str(scratch)
         ]
 
     with launch(box, "demo", TMPDIR=str(scratch)) as terminal:
         terminal.shows("gang +✓ succeeded", "short of 12G ssd", "train +● running")
-        assert len(of_the_demo()) > 3
-        {
-            "quit": lambda: terminal.type("q"),
-            "hang up": terminal.hang_up,
-            "terminate": terminal.process.terminate,
-        }[ending]()
-        if ending != "hang up":
+        assert len(demo_processes()) > 3
+        if ending == "quit":
+            terminal.type("q")
             terminal.exits()
-    until(lambda: not of_the_demo())
+        elif ending == "terminate":
+            terminal.process.terminate()
+            terminal.exits()
+        else:
+            terminal.hang_up()
+    until(lambda: not demo_processes())
     assert list(scratch.iterdir()) == []
-    assert [it.name for it in box.home.iterdir()] == ["config.toml"]
+    assert [path.name for path in box.home.iterdir()] == ["config.toml"]

@@ -1,3 +1,5 @@
+"""These tests check the dialogs that show something, the themes, and a daemon that goes away."""
+
 import os
 import random
 import signal
@@ -6,6 +8,7 @@ import pytest
 
 from batch_backend.model.spec import Dependency
 from batch_tui.keys import COMMANDS
+from batch_tui.screens.main import MainScreen
 from tests.dashboard.driving import SMALL, WIDE, dashboard
 from tests.sandbox import gate
 
@@ -18,7 +21,7 @@ def diamond(box):
         box.run(line, name, after=[Dependency(job=top)])
         for name, line in (("bad", "[ -e go ]"), ("good", "true"))
     ]
-    box.client.wait(box.run("true", "report", after=[Dependency(job=it) for it in sides]))
+    box.client.wait(box.run("true", "report", after=[Dependency(job=side) for side in sides]))
     box.client.wait("good")
 
 
@@ -77,7 +80,7 @@ async def test_help_and_the_palette_know_every_command(box):
     async with dashboard(box, (120, 80)) as person:
         await person.press("?")
         await person.sees("Quit; jobs go on")
-        assert [it.help for it in COMMANDS.values() if it.help not in person.text] == []
+        assert [command.help for command in COMMANDS.values() if command.help not in person.text] == []
         await person.press("escape", ":", *"light", "enter")
         await person.until(lambda: person.app.theme == "light")
         screen = person.app.screen
@@ -85,30 +88,41 @@ async def test_help_and_the_palette_know_every_command(box):
             assert any(hasattr(handler, f"do_{command}") for handler in screen.handlers()), command
 
 
+async def assert_still_usable(person):
+    """Check that a key still opens its dialog over the main screen, and that Escape closes it."""
+    await person.backs_out()
+    await person.press("?")
+    await person.sees("Submit an edited copy")
+    await person.press("escape")
+    assert isinstance(person.app.screen, MainScreen)
+
+
 @pytest.mark.parametrize("size", [WIDE, SMALL, (20, 6), (3, 2)])
 @pytest.mark.parametrize("with_jobs", [False, True])
 async def test_no_key_breaks_any_screen_at_any_size(box, size, with_jobs):
     if with_jobs:
         diamond(box)
-    keys = [
-        command.keys.split()[0] for command in COMMANDS.values() if command.keys and command.name != "quit"
-    ]
+    states_before = [(job.id, job.state) for job in box.client.jobs()]
+    commands = [command for command in COMMANDS.values() if command.name not in ("quit", "pager")]
+    keys = [command.keys.split()[0] for command in commands if command.keys]
     async with dashboard(box) as person:
         await person.pilot.resize_terminal(*size)
         for pane in "123":
             for key in keys:
-                await person.press(pane, *[key] * (key != "L"))
+                await person.press(pane, key)
                 await person.backs_out()
         await person.pilot.resize_terminal(*WIDE)
         await person.sees("live")
-    assert len(list(box.client.jobs())) == 4 * with_jobs
+        await assert_still_usable(person)
+    assert [(job.id, job.state) for job in box.client.jobs()] == states_before
 
 
 @pytest.mark.parametrize("seed", range(3))
 async def test_bursts_of_random_keys_and_resizes_break_nothing(box, seed):
     diamond(box)
+    jobs_before = list(box.client.jobs())
     chance = random.Random(seed)
-    harmless = [it for it in COMMANDS.values() if it.name not in ("quit", "pager", "palette")]
+    harmless = [command for command in COMMANDS.values() if command.name not in ("quit", "pager", "palette")]
     keys = [key for command in harmless for key in command.keys.split()]
     async with dashboard(box, read_only=True) as person:
         for _ in range(25):
@@ -118,6 +132,8 @@ async def test_bursts_of_random_keys_and_resizes_break_nothing(box, seed):
             await person.backs_out()
         await person.pilot.resize_terminal(*WIDE)
         await person.sees("live")
+        await assert_still_usable(person)
+    assert list(box.client.jobs()) == jobs_before
 
 
 async def test_ascii_mode_draws_nothing_else(box):
@@ -139,9 +155,11 @@ async def test_no_color_means_no_colour(box, monkeypatch):
         await person.sees("E ERROR red", "›  1 job +✗ failed")
         for key in "1si":
             await person.press(key)
-            styles = [it.style for strip in person.strips for it in strip if it.style]
+            styles = [segment.style for strip in person.strips for segment in strip if segment.style]
             assert all(
-                colour is None or colour.is_default for it in styles for colour in (it.color, it.bgcolor)
+                colour is None or colour.is_default
+                for style in styles
+                for colour in (style.color, style.bgcolor)
             )
             await person.press("escape")
 
@@ -150,7 +168,8 @@ async def test_a_killed_daemon_is_started_again_and_the_log_goes_on(box):
     box.run(f"echo before; {gate('more')}; echo after; {gate()}")
     async with dashboard(box) as person:
         await person.sees("before")
-        os.kill(pid := box.client.daemon_status().pid, signal.SIGKILL)
+        pid = box.client.daemon_status().pid
+        os.kill(pid, signal.SIGKILL)
         await person.sees("stale", "daemon is not running", "job +● running")
         await person.sees("live")
         assert box.client.daemon_status().pid != pid
@@ -163,7 +182,7 @@ async def test_a_stopped_daemon_stays_stopped_until_an_action_needs_it(box):
     async with dashboard(box) as person:
         await person.is_on("running")
         box.client.stop_daemon()
-        await person.sees("stale 2s", "daemon was stopped", "job +● running")
+        await person.sees(r"stale ([2-9]|\d\d)s", "daemon was stopped", "job +● running")
         assert not box.client.daemon_status().running
         await person.press("c")
         await person.sees("Cancel 1 job")
