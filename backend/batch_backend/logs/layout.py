@@ -39,6 +39,7 @@ class LogPaths(NamedTuple):
 
     @classmethod
     def of(cls, job_folder: str, task: int, attempt: int) -> "LogPaths":
+        """Return the paths of an attempt. Tasks are a thousand to a folder, to keep folders small."""
         return cls(f"{job_folder}/{task // 1000}/{task}.{attempt}")
 
     @property

@@ -160,6 +160,7 @@ class _Row:
         del self.cells[column:], self.styles[column:]
 
     def shown(self) -> Cleaned:
+        """Return what the row shows now."""
         text = "".join(self.cells)
         if self.styles.count(_PLAIN) == len(self.styles):
             return Cleaned(text, None)

@@ -43,7 +43,7 @@ class GangFailure(NamedTuple):
 
     task: int
     then: Literal["retry", "again", "fail"]
-    """What becomes of the gang. `again` spends no retry, as the member was lost or never began."""
+    """This is what becomes of the gang. `again` spends no retry: the member was lost, or never began."""
 
 
 @dataclass(slots=True)
@@ -255,6 +255,11 @@ class Job:
     def runs_tasks(self) -> bool:
         """Return whether its tasks may start. A DAG's never do, and a node's only at the `job` stage."""
         return not self.spec.dag and (not self.progress.node or self.progress.node.stage == "job")
+
+    @property
+    def has_ended(self) -> bool:
+        """Return whether nothing is left of it to run, even if its recorded state does not say so yet."""
+        return self.progress.node.stage == "ended" if self.progress.node else not self.phases.unfinished
 
     @property
     def node_retries_left(self) -> int:

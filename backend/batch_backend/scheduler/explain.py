@@ -33,20 +33,17 @@ def explain_job(state: SchedulerState, job: Job) -> Wait:
 
 
 def explain_task(state: SchedulerState, job: Job, index: int) -> Wait:
-    match phase := job.phases[index]:
-        case Phase.READY | Phase.STANDBY:
-            return why_not_started(state, job)
-        case Phase.BACKOFF:
-            task = state.peek_task(job, index)
-            return Wait(Reason.BACKOFF, task=task, until=task.not_before)
-        case Phase.HELD if job.spec.gang:
-            return explain_job(state, job)
-        case Phase.HELD:
-            return Wait(Reason.HELD, task=state.peek_task(job, index))
-        case Phase.ASSIGNED:
-            return Wait(Reason.STARTING)
-        case _:
-            return Wait(Reason[phase.name], shortage=job.progress.shortage)
+    """Return why one task is where it is."""
+    phase = job.phases[index]
+    if phase in (Phase.READY, Phase.STANDBY):
+        return why_not_started(state, job)
+    if phase == Phase.HELD and job.spec.gang:
+        return explain_job(state, job)
+    if phase == Phase.ASSIGNED:
+        return Wait(Reason.STARTING)
+    return fitting.task_obstacle(state, job, index) or Wait(
+        Reason[phase.name], shortage=job.progress.shortage
+    )
 
 
 def why_not_started(state: SchedulerState, job: Job) -> Wait:

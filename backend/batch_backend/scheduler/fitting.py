@@ -42,11 +42,17 @@ def own_obstacle(state: SchedulerState, job: Job) -> Wait | None:
     if len(job.holders) >= job.spec.width:
         return Wait(Reason.PARALLELISM)
     if job.spec.in_order and (index := job.phases.first(*UNFINISHED)) is not None:
-        if job.phases[index] == Phase.HELD:
-            return Wait(Reason.HELD, task=state.peek_task(job, index))
-        if job.phases[index] == Phase.BACKOFF:
-            task = state.peek_task(job, index)
-            return Wait(Reason.BACKOFF, task=task, until=task.not_before)
+        return task_obstacle(state, job, index)
+    return None
+
+
+def task_obstacle(state: SchedulerState, job: Job, index: int) -> Wait | None:
+    """Return the task's hold or back-off, if it is in one."""
+    if job.phases[index] == Phase.HELD:
+        return Wait(Reason.HELD, task=state.peek_task(job, index))
+    if job.phases[index] == Phase.BACKOFF:
+        task = state.peek_task(job, index)
+        return Wait(Reason.BACKOFF, task=task, until=task.not_before)
     return None
 
 

@@ -18,7 +18,7 @@ def state_of(job: Job) -> State:
     if graph.is_dag(job):
         return graph.state_of(job)
     counts = job.phases.counts
-    unfinished = job.phases.count(*UNFINISHED)
+    unfinished = job.phases.unfinished
     if not unfinished:
         if counts[Phase.CANCELLED] and (progress.stopped_by == "user" or not counts[Phase.FAILED]):
             return State.CANCELLED
@@ -50,7 +50,7 @@ def settle(state: SchedulerState, job: Job) -> None:
         graph.update_parent(state, job, state_of(job))
     elif progress.script_of:
         state.edit_job(progress.script_of)
-    finished = progress.node.stage == "ended" if progress.node else not job.phases.count(*UNFINISHED)
+    finished = job.has_ended
     if finished == progress.state.finished and (not finished or progress.state == state_of(job)):
         return
     state.set_job_state(job, state_of(job))

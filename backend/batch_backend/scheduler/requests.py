@@ -13,6 +13,7 @@ _RERUN = (Phase.FAILED, Phase.CANCELLED)
 
 
 def on_request(state: SchedulerState, request: ActionRequested) -> Effect:
+    """Carry out the request, and return its effect. One for a job that is gone has none."""
     job = state.edit_job(request.job)
     if not job:
         return Effect()
@@ -34,7 +35,7 @@ def _on_dag(state: SchedulerState, dag: Job, action: Action, selection: Selectio
     """Apply the action to the selected nodes. In the effect, each node counts as one task."""
     if action == Action.CANCEL and selection is None:
         return nodes.cancel(state, dag)
-    if action in (Action.HOLD, Action.RELEASE) and selection is None and dag.phases.count(*UNFINISHED):
+    if action in (Action.HOLD, Action.RELEASE) and selection is None and dag.phases.unfinished:
         dag.progress.held = action == Action.HOLD
     phases = (*_RERUN, Phase.RUNNING, Phase.HELD) if action == Action.RETRY else UNFINISHED
     effect = Effect()
@@ -123,7 +124,7 @@ def _rerun_phases(job: Job) -> tuple[Phase, ...]:
         return ()
     if not job.spec.gang:
         return _RERUN
-    if job.phases.count(*_RERUN) and not job.phases.count(*UNFINISHED):
+    if job.phases.count(*_RERUN) and not job.phases.unfinished:
         return (*_RERUN, Phase.SUCCEEDED)
     return ()
 
@@ -144,7 +145,7 @@ def _retry(state: SchedulerState, job: Job, selection: Selection) -> Effect:
 def _hold(state: SchedulerState, job: Job, selection: Selection) -> Effect:
     """Hold the tasks that wait. Running tasks go on, but holding the whole job also holds their retries."""
     effect = Effect()
-    if selection is None and job.phases.count(*UNFINISHED) and not job.progress.held:
+    if selection is None and job.phases.unfinished and not job.progress.held:
         job.progress.held = effect.applied = True
     if job.spec.gang and job.holders:
         return effect
@@ -164,7 +165,7 @@ def _hold(state: SchedulerState, job: Job, selection: Selection) -> Effect:
 def _release(state: SchedulerState, job: Job, selection: Selection) -> Effect:
     """Release held tasks. One that is held at its launch limit is allowed one more launch."""
     effect = Effect()
-    if selection is None and job.progress.held and job.phases.count(*UNFINISHED):
+    if selection is None and job.progress.held and job.phases.unfinished:
         job.progress.held = False
         effect.applied = True
     for task in stopping.open_tasks(state, job, selection, (Phase.HELD,)):

@@ -140,12 +140,14 @@ class SchedulerState:
         job.phases.set(range(index, index + 1), phase)
 
     def set_job_state(self, job: Job, job_state: State) -> None:
+        """Record the job's state, with a notice if it is a new one."""
         if job_state != job.progress.state:
             self.decisions.notices.append(StateChanged(job, job.progress.state, job_state))
             self.decisions.jobs[job.id] = job
             job.progress.state = job_state
 
     def wake_at(self, time: float, job: Job, task: int = WHOLE_JOB) -> None:
+        """Set a timer for the end of a task's back-off, or of the whole job's."""
         heapq.heappush(self.timers, Timer(time, job.id, task))
 
     def add_order(self, op: ControlOp, attempt: Attempt) -> None:

@@ -7,7 +7,7 @@ cost as much as the array is mixed, not as much as it is long.
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator
 
-from batch_backend.scheduler.phases import TRANSITIONS, InvalidTransition, Phase
+from batch_backend.scheduler.phases import TRANSITIONS, UNFINISHED, InvalidTransition, Phase
 
 _PHASES = tuple(Phase)
 
@@ -48,6 +48,11 @@ class TaskPhases:
     def count(self, *phases: Phase) -> int:
         """Return how many tasks are in any of these phases."""
         return sum(self.counts[phase] for phase in phases)
+
+    @property
+    def unfinished(self) -> int:
+        """Return how many tasks have not finished."""
+        return self.count(*UNFINISHED)
 
     def first(self, *phases: Phase) -> int | None:
         """Return the lowest index of a task in any of these phases."""

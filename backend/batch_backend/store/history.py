@@ -136,6 +136,7 @@ class History:
         self._db = database
 
     def attempts(self, job: int, task: int, numbers: range = range(2**62)) -> list[PastAttempt]:
+        """Return the task's ended attempts with these numbers, oldest first."""
         query = f"""SELECT {_ATTEMPT_COLUMNS} FROM attempts
             WHERE job = ? AND task = ? AND attempt >= ? AND attempt < ? ORDER BY attempt"""
         return list(map(_attempt, self._db.run(query, job, task, numbers.start, numbers.stop)))
@@ -169,11 +170,13 @@ class History:
         )
 
     def events(self, job: int, task: int = NONE) -> list[PastEvent]:
+        """Return the events of one task or, by default, those of the job itself, oldest first."""
         query = """SELECT attempt, time, last_time, type, level, description, count, key FROM events
             WHERE job = ? AND task = ? ORDER BY id"""
         return [PastEvent(*row) for row in self._db.run(query, job, task)]
 
     def reasons(self, job: int) -> list[WaitPeriod]:
+        """Return each reason that the job has waited for, in the order in which they first arose."""
         query = """SELECT reason, text, since, seconds, spells, current_since FROM reasons
             WHERE job = ? ORDER BY since"""
         return [WaitPeriod(*row) for row in self._db.run(query, job)]
@@ -204,6 +207,7 @@ class History:
         self._db.run_many("DELETE FROM failures WHERE job = ? AND task >= ? AND task < ?", rows)
 
     def add_events(self, events: Sequence[NewEvent]) -> None:
+        """Store the events. One that repeats the key of a stored one is folded into it."""
         self._db.run_many(
             """INSERT INTO events (job, type, description, key, time, task, attempt, level, last_time)
             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (job, task, attempt, key)

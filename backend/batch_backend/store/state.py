@@ -112,6 +112,7 @@ class StateStore:
         return dict(self._db.run("SELECT name, amount FROM limits"))
 
     def get_meta(self, key: str, default: Any) -> Any:
+        """Return one of the daemon's own stored values, such as the last job id."""
         value = self._db.value("SELECT value FROM meta WHERE key = ?", key)
         return default if value is None else value
 
@@ -130,6 +131,7 @@ class StateStore:
         self._db.run("REPLACE INTO meta VALUES (?, ?)", key, value)
 
     def set_limit(self, name: str, amount: float | None) -> None:
+        """Store a person's limit, or with None remove it."""
         self._db.run("DELETE FROM limits WHERE name = ?", name)
         if amount is not None:
             self._db.run("INSERT INTO limits VALUES (?, ?)", name, amount)

@@ -61,6 +61,7 @@ class Submissions:
         )
 
     def task_input(self, job: int, index: int) -> TaskInput | None:
+        """Return the task's item or variables, or None if its job has no inputs."""
         chunk, place = divmod(index, INPUTS_PER_ROW)
         if (job, chunk) not in self._last_chunk:
             body = self._db.value("SELECT body FROM inputs WHERE job = ? AND chunk = ?", job, chunk)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from batch_backend.model.states import State
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import DagEnded
-from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
+from batch_backend.scheduler.phases import LIVE, Phase
 from batch_backend.scheduler.state import SchedulerState
 
 
@@ -63,7 +63,7 @@ def state_of(dag: Job) -> State:
     """Return the state that the DAG's nodes put it in."""
     phases = dag.phases
     progress = dag.progress
-    if not phases.count(*UNFINISHED):
+    if not phases.unfinished:
         return _end_state(dag)
     if progress.stopped_by == "user":
         return State.CANCELLING

@@ -153,7 +153,7 @@ def _after_script(state: SchedulerState, job: Job, script_id: int) -> bool:
     rules, node = node_of(job)
     script = state.peek(script_id)
     assert script
-    if script.phases.count(*UNFINISHED):
+    if script.phases.unfinished:
         node.script_held = bool(script.phases.counts[Phase.HELD])
         job.progress.started = job.progress.started or script.progress.started
         return False
@@ -184,7 +184,7 @@ def _after_job(state: SchedulerState, job: Job) -> bool:
     progress = job.progress
     if not graph.is_dag(job) and (progress.returned or job.phases.counts[Phase.CANCELLED]):
         stopping.cancel(state, job, None)  # the first failure removes its siblings
-    if job.phases.count(*UNFINISHED):
+    if job.phases.unfinished:
         return False
     if graph.is_dag(job):
         graph.note_end(state, job)
@@ -236,7 +236,7 @@ def _conclude(state: SchedulerState, job: Job, result: int, by: Decider) -> None
 def _end(state: SchedulerState, job: Job, verdict: State) -> None:
     """End the node. Tasks that never ran take its verdict, and those that did keep their own result."""
     event_log.end(state, job)
-    if job.phases.count(*UNFINISHED):
+    if job.phases.unfinished:
         job.phases.reset(job.spec.task_count, Phase[verdict.name])
     _enter(job, "ended")
     progress_of(job).verdict = verdict
@@ -297,7 +297,7 @@ def finish_extras(state: SchedulerState, dag: Job) -> None:
         return
     for index in dag.spec.dag.extras:
         job = state.jobs.get(graph.node_id(dag, index))
-        if not job or progress_of(job).stage == "ended":
+        if not job or job.has_ended:
             continue
         if index == dag.spec.dag.final:
             state.touch(job)
@@ -310,10 +310,9 @@ def finish_extras(state: SchedulerState, dag: Job) -> None:
 
 def cancel(state: SchedulerState, job: Job) -> Effect:
     """Cancel a DAG or a node. As on a pool, FINAL still runs; a second cancel stops that too."""
-    node = job.progress.node
-    finished = node.stage == "ended" if node else not job.phases.count(*UNFINISHED)
-    if finished:
+    if job.has_ended:
         return Effect()
+    node = job.progress.node
     if node and node.script and (script := state.edit_job(node.script)):
         effect = stopping.cancel(state, script, None)
     elif graph.is_dag(job):
