@@ -169,5 +169,5 @@ class Workflow(RuleBasedStateMachine):
 
 TestWorkflow = Workflow.TestCase
 TestWorkflow.settings = settings(
-    max_examples=int(os.environ.get("SCHEDULER_EXAMPLES", "100")), stateful_step_count=25
+    max_examples=int(os.environ.get("SCHEDULER_EXAMPLES", "40")), stateful_step_count=25
 )

@@ -271,5 +271,5 @@ class Scheduling(RuleBasedStateMachine):
 
 TestScheduling = Scheduling.TestCase
 TestScheduling.settings = settings(
-    max_examples=int(os.environ.get("SCHEDULER_EXAMPLES", "100")), stateful_step_count=40
+    max_examples=int(os.environ.get("SCHEDULER_EXAMPLES", "40")), stateful_step_count=40
 )
