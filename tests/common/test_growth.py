@@ -109,6 +109,10 @@ def test_every_table_of_actions_is_complete():
 
 def test_every_table_of_states_is_complete():
     for name, table in tables_keyed_by(State).items():
-        # A translation into another enumeration lists only the states that differ from its default.
-        if not all(isinstance(value, Enum) for value in table.values()):
+        # A translation into another enumeration lists only the states that differ from its default, and
+        # a grouping of states lists only the groups.
+        members = [value[0] if isinstance(value, tuple) else value for value in table.values()]
+        translates = all(isinstance(value, Enum) for value in table.values())
+        groups = all(isinstance(member, State) for member in members)
+        if not (translates or groups):
             assert set(table) in (set(State), JOB_STATES, TASK_STATES), name

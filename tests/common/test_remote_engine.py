@@ -90,7 +90,7 @@ async def test_each_refusal_has_its_reason_apart_from_its_target(tmp_path):
     async with running(driver, tmp_path) as engine:
         results = await engine.act(ActionRequest(action=Action.CANCEL, targets=["1", "2", "3", "4"]))
     details = [result.detail for result in results]
-    assert details == ["access denied", "access denied", "had already finished", "no longer there"]
+    assert details == ["refused: access denied"] * 2 + ["had already finished", "no longer there"]
     assert results[0].message == "1 job: access denied"
 
 

@@ -31,7 +31,7 @@ def test_the_delay_doubles_with_each_retry():
         rig.sleep(1)
         assert rig.running(job) == [0]
     rig.finish(job, code=1)
-    assert rig.state(job) == "FAILED"
+    assert rig.row(job).state == "FAILED"
 
 
 def test_retry_reruns_only_what_failed_with_its_retries_renewed(box):

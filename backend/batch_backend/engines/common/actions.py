@@ -45,7 +45,7 @@ class ActionReport:
         if not isinstance(error, BadInput):
             return False
         self.result.message = str(error)
-        self.result.detail = "no longer there" if isinstance(error, NotFound) else str(error)
+        self.result.detail = "no longer there" if isinstance(error, NotFound) else f"refused: {error}"
         return True
 
     def found(self, job_id: str, name: str, tasks: list[range] | None) -> None:
@@ -65,7 +65,12 @@ class ActionReport:
     def refused(self, reason: str, advice: str = "") -> None:
         """Say why the engine would not do it. Only the advice may name the target."""
         reason = one_line(reason)
-        self._conclude(False, f"{self._subject}: {reason}{advice}", reason)
+        self._conclude(False, f"{self._subject}: {reason}{advice}", f"refused: {reason}")
+
+    def unconfirmed(self, reason: str) -> None:
+        """Say that the action was sent, and why it is not known whether it took effect."""
+        reason = one_line(reason)
+        self._conclude(False, f"{self._subject}: {reason}", f"not confirmed: {reason}")
 
     def _conclude(self, applied: bool, message: str, detail: str) -> None:
         self.result.applied = applied

@@ -12,7 +12,7 @@ from batch_backend.engines.common.actions import (
     not_in_group,
 )
 from batch_backend.engines.remote import tables, wording
-from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget, Driver
+from batch_backend.engines.remote.driver import ActionTarget, Driver
 from batch_backend.engines.remote.finder import Finder
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.poller import Poller
@@ -169,8 +169,9 @@ class RemoteActions:
         for (report, target), outcome in zip(to_send.items(), outcomes, strict=True):
             job = self._mirror.jobs.get(target.job.key)
             if outcome.applied and job and doubt:
-                outcome = ActionOutcome(False, f"{outcome.message}, {doubt}")
-            elif outcome.applied and job:
+                report.unconfirmed(f"{outcome.message}, {doubt}")
+                continue
+            if outcome.applied and job:
                 outcome = self._driver.confirm(action, target, outcome, job)
             if outcome.applied:
                 report.applied(outcome.message)

@@ -25,7 +25,7 @@ class ActionOutcome(NamedTuple):
 
     applied: bool
     message: str
-    """This follows the job's id and name and a colon, or a count of jobs, so it names neither."""
+    """This follows the job's id and name and a colon, or a count of refusals, so it names neither."""
     complaint: str = ""
     """This is any error that the engine printed, kept for `Driver.confirm`."""
 
