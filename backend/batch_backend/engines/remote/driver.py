@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from batch_backend.engines.common.background import Background
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.records import RemoteJob, Snapshot
@@ -38,6 +39,8 @@ class Driver(ABC):
     that outlasts `timeout` is cancelled. Text from the engine must have been through `one_line`.
     """
 
+    background: Background
+    """The engine sets this before the first call. Work that outlasts a call is started in it."""
     scope = ""
     """This says where the jobs are, if the settings can change that. Each scope has a mirror of its own."""
     interval = 5.0

@@ -60,7 +60,7 @@ class RemoteEngine:
         self.info = info
         self._driver = driver
         self._settings = settings
-        self._background = background
+        self._background = driver.background = background
         self._mirror = Mirror(folder)
         self._poller = Poller(info.name, driver, self._mirror, background)
         self._fetcher = LogFetcher(driver, self._mirror, self._poller, settings)
