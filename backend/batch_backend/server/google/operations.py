@@ -54,7 +54,9 @@ class JobOperations:
         An earlier daemon may have marked them.
         """
         if await self._delete_stopped() and (not self._deleter or self._deleter.done()):
-            self._deleter = asyncio.create_task(self._delete_as_they_stop())
+            self._deleter = self._engine.background.start(
+                "deleting Batch API jobs", self._delete_as_they_stop()
+            )
 
     async def _delete_stopped(self) -> bool:
         """Delete the marked jobs that have stopped, and return whether any is left."""
