@@ -114,8 +114,8 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str, is_json: bool) -> tupl
     return f"not valid YAML: {problem}; check the indentation, and quote text that holds ': '", line
 
 
-class _Anchor(NamedTuple):
-    """An `_Anchor` is a value that aliases may refer to, with what a copy of it would cost."""
+class _YamlAnchor(NamedTuple):
+    """A `_YamlAnchor` is a value that aliases may refer to, with what a copy of it would cost."""
 
     value: object
     size: int
@@ -136,7 +136,7 @@ class _Builder:
         self._source = source
         self._size = size
         self._is_json = is_json
-        self._anchors: dict[str, _Anchor] = {}
+        self._anchors: dict[str, _YamlAnchor] = {}
         self._deepest = 0
         self._last_end_index = 0
 
@@ -168,7 +168,7 @@ class _Builder:
         value = self._build(event, depth)
         written = self._last_end_index - event.start_mark.index
         from_aliases = self._size - size_before
-        self._anchors[event.anchor] = _Anchor(
+        self._anchors[event.anchor] = _YamlAnchor(
             value, size=written + from_aliases, height=self._deepest - depth
         )
         self._deepest = max(deepest_before, self._deepest)
