@@ -1,6 +1,7 @@
-"""A refresh of a cluster's queue against the queries alone: `python benchmarks/clusters.py`.
+"""This benchmark times a refresh of a cluster's queue against the queries alone.
 
-It starts the tests' HTCondor pool and Slurm cluster, so it needs root and what `.ci/run` installs.
+Run it as `python benchmarks/clusters.py`. It starts the tests' HTCondor pool and Slurm cluster, so it needs
+root and what `.ci/run` installs.
 """
 
 import asyncio
@@ -18,21 +19,24 @@ from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.model.states import State
 
 sys.path.append(str(Path(__file__).parent.parent))
-from tests.rigs.clusters import Pool, Slurm
-from tests.sandbox import until
+from tests.rigs.clusters import Pool, Slurm, until_tool_says
 
-MANY, FEW = 2000, 10
+MANY = 2000
+FEW = 10
 
 
 class Watcher:
-    """What the daemon does for a refresh. The interval is so short that each one reads the machines too."""
+    """A `Watcher` refreshes as the daemon does, but reads the machines every time."""
 
     def __init__(self, cluster, folder: Path, runner: asyncio.Runner) -> None:
         module = importlib.import_module(f"batch_backend.engines.{cluster.kind}.driver")
         options = {"interval": "0.001", "tools": str(cluster.bin)}
         self._driver = module.create_driver(cluster.kind, options, folder)
-        self._mirror, self._runner, self.commands = Mirror(folder), runner, []
-        self._tools = self._driver._site.tools
+        self._mirror = Mirror(folder)
+        self._runner = runner
+        self.commands = []
+        """Those that the last refresh ran."""
+        self._tools = self._driver._adapter.tools
         output = self._tools.output
 
         def recorded(*command, **options):
@@ -50,14 +54,17 @@ class Watcher:
         self._runner.run(once())
 
     def queries(self) -> None:
+        """Run the commands of the last refresh, and do nothing with their output."""
         for program, *arguments in self.commands:
             subprocess.run(
                 [self._tools.path(program), *arguments], env=self._tools.environment, capture_output=True
             )
 
     def is_full(self) -> bool:
-        """By the cluster's own figures, which lag."""
-        return bool(self.count(State.RUNNING)) and not any(it.free[0] for it in self._driver._site.machines)
+        """Return whether every CPU is taken, by the cluster's own figures, which lag."""
+        return bool(self.count(State.RUNNING)) and not any(
+            machine.free.cpus for machine in self._driver._adapter.machines
+        )
 
     def jobs(self) -> int:
         return len(self._mirror.jobs)
@@ -75,24 +82,25 @@ def submit(cluster, folder: Path, tasks: int, *, as_one: bool, cpus: int = 1) ->
     else:
         rest = f"arguments = 3000\nrequest_cpus = {cpus}\nqueue {tasks if as_one else 1}\n"
         programs = ["/bin/sleep", "/bin/./sleep"] * tasks  # another program begins another cluster
-        text = "".join(f"executable = {it}\n{rest}" for it in programs[: 1 if as_one else tasks])
+        text = "".join(f"executable = {program}\n{rest}" for program in programs[: 1 if as_one else tasks])
         cluster.run("condor_submit", input=text, cwd=folder)
 
 
 def measure(cluster, folder: Path, runner: asyncio.Runner, as_one: bool) -> bool:
     watcher = Watcher(cluster, folder, runner)
-    submit(
-        cluster, folder, 1, as_one=True, cpus={"slurm": 4, "htcondor": 8}[cluster.kind]
-    )  # fills the machine
-    until(lambda: watcher.is_full() or time.sleep(0.2))
-    calls, queued = {}, 0
+    all_cpus = {"slurm": 4, "htcondor": 8}[cluster.kind]
+    submit(cluster, folder, 1, as_one=True, cpus=all_cpus)
+    until_tool_says(watcher.is_full, "the machine to fill")
+    calls = {}
+    queued = 0
     for size in (FEW, MANY):
         submit(cluster, folder, size - queued, as_one=as_one)
-        first, queued = timed(watcher.refresh), size
+        queued = size
+        first = timed(watcher.refresh)
         assert watcher.count(State.PENDING) == size
         assert as_one or watcher.jobs() == size + 1
         calls[size] = len(watcher.commands)
-    ours, raw = in_turn(watcher.refresh, watcher.queries, rounds=15)
+    refresh, raw = in_turn(watcher.refresh, watcher.queries, rounds=15)
     what = f"{cluster.kind}, {MANY:,} queued {'tasks of an array' if as_one else 'separate jobs'}"
     met = report(
         f"{what}: calls over those for {FEW}",
@@ -100,8 +108,8 @@ def measure(cluster, folder: Path, runner: asyncio.Runner, as_one: bool) -> bool
         f"{calls[MANY]} against {calls[FEW]}",
         at_most=1,
     )
-    times = f"{ours * 1000:.0f} ms against {raw * 1000:.0f}; {first * 1000:.0f} when they were new"
-    return report(f"{what}: a refresh over the raw queries", ours / raw, times, at_most=2) and met
+    times = f"{refresh * 1000:.0f} ms against {raw * 1000:.0f}; {first * 1000:.0f} when they were new"
+    return report(f"{what}: a refresh over the raw queries", refresh / raw, times, at_most=2) and met
 
 
 def main() -> bool:

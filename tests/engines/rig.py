@@ -1,6 +1,7 @@
-"""A sandbox whose commands and client go to one engine."""
+"""This module provides a sandbox whose commands and client go to one engine."""
 
 import json
+import shutil
 
 import pytest
 
@@ -10,22 +11,23 @@ from tests.sandbox import Sandbox, gate, until
 
 
 class On(Sandbox):
-    """`cluster` is the pool or the Slurm cluster behind it, if any."""
+    """An `On` is `box` as `--on ENGINE` sees it. `cluster` is the pool or the Slurm cluster behind it."""
 
     def __init__(self, box, engine, cluster=None):
         vars(self).update(vars(box))
-        self.box, self.engine, self.cluster = box, engine, cluster
+        self.box = box
+        self.engine = engine
+        self.cluster = cluster
         self._client = Client(box.home, engine)
         if cluster:
             self.options()
 
     def options(self, **options):
-        lines = (
-            f"{name} = {value if name == 'site' else json.dumps(value)}" for name, value in options.items()
-        )
-        self.settings(
-            "\n".join([f"[engines.{self.engine}]", *["interval = 0.3"] * ("interval" not in options), *lines])
-        )
+        """Write the engine's settings. `site` is given as TOML."""
+        lines = [f"[engines.{self.engine}]"]
+        for name, value in {"interval": 0.3, **options}.items():
+            lines.append(f"{name} = {value if name == 'site' else json.dumps(value)}")
+        self.settings("\n".join(lines))
 
     def prepare(self):
         if not self.cluster:
@@ -35,16 +37,16 @@ class On(Sandbox):
         return super().cli("--on", self.engine, *arguments, **options)
 
     def start(self, *arguments, **options):
-        """`batch-tui run`; returns the id."""
+        """Call `batch-tui run`, and return the id."""
         return self.cli("run", *arguments, **options).stdout.strip()
 
     def start_if_able(self, feature, *arguments, verb="run", **options):
         """Skip the test if the engine refuses `feature` by name, as it must if it cannot do it."""
         done = self.cli(verb, *arguments, status=None, **options)
         if done.returncode:
-            assert (done.returncode, feature in done.stderr, self.engine != "local") == (2, True, True), (
-                done.stderr
-            )
+            assert done.returncode == 2, done.stderr
+            assert feature in done.stderr
+            assert self.engine != "local", done.stderr
             assert self.json("jobs") == [] or feature == "after"
             pytest.skip(f"{self.engine} declares: {done.stderr.strip()}")
         return done.stdout.strip()
@@ -57,17 +59,24 @@ class On(Sandbox):
         return gate(self.folder / name)
 
     def states(self, job):
-        return [it.state for it in self.client.tasks(job, TaskQuery())]
+        return [task.state for task in self.client.tasks(job, TaskQuery())]
 
     def become(self, job, *states):
+        """Wait until the job's tasks are in these states."""
         try:
             until(lambda: self.states(job) == list(states))
         except AssertionError:
-            pytest.fail(f"not {states}: {[(it.state.value, it.why) for it in self.client.tasks(job)]}")
+            pytest.fail(f"not {states}: {[(task.state.value, task.why) for task in self.client.tasks(job)]}")
 
     def says(self, job, text, task=None):
+        """Wait until the reason of the job or task has this text in it, and return the reason."""
+
+        def matching():
+            why = self.client.why(job, task)
+            return why if text in why.text else None
+
         try:
-            return until(lambda: text in (why := self.client.why(job, task)).text and why)
+            return until(matching)
         except AssertionError:
             pytest.fail(f"no {text!r} in: {self.client.why(job, task).text}")
 
@@ -75,16 +84,21 @@ class On(Sandbox):
         return (self.folder / name).read_text().splitlines() if (self.folder / name).exists() else []
 
     def write(self, name, text):
-        (path := self.folder / name).write_text(text)
+        """Write an executable file in the working folder."""
+        path = self.folder / name
+        path.write_text(text)
         path.chmod(0o755)
         return path
 
     def replace_tool(self, name, script):
-        """Until the returned function is called. In the script, `real` is the tool itself."""
-        tool, kept = self.cluster.bin / name, self.cluster.folder / name
-        tool.rename(kept)
-        tool.write_text(f'#!/bin/bash\nreal() {{ {kept} "$@"; }}\n{script}\n')
-        tool.chmod(0o755)
+        """Run a script for a tool until the returned function is called. In it, `real` is the tool."""
+        tool = self.cluster.bin / name
+        kept = self.cluster.folder / name
+        shutil.copy(tool, kept)
+        replacement = self.cluster.folder / "replacement"
+        replacement.write_text(f'#!/bin/bash\nreal() {{ {kept} "$@"; }}\n{script}\n')
+        replacement.chmod(0o755)
+        replacement.rename(tool)  # at once, as the daemon may call it at any moment
         return lambda: kept.rename(tool)
 
     def tool(self, *command, **options):
@@ -92,4 +106,4 @@ class On(Sandbox):
 
     def listed(self, job):
         """Wait for a job that was submitted behind our back."""
-        return until(lambda: next((it for it in self.client.jobs() if it.id == job), None), f"job {job}")
+        return until(lambda: next((row for row in self.client.jobs() if row.id == job), None), f"job {job}")

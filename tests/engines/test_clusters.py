@@ -1,4 +1,4 @@
-"""What holds on both clusters, beyond the contract of every engine."""
+"""These tests check what holds on both clusters, beyond the contract of every engine."""
 
 import json
 import subprocess
@@ -6,6 +6,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import pytest
 
@@ -15,6 +16,7 @@ from tests.sandbox import until
 LIST = {"htcondor": "condor_q", "slurm": "squeue"}
 SUBMIT = {"htcondor": "condor_submit", "slurm": "sbatch"}
 CANCEL = {"htcondor": "condor_rm", "slurm": "scancel"}
+INTERRUPT = {"htcondor": ["condor_vacate_job"], "slurm": ["scontrol", "requeue"]}
 
 
 @pytest.fixture
@@ -26,32 +28,36 @@ def test_a_controller_that_is_stopped_mid_run(on):
     job = on.start("--shell", f"echo before; {on.gate()}; echo after; touch ended")
     on.prints(job, "before")
     on.cluster.stop_controller()
-    stale = until(lambda: (it := on.client.overview().stale) and LIST[on.engine] in it.error and it)
-    assert stale.error.startswith(f"`{LIST[on.engine]} ")
+
+    def error_of_listing():
+        stale = on.client.overview().stale
+        return stale.error if stale and LIST[on.engine] in stale.error else None
+
+    assert until(error_of_listing).startswith(f"`{LIST[on.engine]} ")
     done = on.cli("jobs", "--json", status=3)
-    assert ([it["state"] for it in json.loads(done.stdout)], "stale" in done.stderr) == (["RUNNING"], True)
+    assert [row["state"] for row in json.loads(done.stdout)] == ["RUNNING"]
+    assert "stale" in done.stderr
     on.box.ends(on.box.run("true"))
     on.open()
     on.prints(job, "after")
     on.cluster.start_controller()
     on.ends(job)
-    assert (on.client.overview().stale, on.task(job).counters.launches) == (None, 1)
+    assert on.client.overview().stale is None
+    assert on.task(job).counters.launches == 1
 
 
 def test_a_query_that_fails_hangs_or_prints_nonsense_is_never_an_empty_list(on):
-    on.options(timeout=1)
-    for script, said in [
-        ("echo no >&2; exit 1", "failed: no"),
-        ("echo JOBID NAME", "JOBID NAME"),
-        ("sleep 600", "within 1s"),
+    for script, timeout, complaint in [
+        ("echo no >&2; exit 1", 30, "failed: no"),
+        ("echo JOBID NAME", 30, "JOBID NAME"),
+        ("sleep 600", 1, "within 1s"),
     ]:
+        on.options(timeout=timeout)
         restore = on.replace_tool(LIST[on.engine], script)
         done = on.cli("jobs", status=3)
-        assert (done.stdout, f"`{LIST[on.engine]} " in done.stderr, said in done.stderr) == (
-            "",
-            True,
-            True,
-        ), done.stderr
+        assert done.stdout == ""
+        assert f"`{LIST[on.engine]} " in done.stderr
+        assert complaint in done.stderr
         restore()
         on.client.stop_daemon()
 
@@ -68,12 +74,13 @@ def test_our_daemon_is_killed_between_submitting_and_recording(on, when):
     ) as run:
         until((on.folder / "paused").exists)
         on.kill("daemon")
-        surveys = on.cluster.calls().count(LIST[on.engine])
-        until(lambda: on.cluster.calls().count(LIST[on.engine]) > surveys, "the next daemon")
+        polls = on.cluster.calls().count(LIST[on.engine])
+        until(lambda: on.cluster.calls().count(LIST[on.engine]) > polls, "the next daemon")
         on.open()
         job = run.communicate(timeout=60)[0].strip()
     on.ends(job)
-    assert ([it["name"] for it in on.json("jobs")], on.lines("ran")) == (["echo"], ["x"])
+    assert [row["name"] for row in on.json("jobs")] == ["echo"]
+    assert on.lines("ran") == ["x"]
 
 
 def test_one_query_an_interval_however_many_look_and_none_when_nobody_does(on):
@@ -83,52 +90,46 @@ def test_one_query_an_interval_however_many_look_and_none_when_nobody_does(on):
 
     def look(_):
         with Client(on.home, on.engine) as client:
-            for _, _ in zip(range(15), client.changes(0.2), strict=False):
+            for _ in islice(client.changes(0.2), 15):
                 for job in client.jobs():
-                    client.describe_job(job.id), client.why(job.id), client.quotas()
+                    client.describe_job(job.id)
+                    client.why(job.id)
+                    client.quotas()
 
     look(0)
-    before, began = Counter(on.cluster.calls()), time.monotonic()
+    began = time.monotonic()
+    before = Counter(on.cluster.calls())
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(look, range(4)))
     calls = Counter(on.cluster.calls()) - before
-    assert 0 < max(calls.values()) <= (time.monotonic() - began) / 0.5 + 1, calls
+    intervals = (time.monotonic() - began) / 0.5  # a slow machine only loosens this bound
+    assert 0 < max(calls.values()) <= intervals + 1, calls
 
-    on.box.ends(on.box.run("sleep 1"))  # the daemon is busy, but nobody asks about the cluster
-    quiet = on.cluster.calls()
-    on.box.ends(on.box.run("sleep 2"))
-    assert on.cluster.calls() == quiet
+    def four_intervals_pass_with_no_call():
+        calls = on.cluster.calls()
+        on.box.ends(on.box.run("sleep 2"))  # the daemon is busy, but nobody asks about the cluster
+        return on.cluster.calls() == calls
+
+    until(four_intervals_pass_with_no_call)  # the last poll may still be under way
 
 
 def test_gauges_name_the_holders_and_a_waiting_job_gives_the_numbers(on):
     on.settings("")
-    assert on.engine in [it.name for it in on.client.engines()]
+    assert on.engine in [engine.name for engine in on.client.engines()]
     on.options()
-    holder = on.start(
-        "--name",
-        "holder",
-        "--cpus",
-        2,
-        "--memory",
-        512,
-        "--gpus",
-        2,
-        "--shell",
-        f"echo $CUDA_VISIBLE_DEVICES; {on.gate()}",
-    )
+    line = f"echo $CUDA_VISIBLE_DEVICES; {on.gate()}"
+    holder = on.start("--name", "holder", "--cpus", 2, "--memory", 512, "--gpus", 2, "--shell", line)
     on.prints(holder, ",")
-    quotas = {it["name"]: it for it in on.json("quota")}
+    until(lambda: all(quota.holders for quota in on.client.quotas()), "a poll that lists it as running")
+    quotas = {quota["name"]: quota for quota in on.json("quota")}
     limits = {"htcondor": [8, 8192, 2], "slurm": [4, 2000, 2]}[on.engine]
-    assert [(it["limit"], it["usage"]) for it in quotas.values()] == list(
-        zip(limits, [2, 512, 2], strict=True)
-    )
-    assert [(it["job"], it["amount"]) for it in quotas["GPUS"]["holders"]] == [(holder, 2)]
+    assert [quota["limit"] for quota in quotas.values()] == limits
+    assert [quota["usage"] for quota in quotas.values()] == [2, 512, 2]
+    assert [(share["job"], share["amount"]) for share in quotas["GPUS"]["holders"]] == [(holder, 2)]
     waiter = on.start("--gpus", 1, "--", "true")
     why = on.says(waiter, f"by {holder} holder (2)")
-    assert (why.reason, [(it.quota, it.wanted, it.usage) for it in why.shortfalls]) == (
-        "QUOTA",
-        [("GPUS", 1, 2)],
-    )
+    assert why.reason == "QUOTA"
+    assert [(short.quota, short.wanted, short.usage) for short in why.shortfalls] == [("GPUS", 1, 2)]
     assert on.json("run", "--dry-run", "--gpus", 1, "--shell", "true")["verdict"] == "WOULD_WAIT"
     on.open()
     on.ends(waiter)
@@ -136,27 +137,32 @@ def test_gauges_name_the_holders_and_a_waiting_job_gives_the_numbers(on):
 
 def test_what_cannot_be_honoured_is_refused_by_name_and_a_dry_run_shows_the_script(on):
     flags = ["--gang", "--fit", "--on-stockout", "fail", "--gpus", 0.5, "--site", "output=x"]
-    said = on.cli("run", *flags, "--", "true", status=2).stderr
-    assert all(f"{name}: " in said for name in ("gang", "--fit", "onStockout", "gpus", "site option output"))
+    refusal = on.cli("run", *flags, "--", "true", status=2).stderr
+    for name in ("gang", "--fit", "onStockout", "gpus", "site option output"):
+        assert f"{name}: " in refusal
     task = {
         "runnables": [{"container": {"imageUri": "busybox"}}],
         "volumes": [{"gcs": {"remotePath": "b"}, "mountPath": "/m"}],
     }
-    said = on.cli("submit", "-", input=json.dumps({"taskGroups": [{"taskSpec": task}]}), status=2).stderr
-    assert ("container: " in said, "volumes: " in said) == (True, True)
+    refusal = on.cli("submit", "-", input=json.dumps({"taskGroups": [{"taskSpec": task}]}), status=2).stderr
+    assert "container: " in refusal
+    assert "volumes: " in refusal
     assert "one line" in on.cli("run", "--site", "a=1\nqueue 9", "--", "true", status=2).stderr
     other = {"slurm": "executable = /bin/true\nqueue\n", "htcondor": "#!/bin/sh\n#SBATCH -t 1\n"}[on.engine]
     assert "cannot run" in on.cli("submit", "-", input=other, status=2).stderr
     assert "--on slurm" in on.box.cli("submit", "-", input="#!/bin/sh\n#SBATCH -t 1\n", status=2).stderr
 
     shown = on.cli("run", "--dry-run", "--env", "TOKEN=hunter2", "--retries", 2, "--", "echo", "a b").stdout
-    assert all(it in shown for it in (SUBMIT[on.engine], "#!/bin/bash", "echo 'a b'", "retries=2"))
+    for text in (SUBMIT[on.engine], "#!/bin/bash", "echo 'a b'", "retries=2"):
+        assert text in shown
     assert "hunter2" not in shown
-    assert (on.json("jobs"), (on.home / "engines" / on.engine / "jobs").exists()) == ([], False)
+    assert on.json("jobs") == []
+    assert not (on.home / "engines" / on.engine / "jobs").exists()
 
 
 def test_a_task_has_the_submitters_environment_and_delete_removes_its_files(on, monkeypatch):
-    on.options(folder=str(shared := on.folder / "100%j 'shared'"))
+    shared = on.folder / "100%j 'shared'"
+    on.options(folder=str(shared))
     monkeypatch.setenv("OF_THE_DAEMON", "leaked")
     on.client.start_daemon()
     odd = {
@@ -176,7 +182,8 @@ def test_a_task_has_the_submitters_environment_and_delete_removes_its_files(on, 
     assert folder.stat().st_mode & 0o777 == 0o700
     on.cli("delete", job)
     on.client.stop_daemon()
-    assert (list(shared.iterdir()), on.json("jobs")) == ([], [])
+    assert list(shared.iterdir()) == []
+    assert on.json("jobs") == []
 
 
 def test_a_task_whose_folder_is_gone_is_held(on):
@@ -185,7 +192,8 @@ def test_a_task_whose_folder_is_gone_is_held(on):
     (on.folder / "later").mkdir()
     on.cli("release", job)
     on.ends(job)
-    assert (on.output(job), on.task(job).counters.launches) == (f"{on.folder}/later\n", 1)
+    assert on.output(job) == f"{on.folder}/later\n"
+    assert on.task(job).counters.launches == 1
 
 
 def test_retry_keeps_the_id_and_the_logs_and_revives_what_was_skipped(on):
@@ -198,8 +206,8 @@ def test_retry_keeps_the_id_and_the_logs_and_revives_what_was_skipped(on):
     on.open("fixed")
     assert f"so will {second}" in on.cli("retry", first).stdout
     assert on.ends(second).counts == {"SUCCEEDED": 3}
-    assert [on.output(first, 1, attempt=it) for it in (0, 1)] == ["try 0\n", "try 1\n"]
-    assert [it["id"] for it in on.json("jobs")] == [second, first]
+    assert [on.output(first, 1, attempt=attempt) for attempt in (0, 1)] == ["try 0\n", "try 1\n"]
+    assert [row["id"] for row in on.json("jobs")] == [second, first]
 
 
 def test_what_waits_for_a_job_goes_on_waiting_when_part_of_that_is_retried(on):
@@ -225,13 +233,15 @@ def test_a_task_that_the_cluster_interrupts_is_lost_and_never_passes_its_launch_
     once = on.start("--max-launches", 1, "--shell", f"echo x >> once; {on.gate()}")
     again = on.start("--shell", f"echo $BATCH_TASK_RETRY_ATTEMPT >> again; {on.gate()}")
     until(lambda: on.lines("once") and on.lines("again"))
-    on.tool(*{"slurm": ["scontrol", "requeue"], "htcondor": ["condor_vacate_job"]}[on.engine], once, again)
+    on.tool(*INTERRUPT[on.engine], once, again)
     on.says(once, "launch limit")
     until(lambda: len(on.lines("again")) == 2)
     on.open()
     on.ends(again)
-    assert [it.outcome for it in on.task(again).attempts] == ["LOST", "SUCCEEDED"]
-    assert (on.lines("once"), on.lines("again"), on.task(once).counters.exceptions) == (["x"], ["0", "1"], 1)
+    assert [attempt.outcome for attempt in on.task(again).attempts] == ["LOST", "SUCCEEDED"]
+    assert on.lines("once") == ["x"]
+    assert on.lines("again") == ["0", "1"]
+    assert on.task(once).counters.exceptions == 1
 
 
 def test_a_marked_set_takes_one_call_and_an_action_that_did_not_take_says_so(on):
@@ -259,5 +269,5 @@ def test_a_job_with_a_cancelled_task_has_not_succeeded_for_what_comes_after(on):
 
 def test_the_list_of_jobs_says_why_one_failed(on):
     on.start("--", "no-such-program")
-    row = until(lambda: next((it for it in on.client.jobs() if it.state == "FAILED"), None))
+    row = until(lambda: next((job for job in on.client.jobs() if job.state == "FAILED"), None))
     assert row.why == "Failed with exit 127: no such command: no-such-program."

@@ -1,12 +1,13 @@
-"""HTCondor's own jobs, and its traps."""
+"""These tests check HTCondor's own jobs, and its traps."""
 
 import subprocess
 import sys
-import time
+import uuid
 
 import pytest
 
 from batch_backend.engines.htcondor import ads, reasons
+from tests.rigs.clusters import until_tool_says
 from tests.sandbox import until
 
 
@@ -16,10 +17,16 @@ def on(on_pool):
 
 
 def submit(on, text, script=None):
+    """Submit with condor_submit, and return the id once we list the job. `script` is its executable."""
     if script:
-        on.write(name := f"{len(list(on.folder.iterdir()))}.sh", f"#!/bin/sh\n{script}\n")
+        name = f"{uuid.uuid4().hex}.sh"
+        on.write(name, f"#!/bin/sh\n{script}\n")
         text = f"executable = {name}\n{text}"
     return on.listed(on.tool("condor_submit", "-terse", input=text).partition(".")[0]).id
+
+
+def await_empty_queue(on):
+    until_tool_says(lambda: not on.tool("condor_q", "-af", "ClusterId"), "the queue to empty")
 
 
 def test_a_cluster_from_condor_submit_is_one_job_and_outlasts_the_queue(on):
@@ -40,22 +47,27 @@ def test_a_cluster_from_condor_submit_is_one_job_and_outlasts_the_queue(on):
     )
     on.open()
     assert on.ends(job, "FAILED").name == "mine"
-    assert [it["exitCode"] for it in on.json("tasks", job)] == [0, 1, 137]
+    assert [task["exitCode"] for task in on.json("tasks", job)] == [0, 1, 137]
     assert "exit 1: Error: 1" in on.client.why(job, 1).text
-    on.ends(unseen := on.listed(unseen.partition(".")[0]).id, "FAILED")
+    unseen = on.listed(unseen.partition(".")[0]).id
+    on.ends(unseen, "FAILED")
     assert on.task(unseen).counters.launches == 2
     assert "resubmit" in on.cli("retry", job, status=1).stderr
     on.client.stop_daemon()
     on.cluster.clear_history()
-    assert (len(on.json("jobs")), on.output(job, 0, streams=["stdout"])) == (2, "task 0\n")
+    assert len(on.json("jobs")) == 2
+    assert on.output(job, 0, streams=["stdout"]) == "task 0\n"
 
 
 @pytest.mark.cluster_settings("HISTORY =")
 def test_with_no_history_a_job_that_left_is_unknown_unless_it_kept_a_journal(on):
-    ours, theirs = on.start("--shell", on.gate()), submit(on, "queue", on.gate())
+    scripted = on.start("--shell", on.gate())
+    native = submit(on, "queue", on.gate())
+    on.client.stop_daemon()  # or a poll might catch the job in the moment that the queue lists it as ended
     on.open()
-    on.ends(theirs, "UNKNOWN")
-    on.ends(ours)
+    await_empty_queue(on)
+    on.ends(native, "UNKNOWN")
+    on.ends(scripted)
 
 
 @pytest.mark.cluster_settings("HISTORY =")
@@ -67,8 +79,9 @@ def test_a_job_that_nobody_lived_to_record_is_found_after_the_pool_has_forgotten
         run.kill()
     on.kill("daemon")
     on.open()
-    until(lambda: not on.tool("condor_q", "-af", "ClusterId") or time.sleep(0.2))
-    assert ([it["state"] for it in on.json("jobs")], on.output("echo")) == (["SUCCEEDED"], "kept\n")
+    await_empty_queue(on)
+    assert [row["state"] for row in on.json("jobs")] == ["SUCCEEDED"]
+    assert on.output("echo") == "kept\n"
 
 
 def test_output_that_is_still_on_the_worker_is_followed(on):
@@ -111,26 +124,29 @@ def test_the_counters_of_starts_and_reconnects(on):
     on.tool("condor_vacate_job", job)
     until(lambda: on.task(job).counters.launches == 2)
     on.prints(job, "run 2")
-    assert [it.outcome for it in on.task(job).attempts] == ["LOST", "RUNNING"]
+    assert [attempt.outcome for attempt in on.task(job).attempts] == ["LOST", "RUNNING"]
     assert on.output(job, attempt=0).startswith("run 1\n")
     on.cluster.stop_controller()
     for shadow in on.cluster.processes("condor_shadow"):
         shadow.kill()
     on.cluster.start_controller()
     until(lambda: on.task(job).counters.reconnects == 1)
-    assert (on.task(job).counters.launches, len(on.lines("ran"))) == (2, 2)
+    assert on.task(job).counters.launches == 2
+    assert len(on.lines("ran")) == 2
 
 
 def test_a_submit_file_goes_to_htcondor_untouched(on):
     text = (
-        "executable = /bin/echo\narguments = $$(OpSys) $(x)\noutput = $(x).out\nouptut = "
-        "y\nmax_materialize = 1\nqueue x in (a b c)\n"
+        "executable = /bin/echo\narguments = $$(OpSys) $(x)\noutput = $(x).out\nouptut = y\n"
+        "max_materialize = 1\nqueue x in (a b c)\n"
     )
     on.write("echo.sub", text)
     forecast = on.json("submit", "echo.sub", "--dry-run")
-    assert (forecast["taskCount"], "ouptut" in forecast["notes"][0]) == (3, True)
+    assert forecast["taskCount"] == 3
+    assert "ouptut" in forecast["notes"][0]
     job = on.cli("submit", "echo.sub").stdout.strip()
-    assert (on.ends(job).name, on.output(job, 2)) == ("echo", "LINUX c\n")
+    assert on.ends(job).name == "echo"
+    assert on.output(job, 2) == "LINUX c\n"
     assert on.ends(on.cli("resubmit", job).stdout.strip()).counts == {"SUCCEEDED": 3}
     held = on.submit("executable = /bin/true\nqueue 2\n", "--hold", "--name", "piped")
     assert on.reaches(held, "HELD").name == "piped"
@@ -140,21 +156,8 @@ def test_a_submit_file_goes_to_htcondor_untouched(on):
 
 def test_site_commands_and_resources_reach_the_job(on):
     on.options(site='{"+Project" = "\\"lab\\"", requirements = "Memory > 1"}')
-    on.start(
-        "--hold",
-        "--cpus",
-        2,
-        "--memory",
-        "1G",
-        "--need",
-        "matlab=2",
-        "--priority",
-        4,
-        "--site",
-        "+Queue=7",
-        "--",
-        "true",
-    )
+    resources = ["--cpus", 2, "--memory", "1G", "--need", "matlab=2"]
+    on.start("--hold", *resources, "--priority", 4, "--site", "+Queue=7", "--", "true")
     attributes = ["Project", "Queue", "RequestCpus", "RequestMemory", "ConcurrencyLimits", "JobPrio"]
     assert on.tool("condor_q", "-af", *attributes) == "lab 7 2 1024 matlab:2 4"
     assert "Memory > 1" in on.tool("condor_q", "-af:r", "Requirements")
@@ -173,10 +176,9 @@ def test_ads_that_the_test_pool_does_not_give():
     ad = {"ClusterId": 1, "ProcId": 0, "JobStatus": 5, "HoldReasonCode": 34, "ResidentSetSize": 3 * 2**20}
     assert "peak was 3G" in ads.row(ad).why.text
     assert ads.needs({"RequestCpus": 1, "RequestMemory": "/Expr(ifthenelse(a, b, c))/"}) == {"CPUS": 1}
-    assert ads.machine({"State": "Claimed", "SlotType": "Static", "Cpus": 1, "Memory": 9})[:2] == (
-        (1, 9, 0),
-        (0, 0, 0),
-    )
+    claimed = ads.machine({"State": "Claimed", "SlotType": "Static", "Cpus": 1, "Memory": 9})
+    assert claimed.total == (1, 9, 0)
+    assert claimed.free == (0, 0, 0)
     report = (
         "The Requirements expression for job 7.000 is\n[0]  5  A\n  3 reject your job because of "
         "their own requirements\n"

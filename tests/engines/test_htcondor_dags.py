@@ -1,4 +1,4 @@
-"""DAGs, run by the pool's own DAGMan."""
+"""These tests check DAGs that the pool's own DAGMan runs."""
 
 import re
 
@@ -14,7 +14,7 @@ DIAMOND = (
 
 @pytest.fixture
 def on(on_pool):
-    """A node does what the file `NAME.does` says, if there is one."""
+    """Return the pool's sandbox, with n.sub. A node does what the file `NAME.does` says, if there is one."""
     on_pool.write("n.sh", "#!/bin/sh\necho $1 >> ran\necho node $1\n[ -e $1.does ] || exit 0\n. ./$1.does\n")
     on_pool.write(
         "n.sub", "executable = n.sh\narguments = $(JOB)\noutput = $(JOB).out\nerror = $(JOB).err\nqueue\n"
@@ -23,7 +23,7 @@ def on(on_pool):
 
 
 def nodes(on, dag):
-    return {it.name: (it.state, it.tries) for it in on.client.describe_job(dag).nodes}
+    return {node.name: (node.state, node.tries) for node in on.client.describe_job(dag).nodes}
 
 
 def test_the_diamond_from_condor_submit_dag_fails_and_is_rescued(on):
@@ -32,13 +32,16 @@ def test_the_diamond_from_condor_submit_dag_fails_and_is_rescued(on):
     on.write("B.does", "no-such-script")
     dag = on.listed(re.search(r"cluster (\d+)", on.tool("condor_submit_dag", "diamond.dag"))[1]).id
     on.become(dag, "RUNNING", "PENDING", "PENDING", "PENDING")
-    graph = {it.name: it for it in on.client.graph(dag).nodes}
+    graph = {node.name: node for node in on.client.graph(dag).nodes}
     assert graph["D"].after == [graph["B"].id, graph["C"].id]
-    assert (graph["A"].blocks, graph["D"].reason) == (True, "DEPENDENCY")
+    assert graph["A"].blocks is True
+    assert graph["D"].reason == "DEPENDENCY"
     on.prints(graph["A"].id, "node A")
     on.open()
     row = on.ends(dag, "FAILED")
-    assert (row.name, row.node_count, [it["id"] for it in on.json("jobs")]) == ("diamond", 4, [dag])
+    assert row.name == "diamond"
+    assert row.node_count == 4
+    assert [job["id"] for job in on.json("jobs")] == [dag]
     assert nodes(on, dag) == {
         "A": ("SUCCEEDED", 1),
         "B": ("FAILED", 3),
@@ -46,8 +49,9 @@ def test_the_diamond_from_condor_submit_dag_fails_and_is_rescued(on):
         "D": ("SKIPPED", 0),
     }
     assert re.match("Node B failed with exit 127: .*no-such-script", on.client.why(dag).text)
-    assert [it.exit_code for it in on.task(graph["B"].id).attempts] == [127] * 3
-    assert (len(list(on.client.jobs(JobQuery(parent=dag)))), on.output(dag, 2)) == (4, "node C\n")
+    assert [attempt.exit_code for attempt in on.task(graph["B"].id).attempts] == [127] * 3
+    assert len(list(on.client.jobs(JobQuery(parent=dag)))) == 4
+    assert on.output(dag, 2) == "node C\n"
 
     assert "skipping 2 nodes" in on.cli("submit", "diamond.dag", "--dry-run").stdout
     (on.folder / "B.does").unlink()
@@ -59,26 +63,27 @@ def test_the_diamond_from_condor_submit_dag_fails_and_is_rescued(on):
         "C": ("SUCCEEDED", 0),
         "D": ("SUCCEEDED", 1),
     }
-    assert (sorted(on.lines("ran")), nodes(on, dag)["B"]) == (list("ABBBBCD"), ("FAILED", 3))
+    assert sorted(on.lines("ran")) == list("ABBBBCD")
+    assert nodes(on, dag)["B"] == ("FAILED", 3)
     on.cli("delete", dag)
-    assert (list(on.client.jobs(JobQuery(parent=dag))), len(on.json("jobs"))) == ([], 1)
+    assert list(on.client.jobs(JobQuery(parent=dag))) == []
+    assert len(on.json("jobs")) == 1
 
 
 def test_scripts_decide_and_a_dag_that_ended_unseen_is_whole(on):
-    names = ["saved", "spoilt", "early", "idle"]
-    lines = [f"JOB {it} n.sub" for it in names[:3]] + ["JOB idle n.sub NOOP", "PARENT saved CHILD idle"]
-    lines += ["SCRIPT POST saved /bin/true", "SCRIPT POST spoilt /bin/false", "SCRIPT PRE early /bin/false"]
-    on.write("scripts.dag", "\n".join([*lines, ""]))
+    on.write(
+        "scripts.dag",
+        "JOB saved n.sub\nJOB spoilt n.sub\nJOB early n.sub\nJOB idle n.sub NOOP\nPARENT saved CHILD idle\n"
+        "SCRIPT POST saved /bin/true\nSCRIPT POST spoilt /bin/false\nSCRIPT PRE early /bin/false\n",
+    )
     on.write("saved.does", "exit 5")
     dag = on.cli("submit", "scripts.dag").stdout.strip()
     on.client.stop_daemon()
     on.tool("condor_wait", "scripts.dag.dagman.log")
     on.ends(dag, "FAILED")
     assert on.states(dag) == ["SUCCEEDED", "FAILED", "FAILED", "SUCCEEDED"]
-    assert ["POST script" in on.client.why(dag, 1).text, "PRE script" in on.client.why(dag, 2).text] == [
-        True,
-        True,
-    ]
+    assert "POST script" in on.client.why(dag, 1).text
+    assert "PRE script" in on.client.why(dag, 2).text
 
 
 def test_a_held_node_shows_and_the_dag_is_released_held_and_cancelled(on):

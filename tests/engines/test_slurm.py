@@ -1,14 +1,12 @@
-"""Slurm's own jobs, and its traps."""
+"""These tests check Slurm's own jobs, and its traps."""
 
 import time
 
 import pytest
 
 from batch_backend.engines.slurm import queue, reasons
-from batch_backend.model.logs import ReadQuery
+from tests.rigs.clusters import until_tool_says
 from tests.sandbox import until
-
-FORGETFUL = pytest.mark.cluster_settings("MinJobAge=2")
 
 
 @pytest.fixture
@@ -18,14 +16,6 @@ def on(on_slurm):
 
 def sbatch(on, *arguments):
     return on.listed(on.tool("sbatch", "--parsable", *arguments)).id
-
-
-def forgotten(on):
-    until(lambda: not on.tool("squeue", "-h", "-t", "all") or time.sleep(0.5), "Slurm to forget")
-
-
-def system(on, job, task=0):
-    return "".join(it.text for it in on.client.read_log(job, task, ReadQuery(plain=True, streams=["system"])))
 
 
 def test_an_array_from_sbatch_is_one_job_with_the_right_log_for_each_task(on, monkeypatch):
@@ -40,8 +30,8 @@ def test_an_array_from_sbatch_is_one_job_with_the_right_log_for_each_task(on, mo
     on.prints(job, "task 1", task=1)
     on.open()
     assert on.ends(job, "FAILED").name == "a|bc"
-    assert [(it["index"], it["exitCode"]) for it in on.json("tasks", job)] == [(1, 0), (3, 3), (5, 143)]
-    assert [on.output(job, it) for it in (1, 3, 5)] == ["task 1\n", "task 3\n", "task 5\n"]
+    assert [(task["index"], task["exitCode"]) for task in on.json("tasks", job)] == [(1, 0), (3, 3), (5, 143)]
+    assert [on.output(job, task) for task in (1, 3, 5)] == ["task 1\n", "task 3\n", "task 5\n"]
 
 
 def test_log_patterns_are_expanded_and_a_missing_folder_is_explained(on):
@@ -49,10 +39,10 @@ def test_log_patterns_are_expanded_and_a_missing_folder_is_explained(on):
     job = sbatch(on, "--array=0-1", "-Jn", *patterns, "--wrap", "echo out $SLURM_ARRAY_TASK_ID; echo err >&2")
     broken = sbatch(on, "-o", "nowhere/log", "--wrap", "true")
     on.ends(job)
-    assert [on.output(job, it, streams=["stdout"]) for it in (0, 1)] == ["out 0\n", "out 1\n"]
+    assert [on.output(job, task, streams=["stdout"]) for task in (0, 1)] == ["out 0\n", "out 1\n"]
     assert on.output(job, 0, streams=["stderr"]) == "err\n"
     assert "folder of its log file" in on.ends(broken, "FAILED").why
-    assert f"cannot read {on.folder}/nowhere/log" in system(on, broken)
+    assert f"cannot read {on.folder}/nowhere/log" in on.output(broken, streams=["system"])
 
 
 def test_a_script_goes_to_slurm_untouched_and_a_retry_requeues_it(on):
@@ -62,15 +52,14 @@ def test_a_script_goes_to_slurm_untouched_and_a_retry_requeues_it(on):
     )
     on.write("job.sh", text)
     job = on.cli("submit", "job.sh").stdout.strip()
-    assert (on.ends(job, "FAILED").name, on.output(job, 2)) == ("own", "run 0\n")
+    assert on.ends(job, "FAILED").name == "own"
+    assert on.output(job, 2) == "run 0\n"
     assert set(on.tool("squeue", "-h", "-t", "all", "-o", "%P %k").splitlines()) == {"short mine"}
     on.open("fixed")
     on.cli("retry", f"{job}.2")
     on.become(job, "SUCCEEDED", "FAILED")
-    assert [on.output(job, 2, attempt=it) for it in (0, 1)] == [
-        "run 0\n",
-        "run 1\n",
-    ]  # Slurm wrote over the first
+    assert on.output(job, 2, attempt=0) == "run 0\n"  # from our copy, as Slurm wrote over the file
+    assert on.output(job, 2, attempt=1) == "run 1\n"
     assert on.ends(on.cli("resubmit", job).stdout.strip()).counts == {"SUCCEEDED": 2}
     assert on.ends(on.submit(text, "--name", "piped")).name == "piped"
     for spoilt, cause in [
@@ -87,7 +76,7 @@ def test_a_script_goes_to_slurm_untouched_and_a_retry_requeues_it(on):
 def test_pending_reasons_in_plain_words(on):
     failed = sbatch(on, "--wrap", "false")
     on.ends(failed, "FAILED")
-    sbatch(on, "-c4", "-t30", "--wrap", on.gate())
+    on.reaches(sbatch(on, "-c4", "-t30", "--wrap", on.gate()), "RUNNING")
     waiting = sbatch(on, "-c2", "--wrap", "true")
     for options, words in {
         ("-c99", "--mem=1"): "Wants 99 cpu on one machine, and the most that any in main has is 4 cpu",
@@ -123,50 +112,45 @@ def test_site_options_resources_and_what_slurm_would_never_start(on):
     assert len(on.json("jobs")) == 2
 
 
-@FORGETFUL
+@pytest.mark.cluster_settings("MinJobAge=2")
 def test_the_record_outlasts_slurms_memory_and_a_job_that_vanished_is_unknown(on):
     seen = sbatch(on, "--wrap", "echo kept")
     on.ends(seen)
-    ours, theirs = (
-        on.start("--tasks", 2, "--shell", f"{on.gate()}; echo ours; exit $BATCH_TASK_INDEX"),
-        sbatch(on, "--wrap", on.gate()),
-    )
-    on.reaches(theirs, "RUNNING")
-    late = sbatch(on, f"-dafterok:{theirs}", "-o", "late-%j", "--wrap", "echo late")
+    scripted = on.start("--tasks", 2, "--shell", f"{on.gate()}; echo ours; exit $BATCH_TASK_INDEX")
+    native = sbatch(on, "--wrap", on.gate())
+    on.reaches(native, "RUNNING")
+    late = sbatch(on, f"-dafterok:{native}", "-o", "late-%j", "--wrap", "echo late")
     on.client.stop_daemon()
     on.open()
-    forgotten(on)
-    assert {it["id"]: it["state"] for it in on.json("jobs")} == {
+    until_tool_says(lambda: not on.tool("squeue", "-h", "-t", "all"), "Slurm to forget")
+    assert {row["id"]: row["state"] for row in on.json("jobs")} == {
         seen: "SUCCEEDED",
-        ours: "FAILED",
-        theirs: "UNKNOWN",
+        scripted: "FAILED",
+        native: "UNKNOWN",
         late: "UNKNOWN",
     }
-    assert (on.output(seen), on.output(ours, 1), on.states(ours)) == (
-        "kept\n",
-        "ours\n",
-        ["SUCCEEDED", "FAILED"],
-    )
+    assert on.output(seen) == "kept\n"
+    assert on.output(scripted, 1) == "ours\n"
+    assert on.states(scripted) == ["SUCCEEDED", "FAILED"]
     assert on.output(late) == "late\n"
     # Slurm would count a dependency on an id that it does not know as met.
-    assert "ended unknown" in on.cli("run", "--after", theirs, "--", "true", status=2).stderr
-    assert "no longer has it" in on.cli("retry", theirs, status=1).stderr
-    on.cli("retry", ours)
-    until(lambda: len(on.task(ours, 1).attempts) == 2)
+    assert "ended unknown" in on.cli("run", "--after", native, "--", "true", status=2).stderr
+    assert "no longer has it" in on.cli("retry", native, status=1).stderr
+    on.cli("retry", scripted)
+    until(lambda: len(on.task(scripted, 1).attempts) == 2)
 
 
 def test_tasks_that_are_cancelled_while_they_share_a_row_stay_listed(on):
     job = sbatch(on, "-H", "--array=0-199", "--wrap", "true")
-    on.cli(
-        "cancel", f"{job}.{','.join(map(str, range(0, 190, 3)))}"
-    )  # what is left is too long for squeue's default
+    every_third = ",".join(map(str, range(0, 190, 3)))
+    on.cli("cancel", f"{job}.{every_third}")  # the list of those left is too long for squeue's default
     assert on.client.job(job).counts == {"CANCELLED": 64, "HELD": 136}
     on.tool("scancel", f"{job}_199")
     until(lambda: on.client.job(job).counts == {"CANCELLED": 64, "HELD": 135, "UNKNOWN": 1})
 
 
 def test_jobs_that_ended_unseen_are_taken_from_the_accounts(on):
-    """The test cluster keeps no accounts, so sacct is a stand-in."""
+    """The test cluster keeps no accounts, so a script takes the place of sacct."""
     lines = [
         "70_1||71|FAILED|3:0|1000|1010|1020|main|node1|root|/w|old",
         "70_[2-3]||70|CANCELLED by 0|0:0|1000|None|1020|main|None assigned|root|/w|old",
@@ -174,9 +158,10 @@ def test_jobs_that_ended_unseen_are_taken_from_the_accounts(on):
     ]
     on.write("accounts", "".join(f"{line}\n" for line in lines).replace("|", queue.GAP))
     on.replace_tool("sacct", f"cat {on.folder}/accounts")
-    assert [(it["state"], it["exitCode"]) for it in on.json("tasks", "70")] == [
+    assert [(task["state"], task["exitCode"]) for task in on.json("tasks", "70")] == [
         ("FAILED", 3),
-        *[("CANCELLED", None)] * 2,
+        ("CANCELLED", None),
+        ("CANCELLED", None),
     ]
     assert "running out of memory" in on.client.why("big").text
 
@@ -185,40 +170,39 @@ def test_jobs_that_ended_unseen_are_taken_from_the_accounts(on):
     ("text", "meant"), [("768", (3, None)), ("15", (143, 15)), ("3:0", (3, None)), ("0:9", (137, 9))]
 )
 def test_exit_codes_of_every_release(text, meant):
-    assert queue.exit_of(text) == meant
-
-
-def line(**fields):
-    plain = {
-        "arrayjobid": "6",
-        "jobid": "7",
-        "arraytaskid": "0",
-        "workdir": "/w",
-        "name": "n",
-        "batchhost": "h",
-    }
-    return queue.BLANK._replace(**plain | {"starttime": "5", "endtime": "9"} | fields)
+    assert queue.exit_code_and_signal(text) == meant
 
 
 def row(**fields):
-    return queue.listing([queue.GAP.join(line(**fields))]).rows[0]
+    """Return the row for a line of squeue that has these fields."""
+    line = queue.SqueueLine(
+        arrayjobid="6",
+        jobid="7",
+        arraytaskid="0",
+        workdir="/w",
+        name="n",
+        batchhost="h",
+        starttime="5",
+        endtime="9",
+    )
+    return queue.listing([queue.GAP.join(line._replace(**fields))]).rows[0]
 
 
 def test_rows_that_the_test_cluster_does_not_give():
     assert row(state="COMPLETED", stdout="/w/%a", stderr="").logs == ("/w/0", "/w/0")
     assert row(state="COMPLETED", stdout="/w/\\%a").logs[0] == "/w/%a"
-    assert (row(state="TIMEOUT", exit_code="15").exit_code, row(state="TIMEOUT").cause) == (
-        50005,
-        "Slurm's time limit",
-    )
-    assert [row(state=it, exit_code="0").state for it in ("NODE_FAIL", "A_NEW_STATE")] == [
-        "FAILED",
-        "UNKNOWN",
-    ]
+    assert row(state="TIMEOUT", exit_code="15").exit_code == 50005
+    assert row(state="TIMEOUT").cause == "Slurm's time limit"
+    assert row(state="NODE_FAIL", exit_code="0").state == "FAILED"
+    assert row(state="A_NEW_STATE", exit_code="0").state == "UNKNOWN"
     assert row(state="PENDING", reason="NonZeroExitCode", restartcnt="1").state == "PENDING"
     assert row(state="PENDING", reason="job requeued in held state").state == "HELD"
-    assert "limit of your account" in reasons.waiting("AssocGrpCpuLimit", "", "main", None)[1].text
-    assert [
-        queue.gpus_in(it)
-        for it in ("gpu:a100:4(S:0-1),gpu:t4:1", "gres/gpu", "(null)", "gpu:2(IDX:0,2),mps:9")
-    ] == [5, 1, 0, 2]
+    assert "limit of your account" in reasons.why_waiting("AssocGrpCpuLimit", "", "main", None).text
+
+
+@pytest.mark.parametrize(
+    ("text", "gpus"),
+    [("gpu:a100:4(S:0-1),gpu:t4:1", 5), ("gres/gpu", 1), ("(null)", 0), ("gpu:2(IDX:0,2),mps:9", 2)],
+)
+def test_gpus_in_each_notation(text, gpus):
+    assert queue.gpus_in(text) == gpus

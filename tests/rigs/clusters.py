@@ -95,12 +95,13 @@ class Cluster:
         enter = shlex.join(["nsenter", f"--target={self._first.pid}", "--net", "--uts", *self.prefix])
         for pattern in self.tools:
             for program in self.programs.glob(pattern):
-                tool = self.bin / program.name
-                tool.write_text(
+                fresh = self.folder / "fresh-tool"
+                fresh.write_text(
                     f"#!/bin/sh\necho {program.name} >> {self.folder}/calls\n"
                     f'export {self._exports()}\nexec {enter} {program} "$@"\n'
                 )
-                tool.chmod(0o755)
+                fresh.chmod(0o755)
+                fresh.rename(self.bin / program.name)  # at once, as a daemon may be calling it
 
     def _inside(self, script):
         """Run a shell script in all of the cluster's namespaces."""

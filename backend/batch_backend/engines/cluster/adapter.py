@@ -1,13 +1,15 @@
-"""What is particular to one kind of cluster."""
+"""This module defines what each kind of cluster must supply to the driver that they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from batch_backend.engines.cluster.capacity import Machine
+from batch_backend.engines.cluster.explain import Parent
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.jobs import MirrorSnapshot
+from batch_backend.engines.cluster.memos import PollMemo, submit_id_of
 from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.script import Dialect
 from batch_backend.engines.cluster.tools import Tools
@@ -16,106 +18,132 @@ from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.model import views
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import Action
-
-Parents = Sequence[tuple[str, RemoteJob]]
-"""Jobs that have not ended, each after how it must end."""
+from batch_backend.model.targets import merged
 
 
 class ClusterSubmission(NamedTuple):
-    """One submission to the cluster: a job, or those of its tasks that are retried."""
+    """A `ClusterSubmission` is the plan for submitting a job, or those of its tasks that are retried."""
 
     submission: Submission
     folder: JobFolder
     tasks: list[range]
-    parents: Parents
+    parents: Sequence[Parent]
+    """The jobs that it comes after and that have not ended."""
     environment: Mapping[str, str]
-    """For the program that submits."""
+    """The variables of the program that submits."""
     number: int = 0
+    """How many submissions of this job came before."""
     original: RemoteJob | None = None
-    """What it is a copy of."""
+    """The job that it is a copy of."""
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.submission.spec
 
     @property
     def receipt(self) -> str:
+        """Return the name of the file that takes the output of the program that submits."""
         return f"receipt-{self.number}"
 
 
 class SubmitCommand(NamedTuple):
+    """A `SubmitCommand` is what to write and to run, to submit a job."""
+
     command: list[str]
     folder: str
+    """Where the command runs."""
     files: Mapping[str, str] = {}
-    """For the job's folder."""
+    """What to write to the job's folder first, by name."""
     before: list[str] | None = None
     """A command that goes first."""
 
 
 class Selection(NamedTuple):
-    """The tasks of one job to which an action applies."""
+    """A `Selection` is the tasks of one job to which an action applies."""
 
     job: RemoteJob
     parts: list[tuple[range, TaskRange]]
+    """Each run of indexes, with the record that it lies within."""
     whole: bool
+    """Whether the job was named, and not some of its tasks."""
+
+
+def by_submit_id(parts: Sequence[tuple[range, TaskRange]]) -> dict[str, list[range]]:
+    """Return the indexes of the parts, by the submit id under which the cluster knows them."""
+    found: dict[str, list[range]] = {}
+    for span, tasks in parts:
+        found.setdefault(submit_id_of(tasks), []).append(span)
+    return {submit_id: merged(spans) for submit_id, spans in found.items()}
 
 
 class ClusterAdapter(ABC):
+    """A `ClusterAdapter` speaks to one kind of cluster, through that cluster's own tools."""
+
     title: str
+    """Its name in messages."""
     dialect: Dialect
-    configuration: str
+    config_variable: str
     """The variable by which its tools find the cluster."""
     fixed_size: bool
     """Whether the machines that it lists are all that it will ever have."""
     tools: Tools
 
     def __init__(self, options: ClusterOptions, root: Path) -> None:
-        self.options, self.root = options, root
+        """`root` is the folder that holds each job's folder."""
+        self.options = options
+        self.root = root
         self.machines: list[Machine] = []
 
     @abstractmethod
-    async def list_jobs(self, known: MirrorSnapshot, memo: dict[str, Any]) -> dict[str, RemoteJob]:
-        """Every job, by key. `memo` is kept from one look to the next."""
+    async def list_jobs(self, known: MirrorSnapshot, memo: PollMemo) -> dict[str, RemoteJob]:
+        """Return every job, by key. What is written to `memo` is kept for the next poll."""
 
     @abstractmethod
     async def read_machines(self) -> list[Machine]: ...
 
     async def analyse(self, jobs: Sequence[RemoteJob]) -> Mapping[str, views.Why]:
-        """By key, why jobs wait for which the numbers say that there is room."""
+        """Return, by key, why these jobs wait although the numbers say that there is room for them."""
         return {}
 
-    def pool(self, spec: JobSpec) -> str:
-        """The partitions that a job of ours would use."""
+    def partitions(self, spec: JobSpec) -> str:
+        """Return the partitions that a scripted job would use, separated by commas."""
         return ""
 
     @abstractmethod
-    def problems(self, wave: ClusterSubmission) -> Iterator[str]: ...
+    def problems(self, plan: ClusterSubmission) -> Iterator[str]:
+        """Yield each reason, particular to this kind of cluster, to refuse the job."""
 
     @abstractmethod
-    async def forecast(self, wave: ClusterSubmission, forecast: views.DryRun) -> None:
-        """Add what the cluster says of a job in which we see no problem."""
+    async def forecast(self, plan: ClusterSubmission, forecast: views.DryRun) -> None:
+        """Add to `forecast` what the cluster says of a job in which we see no problem."""
 
     @abstractmethod
-    def launch(self, wave: ClusterSubmission) -> SubmitCommand: ...
+    def submit_command(self, plan: ClusterSubmission) -> SubmitCommand: ...
 
     @abstractmethod
-    def id_in(self, receipt: str) -> str | None: ...
-
-    def refusal(self, said: str) -> str:
-        return f"{self.title} refused it: {said}"
+    def submit_id_in(self, receipt: str) -> str | None:
+        """Return the id in what the program that submits has printed, if there is one."""
 
     @abstractmethod
-    async def apply(self, action: Action, picks: Sequence[Selection]) -> None:
+    def refusal(self, complaint: str) -> str:
+        """Return the message for a submission that the cluster refused with this complaint."""
+
+    @abstractmethod
+    async def apply(self, action: Action, selections: Sequence[Selection]) -> None:
         """Cancel, hold or release, in as few calls as will do."""
 
     @abstractmethod
-    async def rerun(self, pick: Selection) -> Submission | None:
-        """Retry tasks that do not run our script, or give a new job that does so."""
+    async def rerun(self, selection: Selection) -> Submission | None:
+        """Retry tasks of a native job in place, or else return a new job that does so."""
 
-    async def await_anew(self, job: RemoteJob, parents: Parents) -> None:
-        """Some of what the job waits for was retried, and has new ids."""
+    async def renew_dependency(self, job: RemoteJob, parents: Sequence[Parent]) -> None:
+        """Keep the job waiting for its parents, which have new submit ids since a retry."""
         return
 
     def expected_logs(self, job: RemoteJob, task: int) -> Sequence[str]:
-        """Where stdout and stderr would be of a task that ran and left the queue unseen."""
+        """Return where stdout and stderr would be, for a task that ran and left the queue unseen."""
         return ()
 
-    async def peek(self, task: int, tasks: TaskRange, copy: LogCopy) -> None:
+    async def copy_from_worker(self, task: int, tasks: TaskRange, copy: LogCopy) -> None:
         """Copy output that is still on the worker."""
         return

@@ -1,6 +1,6 @@
-"""What the cluster's machines have, who holds it, and what a waiting job is short of."""
+"""This module works out what a cluster's machines have, who holds it, and what a waiting job lacks."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from batch_backend.engines.cluster.rows import make_why
@@ -11,38 +11,55 @@ from batch_backend.model.quotas import BUILT_IN, GPUS
 from batch_backend.model.states import Reason, State
 from batch_backend.model.units import format_amount
 
-_WAITERS_SHOWN = 10
+_MAX_SHOWN = 10
+"""How many waiters a quota lists, and how many holders a shortfall does."""
+
+
+class Amounts(NamedTuple):
+    """`Amounts` are the resources of one machine, in the order of `BUILT_IN`."""
+
+    cpus: float = 0
+    memory_mib: float = 0
+    gpus: float = 0
+
+    def of(self, quota: str) -> float:
+        return self[BUILT_IN.index(quota)]
 
 
 class Machine(NamedTuple):
-    """Amounts are of CPUs, MiB and GPUs."""
+    """A `Machine` is a node of Slurm or a slot of HTCondor."""
 
-    total: tuple[float, ...]
-    free: tuple[float, ...]
-    pools: frozenset[str] = frozenset()
+    total: Amounts
+    free: Amounts
+    partitions: frozenset[str] = frozenset()
 
 
 def gauges(machines: Sequence[Machine], jobs: Iterable[RemoteJob]) -> list[views.Quota]:
-    """Other people's jobs count as usage, and have no holder."""
+    """Return the cluster's resources as quotas. Other people's jobs count as usage, and have no holder."""
     if not machines:
         return []
-    active = [(job, job.counts.get(State.RUNNING, 0)) for job in jobs if job.needs and not job.state.finished]
-    waiting = [job for job, _ in active if job.why and job.why.reason in (Reason.QUOTA, Reason.NEVER_FITS)]
-    found = []
-    for place, name in enumerate(BUILT_IN):
-        limit, free = sum(it.total[place] for it in machines), sum(it.free[place] for it in machines)
+    active = [job for job in jobs if job.needs and not job.state.finished]
+    running = [(job, count) for job in active if (count := job.counts.get(State.RUNNING))]
+    waiting = [job for job in active if job.why and job.why.reason in (Reason.QUOTA, Reason.NEVER_FITS)]
+    quotas = []
+    for name in BUILT_IN:
+        limit = sum(machine.total.of(name) for machine in machines)
+        if name == GPUS and not limit:
+            continue
+        free = sum(machine.free.of(name) for machine in machines)
         holders = [
             views.Holder(
                 job=job.id,
                 name=job.spec.name,
-                amount=job.needs[name] * running,
-                tasks=running,
+                amount=job.needs[name] * count,
+                tasks=count,
                 since=job.start_time or job.create_time,
             )
-            for job, running in active
-            if running and job.needs.get(name)
+            for job, count in running
+            if job.needs.get(name)
         ]
-        usage = min(limit, max(limit - free, sum(it.amount for it in holders)))
+        holders.sort(key=lambda holder: -holder.amount)
+        usage = min(limit, max(limit - free, sum(holder.amount for holder in holders)))
         short = [job for job in waiting if job.needs.get(name, 0) > limit - usage]
         waiters = [
             views.Waiter(
@@ -53,64 +70,84 @@ def gauges(machines: Sequence[Machine], jobs: Iterable[RemoteJob]) -> list[views
                 never_fits=job.needs[name] > limit,
                 expected_start=job.why.expected_start if job.why else None,
             )
-            for job in short[:_WAITERS_SHOWN]
+            for job in short[:_MAX_SHOWN]
         ]
-        if limit or name != GPUS:
-            holders.sort(key=lambda holder: -holder.amount)
-            shown = {"holders": holders, "waiters": waiters, "more_waiters": len(short) > len(waiters)}
-            found.append(
-                views.Quota.model_validate(
-                    {"name": name, "limit": limit, "usage": usage, "default": True} | shown
-                )
-            )
-    return found
-
-
-def _lacking(amounts: Sequence[Sequence[float]], needs: Mapping[str, float]) -> list[str]:
-    """Nothing if one machine has it all; else what none has enough of; else all that is wanted."""
-    wanted = [needs.get(name, 0) for name in BUILT_IN]
-    if any(all(map(float.__ge__, map(float, it), map(float, wanted))) for it in set(map(tuple, amounts))):
-        return []
-    alone = [name for place, name in enumerate(BUILT_IN) if all(it[place] < wanted[place] for it in amounts)]
-    return alone or [name for name in BUILT_IN if needs.get(name)]
-
-
-def _most(amounts: Sequence[Sequence[float]], names: list[str]) -> str:
-    return join_names([short_amount(name, max(it[BUILT_IN.index(name)] for it in amounts)) for name in names])
-
-
-def room_words(
-    needs: Mapping[str, float], pool: str, machines: Sequence[Machine], quotas: Sequence[views.Quota]
-) -> views.Why | None:
-    """Why a task with these needs finds no machine. None if, by the numbers, one has room."""
-    if not (usable := [it for it in machines if not pool or it.pools.intersection(pool.split(","))]):
-        return None
-    where = f" in {pool}" if pool else ""
-    if names := _lacking(totals := [it.total for it in usable], needs):
-        wants = join_names([short_amount(name, needs[name]) for name in names])
-        text = f"Wants {wants} on one machine, and the most that any{where} has is {_most(totals, names)}."
-        return make_why(Reason.NEVER_FITS, f"{text} Submit it again with less.", "never fits")
-    if not (names := _lacking(free := [it.free for it in usable], needs)):
-        return None
-    wants = join_names([short_amount(name, needs[name]) for name in names])
-    why = make_why(
-        Reason.QUOTA,
-        f"Wants {wants}, and the most free on one machine{where} is {_most(free, names)}.",
-        wants,
-    )
-    for quota in (it for it in quotas if it.name in names):
-        why.shortfalls.append(
-            views.Shortfall(
-                quota=quota.name,
-                limit=quota.limit or 0,
-                usage=quota.usage,
-                wanted=needs[quota.name],
-                holders=quota.holders[:_WAITERS_SHOWN],
+        quotas.append(
+            views.Quota(
+                name=name,
+                limit=limit,
+                usage=usage,
+                default=True,
+                holders=holders,
+                waiters=waiters,
+                more_waiters=len(short) > len(waiters),
             )
         )
-        held = [f"{it.job} {it.name} ({format_amount(quota.name, it.amount)})" for it in quota.holders]
-        if others := quota.usage - sum(it.amount for it in quota.holders):
-            held.append(f"others ({format_amount(quota.name, others)})")
-        used = f"{format_amount(quota.name, quota.usage)} of {short_amount(quota.name, quota.limit or 0)}"
-        why.text += f" {used} is in use" + (f", by {join_names(held)}." if held else ".")
+    return quotas
+
+
+def _lacking(offers: Collection[Amounts], needs: Mapping[str, float]) -> list[str]:
+    """Return the quotas that keep a task off every machine, or nothing if one machine has all it needs.
+
+    Those are the ones of which no machine has enough. If each could be had somewhere, they all are.
+    """
+    wanted = [name for name in BUILT_IN if needs.get(name)]
+    if any(all(offer.of(name) >= needs[name] for name in wanted) for offer in offers):
+        return []
+    return [name for name in wanted if all(offer.of(name) < needs[name] for offer in offers)] or wanted
+
+
+def _wanted_words(needs: Mapping[str, float], names: list[str]) -> str:
+    return join_names([short_amount(name, needs[name]) for name in names])
+
+
+def _largest_words(offers: Collection[Amounts], names: list[str]) -> str:
+    return join_names([short_amount(name, max(offer.of(name) for offer in offers)) for name in names])
+
+
+def _usage_words(quota: views.Quota) -> str:
+    name = quota.name
+    users = [f"{holder.job} {holder.name} ({format_amount(name, holder.amount)})" for holder in quota.holders]
+    if others := quota.usage - sum(holder.amount for holder in quota.holders):
+        users.append(f"others ({format_amount(name, others)})")
+    in_use = f"{format_amount(name, quota.usage)} of {short_amount(name, quota.limit or 0)} is in use"
+    return f"{in_use}, by {join_names(users)}." if users else f"{in_use}."
+
+
+def why_no_room(
+    needs: Mapping[str, float], partitions: str, machines: Sequence[Machine], quotas: Sequence[views.Quota]
+) -> views.Why | None:
+    """Return why a task with these needs finds no machine, or None if by the numbers one has room."""
+    where = ""
+    if partitions:
+        where = f" in {partitions}"
+        machines = [machine for machine in machines if machine.partitions.intersection(partitions.split(","))]
+    if not machines:
+        return None
+    totals = {machine.total for machine in machines}
+    if names := _lacking(totals, needs):
+        text = (
+            f"Wants {_wanted_words(needs, names)} on one machine, and the most that any{where} has is "
+            f"{_largest_words(totals, names)}. Submit it again with less."
+        )
+        return make_why(Reason.NEVER_FITS, text, "never fits")
+    free = {machine.free for machine in machines}
+    names = _lacking(free, needs)
+    if not names:
+        return None
+    wanted = _wanted_words(needs, names)
+    text = f"Wants {wanted}, and the most free on one machine{where} is {_largest_words(free, names)}."
+    why = make_why(Reason.QUOTA, text, wanted)
+    for quota in quotas:
+        if quota.name in names:
+            why.text += f" {_usage_words(quota)}"
+            why.shortfalls.append(
+                views.Shortfall(
+                    quota=quota.name,
+                    limit=quota.limit or 0,
+                    usage=quota.usage,
+                    wanted=needs[quota.name],
+                    holders=quota.holders[:_MAX_SHOWN],
+                )
+            )
     return why

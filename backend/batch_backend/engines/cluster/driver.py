@@ -1,4 +1,4 @@
-"""The driver of a cluster of either kind."""
+"""This module holds the driver that HTCondor and Slurm share."""
 
 import asyncio
 import os
@@ -6,14 +6,15 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from batch_backend.engines.cluster import logs
 from batch_backend.engines.cluster.adapter import ClusterAdapter
 from batch_backend.engines.cluster.capacity import gauges
-from batch_backend.engines.cluster.explain import ClusterExplainer, explained
+from batch_backend.engines.cluster.explain import ClusterExplainer, with_why
 from batch_backend.engines.cluster.folder import JobFolder
-from batch_backend.engines.cluster.jobs import MirrorSnapshot, is_scripted
+from batch_backend.engines.cluster.jobs import MirrorSnapshot, script_folder
+from batch_backend.engines.cluster.memos import PollMemo, job_memo, task_memo
 from batch_backend.engines.cluster.operations import Operator
 from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.submitter import ClusterSubmitter, new_job
@@ -29,62 +30,82 @@ from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action, State
 
 _MACHINES_EVERY = 4
-"""In intervals, while what runs of ours stays the same."""
+"""The machines are read once in this many intervals, while what runs of ours stays the same."""
 
 
-def cluster_driver(kind: type[ClusterAdapter], name: str, given: Mapping[str, Any], folder: Path) -> Driver:
-    options = validate(ClusterOptions, Document(f"the settings' [engines.{name}]", dict(given)))
-    return ClusterDriver(kind(options, Path(options.folder) if options.folder else folder / "jobs"))
+def cluster_driver(
+    kind: type[ClusterAdapter], name: str, settings: Mapping[str, Any], folder: Path
+) -> Driver:
+    """Return the driver for the engine `name`, whose own folder in the home is `folder`."""
+    options = validate(ClusterOptions, Document(f"the settings' [engines.{name}]", dict(settings)))
+    root = Path(options.folder) if options.folder else folder / "jobs"
+    return ClusterDriver(kind(options, root))
 
 
 class ClusterDriver(Driver):
-    confirms = logs_at_hand = True
+    """A `ClusterDriver` operates a cluster of either kind, through the adapter for that kind."""
+
+    confirms = True
+    logs_at_hand = True
     caveats: Mapping[Action, str] = {
         Action.HOLD: "tasks that wait are held; those that run go on",
         Action.DELETE: "it is forgotten here; files that it named itself stay",
     }
 
-    def __init__(self, site: ClusterAdapter) -> None:
-        self._site, self._submitter = site, ClusterSubmitter(site)
-        self._operator = Operator(site, self._submitter)
-        self.scope = site.tools.environment.get(site.configuration, "")
-        self.interval, self.timeout = site.options.interval, 5 * site.options.timeout
+    def __init__(self, adapter: ClusterAdapter) -> None:
+        self.scope = adapter.tools.environment.get(adapter.config_variable, "")
+        self.interval = adapter.options.interval
         self.log_interval = min(1.0, self.interval)
-        self._machines_read, self._running = float("-inf"), list[object]()
-        self._first_survey = True
+        self.timeout = 5 * adapter.options.timeout
+        self._adapter = adapter
+        self._submitter = ClusterSubmitter(adapter)
+        self._operator = Operator(adapter, self._submitter)
+        self._has_polled = False
+        self._machines_due = float("-inf")
+        self._running: dict[str, int | None] = {}
+        """By key, how many tasks of each job ran when the machines were last read."""
 
     async def poll(self, mirror: Mirror) -> Snapshot:
-        site, known, memo = self._site, MirrorSnapshot(mirror), dict(mirror.memo)
-        if self._first_survey:
-            await asyncio.to_thread(self._adopt, known)
-        jobs = await site.list_jobs(known, memo)
-        self._first_survey = False
+        known = MirrorSnapshot(mirror)
+        memo = dict(mirror.memo)
+        if not self._has_polled:
+            await asyncio.to_thread(self._adopt_unrecorded, known)
+        jobs = await self._adapter.list_jobs(known, cast(PollMemo, memo))
+        self._has_polled = True
         unfinished = [job for job in jobs.values() if not job.state.finished]
-        running: list[object] = [
-            (it.key, it.counts.get(State.RUNNING)) for it in unfinished if it.state == State.RUNNING
-        ]
-        # A change shows in the cluster's own figures a little later, so they are read twice.
-        settling = running != self._running
-        if settling or time.monotonic() - self._machines_read >= _MACHINES_EVERY * self.interval:
-            self._running = running
-            self._machines_read = time.monotonic() - settling * _MACHINES_EVERY * self.interval
-            with suppress(Unreachable):  # the jobs are fresh all the same
-                site.machines = await site.read_machines()
-        quotas = gauges(site.machines, unfinished)
-        explainer = ClusterExplainer(jobs, site.machines, quotas)
-        answers = [(job, *explainer.why(job)) for job in unfinished if job.memo.get("waits")]
-        analyses = await site.analyse([job for job, _, has_room in answers if has_room])
-        for job, why, has_room in answers:
-            jobs[job.key] = explained(job, analyses.get(job.key, why) if has_room else why)
+        await self._refresh_machines(unfinished)
+        quotas = gauges(self._adapter.machines, unfinished)
+
+        explainer = ClusterExplainer(jobs, self._adapter.machines, quotas)
+        waiting = [(job, explainer.explain(job)) for job in unfinished if job_memo(job).get("waits")]
+        analyses = await self._adapter.analyse([job for job, answer in waiting if answer.has_room])
+        for job, answer in waiting:
+            jobs[job.key] = with_why(job, analyses.get(job.key, answer.why))
         return Snapshot(jobs=list(jobs.values()), quotas=quotas, memo=memo)
 
-    def _adopt(self, known: MirrorSnapshot) -> None:
-        """Jobs that a daemon submitted and did not live to record, even if the cluster has forgotten them."""
+    async def _refresh_machines(self, jobs: Sequence[RemoteJob]) -> None:
+        running = {job.key: job.counts.get(State.RUNNING) for job in jobs if job.state == State.RUNNING}
+        if running != self._running:
+            # A change shows in the cluster's own figures a little later, so the next poll reads them too.
+            self._running = running
+            self._machines_due = time.monotonic()
+        elif time.monotonic() >= self._machines_due:
+            self._machines_due = time.monotonic() + _MACHINES_EVERY * self.interval
+        else:
+            return
+        with suppress(Unreachable):  # the jobs are fresh all the same
+            self._adapter.machines = await self._adapter.read_machines()
+
+    def _adopt_unrecorded(self, known: MirrorSnapshot) -> None:
+        """Add to `known` the jobs that a daemon submitted and did not live to record.
+
+        Their receipts tell of them, even if the cluster has forgotten them.
+        """
         for request_id in known.specs.keys() - {job.request_id for job in known.jobs.values()}:
-            folder = JobFolder(self._site.root, request_id)
-            if job_id := self._site.id_in(folder.read("receipt-0")):
+            folder = JobFolder(self._adapter.root, request_id)
+            if job_id := self._adapter.submit_id_in(folder.read("receipt-0")):
                 created = os.path.getmtime(folder.path / "receipt-0")
-                job = new_job(request_id, known.specs[request_id], job_id, created, hold=False)
+                job = new_job(request_id, known.specs[request_id], job_id, created=created, hold=False)
                 known.jobs[job.key] = known.by_id[job.id] = job
 
     async def dry_run(self, submission: Submission, mirror: Mirror) -> views.DryRun:
@@ -93,29 +114,32 @@ class ClusterDriver(Driver):
     async def submit(self, submission: Submission, mirror: Mirror) -> tuple[RemoteJob, list[str]]:
         return await self._submitter.submit(submission, mirror), []
 
-    async def act(self, action: Action, aims: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
-        return await self._operator.act(action, aims, mirror)
+    async def act(self, action: Action, targets: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
+        return await self._operator.act(action, targets, mirror)
 
     def confirm(
-        self, action: Action, aim: ActionTarget, done: ActionOutcome, job: RemoteJob
+        self, action: Action, target: ActionTarget, outcome: ActionOutcome, job: RemoteJob
     ) -> ActionOutcome:
-        return self._operator.confirm(action, aim, done, job)
+        return self._operator.confirm(action, target, outcome, job)
 
     async def discard(self, jobs: Sequence[RemoteJob]) -> None:
         for job in jobs:
             if job.request_id is not None:
-                await asyncio.to_thread(JobFolder(self._site.root, job.request_id).remove)
+                await asyncio.to_thread(JobFolder(self._adapter.root, job.request_id).remove)
 
     async def fetch_log(self, job: RemoteJob, task: int, copy: LogCopy) -> bool:
-        if not (tasks := job.task(task)):
+        tasks = job.task(task)
+        if not tasks:
             return False
-        if job.request_id is not None and is_scripted(job.spec):
-            folder = JobFolder(self._site.root, job.request_id)
-            return await asyncio.to_thread(logs.copy_ours, folder, task, tasks, copy)
-        if tasks.memo.get("remote") and not tasks.state.finished:
-            await self._site.peek(task, tasks, copy)
+        if folder := script_folder(self._adapter.root, job.request_id, job.spec):
+            return await asyncio.to_thread(logs.copy_scripted, folder, task, tasks, copy)
+        memo = task_memo(tasks)
+        if memo.get("remote") and not tasks.state.finished:
+            await self._adapter.copy_from_worker(task, tasks, copy)
             return False
-        paths = tasks.memo.get("logs") if tasks.attempts else None
+        paths: Sequence[str] = memo.get("logs", ()) if tasks.attempts else ()
         if not paths and tasks.state == State.UNKNOWN:
-            paths = self._site.expected_logs(job, task)
-        return bool(paths) and await asyncio.to_thread(logs.copy_theirs, task, tasks, paths or (), copy)
+            paths = self._adapter.expected_logs(job, task)
+        if not paths:
+            return False
+        return await asyncio.to_thread(logs.copy_native, task, tasks, paths, copy)

@@ -1,61 +1,97 @@
-"""Adding to a waiting job's reason what its own row cannot tell: the numbers, and who is in the way."""
+"""This module adds to a waiting job's reason what its own row cannot tell: numbers, and who is in the way."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-from batch_backend.engines.cluster.capacity import Machine, room_words
+from batch_backend.engines.cluster.capacity import Machine, why_no_room
+from batch_backend.engines.cluster.memos import job_memo
 from batch_backend.engines.common.wording import clock_words, join_names
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.model import views
+from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Reason
 
-_WANTED = {"success": "succeed", "any": "end", "failure": "fail"}
+_VERBS = {"success": "succeed", "any": "end", "failure": "fail"}
 
 
-def waits_for(parents: Sequence[tuple[str, RemoteJob]]) -> views.Why | None:
+class Parent(NamedTuple):
+    """A `Parent` is a job that another comes after."""
+
+    when: str
+    """How it must end: "success", "any" or "failure"."""
+    job: RemoteJob
+
+
+class WaitExplanation(NamedTuple):
+    """A `WaitExplanation` says why a job waits, and whether some machine seems to have room for it."""
+
+    why: views.Why
+    has_room: bool
+
+
+def unfinished_parents(spec: JobSpec, by_id: Callable[[str], RemoteJob | None]) -> list[Parent]:
+    parents = []
+    for dependency in spec.after:
+        job = by_id(dependency.job)
+        if job and not job.state.finished:
+            parents.append(Parent(dependency.when, job))
+    return parents
+
+
+def waits_for(parents: Sequence[Parent]) -> views.Why | None:
+    """Return the reason of a job that waits for these parents, or None if there are none."""
     if not parents:
         return None
-    text = join_names([f"{job.id} {job.spec.name} to {_WANTED[when]}" for when, job in parents])
-    note = f"after {', '.join(job.id for _, job in parents)}"
+    text = join_names([f"{job.id} {job.spec.name} to {_VERBS[when]}" for when, job in parents])
+    note = f"after {', '.join(parent.job.id for parent in parents)}"
     return views.Why(reason=Reason.DEPENDENCY, text=f"Waits for {text}.", note=note)
 
 
 def estimate_words(start: float | None) -> str:
-    """The date is always given, so that the words do not change as the time draws near."""
+    """Return a sentence, after a space, on when the cluster expects a job to start.
+
+    The date is always given, so that the words do not change as the time draws near.
+    """
     return f" The cluster expects it to start by {clock_words(start, 0)}." if start else ""
 
 
 class ClusterExplainer:
-    """For one survey. Jobs that wait alike share the work."""
+    """A `ClusterExplainer` explains the waiting jobs of one poll. Jobs that wait alike share the work."""
 
     def __init__(
         self, jobs: Mapping[str, RemoteJob], machines: Sequence[Machine], quotas: Sequence[views.Quota]
     ) -> None:
-        self._by_id, self._machines, self._quotas = {job.id: job for job in jobs.values()}, machines, quotas
-        self._words: dict[object, tuple[views.Why, bool]] = {}
+        self._by_id = {job.id: job for job in jobs.values()}
+        self._machines = machines
+        self._quotas = quotas
+        self._cache: dict[object, WaitExplanation] = {}
 
-    def why(self, job: RemoteJob) -> tuple[views.Why, bool]:
-        """And whether there seems to be room for it."""
-        after = [(it.when, it.job) for it in job.spec.after]
-        question = (job.memo["waits"], job.memo["pool"], *job.needs.items(), *after)
-        if question not in self._words:
-            self._words[question] = self._answer(job)
-        return self._words[question]
+    def explain(self, job: RemoteJob) -> WaitExplanation:
+        """Return why the job waits. Its memo must have `waits`."""
+        memo = job_memo(job)
+        after = [(dependency.when, dependency.job) for dependency in job.spec.after]
+        key = (memo["waits"], memo["pool"], *job.needs.items(), *after)
+        if key not in self._cache:
+            stated = views.Why.model_validate_json(memo["waits"] or "")
+            self._cache[key] = self._improve(stated, job)
+        return self._cache[key]
 
-    def _answer(self, job: RemoteJob) -> tuple[views.Why, bool]:
-        stated = views.Why.model_validate_json(job.memo["waits"])
+    def _improve(self, stated: views.Why, job: RemoteJob) -> WaitExplanation:
         if stated.reason == Reason.DEPENDENCY:
-            parents = [(it.when, parent) for it in job.spec.after if (parent := self._by_id.get(it.job))]
-            return waits_for([it for it in parents if not it[1].state.finished]) or stated, False
-        why = room_words(job.needs, job.memo["pool"], self._machines, self._quotas)
+            why = waits_for(unfinished_parents(job.spec, self._by_id.get))
+            return WaitExplanation(why or stated, has_room=False)
+        why = why_no_room(job.needs, job_memo(job)["pool"], self._machines, self._quotas)
         if not why or (stated.reason == Reason.NEVER_FITS and why.reason != Reason.NEVER_FITS):
-            return stated, True
-        why.expected_start = stated.expected_start
-        why.text += estimate_words(stated.expected_start.timestamp() if stated.expected_start else None)
-        return why, False
+            return WaitExplanation(stated, has_room=True)
+        if stated.expected_start:
+            why.expected_start = stated.expected_start
+            why.text += estimate_words(stated.expected_start.timestamp())
+        return WaitExplanation(why, has_room=False)
 
 
-def explained(job: RemoteJob, why: views.Why) -> RemoteJob:
+def with_why(job: RemoteJob, why: views.Why) -> RemoteJob:
+    """Return the job with this reason, for itself and for the tasks that shared its old one."""
     if why == job.why:
         return job
-    tasks = [it.model_copy(update={"why": why}) if it.why == job.why else it for it in job.tasks]
-    return job.model_copy(update={"why": why, "tasks": tasks})
+    ranges = [tasks.model_copy(update={"why": why}) if tasks.why == job.why else tasks for tasks in job.tasks]
+    return job.model_copy(update={"why": why, "tasks": ranges})

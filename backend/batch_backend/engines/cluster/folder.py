@@ -1,4 +1,4 @@
-"""A job's folder, on the file system that we share with the workers."""
+"""This module keeps each job's folder, on the file system that we share with the workers."""
 
 import asyncio
 import fcntl
@@ -14,17 +14,26 @@ from batch_backend.model.errors import Unreachable
 
 
 class JobFolder:
+    """A `JobFolder` holds the files of a job that we submitted. Queued jobs rely on its layout.
+
+    Every job has `receipt-N`, with what the cluster printed at each submission. A scripted job also has
+    the files of `script.job_files`, `orders`, and in `tasks/`: `INDEX.journal`, `INDEX.ATTEMPT.out`,
+    `INDEX.ATTEMPT.err` and `INDEX.cluster`, which takes what the cluster itself prints.
+    """
+
     def __init__(self, root: Path, request_id: str) -> None:
         self.path = root / uid(request_id)
 
     def write(self, files: Mapping[str, str]) -> None:
-        """Each file changes at once, as a task may be reading it."""
+        """Write the files, by name. Each changes at once, as a task may be reading it."""
         try:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
             (self.path / "tasks").mkdir(exist_ok=True)
             for name, text in files.items():
-                (path := self.path / name).parent.mkdir(exist_ok=True)
-                (fresh := path.with_name(f"{path.name}.new")).write_bytes(os.fsencode(text))
+                path = self.path / name
+                path.parent.mkdir(exist_ok=True)
+                fresh = path.with_name(f"{path.name}.new")
+                fresh.write_bytes(os.fsencode(text))
                 fresh.chmod(0o700 if name.endswith(".sh") else 0o600)
                 fresh.replace(path)
         except OSError as error:
@@ -40,35 +49,36 @@ class JobFolder:
         return f"{self.path}/tasks/{index}.{suffix}"
 
     def journalled(self) -> set[int]:
-        """The tasks that have reached a worker."""
+        """Return the indexes of the tasks that have a journal, and so have reached a worker."""
         with suppress(OSError):
             names = (name.partition(".") for name in os.listdir(self.path / "tasks"))
             return {int(index) for index, _, suffix in names if suffix == "journal" and index.isdigit()}
         return set()
 
     def read(self, name: str) -> str:
+        """Return the text of a file, or nothing if it cannot be read."""
         with suppress(OSError):
             return (self.path / name).read_text(errors="replace")
         return ""
 
-    def receipts(self) -> int:
-        """How many times the job, or part of it, has been submitted."""
+    def count_receipts(self) -> int:
+        """Return how many times the job, or part of it, has been submitted."""
         return len(list(self.path.glob("receipt-*")))
 
     @asynccontextmanager
-    async def receipt(self, name: str) -> AsyncIterator[IO[bytes]]:
-        """A file to take the output of the program that submits.
+    async def locked_receipt(self, name: str) -> AsyncIterator[IO[bytes]]:
+        """Open and lock the file that takes the output of the program that submits.
 
         That program inherits the lock, and outlives a daemon that is killed. So the next daemon waits
         for it, finds the job's id here, and does not submit again.
         """
         with open(self.path / name, "ab") as file:
-            while not _locked(file):
+            while not _try_lock(file):
                 await asyncio.sleep(0.05)
             yield file
 
 
-def _locked(file: IO[bytes]) -> bool:
+def _try_lock(file: IO[bytes]) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

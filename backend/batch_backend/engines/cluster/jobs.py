@@ -1,4 +1,4 @@
-"""The records of jobs, made anew only where the queue says something new."""
+"""This module makes the records of jobs, and makes them anew only where the queue says something new."""
 
 import time
 from collections import Counter
@@ -8,172 +8,232 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from batch_backend.engines.cluster.folder import JobFolder
-from batch_backend.engines.cluster.rows import Listing, event, moment
+from batch_backend.engines.cluster.memos import JobMemo, job_memo, submit_id_of, task_memo
+from batch_backend.engines.cluster.rows import Listing, event
 from batch_backend.engines.cluster.tasks import TaskReconciler
+from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.records import RemoteJob, TaskRange, folded
 from batch_backend.model import views
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Reason, State
 
-Raw = TypeVar("Raw")
+Printed = TypeVar("Printed")
+"""What a cluster's tools printed of one job."""
 
-_JOB_STATES = {State.ASSIGNED: State.SCHEDULED, State.PENDING: State.QUEUED}
-_OPEN_TO_DETAIL = (Reason.QUOTA, Reason.NEVER_FITS, Reason.DEPENDENCY)
-_PRECEDENCE = [
-    *(State.RUNNING, State.ASSIGNED, State.PENDING, State.HELD, State.CANCELLING),
-    *(State.FAILED, State.UNKNOWN, State.CANCELLED, State.SKIPPED, State.SUCCEEDED),
-]
+_EXPLAINABLE = (Reason.QUOTA, Reason.NEVER_FITS, Reason.DEPENDENCY)
+"""The reasons to which `explain` can add."""
+_PRECEDENCE = (
+    State.RUNNING,
+    State.ASSIGNED,
+    State.PENDING,
+    State.HELD,
+    State.CANCELLING,
+    State.FAILED,
+    State.UNKNOWN,
+    State.CANCELLED,
+    State.SKIPPED,
+    State.SUCCEEDED,
+)
+"""A job is in the first of these states that any of its tasks is in."""
+_AS_SUBMITTED = ("runnables", "folder", "site", "labels", "priority")
+"""The fields of a native job's spec that we know better than the cluster does, if we submitted it."""
 
 
 def is_scripted(spec: JobSpec | None) -> bool:
-    """Whether the job runs our script, as against a file of the cluster's own kind."""
+    """Return whether the job runs our script, as against a file of the cluster's own kind."""
     return spec is not None and not spec.native
 
 
-def state_of(tasks: Sequence[TaskRange]) -> State:
-    states = {it.state for it in tasks}
-    state = next((it for it in _PRECEDENCE if it in states), State.UNKNOWN)
-    return _JOB_STATES.get(state, state)
+def script_folder(root: Path, request_id: str | None, spec: JobSpec | None) -> JobFolder | None:
+    """Return the folder of a scripted job, or None for any other job."""
+    return JobFolder(root, request_id) if request_id is not None and is_scripted(spec) else None
 
 
-def why_of(tasks: Sequence[TaskRange], state: State) -> views.Why | None:
-    """What holds most of its tasks, or else what the first that waits is waiting for."""
+def state_of(ranges: Sequence[TaskRange]) -> State:
+    """Return the state of a job that has these tasks."""
+    states = {tasks.state for tasks in ranges}
+    return next((state for state in _PRECEDENCE if state in states), State.UNKNOWN).for_job
+
+
+def why_of(ranges: Sequence[TaskRange], state: State) -> views.Why | None:
+    """Return the reason of a job in `state` that has these tasks.
+
+    Until it ends, that is the commonest reason of its held tasks, or else that of the first that waits.
+    """
     if state.finished:
-        return next((it.why for it in tasks if it.state == state), None)
-    holds: Counter[str] = Counter()
-    for it in tasks:
-        if it.state == State.HELD and it.why:
-            holds[it.why.note] += it.count
-    if holds:
-        note, count = holds.most_common(1)[0]
-        why = next(it.why for it in tasks if it.state == State.HELD and it.why and it.why.note == note)
-        if count < (size := sum(it.count for it in tasks)):
-            return why.model_copy(update={"text": f"{count:,} of {size:,} tasks: {why.text}"})
-        return why
-    return next((it.why for it in tasks if it.state == State.PENDING and it.why), None)
+        return next((tasks.why for tasks in ranges if tasks.state == state), None)
+    held: Counter[str] = Counter()
+    whys: dict[str, views.Why] = {}
+    for tasks in ranges:
+        if tasks.state == State.HELD and tasks.why:
+            held[tasks.why.note] += tasks.count
+            whys.setdefault(tasks.why.note, tasks.why)
+    if not held:
+        return next((tasks.why for tasks in ranges if tasks.state == State.PENDING and tasks.why), None)
+    note, count = held.most_common(1)[0]
+    why = whys[note]
+    total = sum(tasks.count for tasks in ranges)
+    if count < total:
+        return why.model_copy(update={"text": f"{count:,} of {total:,} tasks: {why.text}"})
+    return why
 
 
-def with_tasks(job: RemoteJob, tasks: list[TaskRange], state: State | None = None) -> RemoteJob:
-    """The job, with all that follows from its tasks."""
-    state = state or state_of(tasks)
-    starts = [it.attempts[0].start_time for it in tasks if it.attempts and it.attempts[0].start_time]
-    start = min([*starts, *filter(None, [job.start_time])], default=None)
-    ends = [it.attempts[-1].end_time if it.attempts else moment(it.memo.get("end")) for it in tasks]
-    now = datetime.now(UTC)
-    end = (max(filter(None, ends), default=None) or job.end_time or now) if state.finished else None
-    events = job.events
-    if state != job.state or not events:
-        when = end or (start if state == State.RUNNING and not job.start_time else None) or now
-        news = [] if events else [event(job.create_time, "Submitted")]
-        news += [event(when, f"Seen to be {state.lower()}")] if events or state != State.QUEUED else []
-        events = folded((it.description, it) for it in [*events, *news])
-    waves = list(
-        dict.fromkeys([*job.aliases, *(it.memo["wave"] for it in tasks if it.memo["wave"] != job.id)])
-    )
-    why = why_of(tasks, state)
-    waits = why.model_dump_json() if why and why.reason in _OPEN_TO_DETAIL else None
-    memo = job.memo | {"watch": any("watch" in it.memo for it in tasks), "waits": waits}
-    changes: dict[str, object] = {
-        "tasks": tasks,
-        "state": state,
-        "why": why,
-        "events": events,
-        "aliases": waves,
+def _start_time(job: RemoteJob, ranges: Sequence[TaskRange]) -> datetime | None:
+    starts = [job.start_time, *(tasks.attempts[0].start_time for tasks in ranges if tasks.attempts)]
+    return min((start for start in starts if start), default=None)
+
+
+def _end_time(job: RemoteJob, ranges: Sequence[TaskRange]) -> datetime:
+    ends = [
+        tasks.attempts[-1].end_time if tasks.attempts else to_datetime(task_memo(tasks).get("end") or None)
+        for tasks in ranges
+    ]
+    return max((end for end in ends if end), default=job.end_time or datetime.now(UTC))
+
+
+def _events(job: RemoteJob, state: State, when: datetime | None) -> list[views.Event]:
+    """Return the job's events, now that it is in `state`. `when` is since when, if that is known."""
+    if job.events and state == job.state:
+        return job.events
+    events = job.events or [event(job.create_time, "Submitted")]
+    if job.events or state != State.QUEUED:
+        events = [*events, event(when or datetime.now(UTC), f"Seen to be {state.lower()}")]
+    return folded((entry.description, entry) for entry in events)
+
+
+def with_tasks(job: RemoteJob, ranges: list[TaskRange], state: State | None = None) -> RemoteJob:
+    """Return the job with these tasks, and with all that follows from them. `state` overrules theirs."""
+    state = state or state_of(ranges)
+    start = _start_time(job, ranges)
+    end = _end_time(job, ranges) if state.finished else None
+    just_started = state == State.RUNNING and not job.start_time
+    retries = [submit_id for submit_id in map(submit_id_of, ranges) if submit_id != job.id]
+    why = why_of(ranges, state)
+    memo: JobMemo = {
+        "watch": any("watch" in task_memo(tasks) for tasks in ranges),
+        "waits": why.model_dump_json() if why and why.reason in _EXPLAINABLE else None,
     }
-    changes |= {"start_time": start, "end_time": end, "stated_counts": None, "gone": False}
-    return job.model_copy(update=changes | {"memo": memo})
+    return job.model_copy(
+        update={
+            "tasks": ranges,
+            "state": state,
+            "why": why,
+            "events": _events(job, state, start if just_started else end),
+            "aliases": list(dict.fromkeys([*job.aliases, *retries])),
+            "start_time": start,
+            "end_time": end,
+            "stated_counts": None,
+            "gone": False,
+            "memo": {**job.memo, **memo},
+        }
+    )
 
 
 def reconcile(listing: Listing, old: RemoteJob | None, key: str, folder: JobFolder | None) -> RemoteJob:
-    tasks = TaskReconciler(listing, old, folder).tasks()
-    created = datetime.fromtimestamp(listing.created, UTC)
+    """Return the job's record, from its listing and its `old` record. A scripted job has a `folder`."""
+    ranges = TaskReconciler(listing, old, folder).tasks()
+    spec = listing.spec
     job = old or RemoteJob(
         key=key,
         id=listing.id,
-        request_id=listing.request,
-        spec=listing.spec,
+        request_id=listing.request_id,
+        spec=spec,
         state=State.QUEUED,
-        create_time=created,
+        create_time=to_datetime(listing.created),
     )
-    spec = listing.spec
     if not folder:
+        task_count = sum(tasks.count for tasks in ranges) or 1
         # The cluster stops saying what a job comes after once that is met.
-        spec = spec.model_copy(
-            update={"task_count": sum(it.count for it in tasks) or 1, "after": job.spec.after or spec.after}
-        )
-    job = job.model_copy(update={"spec": spec, "needs": listing.needs or job.needs})
-    job.memo = job.memo | {"pool": listing.pool, **listing.memo}
-    return with_tasks(job, tasks)
+        spec = spec.model_copy(update={"task_count": task_count, "after": job.spec.after or spec.after})
+    memo = {**job.memo, "pool": listing.partitions, **(listing.memo or {})}
+    job = job.model_copy(update={"spec": spec, "needs": listing.needs or job.needs, "memo": memo})
+    return with_tasks(job, ranges)
 
 
 def unlisted(job: RemoteJob) -> Listing:
-    return Listing(job.id, job.request_id, job.spec, job.create_time.timestamp(), job.needs, [])
+    """Return the listing of a job of which the cluster says nothing."""
+    return Listing(
+        id=job.id,
+        request_id=job.request_id,
+        spec=job.spec,
+        created=job.create_time.timestamp(),
+        needs=job.needs,
+        rows=[],
+        partitions=job_memo(job).get("pool", ""),
+    )
 
 
 class MirrorSnapshot:
-    """The mirror as it stood when a survey began, fit to be read in another thread."""
+    """A `MirrorSnapshot` is the mirror as it stood when a poll began, fit to be read in another thread."""
 
     def __init__(self, mirror: Mirror) -> None:
-        self.jobs, self.specs, self.time = dict(mirror.jobs), dict(mirror.specs), time.time()
+        self.time = time.time()
+        self.jobs = dict(mirror.jobs)
+        self.specs = dict(mirror.specs)
         self.by_id = {job.id: job for job in self.jobs.values() if not job.gone}
 
-    def find(self, request: str | None, job_id: str, created: float) -> tuple[str, RemoteJob | None]:
-        """The key, and the record. A cluster may come to use an id again."""
-        if request is None and (job := self.by_id.get(job_id)):
-            return job.key, job
-        key = request or f"{job_id}-{created:.0f}"
-        return key, self.jobs.get(key)
+    def key_of(self, listing: Listing) -> str:
+        """Return the key of a listed job. The id alone will not do, as a cluster may come to use it again."""
+        if listing.request_id is None and listing.id in self.by_id:
+            return self.by_id[listing.id].key
+        return listing.request_id or f"{listing.id}-{listing.created:.0f}"
 
 
-class JobCache(Generic[Raw]):
+class JobCache(Generic[Printed]):
+    """A `JobCache` remembers what was printed of each job, so that an unchanged job costs a poll little."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._seen: dict[str, tuple[Raw, RemoteJob]] = {}
-
-    def folder(self, request: str | None, spec: JobSpec | None) -> JobFolder | None:
-        return JobFolder(self._root, request) if request is not None and is_scripted(spec) else None
+        self._last_poll: dict[str, tuple[Printed, RemoteJob]] = {}
 
     def jobs(
-        self, groups: Mapping[str, Raw], read: Callable[[Raw], Listing], known: MirrorSnapshot
+        self, groups: Mapping[str, Printed], parse: Callable[[Printed], Listing], known: MirrorSnapshot
     ) -> dict[str, RemoteJob]:
-        """By key, from what was printed of each job."""
-        found, seen = {}, {}
-        for name, raw in groups.items():
-            before, job = self._seen.get(name, (None, None))
-            old = known.jobs.get(job.key) if job else None
-            if not (
-                job
-                and old
-                and before == raw
-                and old.memo == job.memo
-                and not old.memo["watch"]
-                and not old.gone
-            ):
-                job = old = self.job(read(raw), known)
-            found[old.key], seen[name] = old, (raw, job)
-        self._seen = seen
+        """Return the listed jobs, by key. `groups` has what was printed of each, under any steady name."""
+        found = {}
+        this_poll = {}
+        for name, printed in groups.items():
+            if job := self._unchanged(name, printed, known):
+                this_poll[name] = self._last_poll[name]
+            else:
+                job = self._reconcile(parse(printed), known)
+                this_poll[name] = (printed, job)
+            found[job.key] = job
+        self._last_poll = this_poll
         return found
 
-    def job(self, listing: Listing, known: MirrorSnapshot) -> RemoteJob:
-        key, old = known.find(listing.request, listing.id, listing.created)
-        if spec := known.specs.get((old.request_id if old else listing.request) or ""):
-            if is_scripted(spec):
-                listing = listing._replace(spec=spec, asked=known.time, size=0 if old else spec.task_count)
-            else:
-                stated = {
-                    name: getattr(spec, name)
-                    for name in ("runnables", "folder", "site", "labels", "priority")
-                }
-                listing = listing._replace(spec=listing.spec.model_copy(update=stated))
-        return reconcile(listing, old, key, self.folder(listing.request, spec))
+    def _unchanged(self, name: str, printed: Printed, known: MirrorSnapshot) -> RemoteJob | None:
+        """Return the mirror's record of the job, if neither the queue, we nor a journal can have news."""
+        if name not in self._last_poll:
+            return None
+        printed_before, made = self._last_poll[name]
+        job = known.jobs.get(made.key)
+        if not job or job.gone or printed != printed_before or job.memo != made.memo:
+            return None
+        return None if job_memo(job)["watch"] else job
+
+    def _reconcile(self, listing: Listing, known: MirrorSnapshot) -> RemoteJob:
+        key = known.key_of(listing)
+        old = known.jobs.get(key)
+        request_id = old.request_id if old else listing.request_id
+        spec = known.specs.get(request_id or "")
+        if spec and spec.native:
+            submitted = {name: getattr(spec, name) for name in _AS_SUBMITTED}
+            listing = listing._replace(spec=listing.spec.model_copy(update=submitted))
+        elif spec:
+            listing = listing._replace(spec=spec, polled_at=known.time, size=0 if old else spec.task_count)
+        return reconcile(listing, old, key, script_folder(self._root, listing.request_id, spec))
 
     def vanished(self, found: Mapping[str, RemoteJob], known: MirrorSnapshot) -> dict[str, RemoteJob]:
-        """The last word on jobs that are no longer listed. Journals and orders may tell how they ended."""
-        return {
-            key: self.job(unlisted(job)._replace(pool=job.memo.get("pool", "")), known)
-            for key, job in known.jobs.items()
-            if key not in found
-            and not (job.gone or job.parent)
-            and (not job.state.finished or job.memo.get("watch"))
-        }
+        """Return, by key, the jobs that are no longer listed and whose end we have yet to learn.
+
+        Their journals and our orders may tell how they ended.
+        """
+        jobs = {}
+        for key, job in known.jobs.items():
+            if key in found or job.gone or job.parent:
+                continue
+            if not job.state.finished or job_memo(job).get("watch"):
+                jobs[key] = self._reconcile(unlisted(job), known)
+        return jobs

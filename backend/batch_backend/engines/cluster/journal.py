@@ -1,69 +1,83 @@
-"""Reading what task.sh has written of one task."""
+"""This module reads the journal that task.sh writes for each task.
+
+A line is `MILLISECONDS SUBMIT_ID KIND WORDS...`, where the kind and its words are one of:
+
+    began ATTEMPT HOST
+    ended ATTEMPT OUTCOME [EXIT_CODE]
+    resumed
+    note LEVEL TEXT
+    held CAUSE
+    done STATE
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 
 from batch_backend.engines.cluster.rows import event
-from batch_backend.engines.common.wording import exit_words
+from batch_backend.engines.common.wording import exit_words, to_datetime
 from batch_backend.model import views
 from batch_backend.model.states import Level, Outcome, State
 from batch_backend.model.text import one_line
 from batch_backend.model.units import format_duration
 
-_MOST_RESUMES_TOLD = 20
+_MAX_RESUME_EVENTS = 20
 
 
 @dataclass
 class TaskJournal:
+    """A `TaskJournal` is what the journal of one task comes to."""
+
     attempts: list[views.AttemptRow] = field(default_factory=list)
     events: list[views.Event] = field(default_factory=list)
     resumes: int = 0
     verdict: State | None = None
-    """How the task ended in the wave that was asked about, if that is the last thing said."""
+    """How the task ended under the submit id that was asked about, if that is the journal's last line."""
     held: str | None = None
-    """Likewise, why it had itself held."""
+    """Why the task had itself held, on the same condition."""
 
-    _wave: str = ""
+    _last_submit_id: str = ""
 
-    def take(self, when: datetime, wave: str, what: str, words: list[str]) -> None:
+    def add(self, when: datetime, submit_id: str, kind: str, words: list[str]) -> None:
+        """Take in the next line."""
         self.verdict = self.held = None
-        last = self.attempts[-1] if self.attempts else None
-        if what in ("began", "held") and wave == self._wave and last and last.outcome == Outcome.CANCELLED:
-            self.attempts[-1] = ended(last, Outcome.LOST, last.end_time)  # it was the cluster that stopped it
-        self._wave = wave
-        if what == "began":
+        if kind in ("began", "held") and submit_id == self._last_submit_id:
+            # It was started again, so it was the cluster that stopped it, and not a person.
+            self._lose_last_if(Outcome.CANCELLED)
+        self._last_submit_id = submit_id
+        if kind == "began":
             number = int(words[0])
-            self._lose_until(number)
+            self._lose_last_if(Outcome.RUNNING)
+            self.attempts += map(unrecorded, range(len(self.attempts), number))
             self.attempts.append(
                 views.AttemptRow(index=number, outcome=Outcome.RUNNING, start_time=when, summary="running")
             )
             self.events.append(event(when, f"Attempt {number} started on {one_line(words[1])}"))
-        elif what == "ended":
-            code = int(words[2]) if words[2:] else None
+        elif kind == "ended":
+            code = int(words[2]) if len(words) > 2 else None
             last = ended(self.attempts.pop(), Outcome(words[1]), when, code)
             self.attempts.append(last)
             level = Level.ERROR if last.outcome == Outcome.FAILED else Level.INFO
             self.events.append(event(when, f"Attempt {last.index}: {last.summary}", level))
-        elif what == "resumed":
+        elif kind == "resumed":
             self.resumes += 1
-            if self.resumes <= _MOST_RESUMES_TOLD:
+            if self.resumes <= _MAX_RESUME_EVENTS:
                 self.events.append(event(when, "Resumed from its checkpoint"))
-        elif what == "note":
+        elif kind == "note":
             self.events.append(event(when, one_line(" ".join(words[1:])), Level(words[0])))
-        elif what == "held":
+        elif kind == "held":
             self.held = words[0]
-        elif what == "done":
+        elif kind == "done":
             self.verdict = State(words[0])
 
-    def _lose_until(self, number: int) -> None:
-        """An attempt that is cut short, and then followed by another, was lost."""
-        if self.attempts and (last := self.attempts[-1]).outcome == Outcome.RUNNING:
-            self.attempts[-1] = ended(last, Outcome.LOST, None)
-        self.attempts += map(unrecorded, range(len(self.attempts), number))
+    def _lose_last_if(self, outcome: Outcome) -> None:
+        if self.attempts and self.attempts[-1].outcome == outcome:
+            last = self.attempts[-1]
+            self.attempts[-1] = ended(last, Outcome.LOST, last.end_time)
 
 
 def unrecorded(index: int) -> views.AttemptRow:
+    """Return an attempt of which we know only that it took place."""
     return views.AttemptRow(
         index=index, outcome=Outcome.LOST, summary="ended, and the cluster does not say how"
     )
@@ -72,9 +86,12 @@ def unrecorded(index: int) -> views.AttemptRow:
 def ended(
     attempt: views.AttemptRow, outcome: Outcome, when: datetime | None, code: int | None = None
 ) -> views.AttemptRow:
-    seconds = max(0, (when - attempt.start_time).total_seconds()) if when and attempt.start_time else None
+    """Return a copy of the attempt that has ended in this way."""
     summary = exit_words(outcome, code, attempt.signal)
-    summary += "" if seconds is None else f" after {format_duration(seconds)}"
+    seconds = None
+    if when and attempt.start_time:
+        seconds = max(0, (when - attempt.start_time).total_seconds())
+        summary += f" after {format_duration(seconds)}"
     changes = {
         "outcome": outcome,
         "end_time": when,
@@ -85,13 +102,17 @@ def ended(
     return attempt.model_copy(update=changes)
 
 
-def read_journal(path: str, wave: str) -> TaskJournal:
+def read_journal(path: str, submit_id: str) -> TaskJournal:
+    """Return the journal, with the attempts of every submit id but the verdict of this one alone."""
     journal = TaskJournal()
     with suppress(OSError), open(path, errors="replace") as file:
         for line in file:
-            with suppress(ValueError, IndexError):  # a worker may die in the middle of a line
-                milliseconds, of, what, *words = line.split() if line.endswith("\n") else []
-                journal.take(datetime.fromtimestamp(int(milliseconds) / 1000, UTC), of, what, words)
-                if of != wave:
+            # A worker may die in the middle of a line.
+            if not line.endswith("\n"):
+                break
+            with suppress(ValueError, IndexError):
+                milliseconds, written_under, kind, *words = line.split()
+                journal.add(to_datetime(int(milliseconds) / 1000), written_under, kind, words)
+                if written_under != submit_id:
                     journal.verdict = journal.held = None
     return journal

@@ -1,69 +1,112 @@
-"""Copying a task's output from the files that the cluster writes."""
+"""This module copies a task's output from the files that the cluster writes.
+
+The copy's cursor is stored, so its keys stay:
+
+    ATTEMPT.STREAM   a `_Place`
+    attempt          the first attempt that may have more output
+    said             the notes that have been added
+    cluster          the checksums of the cluster's own lines that have been copied
+"""
 
 import os
 import time
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.records import TaskRange
 
-CHUNK = 4 * 2**20
-_HEAD = 256
+_CHUNK_BYTES = 4 * 2**20
+_HEAD_BYTES = 256
+_MAX_CLUSTER_LINES = 20
+
+
+class _Place(TypedDict):
+    """A `_Place` says how much of one stream has been copied."""
+
+    at: int
+    head: int
+    """The checksum of the first bytes, which shows whether the file has been written over."""
+
+
+def _place(copy: LogCopy, attempt: int, stream: int) -> _Place:
+    place: _Place = copy.cursor.setdefault(f"{attempt}.{stream}", _Place(at=0, head=0))
+    return place
 
 
 def _append(copy: LogCopy, task: int, attempt: int, stream: int, path: str) -> bool:
-    """Return whether there is more. A file that was written over is followed from its new start."""
-    place: dict[str, Any] = copy.cursor.setdefault(f"{attempt}.{stream}", {"at": 0, "head": 0})
+    """Copy a chunk, and return whether there is more. A file that was written over is copied anew."""
+    place = _place(copy, attempt, stream)
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-        status, head = os.fstat(file.fileno()), os.pread(file.fileno(), _HEAD, 0)
+        status = os.fstat(file.fileno())
+        head = os.pread(file.fileno(), _HEAD_BYTES, 0)
         if status.st_size < place["at"] or zlib.crc32(head[: place["at"]]) != place["head"]:
-            copy.note(
-                task, attempt, f"warning: {path} was written over; it follows from its start", time.time()
-            )
+            warning = f"warning: {path} was written over; it follows from its start"
+            copy.note(task, attempt, warning, time.time())
             place["at"] = 0
-        data = os.pread(file.fileno(), CHUNK, place["at"])
+        data = os.pread(file.fileno(), _CHUNK_BYTES, place["at"])
     copy.write(task, attempt, stream, data, status.st_mtime)
     place["at"] += len(data)
     place["head"] = zlib.crc32(head[: place["at"]])
-    return len(data) == CHUNK
+    return len(data) == _CHUNK_BYTES
 
 
 def append_whole(copy: LogCopy, task: int, attempt: int, stream: int, data: bytes) -> None:
-    """Take what is new of a stream that was given from its start."""
-    place = copy.cursor.setdefault(f"{attempt}.{stream}", {"at": 0, "head": 0})
+    """Copy what is new in `data`, which is a stream from its start."""
+    place = _place(copy, attempt, stream)
     if len(data) > place["at"]:
         copy.write(task, attempt, stream, data[place["at"] :], time.time())
-        place.update(at=len(data), head=zlib.crc32(data[:_HEAD]))
+        place["at"] = len(data)
+        place["head"] = zlib.crc32(data[:_HEAD_BYTES])
 
 
 def note_once(copy: LogCopy, task: int, attempt: int, text: str) -> None:
-    if (mark := f"{attempt} {text}") not in (said := copy.cursor.setdefault("said", [])):
-        said.append(mark)
+    """Add a line to the attempt's `system` stream, unless it has been added before."""
+    added = copy.cursor.setdefault("said", [])
+    key = f"{attempt} {text}"
+    if key not in added:
+        added.append(key)
         copy.note(task, attempt, text, time.time())
 
 
-def copy_ours(folder: JobFolder, task: int, tasks: TaskRange, copy: LogCopy) -> bool:
-    """Every attempt has files of its own. What the cluster itself printed joins the `system` stream."""
+def _last_attempt(tasks: TaskRange) -> int:
+    return max(0, len(tasks.attempts) - 1)
+
+
+def copy_scripted(folder: JobFolder, task: int, tasks: TaskRange, copy: LogCopy) -> bool:
+    """Copy some output of a scripted task, and return whether there is more.
+
+    Every attempt has files of its own. What the cluster itself printed joins the `system` stream.
+    """
     for attempt in range(copy.cursor.get("attempt", 0), len(tasks.attempts)):
         copy.cursor["attempt"] = attempt
-        paths = [folder.task_file(task, f"{attempt}.{suffix}") for suffix in ("out", "err")]
-        if [it for it in enumerate(paths) if os.path.exists(it[1]) and _append(copy, task, attempt, *it)]:
+        more = False
+        for stream, suffix in enumerate(("out", "err")):
+            path = folder.task_file(task, f"{attempt}.{suffix}")
+            if os.path.exists(path):
+                more |= _append(copy, task, attempt, stream, path)
+        if more:
             return True
-    for line in folder.read(f"tasks/{task}.cluster").splitlines()[-20:]:
-        if (mark := zlib.crc32(line.encode())) not in (said := copy.cursor.setdefault("cluster", [])):
-            said.append(mark)
-            copy.note(task, max(0, len(tasks.attempts) - 1), line, time.time())
+    for line in folder.read(f"tasks/{task}.cluster").splitlines()[-_MAX_CLUSTER_LINES:]:
+        copied = copy.cursor.setdefault("cluster", [])
+        checksum = zlib.crc32(line.encode())
+        if checksum not in copied:
+            copied.append(checksum)
+            copy.note(task, _last_attempt(tasks), line, time.time())
     return False
 
 
-def copy_theirs(task: int, tasks: TaskRange, paths: Sequence[str], copy: LogCopy) -> bool:
-    """Each run writes over the one before, so of earlier runs we have what was copied at the time."""
-    attempt, more = max(0, len(tasks.attempts) - 1), False
+def copy_native(task: int, tasks: TaskRange, paths: Sequence[str], copy: LogCopy) -> bool:
+    """Copy some output of a native job's task from `paths`, and return whether there is more.
+
+    Each attempt writes over the one before, so of earlier ones we have only what was copied at the time.
+    """
+    attempt = _last_attempt(tasks)
     if not any(paths):
         note_once(copy, task, attempt, "warning: the job names no file for its output")
+    more = False
     for stream, path in enumerate(paths):
         if path and (stream == 0 or path != paths[0]):
             try:

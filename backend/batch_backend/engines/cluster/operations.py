@@ -1,21 +1,23 @@
-"""Cancelling, holding, releasing and retrying on a cluster, and checking that it took."""
+"""This module cancels, holds, releases and retries on a cluster, and checks that the action took."""
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import Any
 
-from batch_backend.engines.cluster.adapter import ClusterAdapter, Selection
-from batch_backend.engines.cluster.folder import JobFolder
-from batch_backend.engines.cluster.jobs import is_scripted, with_tasks
+from batch_backend.engines.cluster.adapter import ClusterAdapter, Selection, by_submit_id
+from batch_backend.engines.cluster.explain import unfinished_parents
+from batch_backend.engines.cluster.jobs import is_scripted, script_folder, with_tasks
+from batch_backend.engines.cluster.memos import job_memo, submit_id_of, task_memo, with_memo
 from batch_backend.engines.cluster.rows import Order
-from batch_backend.engines.cluster.submitter import ClusterSubmitter, parents_of, unmeetable
-from batch_backend.engines.cluster.tasks import overlay, part, unseen_tasks
+from batch_backend.engines.cluster.submitter import ClusterSubmitter, dependency_problems
+from batch_backend.engines.cluster.tasks import narrowed, overlay, unseen_tasks
 from batch_backend.engines.cluster.tools import CommandRefused
 from batch_backend.engines.common.wording import join_names
 from batch_backend.engines.remote.actions import APPLIES_TO
 from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.records import RemoteJob, TaskRange
+from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.engines.remote.tables import within
 from batch_backend.engines.remote.wording import task_why
 from batch_backend.model.errors import BatchError
@@ -23,187 +25,229 @@ from batch_backend.model.states import Action, State
 from batch_backend.model.targets import merged
 from batch_backend.model.units import plural
 
-_ORDERS = {
-    Action.CANCEL: {False: "cancel", True: "drop"},
-    Action.HOLD: {True: "hold"},
-    Action.RELEASE: {False: "release", True: "release"},
+_ORDER_IF_SEEN = {Action.CANCEL: "cancel", Action.HOLD: None, Action.RELEASE: "release"}
+_ORDER_IF_UNSEEN = {Action.CANCEL: "drop", Action.HOLD: "hold", Action.RELEASE: "release"}
+"""The cluster cannot act on a task that it has yet to make, so task.sh obeys these when that starts."""
+_PAST_TENSE = {Action.CANCEL: "cancelled", Action.HOLD: "held", Action.RELEASE: "released"}
+_DAG_STATE_AFTER = {
+    Action.CANCEL: (State.CANCELLING, State.CANCELLED),
+    Action.HOLD: (State.HELD,),
+    Action.RELEASE: (),
 }
-"""By whether the cluster has yet to make the task. It cannot act on those, so task.sh does."""
-_PAST = {Action.CANCEL: "cancelled", Action.HOLD: "held", Action.RELEASE: "released"}
+"""An action on a whole DAG has taken once the DAG is in one of these states, whatever its nodes show."""
 
 
-def pick(action: Action, aim: ActionTarget) -> Selection:
-    parts = [it for it in within(aim.job, aim.tasks) if it[1].state in APPLIES_TO[action]]
-    return Selection(aim.job, parts, aim.tasks is None)
+def _select(action: Action, job: RemoteJob, spans: list[range] | None) -> Selection:
+    parts = [(span, tasks) for span, tasks in within(job, spans) if tasks.state in APPLIES_TO[action]]
+    return Selection(job, parts, whole=spans is None)
 
 
-def by_wave(parts: Sequence[tuple[range, TaskRange]]) -> dict[str, list[range]]:
-    waves: dict[str, list[range]] = {}
-    for span, tasks in parts:
-        waves.setdefault(tasks.memo["wave"], []).append(span)
-    return {wave: merged(spans) for wave, spans in waves.items()}
+def _orders(action: Action, selection: Selection) -> Iterator[Order]:
+    """Yield the orders that record this action."""
+    seen, unseen = [], []
+    for span, tasks in selection.parts:
+        memo = task_memo(tasks)
+        if action == Action.RELEASE and memo.get("held") == "launch-limit":
+            launches = len(tasks.attempts) + 1
+            yield Order("allow", submit_id_of(tasks), first=span.start, last=span.start, launches=launches)
+        if not memo.get("unseen"):
+            seen.append((span, tasks))
+        elif is_scripted(selection.job.spec):
+            unseen.append((span, tasks))
+    for verb, parts in ((_ORDER_IF_SEEN[action], seen), (_ORDER_IF_UNSEEN[action], unseen)):
+        if verb:
+            for submit_id, spans in by_submit_id(parts).items():
+                yield from (Order(verb, submit_id, first=span.start, last=span[-1]) for span in spans)
 
 
-def _orders(action: Action, chosen: Selection) -> Iterator[Order]:
-    if action == Action.RELEASE:
-        for span, tasks in chosen.parts:
-            if tasks.memo.get("held") == "launch-limit":
-                yield Order("allow", tasks.memo["wave"], span.start, span.start, len(tasks.attempts) + 1)
-    for unseen, verb in _ORDERS[action].items():
-        if unseen and not is_scripted(chosen.job.spec):
-            continue
-        parts = [it for it in chosen.parts if bool(it[1].memo.get("unseen")) == unseen]
-        for wave, spans in by_wave(parts).items():
-            yield from (Order(verb, wave, span.start, span[-1]) for span in spans)
+def _revised(job: RemoteJob) -> RemoteJob:
+    return with_memo(job, {"revision": job_memo(job).get("revision", 0) + 1})
 
 
-def _revised(job: RemoteJob, **memo: object) -> RemoteJob:
-    return job.model_copy(update={"memo": job.memo | memo | {"revision": job.memo.get("revision", 0) + 1}})
+def _was_scripted_here(job: RemoteJob, mirror: Mirror) -> bool:
+    return is_scripted(mirror.specs.get(job.request_id or ""))
+
+
+def _deletion(job: RemoteJob) -> ActionOutcome:
+    if job.parent:
+        return ActionOutcome(False, f"it is part of the DAG {job.parent}; delete that")
+    return ActionOutcome(True, "forgotten here, with the logs that we keep")
 
 
 class Operator:
-    def __init__(self, site: ClusterAdapter, submitter: ClusterSubmitter) -> None:
-        self._site, self._submitter = site, submitter
+    """An `Operator` carries out actions on one cluster, one request at a time."""
+
+    def __init__(self, adapter: ClusterAdapter, submitter: ClusterSubmitter) -> None:
+        self._adapter = adapter
+        self._submitter = submitter
         self._acting = asyncio.Lock()
 
-    async def act(self, action: Action, aims: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
+    async def act(self, action: Action, targets: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
+        """Return an outcome for each target. After cancel, hold and release, `confirm` has the last word."""
         if action == Action.DELETE:
-            return [
-                ActionOutcome(False, f"it is part of the DAG {it.job.parent}; delete that")
-                if it.job.parent
-                else ActionOutcome(True, "forgotten here, with the logs that we keep")
-                for it in aims
-            ]
+            return [_deletion(target.job) for target in targets]
         async with self._acting:
             if action != Action.RETRY:
-                return await self._tell(action, aims, mirror)
-            results = []
-            for aim in aims:
+                return await self._apply(action, targets, mirror)
+            outcomes = []
+            for target in targets:
+                job = mirror.jobs.get(target.job.key, target.job)
                 try:
-                    now = ActionTarget(mirror.jobs.get(aim.job.key, aim.job), aim.tasks)
-                    results.append(ActionOutcome(True, await self._retry(pick(action, now), mirror)))
+                    message = await self._retry(_select(action, job, target.tasks), mirror)
+                    outcomes.append(ActionOutcome(True, message))
                 except BatchError as error:
-                    results.append(ActionOutcome(False, str(error)))
-            return results
+                    outcomes.append(ActionOutcome(False, str(error)))
+            return outcomes
 
-    async def _keep_orders(self, orders: dict[str, list[object]], mirror: Mirror) -> None:
-        jobs = [_revised(mirror.jobs[key], orders=it) for key, it in orders.items() if key in mirror.jobs]
+    async def _save_orders(self, orders: dict[str, list[list[Any]]], mirror: Mirror) -> None:
+        """Replace the orders of the jobs with these keys: in the mirror, and where task.sh reads them."""
+        jobs = [
+            _revised(with_memo(mirror.jobs[key], {"orders": orders[key]}))
+            for key in orders
+            if key in mirror.jobs
+        ]
         await mirror.put(*jobs)
         for job in jobs:
-            if job.request_id is not None and is_scripted(mirror.specs.get(job.request_id)):
-                await asyncio.to_thread(
-                    JobFolder(self._site.root, job.request_id).write_orders, job.memo["orders"]
-                )
+            if folder := script_folder(self._adapter.root, job.request_id, job.spec):
+                await asyncio.to_thread(folder.write_orders, orders[job.key])
 
-    async def _tell(self, action: Action, aims: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
-        picks, complaint = [pick(action, aim) for aim in aims], ""
-        before = {it.job.key: mirror.jobs.get(it.job.key, it.job).memo.get("orders", []) for it in picks}
-        after = dict(before)
-        for it in picks:
-            after[it.job.key] = [*after[it.job.key], *map(list, _orders(action, it))]
+    async def _apply(
+        self, action: Action, targets: list[ActionTarget], mirror: Mirror
+    ) -> list[ActionOutcome]:
+        selections = [_select(action, target.job, target.tasks) for target in targets]
+        before: dict[str, list[list[Any]]] = {}
+        after: dict[str, list[list[Any]]] = {}
+        for selection in selections:
+            key = selection.job.key
+            before[key] = job_memo(mirror.jobs.get(key, selection.job)).get("orders", [])
+            after.setdefault(key, list(before[key])).extend(map(list, _orders(action, selection)))
+        complaint = ""
         try:
-            await self._keep_orders(after, mirror)
-            await self._site.apply(action, picks)
-        except CommandRefused as error:  # of some; the next survey tells which
-            complaint = error.said
+            await self._save_orders(after, mirror)
+            await self._adapter.apply(action, selections)
+        except CommandRefused as error:  # perhaps only for some tasks; the next poll tells which
+            complaint = error.complaint
         except BatchError:
-            await self._keep_orders(before, mirror)
+            await self._save_orders(before, mirror)
             raise
-        return [ActionOutcome(True, f"{self._site.title} was asked to {action} it", complaint) for _ in picks]
+        message = f"{self._adapter.title} was asked to {action} it"
+        return [ActionOutcome(True, message, complaint) for _ in targets]
 
     def confirm(
-        self, action: Action, aim: ActionTarget, done: ActionOutcome, job: RemoteJob
+        self, action: Action, target: ActionTarget, outcome: ActionOutcome, job: RemoteJob
     ) -> ActionOutcome:
-        """The tools often say nothing of a job that they did not touch, so the queue decides."""
-        if action not in _PAST:
-            return done
-        spans = merged(span for span, _ in pick(action, aim).parts)
-        now, states = list(within(job, spans)), Counter[State]()
-        for span, tasks in now:
+        """Return whether the action took, judged by `job` as a later poll found it.
+
+        The queue decides, because the tools often say nothing of a job that they did not touch.
+        """
+        if action not in _PAST_TENSE:
+            return outcome
+        if job.spec.dag and target.tasks is None and job.state in _DAG_STATE_AFTER[action]:
+            return ActionOutcome(True, f"the DAG is {job.state.lower()}")
+        done = _PAST_TENSE[action]
+        spans = merged(span for span, _ in _select(action, target.job, target.tasks).parts)
+        if not spans:
+            return ActionOutcome(True, done)
+
+        if untouched := _select(action, job, spans).parts:
+            count = plural(sum(len(span) for span, _ in untouched), "task")
+            _, tasks = untouched[0]
+            if outcome.complaint:
+                cause = f"{self._adapter.title} said: {outcome.complaint}"
+            else:
+                cause = task_why(job, tasks).text
+            return ActionOutcome(False, f"not {done}: {count} still {tasks.state.lower()}. {cause}")
+
+        states: Counter[State] = Counter()
+        for span, tasks in within(job, spans):
             states[tasks.state] += len(span)
-        meant = {
+        changed = {
             Action.CANCEL: states[State.CANCELLED] + states[State.CANCELLING] + states[State.SKIPPED],
             Action.HOLD: states[State.HELD],
             Action.RELEASE: states.total() - states[State.HELD],
         }[action]
-        stuck = [(span, tasks) for span, tasks in now if tasks.state in APPLIES_TO[action]]
-        if job.spec.dag and aim.tasks is None and action != Action.RELEASE:
-            wanted = (State.HELD,) if action == Action.HOLD else (State.CANCELLING, State.CANCELLED)
-            if job.state in wanted:
-                return ActionOutcome(True, f"the DAG is {job.state.lower()}")
-        if stuck:
-            count, tasks = sum(len(span) for span, _ in stuck), stuck[0][1]
-            said = (
-                f"{self._site.title} said: {done.complaint}" if done.complaint else task_why(job, tasks).text
-            )
-            return ActionOutcome(
-                False, f"not {_PAST[action]}: {plural(count, 'task')} still {tasks.state.lower()}. {said}"
-            )
-        if spans and not meant:
-            return ActionOutcome(
-                False, f"not {_PAST[action]}: by then it was {join_names([it.lower() for it in +states])}"
-            )
-        return ActionOutcome(True, f"{plural(meant, 'task')} {_PAST[action]}" if spans else _PAST[action])
+        if not changed:
+            instead = join_names([state.lower() for state in states])
+            return ActionOutcome(False, f"not {done}: by then it was {instead}")
+        return ActionOutcome(True, f"{plural(changed, 'task')} {done}")
 
-    async def _retry(self, chosen: Selection, mirror: Mirror) -> str:
-        job = chosen.job
-        tasks = plural(count := sum(len(span) for span, _ in chosen.parts), "task")
+    async def _retry(self, selection: Selection, mirror: Mirror) -> str:
+        """Retry the tasks, and return the message that says how."""
+        job = selection.job
+        count = sum(len(span) for span, _ in selection.parts)
         if not count:
             return "it has just been retried"
-        if not is_scripted(mirror.specs.get(job.request_id or "")):
-            if not (anew := await self._site.rerun(chosen)):
-                await self._keep_orders({job.key: []}, mirror)
-                return f"{tasks} requeued"
-            if first := await mirror.submission(job):
-                anew.environment, anew.umask = first.environment, first.umask
-            await mirror.save_submission(anew)
-            await mirror.put(new := await self._submitter.submit(anew, mirror))
-            return f"what is left of it runs as the new job {new.id}"
-        busy = sum(count for state, count in job.counts.items() if not state.finished)
-        if busy and busy + count > job.spec.width:
+        if not _was_scripted_here(job, mirror):
+            new = await self._retry_native(selection, mirror)
+            if new:
+                return f"what is left of it runs as the new job {new.id}"
+            return f"{plural(count, 'task')} requeued"
+        unfinished = sum(tasks for state, tasks in job.counts.items() if not state.finished)
+        if unfinished and unfinished + count > job.spec.width:
             raise BatchError(
                 "its limit on parallelism could not be kept; retry when its other tasks have ended"
             )
-        if fault := next(unmeetable(job.spec, mirror), None):
-            raise BatchError(fault)
-        wave = await self._send_again(chosen, mirror)
-        revived = await self._revive(job, mirror)
-        return f"{tasks} will run again, as {self._site.title}'s job {wave}" + (
-            f"; so will {join_names(revived)}" if revived else ""
-        )
+        if problem := next(dependency_problems(job.spec, mirror), None):
+            raise BatchError(problem)
+        submit_id = await self._submit_again(selection, mirror)
+        message = f"{plural(count, 'task')} will run again, as {self._adapter.title}'s job {submit_id}"
+        if revived := await self._revive_dependents(job, mirror):
+            message += f"; so will {join_names(revived)}"
+        return message
 
-    async def _send_again(self, chosen: Selection, mirror: Mirror) -> str:
-        """Under a new id of the cluster's, which is folded into the same job here."""
-        submission = await mirror.submission(job := chosen.job)
+    async def _retry_native(self, selection: Selection, mirror: Mirror) -> RemoteJob | None:
+        """Have the cluster rerun the tasks. Return the new job, if it cannot do that in place."""
+        submission = await self._adapter.rerun(selection)
+        if not submission:
+            await self._save_orders({selection.job.key: []}, mirror)
+            return None
+        if original := await mirror.submission(selection.job):
+            submission.environment = original.environment
+            submission.umask = original.umask
+        await mirror.save_submission(submission)
+        job = await self._submitter.submit(submission, mirror)
+        await mirror.put(job)
+        return job
+
+    async def _submit_again(self, selection: Selection, mirror: Mirror) -> str:
+        """Submit the tasks again, and return their new submit id. Here they stay part of the same job."""
+        submission = await mirror.submission(selection.job)
         assert submission
         submission.hold = False
-        wave = self._submitter.wave(submission, mirror)
-        wave = wave._replace(tasks=merged(span for span, _ in chosen.parts), number=wave.folder.receipts())
-        wave_id = await self._submitter.send(wave)
-        job = mirror.jobs.get(job.key, job)
-        fresh = [
-            unseen_tasks(wave_id, span).model_copy(update={"attempts": it.attempts, "counters": it.counters})
-            for span, it in chosen.parts
-        ]
-        layers = [*job.tasks, *fresh]
-        tasks = [part(layers[number], span) for span, number in overlay([it.indexes for it in layers])]
-        await mirror.put(_revised(with_tasks(job.model_copy(update={"end_time": None}), tasks)))
-        return wave_id
+        plan = self._submitter.plan(submission, mirror)
+        spans = merged(span for span, _ in selection.parts)
+        submit_id = await self._submitter.send(
+            plan._replace(tasks=spans, number=plan.folder.count_receipts())
+        )
 
-    async def _revive(self, job: RemoteJob, mirror: Mirror) -> list[str]:
-        """Bring back what was skipped because of the job, and keep what waits for it waiting."""
+        job = mirror.jobs.get(selection.job.key, selection.job)
+        layers = list(job.tasks)
+        for span, old in selection.parts:
+            history = {"attempts": old.attempts, "counters": old.counters}
+            layers.append(unseen_tasks(submit_id, span).model_copy(update=history))
+        ranges = [narrowed(layers[top], span) for span, top in overlay([layer.indexes for layer in layers])]
+        await mirror.put(_revised(with_tasks(job.model_copy(update={"end_time": None}), ranges)))
+        return submit_id
+
+    async def _revive_dependents(self, job: RemoteJob, mirror: Mirror) -> list[str]:
+        """Bring back the jobs that were skipped because of this one, and return their ids and names.
+
+        The jobs that still wait for it are kept waiting.
+        """
+        keys = [
+            key
+            for key, other in mirror.jobs.items()
+            if any(dependency.job == job.id for dependency in other.spec.after)
+        ]
         revived = []
-        for key in [
-            key for key, it in mirror.jobs.items() if any(dep.job == job.id for dep in it.spec.after)
-        ]:
-            other = mirror.jobs[key]
-            if not is_scripted(mirror.specs.get(other.request_id or "")) or any(
-                unmeetable(other.spec, mirror)
-            ):
+        for key in keys:
+            child = mirror.jobs[key]
+            if not _was_scripted_here(child, mirror) or any(dependency_problems(child.spec, mirror)):
                 continue
-            if other.state == State.SKIPPED:
-                await self._send_again(pick(Action.RETRY, ActionTarget(other, None)), mirror)
-                revived += [f"{other.id} {other.spec.name}", *await self._revive(other, mirror)]
-            elif other.state in (State.QUEUED, State.HELD):
-                await self._site.await_anew(other, parents_of(other.spec, mirror))
+            if child.state == State.SKIPPED:
+                await self._submit_again(_select(Action.RETRY, child, None), mirror)
+                revived.append(f"{child.id} {child.spec.name}")
+                revived += await self._revive_dependents(child, mirror)
+            elif child.state in (State.QUEUED, State.HELD):
+                await self._adapter.renew_dependency(child, unfinished_parents(child.spec, mirror.by_id))
         return revived

@@ -1,4 +1,4 @@
-"""What `[engines.NAME]` may say when its kind is `htcondor` or `slurm`."""
+"""This module defines what `[engines.NAME]` may say when its kind is `htcondor` or `slurm`."""
 
 import os
 from typing import Annotated
@@ -10,7 +10,8 @@ from batch_backend.model.spec import SiteOptions, Variables
 
 
 def _absolute(path: str) -> str:
-    if not os.path.isabs(path := os.path.expanduser(path)):
+    path = os.path.expanduser(path)
+    if not os.path.isabs(path):
         raise ValueError("should start with / or ~")
     return path
 
@@ -19,16 +20,19 @@ Folder = Annotated[str, AfterValidator(_absolute)]
 
 
 class ClusterOptions(BaseModel):
+    """`ClusterOptions` are the settings of one cluster engine."""
+
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     site: SiteOptions = Field(default_factory=dict)
-    """For every job that we translate."""
+    """Options of sbatch, or commands of a submit file, for every scripted job."""
     folder: Folder | None = None
-    """For scripts and logs. Workers must see it at the same path. If absent, it is in the home."""
+    """Where scripts and logs go; by default, in the home. Workers must see it at the same path."""
     tools: Folder | None = None
     """Where the cluster's programs are, if not on the PATH."""
     environment: Variables = Field(default_factory=dict)
-    """For those programs."""
+    """More variables for those programs."""
     interval: Annotated[Duration, Field(gt=0)] = 15
+    """Seconds between polls."""
     timeout: Annotated[Duration, Field(gt=0)] = 30
-    """Of one call."""
+    """Seconds that one call of a program may take."""

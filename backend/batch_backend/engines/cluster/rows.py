@@ -1,27 +1,29 @@
-"""What a cluster's queue says, in terms that fit both clusters."""
+"""This module defines what a cluster's queue says, in terms that fit both clusters."""
 
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
+from batch_backend.engines.cluster.memos import JobMemo
+from batch_backend.engines.common.wording import to_datetime
 from batch_backend.model import views
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import EventType, Level, Reason, State
 
 
 class Row(NamedTuple):
-    """Neighbouring tasks, as one line of the queue or the history has them."""
+    """A `Row` is neighbouring tasks, as one line of the queue or the history has them."""
 
-    wave: str
-    """The cluster's id for the job. A job of ours has one more for each `retry`."""
+    submit_id: str
     tasks: range
     state: State
     why: views.Why | None = None
-    """With the reason QUOTA, it waits for room, and the numbers are added later."""
+    """With the reason QUOTA it waits for room, and `explain` adds the numbers later."""
     runs: int = 0
     """How often it has started."""
     start: float | None = None
     end: float | None = None
+    """A cluster's 0 means no time, so both times are None in that case."""
     exit_code: int | None = None
     signal: int | None = None
     cause: str | None = None
@@ -39,37 +41,39 @@ class Row(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """One job."""
+    """A `Listing` is all that the queue and the history say of one job."""
 
     id: str
-    request: str | None
+    request_id: str | None
+    """This is read from our tag on the job, if it has one."""
     spec: JobSpec
     created: float
     needs: dict[str, float]
     rows: Sequence[Row]
     size: int = 0
     """How many tasks it was submitted with, if the cluster says."""
-    pool: str = ""
-    """The partitions that it may use."""
-    asked: float = float("inf")
-    """When the queue was."""
-    memo: Mapping[str, object] = {}
-    unborn: Mapping[str, Row] = {}
-    """By wave, what is true of tasks that the cluster has not made yet, and so does not list."""
+    partitions: str = ""
+    """The partitions that it may use, separated by commas."""
+    polled_at: float = float("inf")
+    memo: JobMemo | None = None
+    """What to add to the job's memo."""
+    unmade: Mapping[str, Row] = {}
+    """By submit id, what is true of tasks that the cluster has not made yet, and so does not list."""
 
 
 class Order(NamedTuple):
-    """What we asked for. It tells what became of a task that is not listed, and task.sh obeys it."""
+    """An `Order` records what we asked for some tasks. It is stored by position.
+
+    It tells what became of a task that is not listed, and task.sh obeys it.
+    """
 
     verb: str
-    wave: str
+    """cancel, hold or release; drop, which cancels a task that is not made yet; or allow."""
+    submit_id: str
     first: int
     last: int
-    number: int = 0
-
-
-def moment(seconds: float | None) -> datetime | None:
-    return datetime.fromtimestamp(seconds, UTC) if seconds else None
+    launches: int = 0
+    """For allow: how many launches the task may have in all, though that is over its limit."""
 
 
 def event(when: datetime, text: str, level: Level = Level.INFO) -> views.Event:
@@ -79,4 +83,5 @@ def event(when: datetime, text: str, level: Level = Level.INFO) -> views.Event:
 
 
 def make_why(reason: Reason, text: str, note: str, start: float | None = None) -> views.Why:
-    return views.Why(reason=reason, text=text, note=note, expected_start=moment(start))
+    """Return a `Why`. `start` is when the cluster expects the job to start."""
+    return views.Why(reason=reason, text=text, note=note, expected_start=to_datetime(start))

@@ -1,40 +1,44 @@
-"""A job as the files that a worker runs: a bash script, its environment, and each task's input."""
+"""This module writes the files that a worker runs: a bash script, its environment, and each task's input."""
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from importlib.resources import files
 from shlex import quote
 from typing import NamedTuple
 
-from batch_backend.model.inputs import with_item
-from batch_backend.model.spec import JobSpec, Runnable, Submission
+from batch_backend.model.inputs import input_variables, job_variables, shell_words, with_item
+from batch_backend.model.spec import Runnable, Submission
 
 GRACE = 10
 """Seconds between TERM and KILL."""
 HOLD_STATUS = 199
 """The script exits with this to be held, and for no other reason."""
-_INPUTS_A_FILE = 1000
-_ITEM = "BATCH_TASK_ITEM"
-_OF_THE_SHELL = re.compile(
+_INPUTS_PER_FILE = 1000
+"""task.sh has this number too."""
+_SHELL_VARIABLES = re.compile(
     r"BASHOPTS|BASHPID|BASH_VERSINFO|SHELLOPTS|E?UID|PPID|RANDOM|SECONDS|LINENO|GROUPS"
 )
-_OF_THE_WORKER = re.compile(
+_WORKER_VARIABLES = re.compile(
     r"SLURMD?_\w+|_CONDOR_\w+|\w+_VISIBLE_DEVICES|BATCH_(TASK|JOB)_\w+|HOSTNAME|TMPDIR|(OLD)?PWD|SHLVL|_"
 )
+_USUAL_REQUEST_ID = re.compile(r"[0-9a-f]{32}")
 
 
 class Dialect(NamedTuple):
-    """Shell text for what differs between clusters."""
+    """A `Dialect` is the shell text for what differs between clusters."""
 
     task: str
-    wave: str
-    """The cluster's id for the submission that the task came in."""
+    """A word that gives the task's index."""
+    submit_id: str
+    """A word that gives the task's submit id."""
     hold: str
+    """A command that has the task held, if exiting with `HOLD_STATUS` is not enough."""
 
 
 def is_exportable(name: str) -> bool:
-    return bool(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)) and not _OF_THE_SHELL.fullmatch(name)
+    """Return whether bash can set a variable of this name."""
+    return bool(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)) and not _SHELL_VARIABLES.fullmatch(name)
 
 
 def _exports(variables: Mapping[str, str]) -> str:
@@ -45,31 +49,37 @@ def _milliseconds(seconds: float | None) -> int:
     return max(1, round(seconds * 1000)) if seconds else 0
 
 
-def _step(number: int, step: Runnable, here: str, has_items: bool) -> str:
-    if step.command:
-        parts = (word.split("{}") if has_items else [word] for word in step.command)
-        words = [f'"${_ITEM}"'.join(map(quote, word)) for word in parts]
-        line = f'findable {words[0]}; exec "$@" {" ".join(words)}'
-    elif step.shell is not None:
-        line = f'exec "$@" "$BASH" -c {quote(with_item(step.shell) if has_items else step.shell)}'
+def _step_function(number: int, runnable: Runnable, here: str, has_items: bool) -> str:
+    """Return the shell function that becomes the runnable. Its arguments are a command to run it under."""
+    if runnable.command:
+        words = shell_words(runnable.command, has_items=has_items)
+        line = f'require_command {words[0]}; exec "$@" {" ".join(words)}'
+    elif runnable.shell is not None:
+        line = f'exec "$@" "$BASH" -c {quote(with_item(runnable.shell) if has_items else runnable.shell)}'
     else:
-        line = f'interpreted {quote(step.script_path or f"{here}/runnable-{number}")} "$@"'
-    return f"step_{number}() {{ {_exports(step.variables)}{line}; }}"
+        path = runnable.script_path or f"{here}/runnable-{number}"
+        line = f'exec_script {quote(path)} "$@"'
+    return f"step_{number}() {{ {_exports(runnable.variables)}{line}; }}"
 
 
-def _flags(step: Runnable) -> str:
-    flags = {"ignore": step.ignore_exit_status, "background": step.background, "always": step.always_run}
-    return ",".join(name for name, on in flags.items() if on) or "plain"
+def _flags(runnable: Runnable) -> str:
+    flags = {
+        "ignore": runnable.ignore_exit_status,
+        "background": runnable.background,
+        "always": runnable.always_run,
+    }
+    return ",".join(name for name, is_set in flags.items() if is_set) or "plain"
 
 
-def heading(submission: Submission, here: str, dialect: Dialect) -> str:
-    """The part of the script that is particular to the job."""
+def _heading(submission: Submission, here: str, dialect: Dialect) -> str:
+    """Return the part of the script that is particular to the job. task.sh follows it."""
     spec = submission.spec
+    step_limits = [str(_milliseconds(runnable.timeout)) for runnable in spec.runnables]
     settings = {
         "here": quote(here),
         "folder": quote(spec.folder),
         "index": dialect.task,
-        "wave": dialect.wave,
+        "submit_id": dialect.submit_id,
         "retries": spec.retries,
         "retry_delay": _milliseconds(spec.retry_delay),
         "unless_exit": quote(" ".join(map(str, spec.unless_exit))),
@@ -78,70 +88,77 @@ def heading(submission: Submission, here: str, dialect: Dialect) -> str:
         "max_launches": spec.max_launches or 0,
         "fail_fast": int(spec.fail_fast),
         "attempt_limit": _milliseconds(spec.timeout),
-        "step_limit": f"({' '.join(str(_milliseconds(it.timeout)) for it in spec.runnables)})",
+        "step_limit": f"({' '.join(step_limits)})",
         "step_flags": f"({' '.join(map(_flags, spec.runnables))})",
         "grace": GRACE,
         "hold_status": HOLD_STATUS,
     }
-    steps = (_step(*it, here, submission.items is not None) for it in enumerate(spec.runnables))
-    lines = ["#!/bin/bash", *steps, f"hold_this_task() {{ {dialect.hold}; }}", "# Times are in milliseconds."]
-    return "\n".join([*lines, *(f"{name}={value}" for name, value in settings.items()), "\n"])
-
-
-def job_script(submission: Submission, here: str, dialect: Dialect) -> str:
-    return heading(submission, here, dialect) + files(__package__).joinpath("task.sh").read_text()
+    lines = ["#!/bin/bash"]
+    for number, runnable in enumerate(spec.runnables):
+        lines.append(_step_function(number, runnable, here, has_items=submission.items is not None))
+    lines += [f"hold_this_task() {{ {dialect.hold}; }}", "# Times are in milliseconds."]
+    lines += [f"{name}={value}" for name, value in settings.items()]
+    return "\n".join(lines) + "\n\n"
 
 
 def exported_variables(submission: Submission) -> dict[str, str]:
-    """The submitter's variables, without those that describe the machine or the job that they came from."""
+    """Return the submitter's variables, less those that describe the machine or job that they came from."""
     return {
         name: value
         for name, value in submission.environment.items()
-        if name in submission.named_variables or not _OF_THE_WORKER.fullmatch(name)
+        if name in submission.named_variables or not _WORKER_VARIABLES.fullmatch(name)
     }
 
 
-def _environment(submission: Submission) -> str:
+def _environment_file(submission: Submission) -> str:
     spec = submission.spec
     variables = {"PYTHONUNBUFFERED": "1"} | exported_variables(submission) | spec.variables
-    variables |= {"BATCH_JOB_ID": spec.name, "BATCH_JOB_UID": uid(submission.request_id)}
-    variables["BATCH_TASK_COUNT"] = str(spec.task_count)
+    variables |= job_variables(spec.name, uid(submission.request_id), spec.task_count)
+    exportable = {name: value for name, value in variables.items() if is_exportable(name)}
+    text = f"umask {submission.umask:03o}\n{_exports(exportable)}\n"
     # Values stay off command lines, which others can see, unless the shell cannot set them.
-    odd = [quote(f"{name}={value}") for name, value in variables.items() if not is_exportable(name)]
-    plain = _exports({name: value for name, value in variables.items() if is_exportable(name)})
-    through_env = f'set -- "$@" /usr/bin/env -- {" ".join(odd)}\n' if odd else ""
-    return f"umask {submission.umask:03o}\n{plain}\n{through_env}"
+    if others := [quote(f"{name}={value}") for name, value in variables.items() if name not in exportable]:
+        text += f'set -- "$@" /usr/bin/env -- {" ".join(others)}\n'
+    return text
 
 
-def _inputs(submission: Submission) -> Iterator[tuple[str, str]]:
-    inputs = submission.task_variables or [{_ITEM: item} for item in submission.items or ()]
-    for first in range(0, len(inputs), _INPUTS_A_FILE):
-        some = enumerate(inputs[first : first + _INPUTS_A_FILE], first)
-        cases = "".join(f"{index}) {_exports(variables)};;\n" for index, variables in some)
-        yield f"inputs/{first // _INPUTS_A_FILE}", f"case $1 in\n{cases}esac\n"
+def _input_files(submission: Submission) -> dict[str, str]:
+    """Return the files that export the inputs of the task whose index is their argument."""
+    texts = {}
+    for first in range(0, len(submission.inputs), _INPUTS_PER_FILE):
+        inputs = enumerate(submission.inputs[first : first + _INPUTS_PER_FILE], first)
+        cases = [f"{index}) {_exports(input_variables(task_input))};;\n" for index, task_input in inputs]
+        texts[f"inputs/{first // _INPUTS_PER_FILE}"] = f"case $1 in\n{''.join(cases)}esac\n"
+    return texts
 
 
-def scripts_of(spec: JobSpec) -> dict[str, str]:
-    return {f"runnable-{n}": step.script for n, step in enumerate(spec.runnables) if step.script is not None}
+def script_files(submission: Submission, here: str, dialect: Dialect) -> dict[str, str]:
+    """Return job.sh and the runnables' own scripts, by name. `here` is the path of the job's folder."""
+    texts = {
+        "job.sh": _heading(submission, here, dialect) + files(__package__).joinpath("task.sh").read_text()
+    }
+    for number, runnable in enumerate(submission.spec.runnables):
+        if runnable.script is not None:
+            texts[f"runnable-{number}"] = runnable.script
+    return texts
 
 
 def job_files(submission: Submission, here: str, dialect: Dialect) -> dict[str, str]:
-    """By path within the job's folder."""
+    """Return every file that a scripted job needs, by its path within the job's folder."""
     return {
-        "job.sh": job_script(submission, here, dialect),
-        "environment": _environment(submission),
-        **scripts_of(submission.spec),
-        **dict(_inputs(submission)),
+        **script_files(submission, here, dialect),
+        "environment": _environment_file(submission),
+        **_input_files(submission),
     }
 
 
 def uid(request_id: str) -> str:
-    """Fit for a file's name, a comment and a ClassAd string, whatever a client sent."""
-    return request_id if re.fullmatch(r"[0-9a-f]{32}", request_id) else f"x{os.fsencode(request_id).hex()}"
+    """Return the request id in a form that is fit for a file's name, a comment and a ClassAd string."""
+    return request_id if _USUAL_REQUEST_ID.fullmatch(request_id) else f"x{os.fsencode(request_id).hex()}"
 
 
-def request_of(text: str) -> str | None:
-    """The reverse of `uid`."""
+def request_id_of(text: str) -> str | None:
+    """Return the request id whose `uid` is this text, or None if there is none."""
     if re.fullmatch(r"x([0-9a-f]{2})*", text):
         return os.fsdecode(bytes.fromhex(text[1:]))
-    return text if re.fullmatch(r"[0-9a-f]{32}", text) else None
+    return text if _USUAL_REQUEST_ID.fullmatch(text) else None

@@ -1,20 +1,23 @@
-"""Sending a job to the cluster exactly once, and saying beforehand what would happen."""
+"""This module sends a job to the cluster exactly once, and says beforehand what would happen."""
 
 import asyncio
 import os
 import shlex
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from batch_backend.engines.cluster import script, support
-from batch_backend.engines.cluster.adapter import ClusterAdapter, ClusterSubmission, Parents
-from batch_backend.engines.cluster.capacity import room_words
-from batch_backend.engines.cluster.explain import waits_for
+from batch_backend.engines.cluster.adapter import ClusterAdapter, ClusterSubmission
+from batch_backend.engines.cluster.capacity import why_no_room
+from batch_backend.engines.cluster.explain import unfinished_parents, waits_for
 from batch_backend.engines.cluster.folder import JobFolder
-from batch_backend.engines.cluster.jobs import is_scripted, with_tasks
-from batch_backend.engines.cluster.rows import make_why, moment
-from batch_backend.engines.cluster.tasks import BY_HAND, unseen_tasks
+from batch_backend.engines.cluster.jobs import with_tasks
+from batch_backend.engines.cluster.memos import JobMemo
+from batch_backend.engines.cluster.rows import make_why
+from batch_backend.engines.cluster.tasks import HELD_BY_REQUEST, unseen_tasks
 from batch_backend.engines.cluster.tools import CommandRefused
+from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.formats.google.reader import KEPT_NOTE
@@ -26,163 +29,182 @@ from batch_backend.model.states import Reason, State, Verdict, satisfies
 from batch_backend.model.text import inert
 
 
-def parents_of(spec: JobSpec, mirror: Mirror) -> Parents:
-    parents = ((it.when, mirror.by_id(it.job)) for it in spec.after)
-    return [(when, job) for when, job in parents if job and not job.state.finished]
+def dependency_problems(spec: JobSpec, mirror: Mirror) -> Iterator[str]:
+    """Yield a message for each dependency that can never be met.
 
-
-def unmeetable(spec: JobSpec, mirror: Mirror) -> Iterator[str]:
-    """A cluster takes a job that it has forgotten for one that succeeded, so this is never left to it."""
+    This is never left to the cluster, which takes a job that it has forgotten for one that succeeded.
+    """
     for dependency in spec.after:
-        if job := mirror.by_id(dependency.job):
-            spoilt = [it for it in job.counts if it.finished and it != State.SUCCEEDED]
-            if job.state.finished and not satisfies(job.state, dependency.when):
-                yield f"after: job {job.id} has ended {job.state.lower()}, so this would never start"
-            elif spoilt and dependency.when == "success":
-                yield (
-                    f"after: job {job.id} has {spoilt[0].lower()} tasks, so this would never start; retry "
-                    "them"
-                )
-            elif job.parent:
-                yield f"after: job {job.id} is a node of the DAG {job.parent}; name that"
+        job = mirror.by_id(dependency.job)
+        if not job:
+            continue
+        bad_ends = [state.lower() for state in job.counts if state.finished and state != State.SUCCEEDED]
+        if job.state.finished and not satisfies(job.state, dependency.when):
+            yield f"after: job {job.id} has ended {job.state.lower()}, so this would never start"
+        elif bad_ends and dependency.when == "success":
+            yield f"after: job {job.id} has {bad_ends[0]} tasks, so this would never start; retry them"
+        elif job.parent:
+            yield f"after: job {job.id} is a node of the DAG {job.parent}; name that"
 
 
-def new_job(request_id: str, spec: JobSpec, job_id: str, created: float, hold: bool) -> RemoteJob:
-    """Until the cluster is next asked. Only that knows how many tasks a file of its own makes."""
-    when = moment(created)
-    assert when
+def new_job(request_id: str, spec: JobSpec, job_id: str, *, created: float, hold: bool) -> RemoteJob:
+    """Return a placeholder for a job just submitted.
+
+    For a native file, the task count is unknown until the next poll.
+    """
     job = RemoteJob(
-        key=request_id, id=job_id, request_id=request_id, spec=spec, state=State.QUEUED, create_time=when
+        key=request_id,
+        id=job_id,
+        request_id=request_id,
+        spec=spec,
+        state=State.QUEUED,
+        create_time=to_datetime(created),
+        memo=dict(JobMemo(revision=1, pool="", watch=False)),
     )
-    job.memo = {"revision": 1, "pool": "", "watch": False}
-    if not is_scripted(spec):
-        return job.model_copy(update={"stated_counts": {State.PENDING: 1}})
-    tasks = unseen_tasks(job_id, range(spec.task_count), State.HELD if hold else State.PENDING)
-    tasks.why = BY_HAND if hold else None
+    if spec.native:
+        job.stated_counts = {State.PENDING: 1}
+        return job
+    tasks = unseen_tasks(job_id, range(spec.task_count))
+    if hold:
+        tasks.state = State.HELD
+        tasks.why = HELD_BY_REQUEST
     return with_tasks(job, [tasks])
 
 
 class ClusterSubmitter:
-    def __init__(self, site: ClusterAdapter) -> None:
-        self._site = site
+    """A `ClusterSubmitter` checks and submits jobs for one cluster."""
 
-    def wave(self, submission: Submission, mirror: Mirror) -> ClusterSubmission:
-        site, spec = self._site, submission.spec
-        # What the cluster passes on to the job is the submitter's, and never the daemon's.
-        theirs = submission.environment if spec.native else script.exported_variables(submission)
-        environment = {"PATH": os.environ.get("PATH", os.defpath)} | site.tools.cleaned(theirs)
-        if site.configuration in site.tools.environment:
-            environment[site.configuration] = site.tools.environment[site.configuration]
+    def __init__(self, adapter: ClusterAdapter) -> None:
+        self._adapter = adapter
+
+    def plan(self, submission: Submission, mirror: Mirror) -> ClusterSubmission:
+        """Return the plan for the first submission of the whole job."""
+        adapter = self._adapter
+        spec = submission.spec
+        # What the cluster passes on to the job is the submitter's environment, and never the daemon's.
+        passed_on = submission.environment if spec.native else script.exported_variables(submission)
+        environment = {"PATH": os.environ.get("PATH", os.defpath)} | adapter.tools.cleaned(passed_on)
+        if adapter.config_variable in adapter.tools.environment:
+            environment[adapter.config_variable] = adapter.tools.environment[adapter.config_variable]
         return ClusterSubmission(
-            submission,
-            JobFolder(site.root, submission.request_id),
-            [range(spec.task_count)],
-            parents_of(spec, mirror),
-            environment | site.options.environment,
+            submission=submission,
+            folder=JobFolder(adapter.root, submission.request_id),
+            tasks=[range(spec.task_count)],
+            parents=unfinished_parents(spec, mirror.by_id),
+            environment=environment | adapter.options.environment,
             original=mirror.by_id(submission.copy_of or ""),
         )
 
-    def _problems(self, wave: ClusterSubmission, mirror: Mirror) -> Iterator[str]:
-        site, submission = self._site, wave.submission
-        spec, name = submission.spec, site.configuration
-        yield from support.problems(submission, site.title)
-        yield from unmeetable(spec, mirror)
-        yield from site.problems(wave)
+    def _problems(self, plan: ClusterSubmission, mirror: Mirror) -> Iterator[str]:
+        adapter = self._adapter
+        spec = plan.spec
+        yield from support.problems(plan.submission, adapter.title)
+        yield from dependency_problems(spec, mirror)
+        yield from adapter.problems(plan)
         if native := spec.native:
             if not (native.text or os.path.isfile(os.path.join(spec.folder, native.path))):
                 yield f"{native.path or native.summary}: there is no such file to submit again"
-            if wave.original and wave.original.spec.task_count != spec.task_count:
-                yield "taskCount: the file goes on untouched; say it there"
-        ours, stated = site.tools.environment.get(name), submission.environment.get(name)
-        if stated and stated != ours and name not in site.options.environment:
+            if plan.original and plan.original.spec.task_count != spec.task_count:
+                yield f"taskCount: {support.SET_IN_THE_FILE}"
+        name = adapter.config_variable
+        stated = plan.submission.environment.get(name)
+        if (
+            stated
+            and stated != adapter.tools.environment.get(name)
+            and name not in adapter.options.environment
+        ):
             yield (
                 f"your {name} is not the one that the daemon started with; run `batch-tui daemon stop` first"
             )
 
     async def dry_run(self, submission: Submission, mirror: Mirror) -> views.DryRun:
-        site, spec, wave = self._site, submission.spec, self.wave(submission, mirror)
-        scripted = is_scripted(spec)
+        adapter = self._adapter
+        spec = submission.spec
+        plan = self.plan(submission, mirror)
+        notes = [note.replace(KEPT_NOTE, "Of no effect here") for note in submission.notes]
         forecast = views.DryRun(
             verdict=Verdict.STARTS_NOW,
             task_count=spec.task_count,
-            needs=spec.needs | {CPUS: support.cpus(spec)} if scripted else {},
-            problems=list(dict.fromkeys(self._problems(wave, mirror))),
-            notes=[
-                *(it.replace(KEPT_NOTE, "Of no effect here") for it in submission.notes),
-                *support.notes(submission),
-            ],
+            needs={} if spec.native else spec.needs | {CPUS: support.cpus(spec)},
+            problems=list(dict.fromkeys(self._problems(plan, mirror))),
+            notes=[*notes, *support.notes(spec)],
         )
         if forecast.problems:
             return forecast
-        forecast.script = inert(self._script(wave))
-        room = room_words(forecast.needs, site.pool(spec), site.machines, mirror.quotas) if scripted else None
-        if room and room.reason == Reason.NEVER_FITS and site.fixed_size:
-            forecast.problems.append(room.text)
+        forecast.script = inert(self._preview(plan))
+        no_room = why_no_room(forecast.needs, adapter.partitions(spec), adapter.machines, mirror.quotas)
+        never_fits = no_room.text if no_room and no_room.reason == Reason.NEVER_FITS else None
+        if never_fits and adapter.fixed_size:
+            forecast.problems.append(never_fits)
             return forecast
         try:
-            await site.forecast(wave, forecast)
+            await adapter.forecast(plan, forecast)
         except CommandRefused as error:
-            forecast.problems.append(site.refusal(error.said))
-        held = (
-            make_why(Reason.HELD, "It would be held until `batch-tui release`.", "held")
-            if submission.hold
-            else None
-        )
-        forecast.why = held or waits_for(wave.parents) or room or forecast.why
-        forecast.notes += [room.text] if room and room.reason == Reason.NEVER_FITS else []
-        forecast.verdict = Verdict.WOULD_WAIT if forecast.why else Verdict.STARTS_NOW
+            forecast.problems.append(adapter.refusal(error.complaint))
+        if never_fits:
+            forecast.notes.append(never_fits)
+        if submission.hold:
+            forecast.why = make_why(Reason.HELD, "It would be held until `batch-tui release`.", "held")
+        else:
+            forecast.why = waits_for(plan.parents) or no_room or forecast.why
+        if forecast.why:
+            forecast.verdict = Verdict.WOULD_WAIT
         return forecast
 
-    def _script(self, wave: ClusterSubmission) -> str:
-        """All that would be run and written, but for the submitter's variables and the tasks' inputs."""
-        launch, files = self._site.launch(wave), {}
-        if is_scripted(wave.submission.spec):
-            files["job.sh"] = script.job_script(wave.submission, str(wave.folder.path), self._site.dialect)
-            files |= script.scripts_of(wave.submission.spec)
-        commands = "".join(f"{shlex.join(it)}\n" for it in (launch.before, launch.command) if it)
-        texts = (f"\n# {wave.folder.path / name}\n{text}" for name, text in {**launch.files, **files}.items())
-        return f"cd {shlex.quote(launch.folder)}\n{commands}{''.join(texts)}"
+    def _preview(self, plan: ClusterSubmission) -> str:
+        """Return all that would be run and written, but for the submitter's variables and the inputs."""
+        submit = self._adapter.submit_command(plan)
+        files = dict(submit.files)
+        if not plan.spec.native:
+            files |= script.script_files(plan.submission, str(plan.folder.path), self._adapter.dialect)
+        text = f"cd {shlex.quote(submit.folder)}\n"
+        text += "".join(f"{shlex.join(command)}\n" for command in (submit.before, submit.command) if command)
+        return text + "".join(f"\n# {plan.folder.path / name}\n{content}" for name, content in files.items())
+
+    def _write_job_files(self, plan: ClusterSubmission) -> None:
+        files = script.job_files(plan.submission, str(plan.folder.path), self._adapter.dialect)
+        plan.folder.write(files | {"orders": plan.folder.read("orders")})
 
     async def submit(self, submission: Submission, mirror: Mirror) -> RemoteJob:
-        wave, spec = self.wave(submission, mirror), submission.spec
-
-        def write() -> None:
-            if is_scripted(spec):
-                files = script.job_files(submission, str(wave.folder.path), self._site.dialect)
-                wave.folder.write(files | {"orders": wave.folder.read("orders")})
-
-        await asyncio.to_thread(write)
+        """Submit the job and return its record. Raise `BadInput` if the cluster refuses it."""
+        plan = self.plan(submission, mirror)
+        if not plan.spec.native:
+            await asyncio.to_thread(self._write_job_files, plan)
         try:
-            job_id = await self.send(wave)
+            job_id = await self.send(plan)
         except BadInput:
-            await asyncio.to_thread(wave.folder.remove)
+            await asyncio.to_thread(plan.folder.remove)
             raise
-        # If an earlier daemon's submission came through only just now, a survey may have seen it first.
-        known = mirror.jobs.get(submission.request_id)
-        return known or new_job(submission.request_id, spec, job_id, time.time(), submission.hold)
+        # If an earlier daemon's submission came through only just now, a poll may have seen it first.
+        if known := mirror.jobs.get(submission.request_id):
+            return known
+        return new_job(submission.request_id, plan.spec, job_id, created=time.time(), hold=submission.hold)
 
-    async def send(self, wave: ClusterSubmission) -> str:
-        site, launch = self._site, self._site.launch(wave)
-        await asyncio.to_thread(wave.folder.write, launch.files)
-        async with wave.folder.receipt(wave.receipt) as receipt:
-            if job_id := site.id_in(wave.folder.read(wave.receipt)):
-                return job_id
+    async def send(self, plan: ClusterSubmission) -> str:
+        """Run the program that submits, unless the receipt shows that it has run. Return the submit id."""
+        adapter = self._adapter
+        submit = adapter.submit_command(plan)
+        run = partial(
+            adapter.tools.output,
+            folder=submit.folder,
+            environment=plan.environment,
+            umask=plan.submission.umask,
+        )
+        await asyncio.to_thread(plan.folder.write, submit.files)
+        async with plan.folder.locked_receipt(plan.receipt) as receipt:
+            if submit_id := adapter.submit_id_in(plan.folder.read(plan.receipt)):
+                return submit_id
             try:
-                for command, stdout in ((launch.before, None), (launch.command, receipt)):
-                    if command:
-                        await site.tools.output(
-                            *command,
-                            folder=launch.folder,
-                            environment=wave.environment,
-                            stdout=stdout,
-                            umask=wave.submission.umask,
-                        )
+                if submit.before:
+                    await run(*submit.before)
+                await run(*submit.command, stdout=receipt)
             except CommandRefused as error:
-                raise BadInput(site.refusal(error.said)) from None
+                raise BadInput(adapter.refusal(error.complaint)) from None
             except Unreachable as error:
                 raise Unreachable(
                     f"{error}. If the job got through all the same, it will be listed"
                 ) from None
-        if job_id := site.id_in(said := wave.folder.read(wave.receipt)):
-            return job_id
-        raise Unreachable(f"{launch.command[0]} gave no id for the job; it printed {said[-200:]!r}")
+        printed = plan.folder.read(plan.receipt)
+        if submit_id := adapter.submit_id_in(printed):
+            return submit_id
+        raise Unreachable(f"{submit.command[0]} gave no id for the job; it printed {printed[-200:]!r}")

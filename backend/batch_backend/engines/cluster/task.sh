@@ -1,36 +1,50 @@
-# One task: its attempts, and the steps of each. Needs only bash and coreutils.
+# This script runs one task: its attempts, and the steps (runnables) of each. It needs only bash and coreutils.
+# The lines above it were written for this job: a function for each step, and the settings.
 # What happens is added to the task's journal, which is still there when the cluster has forgotten the job.
 
 stem=$here/tasks/$index
 timeout=$(type -P timeout)
-groups=()
+groups=() # the process groups of the attempt's steps, as `kill` takes them
+stopped=  # who asked the task to stop: "cluster", or a "sibling" that failed in a fail-fast job
 
 now() { date +%s%3N; }
 seconds() { printf '%d.%03d' $(($1 / 1000)) $(($1 % 1000)); }
-record() { echo "$(now) $wave $*" >> "$stem.journal"; }
-leave() { record done "$1"; exit "$2"; }
+record() { echo "$(now) $submit_id $*" >> "$stem.journal"; }
 
-# Prints the last order of one of these kinds that is about this task, and its number.
-order() {
-    local verb of first last number found=
-    while read -r verb of first last number; do
-        [[ $of == "$wave" && " $* " == *" $verb "* ]] && ((first <= index && index <= last)) && found="$verb $number"
+# finish STATE STATUS records how the task ended, and exits.
+finish() {
+    record done "$1"
+    exit "$2"
+}
+
+# last_order VERB... prints the verb and number of the last such order for this task, if there is one.
+last_order() {
+    local verb order_id first last number found=
+    while read -r verb order_id first last number; do
+        if [[ $order_id == "$submit_id" && " $* " == *" $verb "* ]] && ((first <= index && index <= last)); then
+            found="$verb $number"
+        fi
     done < "$here/orders"
     echo "$found"
 }
 
+# hold CAUSE has the cluster hold the task, and exits.
 hold() {
     record held "$1"
     hold_this_task
     exit "$hold_status"
 }
 
-findable() {
-    [[ $1 == */* ]] || type -P -- "$1" > /dev/null || { echo "no such command: $1" >&2; exit 127; }
+require_command() {
+    if [[ $1 != */* ]] && ! type -P -- "$1" > /dev/null; then
+        echo "no such command: $1" >&2
+        exit 127
+    fi
 }
 
-# Follows the #! line itself, so that a script needs no execute bit.
-interpreted() {
+# exec_script PATH COMMAND... runs a script under the command.
+# It follows the #! line itself, so that the script needs no execute bit.
+exec_script() {
     local script=$1 line program option
     shift
     [[ $script == /* ]] || script=./$script
@@ -44,11 +58,14 @@ interpreted() {
     exec "$@" /bin/sh "$script"
 }
 
-# In a process of its own. All that it needs is in its arguments before the job's variables can overwrite ours.
+# become_step STEP LIMIT turns this process, which is a subshell, into the step.
+# The job's variables may overwrite ours, so all that is needed afterwards is first put in the arguments:
+# 1 the step's function, 2 the file of inputs, 3 the index, 4 the attempt, 5 the retries left,
+# and from 6 on, the command that the step runs under.
 become_step() {
     local inputs=$here/inputs/$((index / 1000))
     exec < /dev/null >> "$stem.$attempt.out" 2>> "$stem.$attempt.err"
-    set -- "step_$1" "$inputs" "$index" "$attempt" $((retries > spent ? retries - spent : 0)) \
+    set -- "step_$1" "$inputs" "$index" "$attempt" $((retries > failures ? retries - failures : 0)) \
         "$timeout" -k "$grace" "$(seconds "$2")"
     source "$here/environment"
     [[ -e $2 ]] && source "$2" "$3"
@@ -57,38 +74,49 @@ become_step() {
     "$1" "${@:6}"
 }
 
+# start_step STEP starts it under its own time limit or the attempt's, whichever ends first.
 # `timeout` leads a process group, so that a step is stopped with everything that it started.
-launch() {
+start_step() {
     local left=$((deadline - $(now)))
     limit[$1]=${step_limit[$1]}
-    ((deadline && (!limit[$1] || left < limit[$1]))) && limit[$1]=$((left > 0 ? left : 1))
+    if ((deadline && (!limit[$1] || left < limit[$1]))); then
+        limit[$1]=$((left > 0 ? left : 1))
+    fi
     began[$1]=$(now)
     become_step "$1" "${limit[$1]}" &
     pid[$1]=$!
     groups+=("-$!")
 }
 
-# Sets `status` to how the step ended.
-await() {
+# await_step STEP sets `status` to how it ended. 50005 means that it ran out of time.
+await_step() {
     [[ $stopped ]] || wait "${pid[$1]}" 2> /dev/null
     status=$?
-    ((limit[$1] && (status == 124 || status == 137) && $(now) - began[$1] >= limit[$1])) && status=50005
+    if ((limit[$1] && (status == 124 || status == 137) && $(now) - began[$1] >= limit[$1])); then
+        status=50005
+    fi
     # When the cluster stops a job, the step may hear of it before this script does.
-    [[ ! $stopped ]] && ((status == 143 || status == 137)) && sleep 1
-}
-
-judge() {
-    ((status == 0)) || [[ $stopped ]] && return
-    if [[ ${step_flags[$1]} == *ignore* ]] && ((!deadline || $(now) < deadline)); then
-        record note warning "runnable $1 exited with $status, which is ignored"
-    else
-        ((${#step_flags[@]} > 1)) && record note error "runnable $1 exited with $status"
-        ((verdict)) || verdict=$status
+    if [[ ! $stopped ]] && ((status == 143 || status == 137)); then
+        sleep 1
     fi
 }
 
-# Waits for up to this many tenths of a second.
-all_ended() {
+past_deadline() { ((deadline && $(now) >= deadline)); }
+
+# judge_step STEP makes its `status` the attempt's `exit_code`, if it is the first failure that counts.
+judge_step() {
+    if ((status == 0)) || [[ $stopped ]]; then
+        return
+    elif [[ ${step_flags[$1]} == *ignore* ]] && ! past_deadline; then
+        record note warning "runnable $1 exited with $status, which is ignored"
+    else
+        ((${#step_flags[@]} > 1)) && record note error "runnable $1 exited with $status"
+        ((exit_code)) || exit_code=$status
+    fi
+}
+
+# await_groups TENTHS fails if some process of a step is still there after that many tenths of a second.
+await_groups() {
     local tenths=$1
     while kill -0 -- "${groups[@]}" 2> /dev/null; do
         ((tenths-- > 0)) || return 1
@@ -96,42 +124,56 @@ all_ended() {
     done
 }
 
-end_processes() {
+end_groups() {
     kill -TERM -- "${groups[@]}" 2> /dev/null
-    all_ended $((grace * 10)) || kill -KILL -- "${groups[@]}" 2> /dev/null
+    await_groups $((grace * 10)) || kill -KILL -- "${groups[@]}" 2> /dev/null
     groups=()
 }
 
+# run_attempt runs the steps in order. It sets `exit_code`, and `interrupted` if it was stopped before their end.
 run_attempt() {
-    local step helpers=()
-    verdict=0
+    local step background=()
+    exit_code=0
     deadline=$((attempt_limit ? $(now) + attempt_limit : 0))
     for step in "${!step_flags[@]}"; do
-        [[ $stopped ]] || ((verdict && deadline && $(now) >= deadline)) && break
-        ((verdict)) && [[ ${step_flags[step]} != *always* ]] && continue
-        launch "$step"
-        [[ ${step_flags[step]} == *background* ]] && helpers+=("$step") && continue
-        while await "$step"; [[ ! $stopped && $status == "$checkpoint_exit" ]]; do
+        [[ $stopped ]] && break
+        if ((exit_code)); then
+            past_deadline && break
+            [[ ${step_flags[step]} == *always* ]] || continue
+        fi
+        start_step "$step"
+        if [[ ${step_flags[step]} == *background* ]]; then
+            background+=("$step")
+            continue
+        fi
+        await_step "$step"
+        while [[ ! $stopped && $status == "$checkpoint_exit" ]]; do
             record resumed
             sleep 0.1
-            launch "$step"
+            start_step "$step"
+            await_step "$step"
         done
-        judge "$step"
+        judge_step "$step"
     done
-    for step in "${helpers[@]}"; do
-        kill -TERM "${pid[step]}" 2> /dev/null || { await "$step"; judge "$step"; }
+    for step in "${background[@]}"; do
+        # Only a background step that has ended by itself is judged.
+        if ! kill -TERM "${pid[step]}" 2> /dev/null; then
+            await_step "$step"
+            judge_step "$step"
+        fi
     done
     interrupted=$stopped
-    [[ $stopped ]] || all_ended 20
-    end_processes
+    [[ $stopped ]] || await_groups 20
+    end_groups
 } 2> /dev/null
 
+# claim_attempt sets `attempt` to the next free number, or holds the task at its launch limit.
 # Making the log is what claims a launch, so two copies of one task can never both take the last.
 claim_attempt() {
     local allowed
     for ((attempt = 0; ; attempt++)); do
         [[ -e $stem.$attempt.out ]] && continue
-        allowed=$(order allow)
+        allowed=$(last_order allow)
         ((max_launches && attempt >= max_launches && attempt >= ${allowed#allow} + 0)) && hold launch-limit
         (set -o noclobber; : > "$stem.$attempt.out") && break
         [[ -e $stem.$attempt.out ]] || hold cannot-write
@@ -141,10 +183,11 @@ claim_attempt() {
 }
 
 may_retry() {
-    ((spent <= retries)) && [[ " $unless_exit " != *" $verdict "* ]] &&
-        [[ $only_exit == any || " $only_exit " == *" $verdict "* ]]
+    ((failures <= retries)) && [[ " $unless_exit " != *" $exit_code "* ]] &&
+        [[ $only_exit == any || " $only_exit " == *" $exit_code "* ]]
 }
 
+# pause MILLISECONDS sleeps, but wakes when the task is stopped.
 pause() {
     sleep "$(seconds "$1")" &
     wait $! || kill $!
@@ -152,41 +195,45 @@ pause() {
 
 trap 'stopped=cluster' TERM INT
 trap 'stopped=${stopped:-sibling}' USR1
-stopped=
+
 # A cluster that missed the end of a task starts it again.
-[[ $(tail -n 1 "$stem.journal" 2> /dev/null) == *" $wave done SUCCEEDED" ]] && exit 0
+[[ $(tail -n 1 "$stem.journal" 2> /dev/null) == *" $submit_id done SUCCEEDED" ]] && exit 0
 if ((fail_fast)); then
-    [[ -e $here/failed-$wave ]] && leave CANCELLED 1
-    (while sleep 2; do [[ -e $here/failed-$wave ]] && kill -USR1 $$; done) &> /dev/null &
+    [[ -e $here/failed-$submit_id ]] && finish CANCELLED 1
+    (while sleep 2; do [[ -e $here/failed-$submit_id ]] && kill -USR1 $$; done) &> /dev/null &
     trap "kill $!" EXIT
 fi
-[[ $(order drop) ]] && leave CANCELLED 1
-[[ $(order hold release) == hold* && ! -e $stem.journal ]] && hold asked
+[[ $(last_order drop) ]] && finish CANCELLED 1
+[[ $(last_order hold release) == hold* && ! -e $stem.journal ]] && hold asked
 cd -- "$folder" || hold no-folder
 
-spent=0
-[[ -e $stem.journal ]] && while read -r _ of what _ outcome _; do
-    [[ $of == "$wave" && $what == ended && $outcome == FAILED ]] && ((spent++))
-    [[ $what == done ]] && spent=0
-done < "$stem.journal"
+# The attempts that failed before the cluster interrupted the task have used up retries too.
+failures=0
+if [[ -e $stem.journal ]]; then
+    while read -r _ written_under kind _ outcome _; do
+        [[ $written_under == "$submit_id" && $kind == ended && $outcome == FAILED ]] && ((failures++))
+        [[ $kind == done ]] && failures=0
+    done < "$stem.journal"
+fi
 
 while [[ ! $stopped ]]; do
     claim_attempt
     run_attempt
     if [[ $interrupted ]]; then
         record ended "$attempt" CANCELLED
-    elif ((verdict == 0)); then
+    elif ((exit_code == 0)); then
         record ended "$attempt" SUCCEEDED 0
-        leave SUCCEEDED 0
+        finish SUCCEEDED 0
     else
-        record ended "$attempt" FAILED "$verdict"
-        ((spent++))
+        record ended "$attempt" FAILED "$exit_code"
+        ((failures++))
         if ! may_retry; then
-            ((fail_fast)) && : > "$here/failed-$wave"
-            leave FAILED $((verdict > 255 || verdict == hold_status ? 1 : verdict))
+            ((fail_fast)) && : > "$here/failed-$submit_id"
+            finish FAILED $((exit_code > 255 || exit_code == hold_status ? 1 : exit_code))
         fi
-        ((retry_delay)) && pause $((retry_delay << (spent > 4 ? 3 : spent - 1)))
+        # The delay doubles each time, up to eight times the first.
+        ((retry_delay)) && pause $((retry_delay << (failures > 4 ? 3 : failures - 1)))
     fi
 done
-[[ $stopped == sibling ]] && leave CANCELLED 1
+[[ $stopped == sibling ]] && finish CANCELLED 1
 exit 143

@@ -1,4 +1,4 @@
-"""The records of a job's tasks, from the queue's rows, the tasks' journals and what we knew before."""
+"""This module works out the state of a job's tasks from the queue, the journals and what we knew before."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -7,15 +7,18 @@ from itertools import groupby, pairwise
 
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.journal import TaskJournal, ended, read_journal, unrecorded
-from batch_backend.engines.cluster.rows import Listing, Order, Row, event, make_why, moment
+from batch_backend.engines.cluster.memos import TaskMemo, job_memo, submit_id_of, task_memo
+from batch_backend.engines.cluster.rows import Listing, Order, Row, event, make_why
+from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.remote.records import RemoteJob, TaskRange, joined
 from batch_backend.model import views
 from batch_backend.model.states import Outcome, Reason, State
 from batch_backend.model.units import plural
 
-_LAG = 120
+_FILE_SYSTEM_LAG = 120
 """Seconds for which a shared file system may not yet show what a worker wrote."""
-_SKEW = 1
+_CLOCK_SKEW = 1
+"""Seconds by which a worker's clock may be behind ours."""
 _OUTCOMES = {
     State.RUNNING: Outcome.RUNNING,
     State.CANCELLING: Outcome.RUNNING,
@@ -23,46 +26,55 @@ _OUTCOMES = {
     State.FAILED: Outcome.FAILED,
     State.CANCELLED: Outcome.CANCELLED,
 }
-BY_HAND = make_why(Reason.HELD, "Held by request. `batch-tui release` lets it go.", "by you")
-_CANCELLED = make_why(Reason.CANCELLED, "Cancelled by request.", "by you")
+"""The outcome of the last attempt of a task in each state. In any other state, that attempt was lost."""
+HELD_BY_REQUEST = make_why(Reason.HELD, "Held by request. `batch-tui release` lets it go.", "by you")
+_CANCELLED_BY_REQUEST = make_why(Reason.CANCELLED, "Cancelled by request.", "by you")
 _FAIL_FAST = make_why(
     Reason.CANCELLED, "Cancelled, as another task failed and the job is fail-fast.", "fail-fast"
 )
 
 
-def unseen_tasks(wave: str, span: range, state: State = State.PENDING) -> TaskRange:
-    """Tasks that have been submitted, and not yet seen."""
-    return TaskRange(first=span.start, count=len(span), state=state, memo={"wave": wave, "unseen": True})
+def unseen_tasks(submit_id: str, span: range) -> TaskRange:
+    """Return the record of tasks that have been submitted, and that the queue has not listed yet."""
+    memo = TaskMemo(wave=submit_id, unseen=True)
+    return TaskRange(first=span.start, count=len(span), state=State.PENDING, memo=dict(memo))
 
 
 def overlay(layers: Sequence[range]) -> Iterator[tuple[range, int]]:
-    """Each run of indexes, with the number of the last layer that covers it."""
+    """Yield each run of indexes, with the number of the last layer that covers it."""
     if all(one.stop <= other.start for one, other in pairwise(layers)):
         yield from ((span, number) for number, span in enumerate(layers))
         return
-    canvas = [-1] * max(span.stop for span in layers)
+    top_layer = [-1] * max(span.stop for span in layers)
     for number, span in enumerate(layers):
-        canvas[span.start : span.stop] = [number] * len(span)
+        top_layer[span.start : span.stop] = [number] * len(span)
     start = 0
-    for number, run in groupby(canvas):
+    for number, run in groupby(top_layer):
         stop = start + len(list(run))
         if number >= 0:
             yield range(start, stop), number
         start = stop
 
 
-def part(tasks: TaskRange, span: range) -> TaskRange:
-    return (
-        tasks if span == tasks.indexes else tasks.model_copy(update={"first": span.start, "count": len(span)})
-    )
+def narrowed(tasks: TaskRange, span: range) -> TaskRange:
+    """Return the same record for only these of its tasks."""
+    if span == tasks.indexes:
+        return tasks
+    return tasks.model_copy(update={"first": span.start, "count": len(span)})
 
 
 class TaskReconciler:
-    """`folder` is given for a job that runs our script."""
+    """A `TaskReconciler` makes the records of one job's tasks, for one poll.
+
+    The queue says whether a task is still there. For a scripted job, which has a `folder`, the journal
+    says better how it ended. Of a task that is not listed, only the journal and our orders can tell.
+    """
 
     def __init__(self, listing: Listing, old: RemoteJob | None, folder: JobFolder | None) -> None:
-        self._listing, self._old, self._folder = listing, old, folder
-        self._orders = [Order(*it) for it in old.memo.get("orders", ())] if old else []
+        self._listing = listing
+        self._old = old
+        self._folder = folder
+        self._orders = [Order(*stored) for stored in job_memo(old).get("orders", ())] if old else []
 
     @cached_property
     def _journalled(self) -> set[int]:
@@ -70,175 +82,237 @@ class TaskReconciler:
 
     def tasks(self) -> list[TaskRange]:
         listing = self._listing
-        known = self._old.tasks if self._old else []
-        expected = [unseen_tasks(listing.id, range(listing.size))] if listing.size else []
-        sources: list[TaskRange | Row] = [*expected, *known, *listing.rows]
-        # The latest wave counts; within one, what is listed now.
-        sources.sort(key=lambda it: int(it.wave if isinstance(it, Row) else it.memo["wave"]))
-        layers = [it.tasks if isinstance(it, Row) else it.indexes for it in sources]
+        sources: list[TaskRange | Row] = []
+        if listing.size:
+            sources.append(unseen_tasks(listing.id, range(listing.size)))
+        if self._old:
+            sources += self._old.tasks
+        sources += listing.rows
+        # The latest submit id counts. The sort is stable, so within one, what is listed now counts.
+        sources.sort(
+            key=lambda source: int(source.submit_id if isinstance(source, Row) else submit_id_of(source))
+        )
+        layers = [source.tasks if isinstance(source, Row) else source.indexes for source in sources]
         found: list[TaskRange] = []
-        for span, number in overlay(layers):
-            source = sources[number]
+        for span, top in overlay(layers):
+            source = sources[top]
             for piece in self._pieces(span, source):
-                found.append(
-                    self._listed(source, piece) if isinstance(source, Row) else self._missing(source, piece)
-                )
-        for place, tasks in enumerate(found[1:], 1):
-            # Tasks that a cluster had yet to make go, without a trace, with those that it had made.
-            before, stopped = found[place - 1], (State.CANCELLED, State.SKIPPED)
-            unmade = tasks.state == State.UNKNOWN and tasks.memo.get("unseen") and not tasks.attempts
-            if unmade and before.state in stopped and before.memo["wave"] == tasks.memo["wave"]:
-                found[place] = tasks.model_copy(update={"state": before.state, "why": before.why})
+                if isinstance(source, Row):
+                    tasks = self._listed(source, piece)
+                else:
+                    tasks = self._unlisted(source, piece)
+                if found and _went_with(tasks, found[-1]):
+                    tasks = tasks.model_copy(update={"state": found[-1].state, "why": found[-1].why})
+                found.append(tasks)
         return joined(found)
 
     def _pieces(self, span: range, source: TaskRange | Row) -> list[range]:
-        """Cut where an order begins or ends, and around each task that has a past of its own."""
+        """Cut the span where an order begins or ends, and around each task that has a journal."""
         if len(span) == 1 or (isinstance(source, TaskRange) and source.state.finished):
             return [span]
-        cuts = {edge for it in self._orders for edge in (it.first, it.last + 1)}
+        cuts = {edge for order in self._orders for edge in (order.first, order.last + 1)}
         cuts.update(edge for index in self._journalled if index in span for edge in (index, index + 1))
-        edges = [span.start, *sorted(edge for edge in cuts if span.start < edge < span.stop), span.stop]
-        return list(map(range, edges, edges[1:]))
+        inner = sorted(edge for edge in cuts if span.start < edge < span.stop)
+        return [range(start, stop) for start, stop in pairwise([span.start, *inner, span.stop])]
 
-    def _ordered(self, wave: str, index: int, *verbs: str) -> str | None:
-        about = (it for it in reversed(self._orders) if it.wave == wave and it.first <= index <= it.last)
-        return next((it.verb for it in about if it.verb in verbs), None)
+    def _last_order(self, submit_id: str, index: int, *verbs: str) -> str | None:
+        """Return which of these verbs was last ordered for the task, if any was."""
+        for order in reversed(self._orders):
+            if order.verb in verbs and order.submit_id == submit_id and order.first <= index <= order.last:
+                return order.verb
+        return None
+
+    def _was_cancelled(self, submit_id: str, index: int) -> bool:
+        return self._last_order(submit_id, index, "cancel", "drop") is not None
 
     def _listed(self, row: Row, span: range) -> TaskRange:
+        """Return the record of tasks that the queue or the history lists."""
         old = self._old.task(span.start) if self._old else None
-        cancelled = self._ordered(row.wave, span.start, "cancel", "drop")
-        if old and old.state.finished and old.memo["wave"] == row.wave and self._folder:
-            dropped = cancelled and old.memo.get("unseen")  # task.sh ends it as soon as it starts
-            if dropped or (
-                row.state.finished and old.memo.get("end") == (row.end or 0) and "watch" not in old.memo
-            ):
-                return part(old, span)
+        cancelled = self._was_cancelled(row.submit_id, span.start)
+        if self._folder and old and old.state.finished and submit_id_of(old) == row.submit_id:
+            before = task_memo(old)
+            dropped = cancelled and before.get("unseen")  # task.sh ends it as soon as it starts
+            same_end = row.state.finished and before.get("end") == (row.end or 0)
+            if dropped or (same_end and "watch" not in before):
+                return narrowed(old, span)
         if cancelled and row.state == State.CANCELLED:
-            row = row._replace(why=_CANCELLED)
+            row = row._replace(why=_CANCELLED_BY_REQUEST)
         elif cancelled and row.state == State.RUNNING and row.end:
             row = row._replace(state=State.CANCELLING)
-        tasks = TaskRange(
-            first=span.start, count=len(span), state=row.state, why=row.why, memo={"wave": row.wave}
-        )
-        tasks.cause, tasks.advice, tasks.counters = row.cause, row.advice, row.counters
+        memo = TaskMemo(wave=row.submit_id)
         if row.handle:
-            tasks.memo["handle"] = row.handle
+            memo["handle"] = row.handle
         if row.state.finished:
-            tasks.memo["end"] = row.end or 0
+            memo["end"] = row.end or 0
+        tasks = TaskRange(
+            first=span.start,
+            count=len(span),
+            state=row.state,
+            why=row.why,
+            cause=row.cause,
+            advice=row.advice,
+            counters=row.counters,
+            memo=dict(memo),
+        )
         if not self._folder:
-            _add_runs(tasks, row, old)
+            _add_native_attempts(tasks, row, old)
         elif row.runs or span.start in self._journalled:
             self._add_journal(tasks, row)
         return tasks
 
-    def _missing(self, old: TaskRange, span: range) -> TaskRange:
-        wave, tasks = old.memo["wave"], part(old, span)
-        if old.state.finished and not old.memo.get("watch"):
+    def _unlisted(self, old: TaskRange, span: range) -> TaskRange:
+        """Return the record of tasks that we know of, and that the cluster does not list."""
+        tasks = narrowed(old, span)
+        if old.state.finished and not task_memo(old).get("watch"):
             return tasks
-        cancelled = self._ordered(wave, span.start, "cancel", "drop")
-        row = Row(wave, span, State.CANCELLED, _CANCELLED) if cancelled else Row(wave, span, State.UNKNOWN)
-        if old.state.finished:
-            row = Row(
-                wave, span, old.state, old.why, end=old.memo.get("end"), cause=old.cause, advice=old.advice
-            )
-        elif old.memo.get("unseen") and not cancelled and (unborn := self._listing.unborn.get(wave)):
-            held = not unborn.state.finished and self._ordered(wave, span.start, "hold", "release") == "hold"
-            row = unborn._replace(state=State.HELD, why=BY_HAND) if held else unborn
+        row = self._presumed_row(old, span)
         tasks = tasks.model_copy(update={"state": row.state, "why": row.why, "memo": dict(old.memo)})
         if span.start in self._journalled:
             self._add_journal(tasks, row._replace(end=row.end or time.time(), counters=old.counters))
-            tasks.memo.setdefault("end", time.time())
+            task_memo(tasks).setdefault("end", time.time())
         elif tasks.attempts and tasks.attempts[-1].outcome == Outcome.RUNNING:
             last = ended(tasks.attempts[-1], _OUTCOMES.get(row.state, Outcome.LOST), None)
             tasks.attempts = [*tasks.attempts[:-1], last]
         return tasks
 
+    def _presumed_row(self, old: TaskRange, span: range) -> Row:
+        """Return the row that the cluster would presumably give, if it listed these tasks."""
+        memo = task_memo(old)
+        submit_id = submit_id_of(old)
+        row = Row(submit_id, span, State.UNKNOWN)
+        if old.state.finished:
+            end = memo.get("end") or None
+            return row._replace(state=old.state, why=old.why, end=end, cause=old.cause, advice=old.advice)
+        if self._was_cancelled(submit_id, span.start):
+            return row._replace(state=State.CANCELLED, why=_CANCELLED_BY_REQUEST)
+        if memo.get("unseen") and submit_id in self._listing.unmade:
+            row = self._listing.unmade[submit_id]
+            if self._last_order(submit_id, span.start, "hold", "release") == "hold":
+                return row._replace(state=State.HELD, why=HELD_BY_REQUEST)
+        return row
+
     def _add_journal(self, tasks: TaskRange, row: Row) -> None:
-        """The cluster says whether the task is still there. How it ended, the script knows better."""
+        """Complete the record of a scripted task from its journal."""
         assert self._folder
-        journal = read_journal(self._folder.task_file(tasks.first, "journal"), row.wave)
-        tasks.attempts, tasks.events = journal.attempts, journal.events
-        began = journal.attempts[-1].start_time if journal.attempts else None
-        if row.state == State.PENDING and began and began.timestamp() > self._listing.asked - _SKEW:
-            row = row._replace(state=State.RUNNING)  # since the queue was asked
-            tasks.state, tasks.why = row.state, None
+        journal = read_journal(self._folder.task_file(tasks.first, "journal"), row.submit_id)
+        memo = task_memo(tasks)
+        tasks.attempts = journal.attempts
+        tasks.events = journal.events
+        if row.state == State.PENDING and self._began_since_poll(journal):
+            row = row._replace(state=State.RUNNING)
+            tasks.state = State.RUNNING
+            tasks.why = None
         if row.state.finished and journal.verdict:
-            tasks.state, tasks.why = journal.verdict, None
+            tasks.state = journal.verdict
+            tasks.why = None
             if journal.verdict == State.CANCELLED:
-                tasks.why = (
-                    _CANCELLED if self._ordered(row.wave, tasks.first, "cancel", "drop") else _FAIL_FAST
-                )
+                by_request = self._was_cancelled(row.submit_id, tasks.first)
+                tasks.why = _CANCELLED_BY_REQUEST if by_request else _FAIL_FAST
         elif journal.held and row.state in (State.HELD, State.FAILED):
-            tasks.why = self._hold_words(journal)
-            tasks.memo["held"] = journal.held
+            tasks.why = self._why_held(journal)
+            memo["held"] = journal.held
         elif row.state == State.FAILED and not tasks.attempts and not row.cause:
             tasks.cause = "a failure to start"
             tasks.advice = f" Workers must be able to write to {self._folder.path}; see the setting `folder`."
-        if tasks.attempts and (last := tasks.attempts[-1]).outcome in (Outcome.RUNNING, Outcome.CANCELLED):
-            outcome = _OUTCOMES.get(tasks.state, Outcome.LOST)
-            if outcome == Outcome.RUNNING and last.outcome == Outcome.CANCELLED:
-                outcome = last.outcome
-            if outcome != last.outcome:
-                when = last.end_time or (moment(row.end) if row.state != State.UNKNOWN else None)
-                tasks.attempts[-1] = ended(last, outcome, when, row.exit_code)
-        if tasks.attempts and row.state.finished and len(tasks.attempts) == 1:
-            tasks.attempts[0].cpu_seconds, tasks.attempts[0].peak_memory_mib = (
-                row.cpu_seconds,
-                row.peak_memory_mib,
-            )
-        theirs, launches = row.counters or views.Counters(), len(tasks.attempts)
+        if tasks.attempts:
+            _settle_last_attempt(tasks, row)
+
+        stated = row.counters or views.Counters()
         tasks.counters = views.Counters(
-            dispatches=max(launches, theirs.dispatches),
-            launches=launches,
-            exceptions=sum(it.outcome == Outcome.LOST for it in tasks.attempts),
-            reconnects=theirs.reconnects,
+            dispatches=max(len(tasks.attempts), stated.dispatches),
+            launches=len(tasks.attempts),
+            exceptions=sum(attempt.outcome == Outcome.LOST for attempt in tasks.attempts),
+            reconnects=stated.reconnects,
             checkpoint_resumes=journal.resumes,
         )
-        may_follow = not journal.verdict and row.state in (State.SUCCEEDED, State.FAILED, State.UNKNOWN)
-        tasks.memo.pop("watch", None)
-        if row.state == State.RUNNING or (may_follow and time.time() - (row.end or 0) < _LAG):
-            tasks.memo["watch"] = True
+        lacks_verdict = not journal.verdict and row.state in (State.SUCCEEDED, State.FAILED, State.UNKNOWN)
+        if row.state == State.RUNNING or (lacks_verdict and time.time() - (row.end or 0) < _FILE_SYSTEM_LAG):
+            memo["watch"] = True
+        else:
+            memo.pop("watch", None)
 
-    def _hold_words(self, journal: TaskJournal) -> views.Why:
+    def _began_since_poll(self, journal: TaskJournal) -> bool:
+        began = journal.attempts[-1].start_time if journal.attempts else None
+        return began is not None and began.timestamp() > self._listing.polled_at - _CLOCK_SKEW
+
+    def _why_held(self, journal: TaskJournal) -> views.Why:
         spec = self._old.spec if self._old else self._listing.spec
-        if journal.held == "launch-limit":
-            launched = f"it was launched {plural(len(journal.attempts), 'time')}"
-            text = f"{launched}, and its launch limit is {spec.max_launches}. If it is safe to run once more"
-            return make_why(Reason.HELD, f"Held: {text}, `batch-tui release` it.", "launch limit")
         if journal.held == "asked":
-            return BY_HAND
+            return HELD_BY_REQUEST
+        if journal.held == "launch-limit":
+            text = (
+                f"Held: it was launched {plural(len(journal.attempts), 'time')}, and its launch limit is "
+                f"{spec.max_launches}. If it is safe to run once more, `batch-tui release` it."
+            )
+            return make_why(Reason.HELD, text, "launch limit")
         fault = "write its log" if journal.held == "cannot-write" else f"enter the folder {spec.folder!r}"
         text = f"Held: the worker cannot {fault}. Fix that, then `batch-tui release` it."
         return make_why(Reason.HELD, text, "cannot start")
 
 
-def _add_runs(tasks: TaskRange, row: Row, old: TaskRange | None) -> None:
-    """With no journal, the queue tells of the last run alone. Earlier ones are as we saw them."""
-    before = old.attempts if old else []
-    earlier_waves = (old.memo.get("base", 0) if old.memo["wave"] == row.wave else len(before)) if old else 0
-    if old and old.counters and tasks.counters and old.memo["wave"] == row.wave:
-        # After a crash of the schedd, its own counts can fall.
-        tasks.counters = views.Counters(
-            **{name: max(it, getattr(old.counters, name)) for name, it in tasks.counters}
-        )
-    if not (count := max(earlier_waves + row.runs, len(before))):
+def _went_with(tasks: TaskRange, before: TaskRange) -> bool:
+    """Return whether the tasks were stopped along with those just before them.
+
+    Tasks that a cluster had yet to make go, without a trace, with those that it had made.
+    """
+    if tasks.state != State.UNKNOWN or tasks.attempts or not task_memo(tasks).get("unseen"):
+        return False
+    return before.state in (State.CANCELLED, State.SKIPPED) and submit_id_of(before) == submit_id_of(tasks)
+
+
+def _settle_last_attempt(tasks: TaskRange, row: Row) -> None:
+    """Add to a scripted task's last attempt what the journal cannot know: what stopped it, and its usage."""
+    last = tasks.attempts[-1]
+    outcome = _OUTCOMES.get(tasks.state, Outcome.LOST)
+    if last.outcome in (Outcome.RUNNING, Outcome.CANCELLED) and outcome not in (
+        Outcome.RUNNING,
+        last.outcome,
+    ):
+        listed_end = None if row.state == State.UNKNOWN else to_datetime(row.end)
+        last = tasks.attempts[-1] = ended(last, outcome, last.end_time or listed_end, row.exit_code)
+    if row.state.finished and len(tasks.attempts) == 1:  # the cluster's figures are for all attempts together
+        last.cpu_seconds = row.cpu_seconds
+        last.peak_memory_mib = row.peak_memory_mib
+
+
+def _add_native_attempts(tasks: TaskRange, row: Row, old: TaskRange | None) -> None:
+    """Complete the record of a task that has no journal.
+
+    The queue tells of the last attempt alone, so earlier ones stay as we saw them.
+    """
+    seen = old.attempts if old else []
+    earlier = len(seen)  # the attempts under earlier submit ids
+    if old and submit_id_of(old) == row.submit_id:
+        earlier = task_memo(old).get("base", 0)
+        if old.counters and tasks.counters:
+            # After a crash of the schedd, its own counts can fall.
+            highest = {name: max(count, getattr(old.counters, name)) for name, count in tasks.counters}
+            tasks.counters = views.Counters(**highest)
+    count = max(earlier + row.runs, len(seen))
+    if not count:
         return
-    past = [ended(it, Outcome.LOST, None) if it.outcome == Outcome.RUNNING else it for it in before]
-    tasks.attempts = past + list(map(unrecorded, range(len(past), count)))
+    tasks.attempts = [
+        ended(attempt, Outcome.LOST, None) if attempt.outcome == Outcome.RUNNING else attempt
+        for attempt in seen
+    ]
+    tasks.attempts += map(unrecorded, range(len(seen), count))
     tasks.events = old.events if old else []
-    tasks.memo |= {"base": earlier_waves, "logs": list(row.logs), "remote": row.remote_output}
-    if (outcome := _OUTCOMES.get(row.state)) and row.runs:
-        last = views.AttemptRow(
-            index=count - 1, outcome=Outcome.RUNNING, summary="running", signal=row.signal
-        )
-        last.start_time, last.cpu_seconds, last.peak_memory_mib = (
-            moment(row.start),
-            row.cpu_seconds,
-            row.peak_memory_mib,
-        )
-        tasks.attempts[-1] = (
-            last if outcome == Outcome.RUNNING else ended(last, outcome, moment(row.end), row.exit_code)
-        )
-        said = f"Attempt {last.index} started" + (f" on {row.host}" if row.host else "")
-        if last.start_time and (not tasks.events or tasks.events[-1].time < last.start_time):
-            tasks.events = [*tasks.events, event(last.start_time, said)]
+    task_memo(tasks).update({"base": earlier, "logs": list(row.logs), "remote": row.remote_output})
+    outcome = _OUTCOMES.get(row.state)
+    if not outcome or not row.runs:
+        return
+    last = views.AttemptRow(
+        index=count - 1,
+        outcome=Outcome.RUNNING,
+        summary="running",
+        signal=row.signal,
+        start_time=to_datetime(row.start),
+        cpu_seconds=row.cpu_seconds,
+        peak_memory_mib=row.peak_memory_mib,
+    )
+    if outcome != Outcome.RUNNING:
+        last = ended(last, outcome, to_datetime(row.end), row.exit_code)
+    tasks.attempts[-1] = last
+    if last.start_time and (not tasks.events or tasks.events[-1].time < last.start_time):
+        where = f" on {row.host}" if row.host else ""
+        tasks.events = [*tasks.events, event(last.start_time, f"Attempt {last.index} started{where}")]

@@ -1,4 +1,4 @@
-"""Running the site's own programs: with a time limit, and with failures that show the command."""
+"""This module runs a cluster's own programs: with a timeout, and with failures that show the command."""
 
 import asyncio
 import os
@@ -9,7 +9,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
-from typing import IO
+from typing import IO, NamedTuple
 
 from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.model.errors import Unreachable
@@ -21,26 +21,44 @@ _NO_CONTACT = re.compile(
     r"|failed to fetch|communication|temporarily unavailable|munge",
     re.IGNORECASE,
 )
+"""A complaint that matches this means that the cluster was not reached, and so refused nothing."""
 
 
 class CommandRefused(Unreachable):
-    """The cluster answered, and said no."""
+    """A `CommandRefused` means that the cluster answered, and said no. `complaint` is what it printed."""
 
-    def __init__(self, message: str, said: str) -> None:
+    def __init__(self, message: str, complaint: str) -> None:
         super().__init__(message)
-        self.said = said
+        self.complaint = complaint
 
 
-def shown(command: Sequence[str]) -> str:
+class ToolOutput(NamedTuple):
+    """A `ToolOutput` is what a program printed before it succeeded."""
+
+    stdout: bytes
+    stderr: str
+    """This is made into one line."""
+
+
+def _abridged(command: Sequence[str]) -> str:
     return one_line(clip(shlex.join(clip(word, 40) for word in command), 120))
 
 
+def _squeezed(printed: bytes) -> str:
+    return " ".join(printed.decode(errors="replace").split())
+
+
 class Tools:
+    """`Tools` are the programs of one cluster, and the environment that they run in.
+
+    Variables whose names match `cleared` are removed, as they would silently filter or reshape the
+    answers. Those in `fixed` are always set.
+    """
+
     def __init__(self, options: ClusterOptions, cleared: str, fixed: Mapping[str, str]) -> None:
-        """Variables that match `cleared` would filter or reshape answers, unseen."""
-        self._options, self._fixed = options, {**options.environment, **fixed}
+        self._options = options
         self._cleared = re.compile(cleared)
-        self.environment = self.cleaned(os.environ) | self._fixed
+        self.environment = {**self.cleaned(os.environ), **options.environment, **fixed}
 
     def cleaned(self, variables: Mapping[str, str]) -> dict[str, str]:
         return {name: value for name, value in variables.items() if not self._cleared.fullmatch(name)}
@@ -61,8 +79,8 @@ class Tools:
         stdout: IO[bytes] | None = None,
         timeout: float | None = None,
         umask: int = -1,
-    ) -> tuple[bytes, str]:
-        """What it wrote to stdout and to stderr. It raises `CommandRefused`, or else `Unreachable`."""
+    ) -> ToolOutput:
+        """Run a program. A failure is `CommandRefused` if the cluster said no, or else `Unreachable`."""
         timeout = timeout or self._options.timeout
         try:
             process = await asyncio.create_subprocess_exec(
@@ -77,30 +95,34 @@ class Tools:
                 umask=umask,
             )
         except OSError as error:
-            raise Unreachable(one_line(f"`{shown(command)}` could not be run: {error}")) from None
+            raise Unreachable(one_line(f"`{_abridged(command)}` could not be run: {error}")) from None
         try:
-            written, complaint = await asyncio.wait_for(process.communicate(stdin), timeout)
+            printed, errors = await asyncio.wait_for(process.communicate(stdin), timeout)
         except TimeoutError:
             raise Unreachable(
-                f"`{shown(command)}` did not answer within {format_duration(timeout)}"
+                f"`{_abridged(command)}` did not answer within {format_duration(timeout)}"
             ) from None
         finally:
             if process.returncode is None:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 await process.wait()
-        said = " ".join(complaint.decode(errors="replace").split())
-        if process.returncode:
-            said = one_line(clip(said or " ".join((written or b"").decode(errors="replace").split()), 600))
-            message = f"`{shown(command)}` failed: {said or f'exit {process.returncode}'}"
-            raise Unreachable(message) if _NO_CONTACT.search(said) else CommandRefused(message, said)
-        return written or b"", said
+        output = ToolOutput(printed or b"", _squeezed(errors))
+        if not process.returncode:
+            return output
+        complaint = one_line(clip(output.stderr or _squeezed(output.stdout), 600))
+        message = f"`{_abridged(command)}` failed: {complaint or f'exit {process.returncode}'}"
+        if _NO_CONTACT.search(complaint):
+            raise Unreachable(message)
+        raise CommandRefused(message, complaint)
 
     async def run(self, *command: str) -> str:
-        return os.fsdecode((await self.output(*command))[0])
+        """Run a program, and return its stdout as text."""
+        output = await self.output(*command)
+        return os.fsdecode(output.stdout)
 
-    async def in_batches(self, commands: Sequence[Sequence[str]]) -> None:
-        """One that is refused does not stop the others."""
+    async def run_all(self, commands: Sequence[Sequence[str]]) -> None:
+        """Run every command, even if one is refused. Then raise the first refusal."""
         refusals = []
         for command in commands:
             try:
@@ -112,4 +134,6 @@ class Tools:
 
 
 def unreadable(command: Sequence[str], text: str) -> Unreachable:
-    return Unreachable(f"`{shown(command)}` printed what cannot be read: {one_line(clip(text.strip(), 120))}")
+    """Return the error for a command that printed `text`, which we cannot parse."""
+    excerpt = one_line(clip(text.strip(), 120))
+    return Unreachable(f"`{_abridged(command)}` printed what cannot be read: {excerpt}")

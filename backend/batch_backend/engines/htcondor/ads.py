@@ -1,15 +1,14 @@
-"""Reading the ClassAds that condor_q, condor_history and condor_status print as JSON."""
+"""This module reads the ClassAds that condor_q, condor_history and condor_status print as JSON."""
 
 import json
 import os
 import shlex
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from batch_backend.engines.cluster.capacity import Machine
+from batch_backend.engines.cluster.capacity import Amounts, Machine
 from batch_backend.engines.cluster.rows import Listing, Row, make_why
-from batch_backend.engines.cluster.script import request_of
+from batch_backend.engines.cluster.script import request_id_of
 from batch_backend.engines.cluster.tools import unreadable
 from batch_backend.engines.htcondor import reasons
 from batch_backend.formats.native import default_name
@@ -20,30 +19,40 @@ from batch_backend.model.states import Reason, State
 from batch_backend.model.text import one_line
 
 Ad = dict[str, Any]
-"""What is undefined is left out, and what is an expression is text."""
+"""An `Ad` has a ClassAd's attributes. What is undefined is left out, and an expression is text."""
 
-REQUEST, INDEX, READY, GATE = "BatchTuiRequest", "BatchTuiIndex", "BatchTuiReady", "BatchTuiGate"
+REQUEST = "BatchTuiRequest"
+"""This attribute is our tag on a job that we submitted. It holds the `uid` of the request."""
+INDEX = "BatchTuiIndex"
+"""This attribute holds the index of a scripted task, which after a retry is not its ProcId."""
+READY = "BatchTuiReady"
+"""This attribute is false until the job's gate lets it be matched."""
+GATE = "BatchTuiGate"
+"""This attribute marks a gate (gate.sh). It holds the `uid` of the job that waits."""
+FROM_HISTORY = "history"
+"""We add this key to the ads that came from condor_history."""
+
 IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
-JOB_ATTRIBUTES = ",".join(
-    [
-        *(REQUEST, INDEX, READY, GATE, "ClusterId", "ProcId", "GlobalJobId", "JobStatus", "QDate"),
-        *("JobBatchName", "JobSubmitFile", "Cmd", "Args", "Arguments", "Iwd", "Out", "Err", "UserLog"),
-        *("ShouldTransferFiles", "StreamOut", "JobUniverse", "TotalSubmitProcs", "JobMaterializeLimit"),
-        *("JobMaterializeMaxIdle", "RequestCpus", "RequestMemory", "RequestGPUs", "MemoryProvisioned"),
-        *("JobCurrentStartDate", "EnteredCurrentStatus", "RemoteHost", "LastRemoteHost", "ExitCode"),
-        *("ExitBySignal", "ExitSignal", "JobSuccessExitCode", "HoldReason", "HoldReasonCode", "RemoveReason"),
-        *("NumJobStarts", "NumShadowStarts", "NumJobReconnects", "NumShadowExceptions", "ResidentSetSize"),
-        *("RemoteUserCpu", "RemoteSysCpu", "DAGManJobId", "DAGNodeName"),
-    ]
+"""These are the values of JobStatus."""
+JOB_ATTRIBUTES = (
+    f"{REQUEST},{INDEX},{READY},{GATE},ClusterId,ProcId,GlobalJobId,JobStatus,QDate,"
+    "JobBatchName,JobSubmitFile,Cmd,Args,Arguments,Iwd,Out,Err,UserLog,"
+    "ShouldTransferFiles,StreamOut,JobUniverse,TotalSubmitProcs,JobMaterializeLimit,"
+    "JobMaterializeMaxIdle,RequestCpus,RequestMemory,RequestGPUs,MemoryProvisioned,"
+    "JobCurrentStartDate,EnteredCurrentStatus,RemoteHost,LastRemoteHost,ExitCode,"
+    "ExitBySignal,ExitSignal,JobSuccessExitCode,HoldReason,HoldReasonCode,RemoveReason,"
+    "NumJobStarts,NumShadowStarts,NumJobReconnects,NumShadowExceptions,ResidentSetSize,"
+    "RemoteUserCpu,RemoteSysCpu,DAGManJobId,DAGNodeName"
 )
-_SIZES = ("Cpus", "Memory", "GPUs")
-SLOT_ATTRIBUTES = ",".join(["State", "SlotType", *_SIZES, *(f"TotalSlot{it}" for it in _SIZES)])
-_BESIDE_THE_SCHEDD = (7, 12)
-"""The scheduler and local universes, which take no slot."""
+SLOT_ATTRIBUTES = "State,SlotType,Cpus,Memory,GPUs,TotalSlotCpus,TotalSlotMemory,TotalSlotGPUs"
+_SCHEDULER_UNIVERSE = 7
+_LOCAL_UNIVERSE = 12
+_WAIT_ATTRIBUTES = ("ClusterId", "JobStatus", READY, "HoldReason", "NumShadowStarts", "NumJobStarts")
+"""These are all that can differ between the rows of two tasks that have never started."""
 
 
 def parse(command: Sequence[str], output: bytes) -> list[Ad]:
-    """When nothing matches, nothing is printed."""
+    """Return the ads that the command printed. When nothing matches, it prints nothing at all."""
     try:
         ads = json.loads(os.fsdecode(output).strip() or "[]", strict=False)
     except ValueError:
@@ -56,159 +65,205 @@ def parse(command: Sequence[str], output: bytes) -> list[Ad]:
 
 
 def number(ad: Ad, name: str) -> float:
-    return value if isinstance(value := ad.get(name), int | float) else 0
+    """Return the attribute if it is a number, and otherwise 0."""
+    value = ad.get(name)
+    return value if isinstance(value, int | float) else 0
 
 
 def text(ad: Ad, name: str) -> str:
-    return value if isinstance(value := ad.get(name), str) and not value.startswith("/Expr(") else ""
+    """Return the attribute if it is a string and no expression, and otherwise nothing."""
+    value = ad.get(name)
+    return value if isinstance(value, str) and not value.startswith("/Expr(") else ""
+
+
+def request_id(ad: Ad) -> str | None:
+    """Return the id of our request, if the job has our tag."""
+    return request_id_of(text(ad, REQUEST))
 
 
 def machine(slot: Ad) -> Machine:
-    """A partitionable slot states what it has left. The dynamic slots cut from it are not asked for."""
+    """Return a slot as a machine.
+
+    A partitionable slot states what it has left. The dynamic slots cut from it are not asked for.
+    """
     slot = {name.lower(): value for name, value in slot.items()}
-    free = tuple(number(slot, it.lower()) for it in _SIZES)
-    total = tuple(
-        number(slot, f"totalslot{it.lower()}") or left for it, left in zip(_SIZES, free, strict=True)
-    )
-    return Machine(total, free if slot.get("state") == "Unclaimed" else (0, 0, 0))
+    names = ("cpus", "memory", "gpus")
+    left = Amounts(*(number(slot, name) for name in names))
+    total = Amounts(*(number(slot, f"totalslot{name}") or number(slot, name) for name in names))
+    return Machine(total, free=left if slot.get("state") == "Unclaimed" else Amounts())
 
 
 def is_dagman(ad: Ad) -> bool:
-    return text(ad, "Cmd").endswith("condor_dagman")
+    return ad.get("JobUniverse") == _SCHEDULER_UNIVERSE and text(ad, "Cmd").endswith("condor_dagman")
 
 
-def _file(ad: Ad, name: str) -> str:
+def _takes_a_slot(ad: Ad) -> bool:
+    return ad.get("JobUniverse") not in (_SCHEDULER_UNIVERSE, _LOCAL_UNIVERSE)
+
+
+def _handle(ad: Ad) -> str:
+    return f"{ad['ClusterId']}.{ad['ProcId']}"
+
+
+def _task_index(ad: Ad) -> int:
+    return int(ad[INDEX if INDEX in ad else "ProcId"])
+
+
+def _path(ad: Ad, name: str) -> str:
     path = text(ad, name)
     return "" if path in ("", os.devnull) else os.path.join(text(ad, "Iwd"), path)
 
 
-def _waiting(ad: Ad) -> views.Why:
-    return reasons.GATED if ad.get(READY) is False else reasons.UNMATCHED
+def _output_is_on_worker(ad: Ad) -> bool:
+    """Return whether a running job's stdout and stderr reach us only when it ends."""
+    transfer = ad.get("ShouldTransferFiles")
+    if transfer == "NO" or ad.get("StreamOut") or not _takes_a_slot(ad):
+        return False
+    path = _path(ad, "Out") or _path(ad, "Err")
+    return transfer == "YES" or (path != "" and not os.path.exists(path))
+
+
+def _counters(ad: Ad) -> views.Counters | None:
+    launches = int(number(ad, "NumJobStarts"))
+    dispatches = max(launches, int(number(ad, "NumShadowStarts")))
+    if not dispatches:
+        return None
+    return views.Counters(
+        dispatches=dispatches,
+        launches=launches,
+        exceptions=int(number(ad, "NumShadowExceptions")),
+        reconnects=int(number(ad, "NumJobReconnects")),
+    )
 
 
 def row(ad: Ad) -> Row:
-    status, index = ad["JobStatus"], ad[INDEX if INDEX in ad else "ProcId"]
-    starts, ended = int(number(ad, "NumJobStarts")), number(ad, "EnteredCurrentStatus")
-    logs, why, code, signal = (_file(ad, "Out"), _file(ad, "Err")), None, None, None
+    """Return the row of one task."""
+    status = ad["JobStatus"]
+    peak_mib = number(ad, "ResidentSetSize") / 1024
+    why = exit_code = signal = None
     if status == COMPLETED:
         signal = int(number(ad, "ExitSignal")) if ad.get("ExitBySignal") else None
-        code = 128 + signal if signal else ad.get("ExitCode")
-        state = State.SUCCEEDED if code == ad.get("JobSuccessExitCode", 0) else State.FAILED
-        state = State.UNKNOWN if code is None else state
+        exit_code = 128 + signal if signal else ad.get("ExitCode")
+        if exit_code is None:
+            state = State.UNKNOWN
+        else:
+            state = State.SUCCEEDED if exit_code == ad.get("JobSuccessExitCode", 0) else State.FAILED
     elif status == REMOVED:
-        state, why = reasons.removed(one_line(text(ad, "RemoveReason")))
-        state = state if ad.get("history") or state == State.SKIPPED else State.CANCELLING
+        why = reasons.why_removed(one_line(text(ad, "RemoveReason")))
+        if why.reason == Reason.SKIPPED:
+            state = State.SKIPPED
+        else:
+            state = State.CANCELLED if ad.get(FROM_HISTORY) else State.CANCELLING
     elif status == HELD:
-        said, peak = one_line(text(ad, "HoldReason")), number(ad, "ResidentSetSize") / 1024
-        state, why = (
-            State.HELD,
-            reasons.held(int(number(ad, "HoldReasonCode")), said, ad.get("ExitCode"), logs[1], peak),
+        state = State.HELD
+        why = reasons.why_held(
+            int(number(ad, "HoldReasonCode")),
+            one_line(text(ad, "HoldReason")),
+            exit_code=ad.get("ExitCode"),
+            stderr=_path(ad, "Err"),
+            peak_mib=peak_mib,
         )
     elif status == IDLE:
-        state, why = State.PENDING, _waiting(ad)
+        state = State.PENDING
+        why = reasons.GATED if ad.get(READY) is False else reasons.UNMATCHED
     else:
         state = State.RUNNING
-        why = (
-            make_why(Reason.RUNNING, "Suspended by its worker.", "suspended") if status == SUSPENDED else None
-        )
-    dispatches = int(number(ad, "NumShadowStarts"))
-    stays = text(ad, "ShouldTransferFiles") != "NO" and not ad.get("StreamOut") and state == State.RUNNING
-    stays = stays and (
-        ad.get("ShouldTransferFiles") == "YES" or not os.path.exists(logs[0] or logs[1] or "/")
-    )
-    return Row(
-        wave=str(ad["ClusterId"]),
+        if status == SUSPENDED:
+            why = make_why(Reason.RUNNING, "Suspended by its worker.", "suspended")
+
+    runs = int(number(ad, "NumJobStarts"))
+    if state in (State.RUNNING, State.SUCCEEDED, State.FAILED):
+        runs = max(runs, 1)
+    index = _task_index(ad)
+    found = Row(
+        submit_id=str(ad["ClusterId"]),
         tasks=range(index, index + 1),
         state=state,
         why=why,
-        runs=max(starts, state in (State.RUNNING, State.SUCCEEDED, State.FAILED)),
-        start=number(ad, "JobCurrentStartDate"),
-        end=ended if state.finished else None,
-        exit_code=code,
+        runs=runs,
+        start=number(ad, "JobCurrentStartDate") or None,
+        exit_code=exit_code,
         signal=signal,
         host=one_line(text(ad, "RemoteHost") or text(ad, "LastRemoteHost")),
-        logs=logs,
-        handle=f"{ad['ClusterId']}.{ad['ProcId']}" if state == State.RUNNING else "",
-        remote_output=stays and ad.get("JobUniverse") not in _BESIDE_THE_SCHEDD,
-        counters=views.Counters(
-            dispatches=max(starts, dispatches),
-            launches=starts,
-            exceptions=int(number(ad, "NumShadowExceptions")),
-            reconnects=int(number(ad, "NumJobReconnects")),
-        )
-        if starts or dispatches
-        else None,
-        cpu_seconds=number(ad, "RemoteUserCpu") + number(ad, "RemoteSysCpu") if state.finished else None,
-        peak_memory_mib=round(number(ad, "ResidentSetSize") / 1024, 1) or None if state.finished else None,
+        logs=(_path(ad, "Out"), _path(ad, "Err")),
+        counters=_counters(ad),
     )
+    if state == State.RUNNING:
+        return found._replace(handle=_handle(ad), remote_output=_output_is_on_worker(ad))
+    if state.finished:
+        return found._replace(
+            end=number(ad, "EnteredCurrentStatus") or None,
+            cpu_seconds=number(ad, "RemoteUserCpu") + number(ad, "RemoteSysCpu"),
+            peak_memory_mib=round(peak_mib, 1) or None,
+        )
+    return found
 
 
-_SHOWS_IN_A_WAIT = ("ClusterId", "JobStatus", READY, "HoldReason", "NumShadowStarts", "NumJobStarts")
-
-
-def rows(ads: Sequence[Ad]) -> list[Row]:
-    """Neighbours that have never left the queue share a row, which spares the work for each."""
+def _rows(ads: Sequence[Ad]) -> list[Row]:
+    """Return the rows. Neighbours that wait alike and have never started share one, which spares work."""
     found: list[Row] = []
-    last = None
+    last_wait = None
     for ad in ads:
-        alike = ad["JobStatus"] in (IDLE, HELD) and not (ad.get("NumShadowStarts") or ad.get("NumJobStarts"))
-        sign = list(map(ad.get, _SHOWS_IN_A_WAIT)) if alike else None
-        if sign and sign == last and (span := found[-1].tasks).stop == ad.get(INDEX, ad["ProcId"]):
+        wait = None
+        if ad["JobStatus"] in (IDLE, HELD) and not (ad.get("NumShadowStarts") or ad.get("NumJobStarts")):
+            wait = list(map(ad.get, _WAIT_ATTRIBUTES))
+        if wait and wait == last_wait and found[-1].tasks.stop == _task_index(ad):
+            span = found[-1].tasks
             found[-1] = found[-1]._replace(tasks=range(span.start, span.stop + 1))
         else:
             found.append(row(ad))
-        last = sign
+        last_wait = wait
     return found
 
 
 def needs(ad: Ad) -> dict[str, float]:
-    if ad.get("JobUniverse") in _BESIDE_THE_SCHEDD:
+    """Return what one task of the job takes of the pool."""
+    if not _takes_a_slot(ad):
         return {}
-    gpus = next((number(ad, name) for name in ad if name.lower() == "requestgpus"), 0)
-    memory = number(ad, "MemoryProvisioned") or number(ad, "RequestMemory")
-    return {
-        name: it for name, it in ((CPUS, number(ad, "RequestCpus")), (MEMORY, memory), (GPUS, gpus)) if it
+    amounts = {
+        CPUS: number(ad, "RequestCpus"),
+        MEMORY: number(ad, "MemoryProvisioned") or number(ad, "RequestMemory"),
+        GPUS: next((number(ad, name) for name in ad if name.lower() == "requestgpus"), 0),
     }
+    return {name: amount for name, amount in amounts.items() if amount}
 
 
-def _unborn(ads: Sequence[Ad], producing: set[int]) -> dict[str, Row]:
-    live = defaultdict(list)
-    for ad in ads:
-        if "ProcId" in ad and not ad.get("history"):
-            live[ad["ClusterId"]].append(ad)
-    found = {}
-    for cluster in producing:
-        state, why = State.PENDING, reasons.THROTTLED
-        if live[cluster] and all(ad["JobStatus"] == HELD for ad in live[cluster]):
-            state, why = State.HELD, reasons.BEHIND_HELD
-        elif live[cluster] and live[cluster][0].get(READY) is False:
-            why = reasons.GATED
-        found[str(cluster)] = Row(str(cluster), range(0), state, why)
-    return found
+def _unmade(cluster: int, ads: Sequence[Ad]) -> Row:
+    """Return what is true of the tasks that this ClusterId's factory has yet to make."""
+    live = [ad for ad in ads if ad["ClusterId"] == cluster and "ProcId" in ad and not ad.get(FROM_HISTORY)]
+    if live and all(ad["JobStatus"] == HELD for ad in live):
+        return Row(str(cluster), range(0), State.HELD, why=reasons.BEHIND_HELD)
+    is_gated = live and live[0].get(READY) is False
+    return Row(str(cluster), range(0), State.PENDING, why=reasons.GATED if is_gated else reasons.THROTTLED)
+
+
+def _spec(ad: Ad) -> JobSpec:
+    file = text(ad, "JobSubmitFile")
+    program = text(ad, "Cmd")
+    summary = f"{shlex.quote(program)} {text(ad, 'Arguments') or text(ad, 'Args')}".strip()
+    name = text(ad, "DAGNodeName") or text(ad, "JobBatchName")
+    return JobSpec(
+        name=name_from(name) if name else default_name(file.strip("-") or program),
+        folder=os.path.join("/", text(ad, "Iwd")),
+        runnables=[Runnable(native=NativeFile(kind="submit", path=file, summary=summary))],
+    )
 
 
 def listing(ads: Sequence[Ad]) -> Listing:
-    """An ad with no ProcId says that the cluster may still make more jobs."""
+    """Return what these ads say of their job. One with no ProcId is a factory, which may make more tasks."""
     procs = sorted((ad for ad in ads if "ProcId" in ad), key=lambda ad: (ad["ClusterId"], ad["ProcId"]))
-    first = (procs or ads)[0]
-    file, command = text(first, "JobSubmitFile"), text(first, "Cmd")
-    arguments = text(first, "Arguments") or text(first, "Args")
-    hint = text(first, "DAGNodeName") or text(first, "JobBatchName")
-    native = NativeFile(kind="submit", path=file, summary=f"{shlex.quote(command)} {arguments}".strip())
-    spec = JobSpec(
-        name=name_from(hint) if hint else default_name(file.strip("-") or command),
-        folder=os.path.join("/", text(first, "Iwd")),
-        runnables=[Runnable(native=native)],
-    )
+    factories = {ad["ClusterId"] for ad in ads if "ProcId" not in ad}
+    first = procs[0] if procs else ads[0]
     idle = next((ad for ad in procs if ad["JobStatus"] == IDLE), None)
+    running = next((ad for ad in procs if ad["JobStatus"] == RUNNING), None)
     return Listing(
         id=str(first["ClusterId"]),
-        request=request_of(text(first, REQUEST)) if text(first, REQUEST) else None,
-        spec=spec,
+        request_id=request_id(first),
+        spec=_spec(first),
         created=min(number(ad, "QDate") or 1 for ad in procs or ads),
-        needs=needs(next((ad for ad in procs if ad["JobStatus"] == RUNNING), idle or first)),
-        rows=rows(procs),
+        needs=needs(running or idle or first),
+        rows=_rows(procs),
         size=0 if INDEX in first else int(number(first, "TotalSubmitProcs")),
-        memo={"idle": idle and f"{idle['ClusterId']}.{idle['ProcId']}"},
-        unborn=_unborn(ads, {ad["ClusterId"] for ad in ads if "ProcId" not in ad}),
+        memo={"idle": _handle(idle) if idle else None},
+        unmade={str(cluster): _unmade(cluster, ads) for cluster in factories},
     )

@@ -1,4 +1,7 @@
-"""What a DAG's own files tell, and the queue does not. dagman.out is never read: its words change."""
+"""This module reads what a DAG's own files tell, and the queue does not.
+
+dagman.out is never read, because its wording changes between releases.
+"""
 
 import os
 import re
@@ -12,44 +15,55 @@ from batch_backend.formats.htcondor.workflow import read_dag
 from batch_backend.model.errors import BadInput
 from batch_backend.model.htcondor import Node
 
-_POST = re.compile(rb"(?m)^016 \(0*(\d+)\.[^\n]*\n\s*\(\d\) \w+ termination \((return value|signal) (\d+)\)")
+_POST_EVENT = re.compile(
+    rb"(?m)^016 \(0*(\d+)\.[^\n]*\n\s*\(\d\) \w+ termination \((return value|signal) (\d+)\)"
+)
 
 
-class Rescue(NamedTuple):
+class RescueSummary(NamedTuple):
+    """A `RescueSummary` has the nodes that a rescue file names as done and as failed."""
+
     done: frozenset[str] = frozenset()
     failed: frozenset[str] = frozenset()
-    name: str = ""
+    exists: bool = False
 
 
-def nodes_of(file: str, folder: str) -> list[Node]:
-    """Raises `BadInput`."""
+def read_nodes(file: str, folder: str) -> list[Node]:
+    """Return the nodes of the DAG, whatever its rescue files say. Raise `BadInput` if it is faulty."""
     return read_dag(read_file(Path(folder, file)), file, folder, {}, force=True, check=False).nodes or []
 
 
-def last_rescue(path: str, since: float, until: float) -> Rescue:
-    """The newest that was written in that time."""
+def last_rescue(path: str, since: float = 0, until: float = float("inf")) -> RescueSummary:
+    """Return the DAG's newest rescue file that was written in that time."""
     with suppress(OSError, BadInput):
         for file in reversed(rescue.existing(path)):
             if since <= os.path.getmtime(file) < until:
-                failed = re.search(r"(?m)^#\s+(.*)<ENDLIST>", Path(file).read_text(errors="replace"))
-                names = frozenset(failed[1].split(",") if failed else ())
-                return Rescue(frozenset(rescue.read_done(file)), names, os.path.basename(file))
-    return Rescue()
+                listed = re.search(r"(?m)^#\s+(.*)<ENDLIST>", Path(file).read_text(errors="replace"))
+                failed = listed[1].split(",") if listed else []
+                return RescueSummary(frozenset(rescue.read_done(file)), frozenset(failed), exists=True)
+    return RescueSummary()
 
 
 def log_size(path: str) -> int:
+    """Return the size of the event log of the DAG's nodes, or 0 if there is none."""
     with suppress(OSError):
         return os.path.getsize(f"{path}.nodes.log")
     return 0
 
 
 def post_results(path: str, start: int) -> tuple[dict[str, int], int]:
-    """By the cluster of the try, how each POST script ended; and where to read on."""
+    """Read the nodes' event log from `start`. Return how each POST script ended, and where to read on.
+
+    The results are by the submit id of the try, and a signal is negative.
+    """
     with suppress(OSError), open(f"{path}.nodes.log", "rb") as file:
-        file.seek(start := start if start <= log_size(path) else 0)
+        if start > log_size(path):  # the log was begun anew
+            start = 0
+        file.seek(start)
         events = file.read().rpartition(b"...\n")[0]
-        found = {
-            it[0].decode(): int(it[2]) * (-1 if it[1] == b"signal" else 1) for it in _POST.findall(events)
+        results = {
+            submit_id.decode(): -int(number) if kind == b"signal" else int(number)
+            for submit_id, kind, number in _POST_EVENT.findall(events)
         }
-        return found, start + len(events)
+        return results, start + len(events)
     return {}, start

@@ -1,4 +1,4 @@
-"""Listing, submitting to and acting on an HTCondor pool."""
+"""This module holds the adapter that lists, submits to and acts on an HTCondor pool."""
 
 import asyncio
 import getpass
@@ -10,124 +10,153 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from batch_backend.engines.cluster import logs
-from batch_backend.engines.cluster.adapter import ClusterAdapter, ClusterSubmission, Selection, SubmitCommand
+from batch_backend.engines.cluster.adapter import (
+    ClusterAdapter,
+    ClusterSubmission,
+    Selection,
+    SubmitCommand,
+    by_submit_id,
+)
 from batch_backend.engines.cluster.capacity import Machine
 from batch_backend.engines.cluster.driver import cluster_driver
-from batch_backend.engines.cluster.jobs import MirrorSnapshot, is_scripted
-from batch_backend.engines.cluster.operations import by_wave
+from batch_backend.engines.cluster.jobs import MirrorSnapshot
+from batch_backend.engines.cluster.memos import PollMemo, job_memo, task_memo
 from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.script import uid
 from batch_backend.engines.cluster.tools import CommandRefused, Tools
 from batch_backend.engines.htcondor import ads, dag_files, reasons, submit
 from batch_backend.engines.htcondor.ads import GATE, HELD, IDLE, INDEX, Ad
-from batch_backend.engines.htcondor.queue import Queue
+from batch_backend.engines.htcondor.queue import QueueReader
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.formats.document import read_file
-from batch_backend.formats.htcondor.workflow import read_dag
+from batch_backend.formats.htcondor.workflow import read_dag, rescue_notes
 from batch_backend.model import views
 from batch_backend.model.errors import BadInput, BatchError, Unreachable
 from batch_backend.model.quotas import CPUS, GPUS, MEMORY
 from batch_backend.model.spec import NativeFile, Submission
 from batch_backend.model.states import Action
 
-_AS_JSON = ("-json", "-attributes", ads.JOB_ATTRIBUTES)
-_SLOTS = (
-    "condor_status",
-    "-constraint",
-    'SlotType =!= "Dynamic"',
-    "-json",
-    "-attributes",
-    ads.SLOT_ATTRIBUTES,
-)
-_VERBS = {Action.CANCEL: "condor_rm", Action.HOLD: "condor_hold", Action.RELEASE: "condor_release"}
+_PROGRAMS = {Action.CANCEL: "condor_rm", Action.HOLD: "condor_hold", Action.RELEASE: "condor_release"}
+_ONLY_IF = {
+    Action.CANCEL: "",
+    Action.HOLD: f" && JobStatus == {IDLE}",
+    Action.RELEASE: f" && JobStatus == {HELD}",
+}
+"""These narrow a constraint to the tasks that an action is for. Holding a running job would evict it."""
 _LOOK_BACK = 7 * 86400
-_MOST_SCANNED = 200_000
-_CLAUSES_A_CALL = 500
-_ANALYSED_AT_ONCE = 20
-_ANALYSE_AFTER, _ANALYSE_EVERY = 2, 40
-"""In intervals."""
+"""The first poll reads this many seconds of the history."""
+_MAX_SCANNED = 200_000
+_CLAUSES_PER_CALL = 500
 _TAIL_BYTES = 2**20
+_MAX_ANALYSED = 20
+_ANALYSE_AFTER = 2
+"""A job is first analysed when it has waited for this many intervals."""
+_ANALYSE_EVERY = 40
+"""It is analysed again after this many."""
+_ANALYSIS_PAUSE = 4
+"""At least this many intervals pass between two calls."""
 
 
 def create_driver(name: str, options: Mapping[str, Any], folder: Path) -> Driver:
     return cluster_driver(HTCondor, name, options, folder)
 
 
-def _clauses(action: Action, pick: Selection) -> Iterator[str]:
-    job = pick.job
-    if job.spec.dag and pick.whole:
+class _Analysis(NamedTuple):
+    """An `_Analysis` is the last result of the match analysis for one job, and when the next is due."""
+
+    due: float
+    why: views.Why | None = None
+
+
+def _clauses(action: Action, selection: Selection) -> Iterator[str]:
+    """Yield constraints that together match all of the selection to which the action applies."""
+    job = selection.job
+    only_if = _ONLY_IF[action]
+    if job.spec.dag and selection.whole:
         if action == Action.RELEASE:
             yield f"DAGManJobId =?= {job.id}"
         elif action == Action.HOLD:
-            yield f"DAGManJobId =?= {job.id} && JobStatus == {IDLE}"
+            yield f"DAGManJobId =?= {job.id}{only_if}"
         yield f"ClusterId == {job.id}"
-        return
-    # Holding a running job would evict it.
-    only = {Action.HOLD: f" && JobStatus == {IDLE}", Action.RELEASE: f" && JobStatus == {HELD}"}.get(
-        action, ""
-    )
-    if job.spec.dag:
-        yield from (f"ClusterId == {it.memo['cluster']}{only}" for _, it in pick.parts)
-        return
-    index = INDEX if is_scripted(job.spec) else "ProcId"
-    for wave, spans in (by_wave(pick.parts) or {job.id: []}).items():
-        if pick.whole:  # this reaches what makes more jobs, too
-            yield f"ClusterId == {wave}" + (f"{only} && ProcId >= 0" if action == Action.HOLD else "")
-        else:
-            yield from (
-                f"ClusterId == {wave} && ProcId >= 0 && {index} >= {it.start} && {index} < {it.stop}{only}"
-                for it in spans
-            )
-    if pick.whole and action == Action.CANCEL and job.spec.after and job.request_id is not None:
-        yield f'{GATE} =?= "{uid(job.request_id)}"'
+    elif job.spec.dag:
+        for _, tasks in selection.parts:
+            yield f"ClusterId == {task_memo(tasks)['cluster']}{only_if}"
+    elif selection.whole:
+        for cluster in by_submit_id(selection.parts) or [job.id]:
+            if action == Action.HOLD:
+                yield f"ClusterId == {cluster}{only_if} && ProcId >= 0"
+            else:  # with no ProcId, this reaches the factory too
+                yield f"ClusterId == {cluster}"
+        if action == Action.CANCEL and job.spec.after and job.request_id is not None:
+            yield f'{GATE} =?= "{uid(job.request_id)}"'
+    else:
+        index = "ProcId" if job.spec.native else INDEX
+        for cluster, spans in by_submit_id(selection.parts).items():
+            for span in spans:
+                in_span = f"{index} >= {span.start} && {index} < {span.stop}"
+                yield f"ClusterId == {cluster} && ProcId >= 0 && {in_span}{only_if}"
+
+
+def _has_unseen_tasks(job: RemoteJob) -> bool:
+    if job.state.finished:
+        return False
+    return any(task_memo(tasks).get("unseen") for tasks in job.tasks if not tasks.state.finished)
 
 
 class HTCondor(ClusterAdapter):
-    title, dialect, configuration, fixed_size = "HTCondor", submit.DIALECT, "CONDOR_CONFIG", False
+    """`HTCondor` is the adapter for a pool. It sees only the jobs of the user who runs the daemon."""
+
+    title = "HTCondor"
+    dialect = submit.DIALECT
+    config_variable = "CONDOR_CONFIG"
+    fixed_size = False
 
     def __init__(self, options: ClusterOptions, root: Path) -> None:
         super().__init__(options, root)
-        self.tools = Tools(options, "_CONDOR_TOOL_DEBUG", {})
-        self._queue = Queue(root)
-        self._mine = f"Owner == {json.dumps(getpass.getuser())}"
-        self._scanned = _MOST_SCANNED
-        self._analyses: dict[str, tuple[float, views.Why | None]] = {}
-        """By key: when the next one is due, and the last."""
-        self._quiet_until = float("-inf")
-        self._peeked: dict[str, float] = {}
+        self.tools = Tools(options, cleared="_CONDOR_TOOL_DEBUG", fixed={})
+        self._reader = QueueReader(root)
+        self._is_mine = f"Owner == {json.dumps(getpass.getuser())}"
+        self._scan_limit = _MAX_SCANNED
+        self._analyses: dict[str, _Analysis] = {}
+        """By the job's key."""
+        self._next_analysis = float("-inf")
+        self._tailed: dict[str, float] = {}
+        """By the task's handle, when condor_tail was last run for it."""
 
-    async def _ads(self, *command: str) -> list[Ad]:
-        return await asyncio.to_thread(ads.parse, command, (await self.tools.output(*command))[0])
+    async def _query(self, *command: str, constraint: str, attributes: str = ads.JOB_ATTRIBUTES) -> list[Ad]:
+        command = (*command, "-constraint", constraint, "-json", "-attributes", attributes)
+        output = await self.tools.output(*command)
+        return await asyncio.to_thread(ads.parse, command, output.stdout)
 
     # Reading
 
-    async def list_jobs(self, known: MirrorSnapshot, memo: dict[str, Any]) -> dict[str, RemoteJob]:
-        """In the order in which a job passes through, so that none is missed as it moves on."""
-        began, factories = time.time(), None
-        unfinished = (job for job in known.jobs.values() if not job.state.finished)
-        if any(it.memo.get("unseen") for job in unfinished for it in job.tasks if not it.state.finished):
-            factories = await self._ads("condor_q", "-factory", "-constraint", self._mine, *_AS_JSON)
-        live = await self._ads("condor_q", "-constraint", self._mine, *_AS_JSON)
+    async def list_jobs(self, known: MirrorSnapshot, memo: PollMemo) -> dict[str, RemoteJob]:
+        # The queries go in the order in which a task passes through, so that none is missed as it moves on.
+        began = time.time()
+        factories = None
+        if any(map(_has_unseen_tasks, known.jobs.values())):
+            factories = await self._query("condor_q", "-factory", constraint=self._is_mine)
+        live = await self._query("condor_q", constraint=self._is_mine)
         history = await self._history(memo, began)
-        return await asyncio.to_thread(self._queue.jobs, live, history, factories, known)
+        return await asyncio.to_thread(self._reader.jobs, live, history, factories, known)
 
-    async def _history(self, memo: dict[str, Any], now: float) -> list[Ad]:
-        """Newest first, and only back to what has been read."""
-        edge = memo.get("looked", now - _LOOK_BACK) - 3600
-        since = f"CompletionDate > 0 && CompletionDate < {edge:.0f} && LeaveJobInQueue =?= false"
-        since = f"GlobalJobId =?= {json.dumps(memo.get('last', ''))} || ({since})"
-        bounds = ("-scanlimit", str(self._scanned), "-since", since)
+    async def _history(self, memo: PollMemo, now: float) -> list[Ad]:
+        """Return the history, newest first, and only back to what an earlier poll has read."""
+        oldest = memo.get("looked", now - _LOOK_BACK) - 3600
+        is_old = f"CompletionDate > 0 && CompletionDate < {oldest:.0f} && LeaveJobInQueue =?= false"
+        stop_at = f"GlobalJobId =?= {json.dumps(memo.get('last', ''))} || ({is_old})"
+        command = ["condor_history", "-scanlimit", str(self._scan_limit), "-since", stop_at]
         try:
-            found = await self._ads("condor_history", "-constraint", self._mine, *bounds, *_AS_JSON)
+            found = await self._query(*command, constraint=self._is_mine)
         except CommandRefused:  # a site may keep none
             return []
-        except Unreachable:
-            self._scanned = max(1000, self._scanned // 4)
+        except Unreachable:  # perhaps it took too long
+            self._scan_limit = max(1000, self._scan_limit // 4)
             raise
         memo["looked"] = now
         if found:
@@ -135,132 +164,147 @@ class HTCondor(ClusterAdapter):
         return found
 
     async def read_machines(self) -> list[Machine]:
-        return list(map(ads.machine, await self._ads(*_SLOTS)))
+        slots = await self._query(
+            "condor_status", constraint='SlotType =!= "Dynamic"', attributes=ads.SLOT_ATTRIBUTES
+        )
+        return list(map(ads.machine, slots))
 
     async def analyse(self, jobs: Sequence[RemoteJob]) -> Mapping[str, views.Why]:
-        """Dear for a large pool: so one call for several jobs, once they have waited, and seldom."""
-        now, interval = time.monotonic(), self.options.interval
-        idle = [job for job in jobs if job.memo.get("idle")]
-        fresh = (now + _ANALYSE_AFTER * interval, None)
-        self._analyses = known = {job.key: self._analyses.get(job.key, fresh) for job in idle}
-        if (
-            due := [job for job in idle if known[job.key][0] <= now][:_ANALYSED_AT_ONCE]
-        ) and now >= self._quiet_until:
-            self._quiet_until, found = now + 4 * interval, {}
+        # It is costly on a large pool. So one call serves several jobs, once they have waited, and seldom.
+        now = time.monotonic()
+        interval = self.options.interval
+        handles = {job.key: handle for job in jobs if (handle := job_memo(job).get("idle"))}
+        first = _Analysis(due=now + _ANALYSE_AFTER * interval)
+        self._analyses = {key: self._analyses.get(key, first) for key in handles}
+        due = [key for key in handles if self._analyses[key].due <= now][:_MAX_ANALYSED]
+        if due and now >= self._next_analysis:
+            self._next_analysis = now + _ANALYSIS_PAUSE * interval
+            found = {}
             with suppress(Unreachable):
-                found = reasons.analyses(
-                    await self.tools.run("condor_q", "-better-analyze", *(it.memo["idle"] for it in due))
-                )
-            for job in due:
-                known[job.key] = (
-                    now + _ANALYSE_EVERY * interval,
-                    found.get(job.memo["idle"].partition(".")[0]),
-                )
-        return {key: why for key, (_, why) in known.items() if why}
+                report = await self.tools.run("condor_q", "-better-analyze", *(handles[key] for key in due))
+                found = reasons.analyses(report)
+            for key in due:
+                cluster = handles[key].partition(".")[0]
+                self._analyses[key] = _Analysis(now + _ANALYSE_EVERY * interval, found.get(cluster))
+        return {key: analysis.why for key, analysis in self._analyses.items() if analysis.why}
 
-    async def peek(self, task: int, tasks: TaskRange, copy: LogCopy) -> None:
-        """condor_tail gives the end of a file, so only while that is all of it can it be fitted on."""
-        handle, attempt, now = tasks.memo.get("handle"), len(tasks.attempts) - 1, time.monotonic()
-        self._peeked = {
-            name: when for name, when in self._peeked.items() if now - when < self.options.interval
+    async def copy_from_worker(self, task: int, tasks: TaskRange, copy: LogCopy) -> None:
+        """Copy the output with condor_tail, at most once an interval.
+
+        That gives only the end of a file. So once a stream is longer, the cursor gets the key
+        `full ATTEMPT.STREAM`, and the rest waits for the task's end.
+        """
+        now = time.monotonic()
+        memo = task_memo(tasks)
+        handle = memo.get("handle")
+        self._tailed = {
+            name: when for name, when in self._tailed.items() if now - when < self.options.interval
         }
-        if not handle or handle in self._peeked:
+        if not handle or handle in self._tailed:
             return
-        self._peeked[handle] = now
-        for stream, options in enumerate([(), ("-no-stdout", "-stderr")]):
-            if tasks.memo["logs"][stream] and not copy.cursor.get(full := f"full {attempt}.{stream}"):
-                with suppress(Unreachable):  # it hangs for a job that turns out to write in place
-                    command = ("condor_tail", "-maxbytes", str(_TAIL_BYTES), *options, handle)
-                    data, _ = await self.tools.output(*command, timeout=min(10, self.options.timeout))
-                    if len(data) < _TAIL_BYTES:
-                        logs.append_whole(copy, task, attempt, stream, data)
-                    else:
-                        copy.cursor[full] = True
-                        logs.note_once(copy, task, attempt, "warning: the rest comes when the job ends")
+        self._tailed[handle] = now
+        attempt = len(tasks.attempts) - 1
+        for stream, options in enumerate([[], ["-no-stdout", "-stderr"]]):
+            too_long = f"full {attempt}.{stream}"
+            if not memo["logs"][stream] or copy.cursor.get(too_long):
+                continue
+            command = ["condor_tail", "-maxbytes", str(_TAIL_BYTES), *options, handle]
+            with suppress(Unreachable):  # it hangs for a job that turns out to write in place
+                output = await self.tools.output(*command, timeout=min(10, self.options.timeout))
+                if len(output.stdout) < _TAIL_BYTES:
+                    logs.append_whole(copy, task, attempt, stream, output.stdout)
+                else:
+                    copy.cursor[too_long] = True
+                    logs.note_once(copy, task, attempt, "warning: the rest comes when the job ends")
 
     # Submitting
 
-    def problems(self, wave: ClusterSubmission) -> Iterator[str]:
-        return submit.problems(wave, self.options.site)
+    def problems(self, plan: ClusterSubmission) -> Iterator[str]:
+        return submit.problems(plan, self.options.site)
 
-    async def forecast(self, wave: ClusterSubmission, forecast: views.DryRun) -> None:
-        spec = wave.submission.spec
-        if not (native := spec.native):
+    async def forecast(self, plan: ClusterSubmission, forecast: views.DryRun) -> None:
+        native = plan.spec.native
+        if not native:
             return
         if native.kind == "dag":
-            await asyncio.to_thread(_review_dag, wave, native, forecast)
+            await asyncio.to_thread(_forecast_dag, plan, native, forecast)
             return
-        command = self.launch(wave).command
         with tempfile.NamedTemporaryFile(suffix=".sub") as piped:  # from stdin, it would not count the jobs
             piped.write(os.fsencode(native.text or ""))
             piped.flush()
-            command = [
-                command[0],
-                "-dry-run",
-                "-",
-                *command[2:-1],
-                piped.name if native.text else command[-1],
-            ]
-            output, said = await self.tools.output(*command, folder=spec.folder, environment=wave.environment)
-        text = output.decode(errors="replace")
+            path = piped.name if native.text else submit.native_path(native)
+            command = ["condor_submit", "-dry-run", "-", *submit.native_options(plan, native), path]
+            output = await self.tools.output(*command, folder=plan.spec.folder, environment=plan.environment)
+        text = output.stdout.decode(errors="replace")
         forecast.task_count = sum(map(int, re.findall(r"(?m)^(\d+) job\(s\) dry-run", text)))
-        forecast.problems += (
-            [] if forecast.task_count else [f"{native.summary}: no job is queued, so nothing would run"]
-        )
-        forecast.notes += [f"HTCondor warns: {it.strip()}" for it in said.split("WARNING:")[1:]]
+        if not forecast.task_count:
+            forecast.problems.append(f"{native.summary}: no job is queued, so nothing would run")
+        for warning in output.stderr.split("WARNING:")[1:]:
+            forecast.notes.append(f"HTCondor warns: {warning.strip()}")
         for name, attribute in ((CPUS, "Cpus"), (MEMORY, "Memory"), (GPUS, "GPUs")):
             if found := re.search(rf"(?im)^Request{attribute}=(\d+)$", text):
                 forecast.needs[name] = float(found[1])
 
-    def launch(self, wave: ClusterSubmission) -> SubmitCommand:
-        return submit.launch(wave, self)
+    def submit_command(self, plan: ClusterSubmission) -> SubmitCommand:
+        return submit.submit_command(plan, self)
 
-    def id_in(self, receipt: str) -> str | None:
+    def submit_id_in(self, receipt: str) -> str | None:
         found = re.search(r"(?m)^(\d+)\.\d+ - |submitted to cluster (\d+)", receipt)
-        return found and (found[1] or found[2])
+        if not found:
+            return None
+        return found[1] or found[2]
 
-    def refusal(self, said: str) -> str:
-        hint = " To run it again from the start, add --force." if "already exist" in said else ""
-        return f"HTCondor refused it: {said.partition(' Some file(s) needed')[0].rstrip('.')}.{hint}"
+    def refusal(self, complaint: str) -> str:
+        cause = complaint.partition(" Some file(s) needed")[0].rstrip(".")
+        hint = " To run it again from the start, add --force." if "already exist" in complaint else ""
+        return f"HTCondor refused it: {cause}.{hint}"
 
     # Acting
 
-    async def apply(self, action: Action, picks: Sequence[Selection]) -> None:
-        clauses = [f"({clause})" for pick in picks for clause in _clauses(action, pick)]
-        batches = (clauses[at : at + _CLAUSES_A_CALL] for at in range(0, len(clauses), _CLAUSES_A_CALL))
-        await self.tools.in_batches([(_VERBS[action], "-constraint", " || ".join(it)) for it in batches])
+    async def apply(self, action: Action, selections: Sequence[Selection]) -> None:
+        clauses = [f"({clause})" for selection in selections for clause in _clauses(action, selection)]
+        commands = [
+            [_PROGRAMS[action], "-constraint", " || ".join(clauses[start : start + _CLAUSES_PER_CALL])]
+            for start in range(0, len(clauses), _CLAUSES_PER_CALL)
+        ]
+        await self.tools.run_all(commands)
 
-    async def rerun(self, pick: Selection) -> Submission:
-        job = pick.job
+    async def rerun(self, selection: Selection) -> Submission:
+        """Return the submission that resumes a DAG from its rescue file. Nothing else can be rerun."""
+        job = selection.job
         if job.parent:
             raise BatchError(
                 f"DAGMan reruns a node only with its DAG; retry {job.parent} when that has ended"
             )
-        if not (dag := job.spec.dag):
+        if not job.spec.dag:
             raise BatchError(
                 "HTCondor cannot rerun a job that has left its queue; `batch-tui resubmit` runs its file anew"
             )
-        if not (pick.whole and job.state.finished):
+        if not (selection.whole and job.state.finished):
             raise BatchError(f"DAGMan reruns all that is left at once; retry {job.id} when it has ended")
-        if not dag_files.last_rescue(dag.file, 0, float("inf")).name:
+        if not dag_files.last_rescue(job.spec.dag.file).exists:
             raise BatchError("it has no rescue file; `batch-tui resubmit` starts it over")
         spec = job.spec.model_copy(update={"dag": None, "task_count": 1})
         return Submission(spec=spec, environment=self.tools.environment)
 
 
-def _review_dag(wave: ClusterSubmission, native: NativeFile, forecast: views.DryRun) -> None:
-    """DAGMan tells of a faulty graph only in its log. It may know better than we, so that is a note."""
-    folder, force = wave.submission.spec.folder, native.force or wave.original is not None
+def _forecast_dag(plan: ClusterSubmission, native: NativeFile, forecast: views.DryRun) -> None:
+    """Add what our own reading of the DAG's file shows, since DAGMan tells of a fault only in its log.
+
+    DAGMan may know better than we do, so a fault is a note and refuses nothing.
+    """
+    folder = plan.spec.folder
+    force = native.force or plan.original is not None
     try:
-        read = read_dag(
-            read_file(Path(folder, native.path)), native.path, folder, {}, force=force, check=False
-        )
+        content = read_file(Path(folder, native.path))
+        dag = read_dag(content, native.path, folder, {}, force=force, check=False)
     except BadInput as error:
         forecast.notes.append(f"DAGMan will probably give up on it: {error}")
         return
-    forecast.task_count = read.spec.task_count
-    forecast.notes += [it for it in read.notes if it.startswith(("Resuming", "Starting over"))]
-    if read.spec.folder != folder:
+    forecast.task_count = dag.spec.task_count
+    assert dag.spec.dag
+    forecast.notes += rescue_notes(dag.spec.dag.file, dag.nodes or [], force=force)
+    if dag.spec.folder != folder:
         forecast.problems.append(
-            f"DAGMan looks for the nodes' files in the folder that you submit from; go to {read.spec.folder}"
+            f"DAGMan looks for the nodes' files in the folder that you submit from; go to {dag.spec.folder}"
         )

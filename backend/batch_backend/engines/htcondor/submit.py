@@ -1,4 +1,4 @@
-"""A job as the files and the arguments of condor_submit, or of condor_submit_dag."""
+"""This module turns a job into the files and the arguments of condor_submit, or of condor_submit_dag."""
 
 import math
 import os
@@ -6,11 +6,12 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
+from pathlib import Path
 
 from batch_backend.engines.cluster import support
 from batch_backend.engines.cluster.adapter import ClusterAdapter, ClusterSubmission, SubmitCommand
-from batch_backend.engines.cluster.folder import JobFolder
-from batch_backend.engines.cluster.jobs import is_scripted
+from batch_backend.engines.cluster.explain import Parent
+from batch_backend.engines.cluster.jobs import script_folder
 from batch_backend.engines.cluster.script import GRACE, HOLD_STATUS, Dialect, uid
 from batch_backend.engines.htcondor.ads import GATE, INDEX, READY, REQUEST
 from batch_backend.engines.htcondor.reasons import SKIP_MARK
@@ -18,29 +19,38 @@ from batch_backend.formats.native import default_name
 from batch_backend.model.quotas import GPUS, MEMORY
 from batch_backend.model.spec import NativeFile
 
-DIALECT = Dialect(task="$1", wave="$2", hold=":")
-_OURS = re.compile(
-    r"executable|arguments|output|error|log|initial_?dir|queue|hold|on_exit_\w+|max_(retries|materialize)|(\+|my\.)batchtui\w+",
+DIALECT = Dialect(task="$1", submit_id="$2", hold=":")
+_RESERVED_COMMANDS = re.compile(
+    r"executable|arguments|output|error|log|initial_?dir|queue|hold|on_exit_\w+|max_(retries|materialize)"
+    r"|(\+|my\.)batchtui\w+",
     re.IGNORECASE,
 )
+"""A scripted job depends on what we set these to, so no site option may."""
 
 
-def _plain(name: str) -> str:
-    """A name can hold no macro this way, not even one that is expanded when the job is matched."""
+def _batch_name(name: str) -> str:
+    """Return the name in a form that can hold no macro, not even one that is expanded at the match."""
     return re.sub(r"[^\w.+-]", "_", name)
 
 
-def problems(wave: ClusterSubmission, defaults: Mapping[str, str]) -> Iterator[str]:
-    spec = wave.submission.spec
-    if not (native := spec.native):
-        for name in filter(_OURS.fullmatch, {**defaults, **spec.site}):
-            yield f"site option {name}: batch-tui could not follow a job that sets it"
-        if "$(" in str(wave.folder.path):
-            yield f"HTCondor would take part of {wave.folder.path} for a macro; set `folder` to another path"
+def _tag(plan: ClusterSubmission) -> str:
+    return f'"{uid(plan.submission.request_id)}"'
+
+
+def problems(plan: ClusterSubmission, defaults: Mapping[str, str]) -> Iterator[str]:
+    """Yield each reason for which HTCondor cannot take the job. `defaults` are the engine's site options."""
+    spec = plan.spec
+    native = spec.native
+    if not native:
+        for name in {**defaults, **spec.site}:
+            if _RESERVED_COMMANDS.fullmatch(name):
+                yield f"site option {name}: batch-tui could not follow a job that sets it"
+        if "$(" in str(plan.folder.path):
+            yield f"HTCondor would take part of {plan.folder.path} for a macro; set `folder` to another path"
     elif native.kind == "slurm":
         yield f"{native.summary}: this is a script for Slurm, which HTCondor cannot run"
     elif spec.after:
-        yield "after: the file goes on untouched, and HTCondor has dependencies only within a DAG"
+        yield "after: the file is passed on untouched, and HTCondor has dependencies only within a DAG"
     elif native.kind == "dag" and native.text:
         yield "DAGMan needs the DAG as a file, to keep its own files beside it"
 
@@ -49,22 +59,30 @@ def _lines(commands: Mapping[str, object]) -> list[str]:
     return [f"{name} = {value}" for name, value in commands.items() if value is not None]
 
 
-def _description(wave: ClusterSubmission, defaults: Mapping[str, str]) -> str:
-    spec, count = wave.submission.spec, sum(map(len, wave.tasks))
-    limited = spec.width < count
+def _submit_file(plan: ClusterSubmission, defaults: Mapping[str, str]) -> str:
+    """Return the submit file of a scripted job."""
+    spec = plan.spec
+    count = sum(map(len, plan.tasks))
+    is_throttled = spec.width < count
     site = {name.lower(): value for name, value in {**defaults, **spec.site}.items()}
-    requirements = [
-        f"({it})" for it in (site.pop("requirements", None), wave.parents and f"MY.{READY}") if it
-    ]
+    requirements = []
+    if stated := site.pop("requirements", None):
+        requirements.append(f"({stated})")
+    if plan.parents:
+        requirements.append(f"(MY.{READY})")
+    hold = None
+    if plan.submission.hold:
+        # Tasks that are made after the release must not come held.
+        hold = f"$(Process) < {spec.width}" if is_throttled else "true"
     limits = ", ".join(f"{name}:{amount:g}" for name, amount in support.named_needs(spec).items())
-    commands = {
+    ours = {
         "executable": "job.sh",
         "arguments": "$(task) $(Cluster)",
         "output": "tasks/$(task).cluster",
         "error": "tasks/$(task).cluster",
         "log": "events",
         "should_transfer_files": "NO",
-        "batch_name": _plain(spec.name),
+        "batch_name": _batch_name(spec.name),
         "priority": spec.priority or None,
         "request_cpus": support.cpus(spec),
         "request_memory": math.ceil(spec.needs.get(MEMORY, 0)) or None,
@@ -72,96 +90,112 @@ def _description(wave: ClusterSubmission, defaults: Mapping[str, str]) -> str:
         "concurrency_limits": limits or None,
         "job_max_vacate_time": GRACE + 5,
         "on_exit_hold": f"ExitCode =?= {HOLD_STATUS}",
-        "max_materialize": spec.width if limited else None,
-        # Tasks that are made after the release must not come held.
-        "hold": (f"$(Process) < {spec.width}" if limited else "true") if wave.submission.hold else None,
+        "max_materialize": spec.width if is_throttled else None,
+        "hold": hold,
         "requirements": " && ".join(requirements) or None,
-        f"+{REQUEST}": f'"{uid(wave.submission.request_id)}"',
+        f"+{REQUEST}": _tag(plan),
         f"+{INDEX}": "$(task)",
-        f"+{READY}": "false" if wave.parents else None,
+        f"+{READY}": "false" if plan.parents else None,
     }
-    given = {name: value for name, value in commands.items() if value is not None}
-    flagged = {name.lower() for name in spec.site}
-    given = site | given | {name: value for name, value in site.items() if name in flagged}
-    queue = (
-        [f"queue task from tasks-{wave.number}"] if wave.number else ["task = $(Process)", f"queue {count}"]
-    )
-    return "\n".join([*_lines(given), *queue, ""])
+    # Our commands overrule the engine's site options, and the job's own overrule ours.
+    of_the_job = {name.lower() for name in spec.site if name.lower() in site}
+    commands = site | {
+        name: value for name, value in ours.items() if value is not None and name not in of_the_job
+    }
+    queue = f"queue task from tasks-{plan.number}" if plan.number else f"task = $(Process)\nqueue {count}"
+    return "\n".join([*_lines(commands), queue, ""])
 
 
-def _gate(wave: ClusterSubmission, site: ClusterAdapter) -> dict[str, str]:
-    waits = []
-    for when, job in wave.parents:
-        words = [when, job.id, str(1 if job.spec.dag else job.spec.task_count), f"ClusterId == {job.id}"]
-        if job.request_id is not None and is_scripted(job.spec):
-            words[3:] = (
-                f'{REQUEST} == "{uid(job.request_id)}"',
-                str(JobFolder(site.root, job.request_id).path),
-            )
-        waits.append(f"    after {shlex.join(words)}")
+def _wait_for(parent: Parent, root: Path) -> str:
+    """Return the call of gate.sh's function `after` for one parent."""
+    job = parent.job
+    task_count = 1 if job.spec.dag else job.spec.task_count
+    words = ["after", parent.when, job.id, str(task_count)]
+    if folder := script_folder(root, job.request_id, job.spec):
+        words += [f'{REQUEST} == "{folder.path.name}"', str(folder.path)]
+    else:
+        words.append(f"ClusterId == {job.id}")
+    return shlex.join(words)
+
+
+def _gate_files(plan: ClusterSubmission, adapter: ClusterAdapter) -> dict[str, str]:
+    """Return the script and the submit file of the job's gate, by name."""
+    tools = adapter.tools
     variables = {
-        name: it for name, it in site.tools.environment.items() if re.fullmatch(r"_?CONDOR_\w+", name)
+        name: value for name, value in tools.environment.items() if re.fullmatch(r"_?CONDOR_\w+", name)
     }
-    variables["PATH"] = f"{os.path.dirname(site.tools.path('condor_q'))}:{os.defpath}"
+    variables["PATH"] = f"{os.path.dirname(tools.path('condor_q'))}:{os.defpath}"
     settings = {
-        "receipt": wave.receipt,
-        "interval": f"{site.options.interval:g}",
+        "receipt": plan.receipt,
+        "interval": f"{adapter.options.interval:g}",
         "ready": READY,
         "skip_mark": SKIP_MARK,
     }
-    lines = [
+    script = [
         "#!/bin/bash",
-        *(f"export {name}={shlex.quote(it)}" for name, it in variables.items()),
-        *(f"{name}={shlex.quote(it)}" for name, it in settings.items()),
-        *("wait_for_all() {", *waits, "}", "\n"),
+        *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+        *(f"{name}={shlex.quote(value)}" for name, value in settings.items()),
+        "wait_for_all() {",
+        *(f"    {_wait_for(parent, adapter.root)}" for parent in plan.parents),
+        "}\n",
+        files(__package__).joinpath("gate.sh").read_text(),
     ]
-    commands = {
+    script_name = f"gate-{plan.number}.sh"
+    site = adapter.options.site | plan.spec.site
+    accounting = {name: value for name, value in site.items() if re.match(r"(?i)account|\+", name)}
+    commands = accounting | {
         "universe": "scheduler",
-        "executable": f"gate-{wave.number}.sh",
+        "executable": script_name,
         "error": "gate.err",
-        "batch_name": f"gate-of-{_plain(wave.submission.spec.name)}",
-        f"+{GATE}": f'"{uid(wave.submission.request_id)}"',
+        "batch_name": f"gate-of-{_batch_name(plan.spec.name)}",
+        f"+{GATE}": _tag(plan),
     }
-    accounting = {
-        name: it
-        for name, it in (site.options.site | wave.submission.spec.site).items()
-        if re.match(r"(?i)account|\+", name)
-    }
-    return {
-        f"gate-{wave.number}.sh": "\n".join(lines) + files(__package__).joinpath("gate.sh").read_text(),
-        "gate.sub": "\n".join([*_lines({**accounting, **commands}), "queue\n"]),
-    }
+    return {script_name: "\n".join(script), "gate.sub": "\n".join([*_lines(commands), "queue\n"])}
 
 
-def _passed_on(wave: ClusterSubmission, native: NativeFile) -> SubmitCommand:
-    """Only our tag is added, and what was asked for by a flag."""
-    spec, is_dag = wave.submission.spec, native.kind == "dag"
-    added: dict[str, object] = {
-        f"+{REQUEST}": f'"{uid(wave.submission.request_id)}"',
-        "hold": wave.submission.hold or None,
+def native_options(plan: ClusterSubmission, native: NativeFile) -> list[str]:
+    """Return the options for submitting a native file: our tag, and what was asked for by a flag."""
+    spec = plan.spec
+    appended: dict[str, object] = {
+        f"+{REQUEST}": _tag(plan),
+        "hold": plan.submission.hold or None,
         **spec.site,
     }
-    options = ["-batch-name", _plain(spec.name)] if spec.name != default_name(native.path) else []
-    if is_dag:
-        options += ["-priority", str(spec.priority)] * bool(spec.priority)
-        options += ["-force"] * (native.force or wave.original is not None)
+    options = []
+    if spec.name != default_name(native.path):
+        options += ["-batch-name", _batch_name(spec.name)]
+    if native.kind == "dag":
+        if spec.priority:
+            options += ["-priority", str(spec.priority)]
+        if native.force or plan.original:
+            options.append("-force")
     elif spec.priority:
-        added["priority"] = spec.priority
-    options += [word for line in _lines(added) for word in ("-append", line)]
-    # DAGMan names its files after the path as it is given.
-    path = str(wave.folder.path / "job.sub") if native.text else re.sub("^-", "./-", native.path)
-    program = ["condor_submit_dag"] if is_dag else ["condor_submit", "-terse"]
-    return SubmitCommand(
-        [*program, *options, path], spec.folder, {"job.sub": native.text} if native.text else {}
-    )
+        appended["priority"] = spec.priority
+    for line in _lines(appended):
+        options += ["-append", line]
+    return options
 
 
-def launch(wave: ClusterSubmission, site: ClusterAdapter) -> SubmitCommand:
-    if native := wave.submission.spec.native:
-        return _passed_on(wave, native)
-    texts = {"job.sub": _description(wave, site.options.site)} | (_gate(wave, site) if wave.parents else {})
-    if wave.number:
-        texts[f"tasks-{wave.number}"] = "".join(f"{index}\n" for span in wave.tasks for index in span)
-    # The gate goes first: a job that had none would wait for ever.
-    before = ["condor_submit", "gate.sub"] if wave.parents else None
-    return SubmitCommand(["condor_submit", "-terse", "job.sub"], str(wave.folder.path), texts, before)
+def native_path(native: NativeFile) -> str:
+    """Return the file's path as an argument. It stays relative, as DAGMan names its own files after it."""
+    return f"./{native.path}" if native.path.startswith("-") else native.path
+
+
+def submit_command(plan: ClusterSubmission, adapter: ClusterAdapter) -> SubmitCommand:
+    if native := plan.spec.native:
+        command = ["condor_submit_dag"] if native.kind == "dag" else ["condor_submit", "-terse"]
+        command += native_options(plan, native)
+        if native.text:
+            path = str(plan.folder.path / "job.sub")
+            return SubmitCommand([*command, path], plan.spec.folder, files={"job.sub": native.text})
+        return SubmitCommand([*command, native_path(native)], plan.spec.folder)
+    texts = {"job.sub": _submit_file(plan, adapter.options.site)}
+    submit_gate = None
+    if plan.parents:
+        # The gate goes first: a job that had none would wait for ever.
+        texts |= _gate_files(plan, adapter)
+        submit_gate = ["condor_submit", "gate.sub"]
+    if plan.number:
+        texts[f"tasks-{plan.number}"] = "".join(f"{index}\n" for span in plan.tasks for index in span)
+    command = ["condor_submit", "-terse", "job.sub"]
+    return SubmitCommand(command, str(plan.folder.path), files=texts, before=submit_gate)

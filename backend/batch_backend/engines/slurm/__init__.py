@@ -1,1 +1,1 @@
-"""Slurm, through squeue, sinfo, sacct, sbatch, scancel and scontrol."""
+"""This package operates a Slurm cluster, through squeue, sinfo, sacct, sbatch, scancel and scontrol."""

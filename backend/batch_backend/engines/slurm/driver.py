@@ -1,4 +1,4 @@
-"""Listing, submitting to and acting on a Slurm cluster."""
+"""This module holds the adapter that lists, submits to and acts on a Slurm cluster."""
 
 import asyncio
 import os
@@ -11,15 +11,15 @@ from typing import Any
 from batch_backend.engines.cluster.adapter import (
     ClusterAdapter,
     ClusterSubmission,
-    Parents,
     Selection,
     SubmitCommand,
+    by_submit_id,
 )
-from batch_backend.engines.cluster.capacity import Machine
+from batch_backend.engines.cluster.capacity import Amounts, Machine
 from batch_backend.engines.cluster.driver import cluster_driver
-from batch_backend.engines.cluster.explain import estimate_words
+from batch_backend.engines.cluster.explain import Parent, estimate_words
 from batch_backend.engines.cluster.jobs import JobCache, MirrorSnapshot
-from batch_backend.engines.cluster.operations import by_wave
+from batch_backend.engines.cluster.memos import PollMemo, job_memo, submit_id_of
 from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.rows import make_why
 from batch_backend.engines.cluster.tools import CommandRefused, Tools, unreadable
@@ -34,13 +34,14 @@ from batch_backend.model.targets import format_ranges
 from batch_backend.model.units import format_duration
 
 _NODE_FIELDS = ("NodeList", "Partition", "Time", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed")
-_SINFO = ("sinfo", "--Node", "--noheader", f"--Format={queue.format_of(_NODE_FIELDS)}")
-_CLEARED = (
+_SINFO = ("sinfo", "--Node", "--noheader", queue.format_option(_NODE_FIELDS))
+_CLEARED_VARIABLES = (
     r"S(QUEUE|INFO|CANCEL|ACCT|CONTROL)_\w+|SBATCH_(WAIT|ARRAY_INX|CLUSTERS)"
     r"|SLURM_(CLUSTERS|TIME_FORMAT|ARRAY_\w+)"
 )
-_FIXED = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-_VERBS = {
+_FIXED_VARIABLES = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+"""With these, times are printed in seconds, and lists of indexes are not cut short."""
+_COMMANDS = {
     Action.CANCEL: ("scancel",),
     Action.HOLD: ("scontrol", "uhold"),
     Action.RELEASE: ("scontrol", "release"),
@@ -48,13 +49,15 @@ _VERBS = {
 _REMEMBERED = 240
 """Seconds for which squeue can be trusted to list a job that has ended."""
 _LOOK_BACK = 7 * 86400
-_IDS_A_CALL = 1000
+"""At most this many seconds of the accounts are read."""
+_IDS_PER_CALL = 1000
 _HINTS = {
     "Invalid job array": "The site's MaxArraySize limits how many tasks a job may have; it is often 1001.",
     "Invalid license": "A --need is asked for as a Slurm licence of that name.",
     "not look like a batch script": "It must begin with #!, after no byte order mark or blank line.",
     "node configuration": "No node has all that one task asks for.",
 }
+"""What to add to a refusal, by the words in sbatch's complaint."""
 
 
 def create_driver(name: str, options: Mapping[str, Any], folder: Path) -> Driver:
@@ -62,32 +65,55 @@ def create_driver(name: str, options: Mapping[str, Any], folder: Path) -> Driver
 
 
 def _minutes(limit: str) -> float:
-    """Of `5:00`, `1:00:00`, `2-00:00:00` or `infinite`."""
-    if not (found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)):
+    """Return the minutes in `5:00`, `1:00:00`, `2-00:00:00` or `infinite`."""
+    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)
+    if not found:
         return float("inf")
-    return int(found[1] or 0) * 1440 + int(found[2] or 0) * 60 + int(found[3])
+    days, hours, minutes = map(int, found.groups("0"))
+    return (days * 24 + hours) * 60 + minutes
 
 
-def _ids(pick: Selection) -> Iterator[str]:
-    for wave, spans in by_wave(pick.parts).items():
-        yield f"{wave}_[{format_ranges(spans)}]" if pick.job.memo.get("array") else wave
+def _task_ids(selection: Selection) -> list[str]:
+    """Return the selected tasks as Slurm's tools name them."""
+    spans = by_submit_id(selection.parts)
+    if not job_memo(selection.job).get("array"):
+        return list(spans)
+    return [f"{submit_id}_[{format_ranges(spans[submit_id])}]" for submit_id in spans]
+
+
+def _lost_track(found: Mapping[str, RemoteJob], known: MirrorSnapshot) -> bool:
+    """Return whether some job has more tasks whose end is unknown than it had before."""
+    for key, job in found.items():
+        old = known.jobs.get(key)
+        if job is not old:
+            unknown_before = old.counts.get(State.UNKNOWN, 0) if old else 0
+            if job.counts.get(State.UNKNOWN, 0) > unknown_before:
+                return True
+    return False
 
 
 class Slurm(ClusterAdapter):
-    title, dialect, configuration, fixed_size = "Slurm", sbatch.DIALECT, "SLURM_CONF", True
+    """`Slurm` is the adapter for a Slurm cluster. It sees only the jobs of the user who runs the daemon."""
+
+    title = "Slurm"
+    dialect = sbatch.DIALECT
+    config_variable = "SLURM_CONF"
+    fixed_size = True
 
     def __init__(self, options: ClusterOptions, root: Path) -> None:
         super().__init__(options, root)
-        self.tools = Tools(options, _CLEARED, _FIXED)
-        self._ledger = JobCache[list[str]](root)
+        self.tools = Tools(options, _CLEARED_VARIABLES, _FIXED_VARIABLES)
+        self._cache = JobCache[list[str]](root)
         self._has_accounts = True
         self._default_partition = ""
         self._time_limits: dict[str, float] = {}
+        """In minutes, by partition."""
 
     # Reading
 
-    async def list_jobs(self, known: MirrorSnapshot, memo: dict[str, Any]) -> dict[str, RemoteJob]:
-        began, groups = time.time(), queue.groups(await self.tools.run(*queue.SQUEUE))
+    async def list_jobs(self, known: MirrorSnapshot, memo: PollMemo) -> dict[str, RemoteJob]:
+        began = time.time()
+        groups = queue.lines_by_job(await self.tools.run(*queue.SQUEUE))
         found = await asyncio.to_thread(self._jobs, groups, known)
         since = memo.get("looked", began - _LOOK_BACK)
         if self._has_accounts and (began - since > _REMEMBERED or _lost_track(found, known)):
@@ -97,147 +123,155 @@ class Slurm(ClusterAdapter):
         return found
 
     def _jobs(self, groups: Mapping[str, list[str]], known: MirrorSnapshot) -> dict[str, RemoteJob]:
-        found = self._ledger.jobs(groups, queue.listing, known)
-        return found | self._ledger.vanished(found, known)
+        found = self._cache.jobs(groups, queue.listing, known)
+        return found | self._cache.vanished(found, known)
 
-    async def _accounts(self, since: float) -> list[queue.Line]:
-        """Jobs that ended unseen. Many sites keep no accounts, and the queue is worth showing without."""
+    async def _accounts(self, since: float) -> list[queue.SqueueLine]:
+        """Return the jobs that have ended since then, or none if sacct fails.
+
+        Many sites keep no accounts, and the queue is worth showing without them.
+        """
         start = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(max(since, time.time() - _LOOK_BACK)))
         try:
             return list(queue.accounted(await self.tools.run(*queue.SACCT, f"--starttime={start}")))
-        except Unreachable as error:
-            self._has_accounts = "storage is disabled" not in str(error)
-            return []
+        except CommandRefused as error:
+            self._has_accounts = "storage is disabled" not in error.complaint
+        except Unreachable:
+            pass
+        return []
 
     async def read_machines(self) -> list[Machine]:
-        """A node is listed once for each of its partitions."""
         machines: dict[str, Machine] = {}
-        for line in (await self.tools.run(*_SINFO)).split(f"{queue.END}\n")[:-1]:
+        output = await self.tools.run(*_SINFO)
+        for line in output.split(f"{queue.END}\n")[:-1]:
             try:
-                node, partition, limit, cpus, memory, used, gres, gres_used = line.split(queue.GAP)
-                _, idle, away, total = map(float, cpus.split("/"))
-                size = (total, float(memory), queue.gpus_in(gres))
-                free = (idle, size[1] - float(used), size[2] - queue.gpus_in(gres_used))
+                node, partition, limit, cpu_states, memory, memory_used, gres, gres_used = line.split(
+                    queue.GAP
+                )
+                _, idle_cpus, unavailable_cpus, cpus = map(float, cpu_states.split("/"))
+                total = Amounts(cpus=cpus, memory_mib=float(memory), gpus=queue.gpus_in(gres))
+                free = Amounts(
+                    cpus=idle_cpus,
+                    memory_mib=total.memory_mib - float(memory_used),
+                    gpus=total.gpus - queue.gpus_in(gres_used),
+                )
             except ValueError:
                 raise unreadable(_SINFO, line) from None
             if partition.endswith("*"):
-                self._default_partition = partition = partition[:-1]
+                partition = self._default_partition = partition.removesuffix("*")
             self._time_limits[partition] = _minutes(limit)
-            pools = machines[node].pools if node in machines else frozenset()
-            machines[node] = Machine(size, (0, 0, 0) if away else free, pools | {partition})
+            # A node is listed once for each of its partitions.
+            others = machines[node].partitions if node in machines else frozenset()
+            machines[node] = Machine(total, Amounts() if unavailable_cpus else free, others | {partition})
         return list(machines.values())
 
     def expected_logs(self, job: RemoteJob, task: int) -> Sequence[str]:
-        index = str(task) if job.memo.get("array") else "N/A"
-        line = queue.BLANK._replace(arrayjobid=job.id, jobid=job.id, arraytaskid=index)
-        return queue.log_paths(line._replace(**job.memo["kept"])) if "kept" in job.memo else ()
+        memo = job_memo(job)
+        if "kept" not in memo:
+            return ()
+        index = str(task) if memo.get("array") else queue.NO_INDEX
+        line = queue.SqueueLine(arrayjobid=job.id, jobid=job.id, arraytaskid=index, **memo["kept"])
+        return queue.log_paths(line)
 
     # Submitting
 
-    def pool(self, spec: JobSpec) -> str:
+    def partitions(self, spec: JobSpec) -> str:
         return (self.options.site | spec.site).get("partition", "")
 
-    def problems(self, wave: ClusterSubmission) -> Iterator[str]:
-        yield from sbatch.problems(wave, self.options.site)
-        spec = wave.submission.spec
-        pool = self.pool(spec) or wave.environment.get("SBATCH_PARTITION", self._default_partition)
-        # Slurm would take such a job, and never start it. A QOS may lift the limit.
-        wanted = 0 if {"time", "qos"} & {*spec.site, *self.options.site} else sbatch.minutes(spec) or 0
-        if wanted > (most := self._time_limits.get(pool, wanted)):
+    def problems(self, plan: ClusterSubmission) -> Iterator[str]:
+        yield from sbatch.problems(plan, self.options.site)
+        # Slurm would take a job whose time limit is over its partition's, and never start it.
+        spec = plan.spec
+        if {"time", "qos"} & {*spec.site, *self.options.site}:  # a QOS may lift the partition's limit
+            return
+        partition = self.partitions(spec) or plan.environment.get("SBATCH_PARTITION", self._default_partition)
+        wanted = sbatch.time_limit_minutes(spec) or 0
+        allowed = self._time_limits.get(partition, float("inf"))
+        if wanted > allowed:
             counted = " for all its attempts" if spec.retries else ""
             yield (
-                f"timeout: it needs {format_duration(wanted * 60)}{counted}, and the partition {pool} "
-                f"allows {format_duration(most * 60)}"
+                f"timeout: it needs {format_duration(wanted * 60)}{counted}, and the partition {partition} "
+                f"allows {format_duration(allowed * 60)}"
             )
 
-    async def forecast(self, wave: ClusterSubmission, forecast: views.DryRun) -> None:
-        plain = wave._replace(parents=[], submission=wave.submission.model_copy(update={"hold": False}))
-        native, folder = wave.submission.spec.native, wave.submission.spec.folder
-        script = (
-            [os.path.join(folder, native.path)]
-            if native and not native.text
-            else []
-            if native
-            else ["--wrap=true"]
-        )
+    async def forecast(self, plan: ClusterSubmission, forecast: views.DryRun) -> None:
+        native = plan.spec.native
+        unhindered = plan._replace(parents=[], submission=plan.submission.model_copy(update={"hold": False}))
+        command = ["sbatch", "--test-only", *sbatch.arguments(unhindered, self.options.site)]
+        stdin = None
+        if not native:
+            command.append("--wrap=true")
+        elif native.text:
+            stdin = os.fsencode(native.text)
+        else:
+            command.append(os.path.join(plan.spec.folder, native.path))
         try:
-            _, said = await self.tools.output(
-                *("sbatch", "--test-only", *sbatch.arguments(plain, self.options.site), *script),
-                folder=folder if native else None,
-                environment={**wave.environment, **_FIXED},
-                stdin=os.fsencode(native.text) if native and native.text else None,
+            output = await self.tools.output(
+                *command,
+                folder=plan.spec.folder if native else None,
+                environment={**plan.environment, **_FIXED_VARIABLES},
+                stdin=stdin,
             )
         except CommandRefused as error:
-            if not re.search("down, drained or reserved|partition not available", error.said):
+            if not re.search("down, drained or reserved|partition not available", error.complaint):
                 raise
-            forecast.why = make_why(
-                Reason.STOCKOUT, "The nodes that it needs are down, drained or reserved.", ""
-            )
+            text = "The nodes that it needs are down, drained or reserved."
+            forecast.why = make_why(Reason.STOCKOUT, text, "")
             return
-        if (found := re.search(r"to start at (\d+) ", said)) and (start := int(found[1])) > time.time() + 60:
-            forecast.why = make_why(
-                Reason.QUEUED, f"It would wait its turn.{estimate_words(start)}", "", start
-            )
-        if native and wave.original and wave.original.request_id is None:
+        estimate = re.search(r"to start at (\d+) ", output.stderr)
+        start = int(estimate[1]) if estimate else 0
+        if start > time.time() + 60:
+            text = f"It would wait its turn.{estimate_words(start)}"
+            forecast.why = make_why(Reason.QUEUED, text, "", start)
+        if native and plan.original and plan.original.request_id is None:
             forecast.notes.append(
                 "Options and arguments that were given to sbatch itself are not known, and so not repeated."
             )
 
-    def launch(self, wave: ClusterSubmission) -> SubmitCommand:
-        command = ["sbatch", "--parsable", *sbatch.arguments(wave, self.options.site)]
-        spec, script = wave.submission.spec, str(wave.folder.path / "job.sh")
-        if not (native := spec.native):
-            return SubmitCommand([*command, script], str(wave.folder.path))
-        if native.text:
-            return SubmitCommand([*command, script], spec.folder, {"job.sh": native.text})
-        return SubmitCommand([*command, os.path.join(spec.folder, native.path)], spec.folder)
+    def submit_command(self, plan: ClusterSubmission) -> SubmitCommand:
+        command = ["sbatch", "--parsable", *sbatch.arguments(plan, self.options.site)]
+        spec = plan.spec
+        script = str(plan.folder.path / "job.sh")
+        if not spec.native:
+            return SubmitCommand([*command, script], str(plan.folder.path))
+        if spec.native.text:
+            return SubmitCommand([*command, script], spec.folder, files={"job.sh": spec.native.text})
+        return SubmitCommand([*command, os.path.join(spec.folder, spec.native.path)], spec.folder)
 
-    def id_in(self, receipt: str) -> str | None:
-        return found[1] if (found := re.search(r"(?m)^(\d+)(;.*)?$", receipt)) else None
+    def submit_id_in(self, receipt: str) -> str | None:
+        found = re.search(r"(?m)^(\d+)(;.*)?$", receipt)
+        return found[1] if found else None
 
-    def refusal(self, said: str) -> str:
-        said = re.sub("sbatch: error: |allocation failure: |Batch job submission failed: ", "", said).rstrip(
-            "."
-        )
-        return " ".join(
-            [f"Slurm refused it: {said}.", *(hint for sign, hint in _HINTS.items() if sign in said)]
-        )
+    def refusal(self, complaint: str) -> str:
+        cause = re.sub("sbatch: error: |allocation failure: |Batch job submission failed: ", "", complaint)
+        hints = [hint for words, hint in _HINTS.items() if words in cause]
+        return " ".join([f"Slurm refused it: {cause.rstrip('.')}.", *hints])
 
     # Acting
 
-    async def apply(self, action: Action, picks: Sequence[Selection]) -> None:
-        ids = [
-            it
-            for pick in picks
-            for it in (self._waves(pick) if action == Action.CANCEL and pick.whole else _ids(pick))
+    async def apply(self, action: Action, selections: Sequence[Selection]) -> None:
+        ids: list[str] = []
+        for selection in selections:
+            if action == Action.CANCEL and selection.whole:
+                ids += by_submit_id(selection.parts) or [selection.job.id]
+            else:
+                ids += _task_ids(selection)
+        commands = [
+            [*_COMMANDS[action], *ids[start : start + _IDS_PER_CALL]]
+            for start in range(0, len(ids), _IDS_PER_CALL)
         ]
-        await self.tools.in_batches(
-            [(*_VERBS[action], *ids[at : at + _IDS_A_CALL]) for at in range(0, len(ids), _IDS_A_CALL)]
-        )
+        await self.tools.run_all(commands)
 
-    @staticmethod
-    def _waves(pick: Selection) -> list[str]:
-        return list(by_wave(pick.parts)) or [pick.job.id]
-
-    async def rerun(self, pick: Selection) -> None:
+    async def rerun(self, selection: Selection) -> None:
         try:
-            await self.tools.run("scontrol", "requeue", *_ids(pick))
+            await self.tools.run("scontrol", "requeue", *_task_ids(selection))
         except CommandRefused as error:
-            forgotten = pick.job.gone or "Invalid job id" in error.said
-            why = "no longer has it" if forgotten else f"will not requeue it ({error.said})"
-            raise BatchError(f"Slurm {why}; `batch-tui resubmit` runs it anew") from None
+            forgotten = selection.job.gone or "Invalid job id" in error.complaint
+            cause = "no longer has it" if forgotten else f"will not requeue it ({error.complaint})"
+            raise BatchError(f"Slurm {cause}; `batch-tui resubmit` runs it anew") from None
 
-    async def await_anew(self, job: RemoteJob, parents: Parents) -> None:
-        for wave in {it.memo["wave"] for it in job.tasks if it.state in (State.PENDING, State.HELD)}:
-            await self.tools.run(
-                "scontrol", "update", f"JobId={wave}", f"Dependency={sbatch.dependency(parents)}"
-            )
-
-
-def _lost_track(found: Mapping[str, RemoteJob], known: MirrorSnapshot) -> bool:
-    def unknown(job: RemoteJob | None) -> int:
-        return job.counts.get(State.UNKNOWN, 0) if job else 0
-
-    return any(
-        unknown(job) > unknown(old) for key, job in found.items() if job is not (old := known.jobs.get(key))
-    )
+    async def renew_dependency(self, job: RemoteJob, parents: Sequence[Parent]) -> None:
+        dependency = sbatch.dependency(parents)
+        waiting = {submit_id_of(tasks) for tasks in job.tasks if tasks.state in (State.PENDING, State.HELD)}
+        for submit_id in waiting:
+            await self.tools.run("scontrol", "update", f"JobId={submit_id}", f"Dependency={dependency}")

@@ -1,4 +1,7 @@
-"""Reading squeue and sacct. Their JSON changes with every release, and these fields do not."""
+"""This module reads what squeue and sacct print.
+
+It asks for plain fields, because their JSON changes with every release and these fields do not.
+"""
 
 import os
 import re
@@ -6,8 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from batch_backend.engines.cluster.memos import job_memo
 from batch_backend.engines.cluster.rows import Listing, Row, make_why
-from batch_backend.engines.cluster.script import request_of, uid
+from batch_backend.engines.cluster.script import request_id_of, uid
 from batch_backend.engines.cluster.tools import unreadable
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.engines.slurm import reasons
@@ -18,123 +22,159 @@ from batch_backend.model.targets import ranges_of
 from batch_backend.model.text import one_line
 from batch_backend.model.units import MIB, parse_size
 
-TAG = "batch-tui:"
-# A name or a path may hold any one character, the end of a line too.
-GAP, END = "\x1f~\x1f", "\x1e~\x1e"
+# These end a field and a line. A name or a path may hold any one character, a line feed too.
+GAP = "\x1f~\x1f"
+END = "\x1e~\x1e"
+NO_INDEX = "N/A"
+"""This is the `arraytaskid` of a job that is not an array."""
+_TAG_PREFIX = "batch-tui:"
 
 
-class Line(NamedTuple):
-    """The names are squeue's, in any letter case."""
+class SqueueLine(NamedTuple):
+    """A `SqueueLine` is one line of squeue's output.
 
-    arrayjobid: str
-    comment: str
-    jobid: str
-    arraytaskid: str
-    state: str
-    reason: str
-    exit_code: str
-    submittime: str
-    starttime: str
-    endtime: str
-    restartcnt: str
-    partition: str
-    dependency: str
-    tres_alloc: str
-    tres_per_node: str
-    numnodes: str
-    batchhost: str
-    username: str
-    workdir: str
-    command: str
-    stdout: str
-    stderr: str
-    name: str
+    The names are squeue's, which takes any letter case. Some are stored, in the memo's `kept`.
+    """
+
+    arrayjobid: str = ""
+    comment: str = ""
+    jobid: str = ""
+    arraytaskid: str = ""
+    state: str = ""
+    reason: str = ""
+    exit_code: str = ""
+    submittime: str = ""
+    starttime: str = ""
+    endtime: str = ""
+    restartcnt: str = ""
+    partition: str = ""
+    dependency: str = ""
+    tres_alloc: str = ""
+    tres_per_node: str = ""
+    numnodes: str = ""
+    batchhost: str = ""
+    username: str = ""
+    workdir: str = ""
+    command: str = ""
+    stdout: str = ""
+    stderr: str = ""
+    name: str = ""
+
+    @property
+    def in_array(self) -> bool:
+        return self.arraytaskid != NO_INDEX
 
 
-BLANK = Line(*[""] * len(Line._fields))
+def format_option(fields: Iterable[str]) -> str:
+    """Return the option by which squeue or sinfo prints these fields, uncut, between `GAP` and `END`."""
+    return "--Format=" + ",".join(f"{name}:{GAP}" for name in fields).removesuffix(GAP) + END
 
 
-def format_of(fields: Sequence[str]) -> str:
-    return ",".join(f"{name}:{GAP}" for name in fields).removesuffix(GAP) + END
-
-
-SQUEUE = (
-    *("squeue", "--me", "--all", "--noheader", "--states=all"),
-    "--Format=" + format_of([it.replace("_", "-") if "tres" in it else it for it in Line._fields]),
-)
-_ACCOUNTED = "JobID,Comment,JobIDRaw,State,ExitCode,Submit,Start,End,Partition,NodeList,User,WorkDir,JobName"
+_SQUEUE_FIELDS = [name.replace("_", "-") if "tres" in name else name for name in SqueueLine._fields]
+SQUEUE = ("squeue", "--me", "--all", "--noheader", "--states=all", format_option(_SQUEUE_FIELDS))
+_SACCT_FIELDS = {
+    "JobID": "arrayjobid",
+    "Comment": "comment",
+    "JobIDRaw": "jobid",
+    "State": "state",
+    "ExitCode": "exit_code",
+    "Submit": "submittime",
+    "Start": "starttime",
+    "End": "endtime",
+    "Partition": "partition",
+    "NodeList": "batchhost",
+    "User": "username",
+    "WorkDir": "workdir",
+    "JobName": "name",
+}
+"""The fields that we ask of sacct, each with the nearest one of squeue."""
 SACCT = (
     "sacct",
     "--allocations",
     "--noheader",
     "--parsable2",
     f"--delimiter={GAP}",
-    f"--format={_ACCOUNTED}",
+    f"--format={','.join(_SACCT_FIELDS)}",
 )
 
-_NO_LAUNCH = 53
+_LAUNCH_FAILURE_SIGNAL = 53
 _RUNNING = {"RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING", "STAGE_OUT", "RESIZING"}
 _WAITING = {"PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
-_STATES = {"COMPLETED": State.SUCCEEDED, "CANCELLED": State.CANCELLED, "CONFIGURING": State.ASSIGNED}
+_ENDS = {"COMPLETED": State.SUCCEEDED, "CANCELLED": State.CANCELLED, "FAILED": State.FAILED}
 _CONDITIONS = {"afterok": "success", "aftercorr": "success", "afternotok": "failure"}
 
 
-def _group_of(job_id: str, comment: str) -> str:
-    return comment if comment.startswith(TAG) else job_id
+def tag(request_id: str) -> str:
+    """Return the comment by which we know a job that we submitted."""
+    return _TAG_PREFIX + uid(request_id)
 
 
-def groups(output: str) -> dict[str, list[str]]:
-    """The lines of each job."""
-    *lines, rest = output.split(f"{END}\n")
-    found = defaultdict(list)
-    for line in [*lines, rest] if rest.strip() else lines:
-        if line.count(GAP) != len(Line._fields) - 1:
+def _group_name(job_id: str, comment: str) -> str:
+    """Return what a job's lines have in common. A job of ours has another id for each retry, but one tag."""
+    return comment if comment.startswith(_TAG_PREFIX) else job_id
+
+
+def lines_by_job(output: str) -> dict[str, list[str]]:
+    """Return squeue's lines, grouped by job. They are not parsed yet, as most will not have changed."""
+    lines = output.split(f"{END}\n")
+    if not lines[-1].strip():
+        lines.pop()
+    groups = defaultdict(list)
+    for line in lines:
+        if line.count(GAP) != len(SqueueLine._fields) - 1:
             raise unreadable(SQUEUE, line)
-        found[_group_of(*line.split(GAP, 2)[:2])].append(line)
-    return found
+        job_id, comment, _ = line.split(GAP, 2)
+        groups[_group_name(job_id, comment)].append(line)
+    return groups
 
 
-def accounted(output: str) -> Iterator[Line]:
-    """What sacct says of jobs that have ended, as squeue would have said it."""
-    for fields in (line.split(GAP) for line in output.split("\n")):
-        if len(fields) == 13 and (ids := re.fullmatch(r"(\d+)(?:_\[?([\d,:-]+)(?:%\d+)?\]?)?", fields[0])):
-            _, comment, raw, state, code, submit, start, end, partition, nodes, user, folder, name = fields
-            if (state := state.partition(" ")[0]) not in _RUNNING | _WAITING:
-                line = BLANK._replace(
-                    arrayjobid=ids[1],
-                    arraytaskid=ids[2] or "N/A",
-                    jobid=raw,
-                    comment=comment,
-                    state=state,
-                    exit_code=code,
-                    submittime=submit,
-                    starttime=start,
-                    endtime=end,
-                    partition=partition,
-                    username=user,
-                    workdir=folder,
-                    name=name,
-                    batchhost="n/a" if nodes.startswith("None") else nodes,
-                )
-                yield line
+def accounted(output: str) -> Iterator[SqueueLine]:
+    """Yield what sacct says of jobs that have ended, as squeue would have said it."""
+    for text in output.split("\n"):
+        values = text.split(GAP)
+        if len(values) != len(_SACCT_FIELDS):
+            continue
+        line = SqueueLine(**dict(zip(_SACCT_FIELDS.values(), values, strict=True)))
+        ids = re.fullmatch(r"(\d+)(?:_\[?([\d,:-]+)(?:%\d+)?\]?)?", line.arrayjobid)  # 7, 7_1 or 7_[2-3%1]
+        state = line.state.partition(" ")[0]  # as in "CANCELLED by 0"
+        if ids and state not in _RUNNING | _WAITING:
+            host = "n/a" if line.batchhost.startswith("None") else line.batchhost
+            yield line._replace(
+                arrayjobid=ids[1], arraytaskid=ids[2] or NO_INDEX, state=state, batchhost=host
+            )
 
 
-def add_accounted(found: dict[str, list[str]], ended: Iterable[Line], known: Iterable[RemoteJob]) -> None:
-    """Add what squeue no longer lists. Accounts have no paths, and often no comment, so we supply those."""
-    listed = [(name, Line(*text.split(GAP))) for name, texts in found.items() for text in texts]
-    names, still_there = {line.arrayjobid: name for name, line in listed}, {line.jobid for _, line in listed}
-    jobs = {wave: job for job in known for wave in (job.id, *job.aliases)}
-    for line in (it for it in ended if it.jobid not in still_there):
+def add_accounted(
+    groups: dict[str, list[str]], ended: Iterable[SqueueLine], known: Iterable[RemoteJob]
+) -> None:
+    """Add to `groups` the lines from sacct that squeue no longer lists.
+
+    The accounts have no paths, and often no comment, so those come from our records.
+    """
+    names = {}
+    listed = set()
+    for name, texts in groups.items():
+        for line in map(_parse, texts):
+            names[line.arrayjobid] = name
+            listed.add(line.jobid)
+    jobs = {submit_id: job for job in known for submit_id in (job.id, *job.aliases)}
+    for line in ended:
+        if line.jobid in listed:
+            continue
         if job := jobs.get(line.arrayjobid):
-            comment = line.comment if job.request_id is None else TAG + uid(job.request_id)
-            line = line._replace(comment=comment, **job.memo.get("kept", {}))
-        name = names.get(line.arrayjobid) or _group_of(line.arrayjobid, line.comment)
-        found.setdefault(name, []).append(GAP.join(line))
+            comment = line.comment if job.request_id is None else tag(job.request_id)
+            line = line._replace(comment=comment, **job_memo(job).get("kept", {}))
+        name = names.get(line.arrayjobid) or _group_name(line.arrayjobid, line.comment)
+        groups.setdefault(name, []).append(GAP.join(line))
 
 
-def indexes(text: str) -> list[range]:
-    """Of `0,3-5%2`, `1-9:2` and the like."""
-    if text == "N/A":
+def _parse(text: str) -> SqueueLine:
+    return SqueueLine(*text.split(GAP))
+
+
+def _indexes(text: str) -> list[range]:
+    """Return the indexes in `0,3-5%2`, `1-9:2` and the like."""
+    if text == NO_INDEX:
         return [range(1)]
     found: list[range] = []
     for first, last, step in re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", text.partition("%")[0]):
@@ -143,99 +183,119 @@ def indexes(text: str) -> list[range]:
     return found
 
 
-def exit_of(text: str) -> tuple[int, int | None]:
-    """The code and the signal. Before 23.02 it is a raw wait status."""
-    code, colon, signal = text.partition(":")
-    number, killer = (int(code), int(signal)) if colon else (int(code or 0) >> 8 & 255, int(code or 0) & 127)
-    return (128 + killer, killer) if killer else (number, None)
+def exit_code_and_signal(text: str) -> tuple[int, int | None]:
+    """Return what the field exit_code means. It is `CODE:SIGNAL`, or before Slurm 23.02 a raw wait status."""
+    if ":" in text:
+        code, signal = map(int, text.split(":"))
+    else:
+        status = int(text or 0)
+        code = status >> 8 & 255
+        signal = status & 127
+    return (128 + signal, signal) if signal else (code, None)
 
 
 def _time(text: str) -> float | None:
     return float(text) if text.isdigit() and int(text) else None
 
 
-def _patterns(line: Line) -> tuple[str, str]:
-    """For an array with no --output, squeue gives the wrong default."""
-    out, in_array = line.stdout, line.arraytaskid != "N/A"
-    if not out or (in_array and out == os.path.join(line.workdir, f"slurm-{line.jobid}.out")):
-        out = "slurm-%A_%a.out" if in_array else "slurm-%j.out"
-    return out, out if line.stderr in ("", line.stdout) else line.stderr
+def _log_patterns(line: SqueueLine) -> tuple[str, str]:
+    """Return the patterns for the files of stdout and stderr."""
+    stdout = line.stdout
+    # For an array with no --output, squeue gives the wrong default.
+    if not stdout or (line.in_array and stdout == os.path.join(line.workdir, f"slurm-{line.jobid}.out")):
+        stdout = "slurm-%A_%a.out" if line.in_array else "slurm-%j.out"
+    stderr = stdout if line.stderr in ("", line.stdout) else line.stderr
+    return stdout, stderr
 
 
-def log_paths(line: Line) -> tuple[str, str]:
-    out, err = _patterns(line)
-    return _expanded(out, line), _expanded(err, line)
+def log_paths(line: SqueueLine) -> tuple[str, str]:
+    """Return the files of stdout and stderr. A stream that is thrown away has an empty path."""
+    stdout, stderr = _log_patterns(line)
+    return _expanded(stdout, line), _expanded(stderr, line)
 
 
-def _expanded(pattern: str, line: Line) -> str:
-    in_array = line.arraytaskid != "N/A"
-    index = line.arraytaskid.partition("%")[0] if in_array else "4294967294"
-    values = {"A": line.arrayjobid, "a": index, "j": line.jobid, "J": line.jobid, "n": "0", "t": "0"}
+def _expanded(pattern: str, line: SqueueLine) -> str:
+    """Return the path for a file name pattern of sbatch. A backslash anywhere in it turns expansion off."""
+    index = line.arraytaskid.partition("%")[0] if line.in_array else "4294967294"
+    numbers = {"A": line.arrayjobid, "a": index, "j": line.jobid, "J": line.jobid, "n": "0", "t": "0"}
     words = {"N": line.batchhost, "u": line.username, "x": line.name, "s": "batch", "%": "%"}
 
     def expand(found: re.Match[str]) -> str:
-        width, letter = min(10, int(found[1] or 0)), found[2]
-        return values[letter].zfill(width) if letter in values else words.get(letter, found[0])
+        width, letter = found.groups()
+        if letter in numbers:
+            return numbers[letter].zfill(min(10, int(width or 0)))
+        return words.get(letter, found[0])
 
     path = pattern.replace("\\", "") if "\\" in pattern else re.sub(r"%(\d{0,3})(.)", expand, pattern)
     return "" if path == os.devnull else os.path.join(line.workdir, path)
 
 
-def _rows(line: Line) -> Iterator[Row]:
-    start, end = _time(line.starttime), _time(line.endtime)
-    row = Row(
-        line.arrayjobid, range(0), _STATES.get(line.state, State.FAILED), runs=int(line.restartcnt or 0)
+def _as_waiting(row: Row, line: SqueueLine) -> Row:
+    reason = line.reason if line.state in ("PENDING", "REQUEUED") else f"held ({line.state.lower()})"
+    why = reasons.why_waiting(
+        reason=one_line(reason),
+        dependency=one_line(line.dependency),
+        partitions=one_line(line.partition),
+        start=_time(line.starttime),
     )
-    if line.state in _WAITING:
-        reason = line.reason if line.state in ("PENDING", "REQUEUED") else f"held ({line.state.lower()})"
-        state, why = reasons.waiting(
-            one_line(reason), one_line(line.dependency), one_line(line.partition), start
+    return row._replace(state=State.HELD if why.reason == Reason.HELD else State.PENDING, why=why)
+
+
+def _as_ended(row: Row, line: SqueueLine) -> Row:
+    row = row._replace(end=_time(line.endtime))
+    if line.state == "CANCELLED" and line.reason == "DependencyNeverSatisfied":
+        text = f"Never run, as {reasons.unmet_dependency(line.dependency)}."
+        return row._replace(state=State.SKIPPED, why=make_why(Reason.SKIPPED, text, "dependency"))
+    code, signal = exit_code_and_signal(line.exit_code)
+    failure = reasons.FAILURES.get(line.state)
+    # The reason JobLaunchFailure does not tell, as it is also given for any death by a signal.
+    if not failure and signal == _LAUNCH_FAILURE_SIGNAL and line.state not in ("COMPLETED", "CANCELLED"):
+        failure = reasons.NOT_LAUNCHED
+    if failure:
+        exit_code = TIME_LIMIT_EXIT if line.state == "TIMEOUT" else None
+        return row._replace(
+            state=State.FAILED, cause=failure.cause, advice=failure.advice, exit_code=exit_code
         )
-        row = row._replace(state=state, why=why)
-    elif line.state == "CANCELLED" and line.reason == "DependencyNeverSatisfied":
-        text = f"Never run, as {reasons.unmet(line.dependency)}."
-        row = row._replace(state=State.SKIPPED, why=make_why(Reason.SKIPPED, text, "dependency"), end=end)
-    elif line.state in _RUNNING:
-        row = row._replace(state=State.RUNNING, end=end if line.state == "COMPLETING" else None)
-        if line.state in ("SUSPENDED", "STOPPED"):
-            row = row._replace(
-                why=make_why(Reason.RUNNING, "Suspended by Slurm; it goes on later.", "suspended")
-            )
-    elif row.state.finished:
-        code, signal = (TIME_LIMIT_EXIT, None) if line.state == "TIMEOUT" else exit_of(line.exit_code)
-        row = row._replace(end=end, exit_code=code, signal=signal)
-        # The reason JobLaunchFailure is also given for any death by a signal.
-        ending = reasons.ENDINGS.get(line.state) or (reasons.NOT_LAUNCHED if signal == _NO_LAUNCH else None)
-        if row.state == State.FAILED and ending:
-            row = row._replace(
-                cause=ending[0],
-                advice=ending[1],
-                exit_code=code if code == TIME_LIMIT_EXIT else None,
-                signal=None,
-            )
-        elif row.state == State.FAILED and line.state != "FAILED":
-            row = row._replace(
-                state=State.UNKNOWN,
-                why=make_why(Reason.UNKNOWN, f"Slurm calls it {one_line(line.state)}.", ""),
-            )
+    row = row._replace(exit_code=code, signal=signal)
+    if line.state in _ENDS:
+        return row._replace(state=_ENDS[line.state])
+    why = make_why(Reason.UNKNOWN, f"Slurm calls it {one_line(line.state)}.", "")
+    return row._replace(state=State.UNKNOWN, why=why)
+
+
+def _rows(line: SqueueLine) -> list[Row]:
+    """Return a row for each run of indexes that the line is about."""
+    row = Row(submit_id=line.arrayjobid, tasks=range(0), state=State.RUNNING, runs=int(line.restartcnt or 0))
+    if line.state in _WAITING:
+        row = _as_waiting(row, line)
+    elif line.state == "CONFIGURING":
+        row = row._replace(state=State.ASSIGNED)
+    elif line.state == "COMPLETING":
+        row = row._replace(end=_time(line.endtime))
+    elif line.state in ("SUSPENDED", "STOPPED"):
+        row = row._replace(why=make_why(Reason.RUNNING, "Suspended by Slurm; it goes on later.", "suspended"))
+    elif line.state not in _RUNNING:
+        row = _as_ended(row, line)
+    start = _time(line.starttime)
     if start and line.state not in _WAITING and line.batchhost not in ("n/a", "", "(null)"):
         row = row._replace(runs=row.runs + 1, start=start, host=one_line(line.batchhost))
     if row.runs:
         row = row._replace(logs=log_paths(line))
-    return (row._replace(tasks=span) for span in indexes(line.arraytaskid))
+    return [row._replace(tasks=span) for span in _indexes(line.arraytaskid)]
 
 
 def gpus_in(text: str) -> float:
-    """Of `gres:gpu:2`, `gpu:a100:4(S:0-1),gpu:t4:1` and the like."""
-    kinds = (
-        it.split(":")
-        for it in re.sub(r"\(.*?\)", "", text).replace("gres/", "").replace("gres:", "").split(",")
-    )
-    return sum(int(it[-1]) if it[-1].isdigit() else 1 for it in kinds if it[0] == "gpu")
+    """Return the number of GPUs in `gres:gpu:2`, `gpu:a100:4(S:0-1),gpu:t4:1` and the like."""
+    gpus = 0
+    for resource in re.sub(r"\(.*?\)|gres[/:]", "", text).split(","):
+        parts = resource.split(":")
+        if parts[0] == "gpu":
+            gpus += int(parts[-1]) if parts[-1].isdigit() else 1
+    return gpus
 
 
-def _needs(line: Line) -> dict[str, float]:
-    amounts = dict(it.partition("=")[::2] for it in line.tres_alloc.split(","))
+def _needs(line: SqueueLine) -> dict[str, float]:
+    amounts = dict(re.findall(r"([^,=]+)=([^,]*)", line.tres_alloc))
     nodes = int(line.numnodes) if line.numnodes.isdigit() else 1
     needs = {
         CPUS: float(amounts.get("cpu", 0)),
@@ -245,31 +305,35 @@ def _needs(line: Line) -> dict[str, float]:
     return {name: amount for name, amount in needs.items() if amount}
 
 
-def listing(texts: Sequence[str]) -> Listing:
-    lines = sorted((Line(*text.split(GAP)) for text in texts), key=lambda line: int(line.arrayjobid))
-    first = lines[0]
-    command = "" if first.command == "(null)" else first.command
-    after = [
-        Dependency.model_validate({"job": job, "when": _CONDITIONS.get(condition, "any")})
-        for condition, job in re.findall(r"(after[a-z]*):(\d+)", first.dependency)
-    ]
-    spec = JobSpec(
-        name=name_from(first.name),
-        folder=os.path.join("/", first.workdir),
-        runnables=[Runnable(native=NativeFile(kind="slurm", path=command, summary=command or first.name))],
-        after=after,
+def _spec(line: SqueueLine) -> JobSpec:
+    command = "" if line.command == "(null)" else line.command
+    return JobSpec(
+        name=name_from(line.name),
+        folder=os.path.join("/", line.workdir),
+        runnables=[Runnable(native=NativeFile(kind="slurm", path=command, summary=command or line.name))],
+        after=[
+            Dependency.model_validate({"job": job, "when": _CONDITIONS.get(condition, "any")})
+            for condition, job in re.findall(r"(after[a-z]*):(\d+)", line.dependency)
+        ],
     )
+
+
+def listing(texts: Sequence[str]) -> Listing:
+    """Return what these lines of squeue say of their job."""
+    lines = sorted(map(_parse, texts), key=lambda line: int(line.arrayjobid))
+    first = lines[0]
     kept = {name: getattr(first, name) for name in ("command", "workdir", "name", "username")}
-    kept["stdout"], kept["stderr"] = _patterns(first)
-    # The numbers are for one machine, and so say nothing of a job that spreads over several.
-    spread = first.numnodes not in ("", "1")
+    kept["stdout"], kept["stderr"] = _log_patterns(first)
+    is_tagged = first.comment.startswith(_TAG_PREFIX)
+    # Our numbers are for one machine. So a job on several gets a partition that no machine is in.
+    partitions = first.partition if first.numnodes in ("", "1") else f"{first.numnodes} nodes"
     return Listing(
         id=first.arrayjobid,
-        request=request_of(first.comment.removeprefix(TAG)) if first.comment.startswith(TAG) else None,
-        spec=spec,
+        request_id=request_id_of(first.comment.removeprefix(_TAG_PREFIX)) if is_tagged else None,
+        spec=_spec(first),
         created=min(_time(line.submittime) or 1 for line in lines),
         needs=_needs(first),
         rows=[row for line in lines for row in _rows(line)],
-        pool=f"{first.numnodes} nodes" if spread else first.partition,
-        memo={"array": first.arraytaskid != "N/A", "kept": kept},
+        partitions=partitions,
+        memo={"array": first.in_array, "kept": kept},
     )

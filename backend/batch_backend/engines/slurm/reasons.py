@@ -1,11 +1,12 @@
-"""Slurm's reasons and endings, in plain words."""
+"""This module puts Slurm's reasons for waiting, and the ways in which a job can end, into plain words."""
 
 import re
+from typing import NamedTuple
 
 from batch_backend.engines.cluster.explain import estimate_words
 from batch_backend.engines.cluster.rows import make_why
 from batch_backend.model import views
-from batch_backend.model.states import Reason, State
+from batch_backend.model.states import Reason
 
 _RELEASE = "`batch-tui release` lets it go."
 _HOLDS = {
@@ -13,6 +14,7 @@ _HOLDS = {
     "JobHeldAdmin": ("Held by an administrator, who alone can release it.", "by an administrator"),
     "JobHoldMaxRequeue": (f"Held, as it was requeued too often. {_RELEASE}", "requeued too often"),
 }
+"""The text and the note for each reason that is a hold."""
 _AGAIN = "so it will not start; submit it again with"
 _WAITS = {
     "Resources": (Reason.QUOTA, "It is next in line, and waits for nodes to come free.", "resources"),
@@ -25,63 +27,86 @@ _WAITS = {
     ),
     "PartitionTimeLimit": (
         Reason.NEVER_FITS,
-        f"Its time limit is over that of {{pool}}, {_AGAIN} less.",
+        f"Its time limit is over that of {{partitions}}, {_AGAIN} less.",
         "too long",
     ),
     "PartitionNodeLimit": (
         Reason.NEVER_FITS,
-        "It wants more nodes than {pool} allows or has up.",
+        "It wants more nodes than {partitions} allows or has up.",
         "too many nodes",
     ),
-    "PartitionConfig": (Reason.NEVER_FITS, f"It wants more than {{pool}} has, {_AGAIN} less.", "never fits"),
+    "PartitionConfig": (
+        Reason.NEVER_FITS,
+        f"It wants more than {{partitions}} has, {_AGAIN} less.",
+        "never fits",
+    ),
     "BadConstraints": (Reason.NEVER_FITS, f"No node meets its constraints, {_AGAIN} others.", "never fits"),
     "InvalidAccount": (Reason.NEVER_FITS, f"Its account is not valid, {_AGAIN} another.", "bad account"),
     "InvalidQOS": (Reason.NEVER_FITS, f"Its QOS is not valid, {_AGAIN} another.", "bad QOS"),
-    "PartitionDown": (Reason.STOCKOUT, "The partition {pool} is down.", "partition down"),
+    "PartitionDown": (Reason.STOCKOUT, "The partition {partitions} is down.", "partition down"),
     "PartitionInactive": (
         Reason.STOCKOUT,
-        "The partition {pool} starts no jobs at present.",
+        "The partition {partitions} starts no jobs at present.",
         "partition closed",
     ),
     "Licenses": (Reason.QUEUED, "It waits for a licence.", "licence"),
     "Reservation": (Reason.RESERVED, "It waits for its reservation to begin.", "reservation"),
     "None": (Reason.QUEUED, "Queued; Slurm has not considered it yet.", ""),
 }
-_LIMITED = {"Assoc": "your account", "QOS": "its quality of service (QOS)", "Max": "your account or its QOS"}
-ENDINGS = {
-    "TIMEOUT": ("Slurm's time limit", " Ask for more time."),
-    "DEADLINE": ("its deadline", ""),
-    "OUT_OF_MEMORY": ("running out of memory", " Ask for more."),
-    "NODE_FAIL": ("the failure of its node", ""),
-    "BOOT_FAIL": ("a node that did not boot", ""),
-    "PREEMPTED": ("pre-emption", ""),
+"""Our reason, the text and the note for each of Slurm's reasons to wait."""
+_LIMIT_OWNERS = {
+    "Assoc": "your account",
+    "QOS": "its quality of service (QOS)",
+    "Max": "your account or its QOS",
 }
-NOT_LAUNCHED = ("a failure to launch", " Most often the folder of its log file is missing.")
+"""Whose limit is in the way, by how Slurm's reason begins."""
 
 
-def unmet(dependency: str) -> str:
+class SlurmFailure(NamedTuple):
+    """A `SlurmFailure` is a failure of which Slurm knows more than the exit code says."""
+
+    cause: str
+    advice: str = ""
+
+
+FAILURES = {
+    "TIMEOUT": SlurmFailure("Slurm's time limit", " Ask for more time."),
+    "DEADLINE": SlurmFailure("its deadline"),
+    "OUT_OF_MEMORY": SlurmFailure("running out of memory", " Ask for more."),
+    "NODE_FAIL": SlurmFailure("the failure of its node"),
+    "BOOT_FAIL": SlurmFailure("a node that did not boot"),
+    "PREEMPTED": SlurmFailure("pre-emption"),
+}
+NOT_LAUNCHED = SlurmFailure("a failure to launch", " Most often the folder of its log file is missing.")
+
+
+def unmet_dependency(dependency: str) -> str:
+    """Return a clause that names the job, in squeue's Dependency field, that ended wrongly."""
     found = re.search(r"(\d+)[^,:(]*\(failed\)", dependency)
-    return f"{f'job {found[1]}' if found else 'a job that it comes after'} did not end as required"
+    job = f"job {found[1]}" if found else "a job that it comes after"
+    return f"{job} did not end as required"
 
 
-def waiting(reason: str, dependency: str, pool: str, start: float | None) -> tuple[State, views.Why]:
-    if reason in _HOLDS or "held" in reason.lower():
-        return State.HELD, make_why(Reason.HELD, *_HOLDS.get(reason, (f"Held: {reason}. {_RELEASE}", "held")))
+def why_waiting(reason: str, dependency: str, partitions: str, start: float | None) -> views.Why:
+    """Return why a job waits or is held, from these fields of squeue. `start` is Slurm's estimate."""
+    if reason in _HOLDS:
+        return make_why(Reason.HELD, *_HOLDS[reason])
+    if "held" in reason.lower():
+        return make_why(Reason.HELD, f"Held: {reason}. {_RELEASE}", "held")
     if reason == "DependencyNeverSatisfied":
-        text = f"It will never start, as {unmet(dependency)}. Cancel it."
-        return State.PENDING, make_why(Reason.SKIPPED, text, "will never start")
+        text = f"It will never start, as {unmet_dependency(dependency)}. Cancel it."
+        return make_why(Reason.SKIPPED, text, "will never start")
     if reason == "Dependency":
-        return State.PENDING, make_why(Reason.DEPENDENCY, f"Waits for {dependency}.", "dependency")
-    if owner := next((words for prefix, words in _LIMITED.items() if reason.startswith(prefix)), None):
-        kind = Reason.NEVER_FITS if "PerJob" in reason else Reason.QUEUED
-        return State.PENDING, make_why(kind, f"A limit of {owner} is in the way: {reason}.", reason)
+        return make_why(Reason.DEPENDENCY, f"Waits for {dependency}.", "dependency")
+    for prefix, owner in _LIMIT_OWNERS.items():
+        if reason.startswith(prefix):
+            kind = Reason.NEVER_FITS if "PerJob" in reason else Reason.QUEUED
+            return make_why(kind, f"A limit of {owner} is in the way: {reason}.", reason)
     if reason.startswith(("ReqNodeNotAvail", "NodeDown", "Nodes required")):
         text = f"The nodes that it needs are down, drained or reserved ({reason})."
-        return State.PENDING, make_why(Reason.STOCKOUT, text, "nodes unavailable")
+        return make_why(Reason.STOCKOUT, text, "nodes unavailable")
     if reason in _WAITS:
         kind, text, note = _WAITS[reason]
-        return State.PENDING, make_why(kind, text.format(pool=pool) + estimate_words(start), note, start)
+        return make_why(kind, text.format(partitions=partitions) + estimate_words(start), note, start)
     # A requeued job may still show how its last run ended.
-    return State.PENDING, make_why(
-        Reason.QUEUED, f"Queued; Slurm says {reason}.{estimate_words(start)}", "", start
-    )
+    return make_why(Reason.QUEUED, f"Queued; Slurm says {reason}.{estimate_words(start)}", "", start)

@@ -1,124 +1,150 @@
-"""A job as the arguments of sbatch."""
+"""This module turns a job into the arguments of sbatch."""
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from batch_backend.engines.cluster import support
-from batch_backend.engines.cluster.adapter import ClusterSubmission, Parents
-from batch_backend.engines.cluster.operations import by_wave
-from batch_backend.engines.cluster.script import GRACE, Dialect, uid
-from batch_backend.engines.slurm.queue import TAG
+from batch_backend.engines.cluster.adapter import ClusterSubmission, by_submit_id
+from batch_backend.engines.cluster.explain import Parent
+from batch_backend.engines.cluster.memos import job_memo
+from batch_backend.engines.cluster.script import GRACE, Dialect
+from batch_backend.engines.remote.records import RemoteJob
+from batch_backend.engines.slurm.queue import tag
 from batch_backend.formats.document import read_file
 from batch_backend.formats.native import default_name
 from batch_backend.model.quotas import GPUS, MEMORY
-from batch_backend.model.spec import JobSpec
+from batch_backend.model.spec import JobSpec, NativeFile
 from batch_backend.model.states import State
 from batch_backend.model.targets import format_ranges, merged
 
 DIALECT = Dialect(
     task="${SLURM_ARRAY_TASK_ID:-0}",
-    wave="${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}",
+    submit_id="${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}",
     hold='scontrol requeuehold "$SLURM_JOB_ID" && sleep 60',
 )
 _CONDITIONS = {"success": "afterok", "any": "afterany", "failure": "afternotok"}
-_NEVER = {"wait", "test-only", "clusters", "cluster", "wrap", "quiet"}
-_OURS = {"array", "output", "error", "comment", "dependency", "open-mode", "job-name", "chdir"}
+_FORBIDDEN = {"wait", "test-only", "clusters", "cluster", "wrap", "quiet"}
+"""No job may have these site options, as we would lose track of it."""
+_RESERVED = {"array", "output", "error", "comment", "dependency", "open-mode", "job-name", "chdir"}
+"""A scripted job may not have these either, as it depends on what we set them to."""
+
+SbatchOptions = dict[str, object]
+"""The options by name, without dashes. An empty string is a bare flag."""
 
 
-def minutes(spec: JobSpec) -> int | None:
-    """The script keeps each attempt's limit. Slurm's has room for them all, and for the pauses."""
+def time_limit_minutes(spec: JobSpec) -> int | None:
+    """Return the time limit to ask of Slurm, with room for every attempt and for the pauses between them.
+
+    The limit of each attempt is kept by task.sh.
+    """
     if not spec.timeout:
         return None
+    # The pauses are 1, 2 and 4 times the delay, and 8 times from then on.
     pauses = spec.retry_delay * (sum((1, 2, 4)[: spec.retries]) + 8 * max(0, spec.retries - 3))
     return math.ceil((spec.timeout * (spec.retries + 1) + GRACE * spec.retries + pauses) / 60)
 
 
-def dependency(parents: Parents) -> str:
+def _unfinished(job: RemoteJob) -> dict[str, list[range]]:
+    """Return the indexes of the job's unfinished tasks, by submit id."""
+    return by_submit_id([(tasks.indexes, tasks) for tasks in job.tasks if not tasks.state.finished])
+
+
+def dependency(parents: Sequence[Parent]) -> str:
+    """Return the value of --dependency that waits for these parents."""
     conditions = []
     for when, job in parents:
-        waves = by_wave([(it.indexes, it) for it in job.tasks if not it.state.finished]) or {job.id: []}
         if when == "failure" and State.FAILED in job.counts:
             when = "any"
-        ids = list(waves)
-        if when == "success" and job.aliases:  # an earlier wave still counts the failures that were retried
-            latest = job.aliases[-1]
-            ids = [f"{wave}_{it}" for wave in waves if wave != latest for span in waves[wave] for it in span]
-            ids += [latest] * (latest in waves)
-        conditions.append(":".join([_CONDITIONS[when], *ids]))
+        words = [_CONDITIONS[when]]
+        for submit_id, spans in (_unfinished(job) or {job.id: []}).items():
+            if when == "success" and job.aliases and submit_id != job.aliases[-1]:
+                # As a whole, an earlier submission still counts the failures that were retried.
+                words += [f"{submit_id}_{index}" for span in spans for index in span]
+            else:
+                words.append(submit_id)
+        conditions.append(":".join(words))
     return ",".join(conditions)
 
 
-def problems(wave: ClusterSubmission, defaults: Mapping[str, str]) -> Iterator[str]:
-    spec = wave.submission.spec
+def problems(plan: ClusterSubmission, defaults: Mapping[str, str]) -> Iterator[str]:
+    """Yield each reason for which Slurm cannot take the job. `defaults` are the engine's site options."""
+    spec = plan.spec
     native = spec.native
     if native and native.kind != "slurm":
         yield f"{native.summary}: this is a file for HTCondor, which Slurm cannot run"
     if spec.priority > 0:
         yield "priority: Slurm lets you lower a job's priority, but not raise it; give 0 or less"
     for name in spec.site if native else {**defaults, **spec.site}:
-        if name in _NEVER or (name in _OURS and not native):
+        if name in _FORBIDDEN or (name in _RESERVED and not native):
             yield f"site option {name}: batch-tui could not follow a job that sets it"
     for name, amount in support.named_needs(spec).items():
         if amount % 1:
             yield f"needs {name}: it is asked for as a Slurm licence, and those are whole"
-    for when, job in wave.parents:
-        if when == "failure" and len({it.memo["wave"] for it in job.tasks if not it.state.finished}) > 1:
+    for when, job in plan.parents:
+        if when == "failure" and len(_unfinished(job)) > 1:
             yield (
                 f"after: job {job.id} runs in several parts since a retry, and Slurm cannot wait for one "
                 "to fail"
             )
-    if not native and "\\" in str(wave.folder.path):
-        yield f"Slurm cannot write logs under {wave.folder.path}; set `folder` to a path with no backslash"
+    if not native and "\\" in str(plan.folder.path):
+        yield f"Slurm cannot write logs under {plan.folder.path}; set `folder` to a path with no backslash"
 
 
-def _translated(wave: ClusterSubmission) -> dict[str, object]:
-    spec, count = wave.submission.spec, sum(map(len, wave.tasks))
-    stem = str(wave.folder.path).replace("%", "%%")
-    limit = f"%{spec.width}" if spec.width < count else ""
+def _scripted_options(plan: ClusterSubmission) -> SbatchOptions:
+    """Return our options for a scripted job. Those that do not apply are None."""
+    spec = plan.spec
+    is_array = spec.task_count > 1
+    throttle = f"%{spec.width}" if spec.width < sum(map(len, plan.tasks)) else ""
+    folder = str(plan.folder.path).replace("%", "%%")
+    licences = [f"{name}:{amount:.0f}" for name, amount in support.named_needs(spec).items()]
     return {
         "job-name": spec.name,
-        "comment": TAG + uid(wave.submission.request_id),
+        "comment": tag(plan.submission.request_id),
         "chdir": spec.folder,
-        "array": format_ranges(wave.tasks) + limit if spec.task_count > 1 else None,
-        "output": f"{stem}/tasks/{'%a' if spec.task_count > 1 else 0}.cluster",
+        "array": format_ranges(plan.tasks) + throttle if is_array else None,
+        "output": f"{folder}/tasks/{'%a' if is_array else 0}.cluster",
         "open-mode": "append",
         "export": "ALL",
         "requeue": "",
         "cpus-per-task": support.cpus(spec),
         "mem": f"{math.ceil(spec.needs[MEMORY])}M" if spec.needs.get(MEMORY) else None,
         "gres": f"gpu:{spec.needs[GPUS]:.0f}" if spec.needs.get(GPUS) else None,
-        "licenses": ",".join(f"{name}:{it:.0f}" for name, it in support.named_needs(spec).items()) or None,
-        "time": minutes(spec),
+        "licenses": ",".join(licences) or None,
+        "time": time_limit_minutes(spec),
     }
 
 
-def _passed_on(wave: ClusterSubmission) -> dict[str, object]:
-    """Only what was asked for by a flag, and our tag unless the script has a comment of its own."""
-    spec, native = wave.submission.spec, wave.submission.spec.native
-    assert native
+def _native_options(plan: ClusterSubmission, native: NativeFile) -> SbatchOptions:
+    """Return what was asked for by a flag, and our tag unless the script has a comment of its own."""
+    spec = plan.spec
     text = native.text or read_file(Path(spec.folder, native.path)).decode(errors="replace")
     directives = " ".join(re.findall(r"(?m)^#SBATCH(.*)", text))
-    options: dict[str, object] = {
-        "job-name": None if spec.name == default_name(native.path) else spec.name,
-        "comment": None if "--comment" in directives else TAG + uid(wave.submission.request_id),
-    }
-    if (first := wave.original) and first.memo.get("array") and not re.search(r"\s(-a|--array)", directives):
-        options["array"] = format_ranges(merged(it.indexes for it in first.tasks))
+    options: SbatchOptions = {}
+    if spec.name != default_name(native.path):
+        options["job-name"] = spec.name
+    if "--comment" not in directives:
+        options["comment"] = tag(plan.submission.request_id)
+    original = plan.original
+    if original and job_memo(original).get("array") and not re.search(r"\s(-a|--array)", directives):
+        options["array"] = format_ranges(merged(tasks.indexes for tasks in original.tasks))
     return options
 
 
-def arguments(wave: ClusterSubmission, defaults: Mapping[str, str]) -> list[str]:
-    spec = wave.submission.spec
-    options = _passed_on(wave) if spec.native else {**defaults, **_given(_translated(wave))}
-    options["nice"] = -spec.priority or options.get("nice")
-    if wave.parents:
-        options |= {"dependency": dependency(wave.parents), "kill-on-invalid-dep": "yes"}
-    if wave.submission.hold:
+def arguments(plan: ClusterSubmission, defaults: Mapping[str, str]) -> list[str]:
+    """Return sbatch's options. Ours overrule the engine's `defaults`, and the job's own overrule ours."""
+    spec = plan.spec
+    if spec.native:
+        options = _native_options(plan, spec.native)
+    else:
+        ours = {name: value for name, value in _scripted_options(plan).items() if value is not None}
+        options = {**defaults, **ours}
+    if spec.priority:
+        options["nice"] = -spec.priority
+    if plan.parents:
+        options |= {"dependency": dependency(plan.parents), "kill-on-invalid-dep": "yes"}
+    if plan.submission.hold:
         options["hold"] = ""
-    return [f"--{name}={it}" if it != "" else f"--{name}" for name, it in _given(options | spec.site).items()]
-
-
-def _given(options: Mapping[str, object]) -> dict[str, object]:
-    return {name: value for name, value in options.items() if value is not None}
+    options |= spec.site
+    return [f"--{name}" if value == "" else f"--{name}={value}" for name, value in options.items()]
