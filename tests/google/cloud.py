@@ -1,9 +1,10 @@
-"""A loopback stand-in for Google's Batch, Logging, Compute and token services, with faults on request.
+"""This module fakes Google's Batch, Logging, Compute and token services on loopback, and their faults.
 
 Each job and task that it is sent or gives out is first parsed, strictly, by Google's own message types.
 """
 
 import json
+import operator
 import re
 import threading
 import time
@@ -24,6 +25,8 @@ def stamp(seconds):
 
 
 class Asked(NamedTuple):
+    """An `Asked` is one request that the fake received."""
+
     method: str
     path: str
     query: dict
@@ -33,12 +36,26 @@ class Asked(NamedTuple):
 
 
 class Cloud:
+    """A `Cloud` is the fake services, and the engine `gcp` of `box`, which uses them."""
+
     def __init__(self, box):
-        self.box, self.behind = box, None
-        self.jobs, self.tasks, self.entries, self.quotas = {}, {}, [], []
-        self.asked, self.faults, self.errors = [], [], []
-        """Each is a part of a request's line, with a status or a function to call first. Used once."""
-        self.outage, self.page_size, self.began = None, 500, time.time() - 600
+        self.box = box
+        self.behind = None
+        """A `Serve` that answers for Batch. Without one, `jobs` and `tasks` do."""
+        self.jobs = {}
+        self.tasks = {}
+        self.entries = []
+        self.quotas = []
+        self.asked = []
+        self.faults = []
+        """Each is a part of a request's line, with a status or a function to call first. It is used once."""
+        self.errors = []
+        """What Google's message types could not parse."""
+        self.outage = None
+        """A status with which to answer every request."""
+        self.page_size = 500
+        self.began = time.time() - 600
+        self._taking = threading.Lock()
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self.server.cloud = self
         self.url = f"http://127.0.0.1:{self.server.server_port}"
@@ -54,7 +71,7 @@ class Cloud:
         }
         options |= {"interval": 0.2, "log_reads_per_minute": 6000} | more
         self.box.settings(
-            "[engines.gcp]\n" + "".join(f"{key} = {json.dumps(it)}\n" for key, it in options.items())
+            "[engines.gcp]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in options.items())
         )
 
     def __enter__(self):
@@ -74,19 +91,22 @@ class Cloud:
         return self.box.json("--on", "gcp", *arguments, **options)
 
     def calls(self, part):
-        return [it for it in self.asked if part in f"{it.method} {it.path}"]
+        return [asked for asked in self.asked if part in f"{asked.method} {asked.path}"]
 
     # What a test says there is
 
     def _events(self, events):
-        typed = (
-            {"type": "STATUS_CHANGED", "description": it} if isinstance(it, str) else it for it in events
-        )
-        return [{"eventTime": stamp(self.began + 10 * number)} | it for number, it in enumerate(typed, 1)]
+        """Return the events, ten seconds apart. One that is only text is a change of status."""
+        timed = []
+        for number, event in enumerate(events, 1):
+            if isinstance(event, str):
+                event = {"type": "STATUS_CHANGED", "description": event}
+            timed.append({"eventTime": stamp(self.began + 10 * number), **event})
+        return timed
 
     def add(self, name, state, *events, counts=None, vm=None, body=None):
         group = {
-            "counts": {key: str(it) for key, it in (counts or {}).items()},
+            "counts": {key: str(count) for key, count in (counts or {}).items()},
             "instances": [vm] if vm else [],
         }
         status = {"state": state, "statusEvents": self._events(events), "taskGroups": {"group0": group}}
@@ -112,10 +132,12 @@ class Cloud:
 
     def answer(self, asked):
         self.asked.append(asked)
-        for fault in self.faults:
-            if fault[0] in f"{asked.method} {asked.path}":
+        for fault in list(self.faults):  # a copy, as other requests remove theirs meanwhile
+            part, effect = fault
+            if part in f"{asked.method} {asked.path}":
                 self.faults.remove(fault)
-                if status := fault[1](asked) if callable(fault[1]) else fault[1]:
+                status = effect(asked) if callable(effect) else effect
+                if status:
                     return status, {"error": {"code": status, "message": "on request", "status": "FAULT"}}
                 break
         if self.outage:
@@ -126,7 +148,9 @@ class Cloud:
             return 200, {"access_token": f"token-{len(self.calls('token'))}", "expires_in": 3600}
         if asked.path == "compute/v1/projects/p/regions/us-central1":
             return 200, {
-                "quotas": [{"metric": name, "limit": most, "usage": used} for name, most, used in self.quotas]
+                "quotas": [
+                    {"metric": name, "limit": limit, "usage": used} for name, limit, used in self.quotas
+                ]
             }
         if asked.path == "v2/entries:list":
             return 200, self._page("entries", self._entries(asked.body["filter"]), asked.body)
@@ -152,43 +176,45 @@ class Cloud:
         return 200, self.jobs[name]
 
     def _page(self, what, rows, request):
-        """The second page is always empty, as Google's may be."""
+        """Return one page of the rows. The second page is always empty, as Google's may be."""
         token = request.get("pageToken", "0")
         if token.startswith("empty"):
             return {"nextPageToken": token.removeprefix("empty")}
-        stop = (start := int(token)) + min(self.page_size, int(request["pageSize"]))
-        more = {"nextPageToken": f"{'empty' * (not start)}{stop}"} if stop < len(rows) else {}
-        return ({what: rows[start:stop]} if rows else {}) | more
+        start = int(token)
+        stop = start + min(self.page_size, int(request["pageSize"]))
+        page = {what: rows[start:stop]} if rows else {}
+        if stop < len(rows):
+            page["nextPageToken"] = str(stop) if start else f"empty{stop}"
+        return page
 
     def _entries(self, wanted):
+        """Return the log entries that pass the filter `wanted`, as far as we understand it."""
         uid = re.search(r'labels\.job_uid="(.*?)"', wanted)[1]
         if self.behind:
             self._take_output(uid)
-        task = re.search(r'labels\.task_id="(.*?)"', wanted)
-        found = [it for it in self.entries if it["labels"]["job_uid"] == uid]
-        found = [it for it in found if not task or it["labels"].get("task_id") == task[1]]
+        found = [entry for entry in self.entries if entry["labels"]["job_uid"] == uid]
+        if task := re.search(r'labels\.task_id="(.*?)"', wanted):
+            found = [entry for entry in found if entry["labels"].get("task_id") == task[1]]
         for field, sign, edge in re.findall(r'(\w*imestamp)([<>])="(.{26})Z"', wanted):
-            found = [
-                it for it in found if (it[field][:26] >= edge if sign == ">" else it[field][:26] <= edge)
-            ]
-        return sorted(found, key=lambda it: (it["timestamp"], it["insertId"]))
+            compare = operator.ge if sign == ">" else operator.le
+            found = [entry for entry in found if compare(entry[field][:26], edge)]
+        return sorted(found, key=lambda entry: (entry["timestamp"], entry["insertId"]))
 
     def _take_output(self, uid):
-        """As Google's agent would have sent it: stderr is ERROR, whatever it says."""
-        local, job = self.box.client, re.match(r"j(\d+)", uid)[1]
-        for task in local.tasks(job):
-            chunks = (
-                it for n in range(task.tries) for it in local.read_log(job, task.index, ReadQuery(attempt=n))
-            )
-            sent = sum(it["labels"].get("task_id") == f"{uid}-group0-{task.index}" for it in self.entries)
-            for line in [line for chunk in chunks for line in chunk.lines][sent:]:
-                self.log(
-                    uid,
-                    task.index,
-                    line.text,
-                    line.time.timestamp(),
-                    "ERROR" if line.stream == "stderr" else "INFO",
-                )
+        """Log the job's new output as Google's agent would: stderr is ERROR, whatever it says."""
+        local = self.box.client
+        job = re.match(r"j(\d+)", uid)[1]
+        with self._taking:  # or two requests at once would both log the same lines
+            for task in local.tasks(job):
+                lines = []
+                for attempt in range(task.tries):
+                    for chunk in local.read_log(job, task.index, ReadQuery(attempt=attempt)):
+                        lines += chunk.lines
+                task_id = f"{uid}-group0-{task.index}"
+                sent = sum(entry["labels"].get("task_id") == task_id for entry in self.entries)
+                for line in lines[sent:]:
+                    severity = "ERROR" if line.stream == "stderr" else "INFO"
+                    self.log(uid, task.index, line.text, line.time.timestamp(), severity)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -1,4 +1,4 @@
-"""The `google` engine against `serve`, so that what it sends is really run."""
+"""These tests run the `google` engine against `serve`, so that what it sends is really run."""
 
 import json
 import uuid
@@ -20,9 +20,10 @@ def test_a_command_arrives_intact_and_its_log_has_our_severity(gcp):
     script = 'printf "%s|" "$@" "$K" $BATCH_TASK_RETRIES_LEFT; echo; echo Setting up >&2; echo "error: no"'
     options = ["--each", "items", "--env", "K=v", "--retries", 2, "--name", "Odd name", "--wait"]
     done = gcp.cli("run", *options, "--", "sh", "-c", script, "sh", "<{}>", "x\ny")
-    assert (done.stdout, "Google knows it as odd-name-" in done.stderr) == ("1\n", True)
-    lines = [json.loads(it) for it in gcp.cli("logs", "Odd name.1", "--json").stdout.splitlines()]
-    assert sorted((it["stream"], it["level"], it["text"]) for it in lines) == [
+    assert done.stdout == "1\n"
+    assert "Google knows it as odd-name-" in done.stderr
+    lines = [json.loads(line) for line in gcp.cli("logs", "Odd name.1", "--json").stdout.splitlines()]
+    assert sorted((line["stream"], line["level"], line["text"]) for line in lines) == [
         ("stderr", "info", "Setting up"),
         ("stdout", "error", "error: no"),
         ("stdout", "info", "<$(c) %>|x"),
@@ -71,17 +72,18 @@ def test_what_google_cannot_do_is_refused_by_name_before_anything_is_sent(gcp):
     )
     flags += " --need LICENCES=1 --gpus 1 --priority 100 --tasks 100001 --hold --fit"
     done = gcp.cli("run", *flags.split(), "--shell", "true", status=2)
-    assert {line.removeprefix("batch-tui: ").partition(":")[0] for line in done.stderr.splitlines()} == {
-        *("failFast", "maxRetryCount", "retryDelay", "maxLaunches", "checkpointExit", "onStockout"),
-        *("needs LICENCES", "needs GPUS", "priority", "taskCount", "--hold", "--fit"),
-    }
+    refused = {line.removeprefix("batch-tui: ").partition(":")[0] for line in done.stderr.splitlines()}
+    unsupported = {"failFast", "retryDelay", "maxLaunches", "checkpointExit", "onStockout", "--hold", "--fit"}
+    too_much = {"maxRetryCount", "needs LICENCES", "needs GPUS", "priority", "taskCount"}
+    assert refused == unsupported | too_much
     policy = {"machineType": "c3-standard-4", "bootDisk": {"type": "pd-standard"}}
     body = job_of(
         {"container": {"imageUri": "a", "password": "x"}},
         job={"allocationPolicy": {"instances": {"policy": policy}}},
     )
     password, disk = json.loads(submit(gcp, body, "--dry-run", "--json", status=1).stdout)["problems"]
-    assert ("Secret Manager" in password, "cannot boot from pd-standard" in disk) == (True, True)
+    assert "Secret Manager" in password
+    assert "cannot boot from pd-standard" in disk
     (gcp.box.folder / "a.sub").write_text("executable = /bin/true\nqueue")
     (gcp.box.folder / "a.dag").write_text("JOB A a.sub")
     for name in ("a.sub", "a.dag"):
@@ -93,17 +95,17 @@ def test_what_google_cannot_do_is_refused_by_name_before_anything_is_sent(gcp):
 def test_gangs_dependencies_and_exit_rules_are_translated(gcp):
     gcp.cli("run", "--name", "first", "--gang", "--tasks", 2, "--shell", gate())
     gcp.cli("run", "--after", "first", "--retries", 3, "--unless-exit", 9, "--shell", "exit 9")
-    gang, after = (it.body for it in gcp.calls("POST v1"))
+    gang, after = (call.body for call in gcp.calls("POST v1"))
     assert gang["taskGroups"][0]["taskSpec"]["runnables"][0] == {"barrier": {"name": "gang"}}
     assert list(after["dependencies"][0]["items"].values()) == ["SUCCEEDED"]
     until(lambda: gcp.client.why("2").text == "Waits for 1 first to end.")
-    assert [(it.id, it.after, it.blocks) for it in gcp.client.graph("2").nodes] == [
+    assert [(node.id, node.after, node.blocks) for node in gcp.client.graph("2").nodes] == [
         ("1", [], True),
         ("2", ["1"], False),
     ]
     gcp.box.open()
     assert gcp.client.wait("2").state == "FAILED"
-    assert [it.exit_code for it in gcp.client.describe_task("2", 0).attempts] == [9]
+    assert [attempt.exit_code for attempt in gcp.client.describe_task("2", 0).attempts] == [9]
 
 
 def test_failures_are_grouped_and_retry_makes_a_new_job_of_them(gcp):
@@ -116,8 +118,17 @@ def test_failures_are_grouped_and_retry_makes_a_new_job_of_them(gcp):
     (gcp.box.folder / "file.sh").write_text("echo file $BATCH_TASK_INDEX")
     group = {"taskEnvironments": [{"variables": {"V": letter}} for letter in "abcde"]}
     submit(gcp, job_of(python, {"script": {"path": "file.sh"}}, script, group=group), "--wait", status=1)
-    torn, other = until(lambda: (it := gcp.client.describe_job("1").failures)[0].line and it)
-    assert (torn.tasks, torn.exit_code, torn.line, other.tasks) == ([1, 3], 2, "error: shard 1 is torn", [4])
+
+    def is_read():
+        first = gcp.client.describe_job("1").failures[0]
+        return first.line and len(first.tasks) == 2
+
+    until(is_read, "the logs of both like failures to be read")
+    torn, other = gcp.client.describe_job("1").failures
+    assert torn.tasks == [1, 3]
+    assert torn.exit_code == 2
+    assert torn.line == "error: shard 1 is torn"
+    assert other.tasks == [4]
     assert gcp.cli("why", "1").stdout == "3 of 5 tasks failed, 2 with exit 2: error: shard 1 is torn.\n"
 
     assert "makes a new job" in gcp.client.act("retry", "1", preview=True)[0].message
@@ -136,14 +147,13 @@ def test_failures_are_grouped_and_retry_makes_a_new_job_of_them(gcp):
 def test_each_attempt_has_its_own_log_and_follow_ends_with_the_task(gcp):
     line = f"echo try $BATCH_TASK_RETRY_ATTEMPT; {gate()}; echo end; exit $((1 - BATCH_TASK_RETRY_ATTEMPT))"
     gcp.cli("run", "--retries", 1, "--shell", line)
-    until(lambda: [it.text for chunk in gcp.client.read_log("1") for it in chunk.lines] == ["try 0"])
+    until(lambda: [line.text for chunk in gcp.client.read_log("1") for line in chunk.lines] == ["try 0"])
     gcp.box.open()
     assert gcp.cli("logs", "1", "--follow").stdout.endswith("try 1\nend\n")
     assert gcp.cli("logs", "1", "--attempt", 0).stdout == "try 0\nend\n"
-    assert [(it["outcome"], it["exitCode"]) for it in gcp.json("describe", "1.0")["attempts"]] == [
-        ("FAILED", 1),
-        ("SUCCEEDED", 0),
-    ]
+    attempts = gcp.json("describe", "1.0")["attempts"]
+    assert [attempt["outcome"] for attempt in attempts] == ["FAILED", "SUCCEEDED"]
+    assert [attempt["exitCode"] for attempt in attempts] == [1, 0]
 
 
 def test_cancel_and_delete(gcp):
@@ -152,14 +162,16 @@ def test_cancel_and_delete(gcp):
     assert "can only cancel a whole job" in gcp.cli("cancel", "1.0", status=1).stderr
     assert "cancel it first" in gcp.cli("delete", "1", status=1).stderr
     (result,) = gcp.client.act("cancel", "1")
-    assert (result.applied, result.stopped, result.tasks) == (True, 1, 19)
+    assert result.applied is True
+    assert result.stopped == 1
+    assert result.tasks == 19
     assert gcp.client.wait("1").state == "CANCELLED"
-    assert {it.state for it in gcp.client.tasks("1")} == {"CANCELLED"}
+    assert {task.state for task in gcp.client.tasks("1")} == {"CANCELLED"}
     gcp.cli("delete", "1")
     assert gcp.json("jobs") == gcp.box.json("jobs") == []
-    assert uuid.UUID(gcp.calls(":cancel")[0].body["requestId"]) != uuid.UUID(
-        gcp.calls("DELETE")[0].query["requestId"]
-    )
+    cancel_id = uuid.UUID(gcp.calls(":cancel")[0].body["requestId"])
+    delete_id = uuid.UUID(gcp.calls("DELETE")[0].query["requestId"])
+    assert cancel_id != delete_id
 
 
 def test_a_job_made_elsewhere_is_listed_and_can_be_resubmitted(gcp):

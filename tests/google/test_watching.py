@@ -1,4 +1,4 @@
-"""The `google` engine against a service that says what the real one has been seen to say, or fails."""
+"""These tests run the `google` engine against a fake that repeats what Google has said, or fails."""
 
 import asyncio
 import json
@@ -6,10 +6,12 @@ import re
 import threading
 import time
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
-from batch_backend.engines.google.rest import Pace
+from batch_backend.engines.google import rest
+from batch_backend.engines.google.options import GoogleOptions
 from batch_backend.model.errors import Unreachable
 from batch_backend.model.logs import LogQuery, ReadQuery, SearchQuery, WindowQuery
 from batch_backend.model.queries import JobQuery, TaskQuery
@@ -33,17 +35,33 @@ def delayed(quotas, minute):
 
 
 def became(old, new, cause="", code=None):
-    text = f"Task state is updated from {old} to {new} on {VM}{cause}" + (
-        f" with exit code {code}." if code else ""
-    )
-    return {"description": text, "taskState": new} | ({"taskExecution": {"exitCode": code}} if code else {})
+    event = {"description": f"Task state is updated from {old} to {new} on {VM}{cause}", "taskState": new}
+    if code:
+        event["description"] += f" with exit code {code}."
+        event["taskExecution"] = {"exitCode": code}
+    return event
 
 
 STARTED = became("ASSIGNED", "RUNNING")
 
 
 def texts(cloud, job, task=0, **query):
-    return [it.text for chunk in cloud.client.read_log(job, task, ReadQuery(**query)) for it in chunk.lines]
+    chunks = cloud.client.read_log(job, task, ReadQuery(**query))
+    return [line.text for chunk in chunks for line in chunk.lines]
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Give `rest` a clock that only its own pauses move. They take no real time, and are listed."""
+    clock = SimpleNamespace(now=0.0, pauses=[])
+
+    async def sleep(seconds):
+        clock.pauses.append(seconds)
+        clock.now += max(0, seconds)
+
+    monkeypatch.setattr(rest, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(rest, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": sleep}))
+    return clock
 
 
 def test_a_wait_for_quota_has_numbers_holders_and_one_event(cloud):
@@ -62,17 +80,22 @@ def test_a_wait_for_quota_has_numbers_holders_and_one_event(cloud):
     cloud.add("a", "QUEUED", *(delayed(short, minute) for minute in range(10, 42)))
     cloud.add("gpu", "QUEUED", delayed("Quota: GPUS_PER_GPU_FAMILY, limit: 0, usage: 0, wanted: 1.", 10))
     cloud.quotas = [("CPUS", 24, 0), ("N2_CPUS", 24, 20), ("SSD_TOTAL_GB", 500, 394), ("ROUTERS", 10, 1)]
+    until(lambda: len(cloud.client.quotas()) == 4, "the region's quotas to be read")
     assert cloud.cli("why", "a").stdout == (
         "Waits for quota SSD_TOTAL_GB: limit 500, usage 394, wanted 118; "
         "held by 1 holder (about 260) and something that is not a job listed here (134).\n"
     )
-    assert [(it["type"], it["count"]) for it in cloud.json("describe", "a")["events"]] == [
-        ("SCHEDULING_INFO", 32)
-    ]
+    (event,) = cloud.json("describe", "a")["events"]
+    assert event["type"] == "SCHEDULING_INFO"
+    assert event["count"] == 32
     assert cloud.client.why("gpu").reason == "NEVER_FITS"
     gauges = {
-        it.name: (it.usage, [h.amount for h in it.holders], [w.name for w in it.waiters])
-        for it in cloud.client.quotas()
+        quota.name: (
+            quota.usage,
+            [holder.amount for holder in quota.holders],
+            [waiter.name for waiter in quota.waiters],
+        )
+        for quota in cloud.client.quotas()
     }
     assert gauges == {
         "CPUS": (0, [], []),
@@ -92,22 +115,25 @@ def test_stock_outs_fold_and_jobs_are_fresh_though_compute_is_not(cloud):
     cycle += [moved("SCHEDULED", "SCHEDULED_PENDING_QUEUED"), moved("SCHEDULED_PENDING_QUEUED", "QUEUED")]
     cloud.add("a", "QUEUED", *cycle * 3)
     job = cloud.client.describe_job("a")
-    assert (job.reason, [it.count for it in job.events]) == ("STOCKOUT", [3] * 4)
+    assert job.reason == "STOCKOUT"
+    assert [event.count for event in job.events] == [3] * 4
     assert job.why.startswith("Stock-out: us-central1-b has no such VM to give (3 tries).")
     assert cloud.client.why("a", 0).reason == "STOCKOUT"
-    assert (cloud.client.overview().stale, cloud.client.quotas()) == (None, [])
-    assert re.match("The region's quotas are not shown. GET compute/.* 403", cloud.client.overview().alert)
+    assert cloud.client.overview().stale is None
+    assert cloud.client.quotas() == []
+    alert = until(lambda: cloud.client.overview().alert)
+    assert re.match("The region's quotas are not shown. GET compute/.* 403", alert)
     cloud.faults[:] = [("compute", 404)] * 500  # as from `serve`, of which none are expected
     until(lambda: not cloud.client.overview().alert)
 
 
 def test_reserved_codes_are_in_plain_words_and_a_preempted_task_may_yet_succeed(cloud):
-    told = "Job failed due to task failure. Specifically, task with index 1 failed due to the following "
-    told += f'task event: "{became("RUNNING", "FAILED", code=50001)["description"]}"'
+    cause = "Job failed due to task failure. Specifically, task with index 1 failed due to the following "
+    cause += f'task event: "{became("RUNNING", "FAILED", code=50001)["description"]}"'
     cloud.add(
         "a",
         "FAILED",
-        moved("RUNNING", "FAILED", told),
+        moved("RUNNING", "FAILED", cause),
         counts={"SUCCEEDED": 1, "FAILED": 7},
         body=job_of("true", group={"taskCount": 8}),
     )
@@ -120,11 +146,9 @@ def test_reserved_codes_are_in_plain_words_and_a_preempted_task_may_yet_succeed(
         in next(cloud.client.jobs()).why
     )
     task = cloud.client.describe_task("a", 0)
-    assert (task.exit_code, [(it.exit_code, it.seconds) for it in task.attempts]) == (
-        0,
-        [(50001, 10), (0, 10)],
-    )
-    whys = [it.why for it in cloud.client.tasks("a")][1:]
+    assert task.exit_code == 0
+    assert [(attempt.exit_code, attempt.seconds) for attempt in task.attempts] == [(50001, 10), (0, 10)]
+    whys = [task.why for task in cloud.client.tasks("a")][1:]
     for why, words in zip(
         whys, ["no cause", "Spot", "silent", "rebooted", "hung", "maxRunDuration", "recreated"], strict=True
     ):
@@ -142,17 +166,22 @@ def test_tables_are_paged_filtered_and_folded(cloud):
         end = became("RUNNING", "FAILED", code=3) if index in (5, 6) else became("RUNNING", "SUCCEEDED")
         cloud.add_task("big", index, end["taskState"], STARTED, end)
     cloud.add_task("big", 22, "RUNNING", STARTED)
-    assert [it.id for it in cloud.client.jobs(JobQuery(limit=4))] == [str(it) for it in range(21, 0, -1)]
-    assert [it.name for it in cloud.client.jobs(JobQuery(problems=True))] == ["big"]
-    assert [it.name for it in cloud.client.jobs(JobQuery(text="j1", order="name"))][:3] == [
+    assert [job.id for job in cloud.client.jobs(JobQuery(limit=4))] == list(map(str, range(21, 0, -1)))
+    assert [job.name for job in cloud.client.jobs(JobQuery(problems=True))] == ["big"]
+    assert [job.name for job in cloud.client.jobs(JobQuery(text="j1", order="name"))][:3] == [
         "j1",
         "j10",
         "j11",
     ]
     rows = list(cloud.client.tasks("big", TaskQuery(fold=True, limit=2)))
-    assert [(it.index, it.count, it.state) for it in rows] == [
-        *((5, 2, "FAILED"), (0, 5, "SUCCEEDED"), (5, 1, "FAILED"), (6, 1, "FAILED")),
-        *((7, 15, "SUCCEEDED"), (22, 1, "RUNNING"), (23, 49_977, "PENDING")),
+    assert [(row.index, row.count, row.state) for row in rows] == [
+        (5, 2, "FAILED"),
+        (0, 5, "SUCCEEDED"),
+        (5, 1, "FAILED"),
+        (6, 1, "FAILED"),
+        (7, 15, "SUCCEEDED"),
+        (22, 1, "RUNNING"),
+        (23, 49_977, "PENDING"),
     ]
     assert rows[5].note == "slow: others took 10s"
     for query, indexes in [
@@ -161,7 +190,7 @@ def test_tables_are_paged_filtered_and_folded(cloud):
         (TaskQuery(failure=rows[0].failure), [5, 6]),
         (TaskQuery(states=["RUNNING", "FAILED"], order="slowest"), [22, 5, 6]),
     ]:
-        assert [it.index for it in cloud.client.tasks("big", query)] == indexes
+        assert [task.index for task in cloud.client.tasks("big", query)] == indexes
     assert cloud.client.describe_job("big").spec.kept["taskGroups[0].fieldFromTheFuture"] == {"n": 1}
     assert "has no task 50000" in cloud.cli("why", "big.50000", status=2).stderr
 
@@ -172,10 +201,10 @@ def test_old_finished_jobs_are_not_listed_at_every_look(cloud):
         cloud.add(f"j{number}", "SUCCEEDED")
     cloud.page_size = 60
     assert cloud.client.overview().counts == {"SUCCEEDED": 130}
-    first = len(cloud.calls(LIST))
+    assert len(cloud.calls(LIST)) == 4
     cloud.add("new", "QUEUED")
     until(lambda: cloud.client.overview().counts == {"SUCCEEDED": 130, "QUEUED": 1})
-    assert (first, len(cloud.calls(LIST))) == (4, 5)
+    assert len(cloud.calls(LIST)) == 5
 
 
 def test_a_job_that_vanishes_is_unknown_and_the_record_outlasts_the_daemon(cloud):
@@ -184,19 +213,30 @@ def test_a_job_that_vanishes_is_unknown_and_the_record_outlasts_the_daemon(cloud
     assert cloud.client.job("lost").state == "RUNNING"
     cloud.box.kill("daemon")
     cloud.jobs.clear()
-    assert [(it.id, it.state, it.counts) for it in cloud.client.jobs()] == [
+    assert [(job.id, job.state, job.counts) for job in cloud.client.jobs()] == [
         ("2", "UNKNOWN", {"UNKNOWN": 1}),
         ("1", "SUCCEEDED", {"SUCCEEDED": 1}),
     ]
     assert cloud.json("prune", "--older-than", 0)["jobs"] == 2
 
 
-def test_brief_faults_are_ridden_out_with_growing_pauses(cloud):
+def test_brief_faults_are_ridden_out_with_growing_pauses(cloud, clock):
     cloud.add("a", "SUCCEEDED")
     cloud.faults += [(LIST, 429), (LIST, 502), (LIST, 503)]
-    assert [it.name for it in cloud.client.jobs()] == ["a"]
-    times = [it.time for it in cloud.calls(LIST)]
-    assert all(times[number + 1] - times[number] >= 0.5 * 2**number for number in range(3))
+
+    async def list_jobs():
+        client = rest.Rest(GoogleOptions(project="p", location="us-central1", endpoint=cloud.url))
+        try:
+            return await client.call("GET", f"v1/{PARENT}/jobs", {"pageSize": 10})
+        finally:
+            await client.close()
+
+    assert asyncio.run(list_jobs()) == {"jobs": [cloud.jobs["a"]]}
+    for pause, least in zip(clock.pauses, [0.5, 1, 2], strict=True):
+        assert least <= pause <= 1.5 * least
+
+    cloud.faults.append((LIST, 429))
+    assert [job.name for job in cloud.client.jobs()] == ["a"]
 
 
 def test_old_rows_are_shown_as_stale_and_no_rows_as_an_error(cloud):
@@ -204,23 +244,27 @@ def test_old_rows_are_shown_as_stale_and_no_rows_as_an_error(cloud):
     cloud.outage = 403
     error = f"{LIST}: 403 UNAVAILABLE: it is down"
     refused = cloud.cli("jobs", "--json", status=3)
-    assert (refused.stdout, error in refused.stderr, "hidden" in refused.stderr) == ("", True, False)
+    assert refused.stdout == ""
+    assert error in refused.stderr
+    assert "hidden" not in refused.stderr
     cloud.outage = None
     until(lambda: not cloud.client.overview().stale)
     cloud.outage = 403
     stale = until(lambda: cloud.client.overview().stale)
-    assert (stale.error, stale.since.timestamp() < time.time()) == (error, True)
+    assert stale.error == error
+    assert stale.since.timestamp() < time.time()
     shown = cloud.cli("jobs", status=3)
-    assert ("a\tRUNNING" in shown.stdout, "this is stale" in shown.stderr) == (True, True)
+    assert "a\tRUNNING" in shown.stdout
+    assert "this is stale" in shown.stderr
     with pytest.raises(Unreachable):
         cloud.client.act("cancel", "a")
 
 
 def test_it_is_asked_once_an_interval_and_only_while_somebody_looks(cloud):
     cloud.add("a", "RUNNING")
-    assert [(it.name, it.kind, it.host) for it in cloud.client.engines() if it.name == "gcp"] == [
-        ("gcp", "google", "p/us-central1")
-    ]
+    (engine,) = (engine for engine in cloud.client.engines() if engine.name == "gcp")
+    assert engine.kind == "google"
+    assert engine.host == "p/us-central1"
     assert not cloud.asked
 
     def listen():
@@ -228,10 +272,11 @@ def test_it_is_asked_once_an_interval_and_only_while_somebody_looks(cloud):
         for listener in listeners:
             next(listener)
         until(lambda: cloud.client.overview() and len(cloud.calls(LIST)) >= 5)
-        times = [it.time for it in cloud.calls(LIST)]
+        times = [call.time for call in cloud.calls(LIST)]
+        # The interval runs from one answer to the next request, so no load can shorten these gaps.
         assert all(later - earlier >= 0.2 for earlier, later in pairwise(times))
         cloud.add("a", "SUCCEEDED")
-        assert next(it.ended for it in listeners[0] if it.ended)[0].name == "a"
+        assert next(change.ended for change in listeners[0] if change.ended)[0].name == "a"
 
     listen()  # its streams close as it returns
     until(lambda: time.time() - cloud.asked[-1].time > 1.5, "the polling to stop")
@@ -290,10 +335,8 @@ def test_with_no_output_the_agents_log_says_why(cloud):
         "agent",
     )
     until(lambda: "manifest for app:typo not found" in cloud.client.why("a").text)
-    said = [
-        json.loads(it) for it in cloud.cli("logs", "a", "--stream", "system", "--json").stdout.splitlines()
-    ]
-    assert [it["level"] for it in said] == ["info", "info", "error", "error"]
+    system = cloud.cli("logs", "a", "--stream", "system", "--json").stdout.splitlines()
+    assert [json.loads(line)["level"] for line in system] == ["info", "info", "error", "error"]
     assert texts(cloud, "a") == []
     assert len(cloud.calls("entries")) == 1  # it ended long ago, so nothing more can come
 
@@ -317,25 +360,30 @@ def test_log_reads_stop_at_the_allowance(cloud):
     for number in range(5):
         cloud.log("a-uid", 0, "line", cloud.began + 20 + number)
     window = cloud.client.log_window("a", 0, WindowQuery(before=9))
-    assert (len(window.lines), len(cloud.calls("entries"))) == (1, 2)
+    assert len(window.lines) == 1
+    assert len(cloud.calls("entries")) == 2
 
 
-def test_the_pace_holds_over_any_stretch():
-    async def times():
-        pace = Pace(3, 0.1)
-        return [await pace.wait() or time.monotonic() for _ in range(8)]
+def test_the_rate_limit_holds_over_any_stretch(clock):
+    async def times_of_calls():
+        limit = rest.RateLimit(calls=3, seconds=60)
+        times = []
+        for _ in range(8):
+            await limit.wait()
+            times.append(clock.now)
+            clock.now += 1
+        return times
 
-    taken = asyncio.run(times())
-    assert all(later - earlier >= 0.099 for earlier, later in zip(taken, taken[3:], strict=False))
+    assert asyncio.run(times_of_calls()) == [0, 1, 2, 60, 61, 62, 120, 121]
 
 
 def test_tokens_come_from_google_auth_and_are_renewed(cloud):
-    """From a key that is made here, and whose token service is ours."""
-    from cryptography.hazmat.primitives import serialization as s
+    """The key is made here, and its token service is ours."""
+    from cryptography.hazmat.primitives import serialization
     from cryptography.hazmat.primitives.asymmetric import rsa
 
     key = rsa.generate_private_key(65537, 2048).private_bytes(
-        s.Encoding.PEM, s.PrivateFormat.PKCS8, s.NoEncryption()
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
     account = {"type": "service_account", "client_email": "test@p.invalid", "project_id": "p"}
     path = cloud.box.folder / "key.json"
@@ -344,12 +392,12 @@ def test_tokens_come_from_google_auth_and_are_renewed(cloud):
     path.write_text(json.dumps(account | {"private_key": key.decode(), "token_uri": f"{cloud.url}/token"}))
     cloud.faults.append((LIST, 401))
     until(lambda: not cloud.client.overview().stale)
-    assert [it.token for it in cloud.calls(LIST)][:2] == ["Bearer token-1", "Bearer token-2"]
+    assert [call.token for call in cloud.calls(LIST)][:2] == ["Bearer token-1", "Bearer token-2"]
 
 
 def test_with_an_endpoint_no_credentials_are_sought_or_sent(cloud):
     cloud.client.overview()
-    assert {it.token for it in cloud.asked} == {None}
+    assert {call.token for call in cloud.asked} == {None}
 
 
 @pytest.mark.parametrize(

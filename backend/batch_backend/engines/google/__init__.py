@@ -1,1 +1,1 @@
-"""Google Cloud Batch as a remote engine."""
+"""This package operates Google Cloud Batch as a remote engine, through its REST API."""

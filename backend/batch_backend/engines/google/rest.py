@@ -1,4 +1,4 @@
-"""Calling Google's REST APIs: with a time limit, again after 429 and 5xx, and no faster than allowed."""
+"""This module calls Google's APIs: with a timeout, again after 429 and 5xx, and no faster than allowed."""
 
 import asyncio
 import json
@@ -17,28 +17,31 @@ from batch_backend.model.base import to_json
 from batch_backend.model.errors import Unreachable
 from batch_backend.model.text import clip, one_line
 
-_TRIES = 4
+_MAX_TRIES = 4
 _FIRST_PAUSE = 0.5
-_LONGEST_PAUSE = 30.0
+_MAX_PAUSE = 30.0
 _PAGE_SIZE = 500
 
 
 class ApiRefused(Unreachable):
-    """The service answered with an error."""
+    """An `ApiRefused` means that the service answered with an error."""
 
-    def __init__(self, asked: str, code: int, reason: str) -> None:
-        super().__init__(f"{asked}: {code} {reason}")
-        self.code, self.reason = code, reason
+    def __init__(self, request: str, code: int, reason: str) -> None:
+        super().__init__(f"{request}: {code} {reason}")
+        self.code = code
+        self.reason = reason
 
 
-class Pace:
-    """At most `calls` in any stretch of `seconds`."""
+class RateLimit:
+    """A `RateLimit` lets at most `calls` through in any stretch of `seconds`."""
 
     def __init__(self, calls: int, seconds: float = 60) -> None:
         self._recent: deque[float] = deque(maxlen=calls)
-        self._seconds, self._queue = seconds, asyncio.Lock()
+        self._seconds = seconds
+        self._queue = asyncio.Lock()
 
     async def wait(self) -> None:
+        """Return when one more call may be made, and count it."""
         async with self._queue:
             if len(self._recent) == self._recent.maxlen:
                 await asyncio.sleep(self._recent[0] + self._seconds - time.monotonic())
@@ -46,6 +49,8 @@ class Pace:
 
 
 class Rest:
+    """A `Rest` is the HTTP client for one engine's calls to Batch, Cloud Logging and Compute Engine."""
+
     def __init__(self, options: GoogleOptions) -> None:
         self._options = options
         source = options.credentials or ("none" if options.endpoint else "default")
@@ -65,45 +70,46 @@ class Rest:
         body: Json | None = None,
         *,
         service: str = "batch",
-        pace: Pace | None = None,
+        rate_limit: RateLimit | None = None,
     ) -> Json:
-        """Writes must carry a requestId. An error names the path alone, as an endpoint may hold a secret."""
-        asked, url = f"{method} {path}", f"{self._options.url(service)}/{path}"
+        """Return the reply's JSON, or raise `Unreachable`.
+
+        A write must carry a requestId, because it may be sent again. An error names the path alone,
+        because an endpoint may hold a secret.
+        """
+        request = f"{method} {path}"
+        url = f"{self._options.url(service)}/{path}"
         content = None if body is None else to_json(body)
-        for tries in range(1, _TRIES + 1):
+        for tries in range(1, _MAX_TRIES + 1):
             pause = _FIRST_PAUSE * 2 ** (tries - 1) * random.uniform(1, 1.5)
-            if pace:
-                await pace.wait()
-            headers = {"content-type": "application/json"} | (
-                await self._credentials.headers() if self._credentials else {}
-            )
+            if rate_limit:
+                await rate_limit.wait()
+            headers = {"content-type": "application/json"}
+            if self._credentials:
+                headers |= await self._credentials.headers()
             try:
                 reply = await self._http.request(method, url, params=query, content=content, headers=headers)
+            except httpx.TimeoutException:
+                failure = Unreachable(one_line(f"{request}: no answer within {self._options.timeout:g}s"))
             except httpx.RequestError as error:
-                silent = isinstance(error, httpx.TimeoutException)
-                what = (
-                    f"no answer within {self._options.timeout:g}s"
-                    if silent
-                    else str(error) or "no connection"
-                )
-                failure = Unreachable(one_line(f"{asked}: {what}"))
+                failure = Unreachable(one_line(f"{request}: {str(error) or 'no connection'}"))
             else:
                 answer = await asyncio.to_thread(_decoded, reply.content)
                 if reply.is_success and answer is not None:
                     return answer
-                failure = ApiRefused(asked, reply.status_code, _reason(reply, answer))
+                failure = ApiRefused(request, reply.status_code, _reason(reply, answer))
                 if reply.status_code == 401 and self._credentials and tries == 1:
                     self._credentials.expire()
                 elif reply.status_code != 429 and reply.status_code < 500:
                     break
                 with suppress(ValueError):
-                    pause = max(pause, min(float(reply.headers.get("retry-after", 0)), _LONGEST_PAUSE))
-            if tries < _TRIES:
+                    pause = max(pause, min(float(reply.headers.get("retry-after", 0)), _MAX_PAUSE))
+            if tries < _MAX_TRIES:
                 await asyncio.sleep(pause)
         raise failure
 
-    async def pages(self, path: str, what: str, query: Json | None = None) -> AsyncIterator[list[Json]]:
-        """To the end: an empty page with a token is not it."""
+    async def pages(self, path: str, key: str, query: Json | None = None) -> AsyncIterator[list[Json]]:
+        """Yield the list under `key` of every page. An empty page that has a token is not the last."""
         query = {"pageSize": _PAGE_SIZE} | (query or {})
         while True:
             page = await self.call("GET", path, query)
@@ -111,7 +117,7 @@ class Rest:
                 raise Unreachable(
                     one_line(f"GET {path}: Google cannot reach {', '.join(page['unreachable'])}")
                 )
-            yield page.get(what, [])
+            yield page.get(key, [])
             if not (token := page.get("nextPageToken")):
                 return
             query["pageToken"] = token
@@ -119,11 +125,13 @@ class Rest:
 
 def _decoded(content: bytes) -> Json | None:
     with suppress(ValueError, RecursionError):
-        return value if isinstance(value := json.loads(content), dict) else None
+        value = json.loads(content)
+        return value if isinstance(value, dict) else None
     return None
 
 
 def _reason(reply: httpx.Response, answer: Json | None) -> str:
-    if isinstance(error := (answer or {}).get("error"), dict):
+    error = answer.get("error") if answer else None
+    if isinstance(error, dict):
         return clip(one_line(f"{error.get('status', '')}: {error.get('message', '')}".strip(": ")), 1000)
     return "but the answer is not JSON" if reply.is_success else reply.reason_phrase

@@ -1,4 +1,4 @@
-"""A submission as a Google Batch job, and what in it Google cannot do."""
+"""This module turns a submission into a Google Batch job, and names what in it Google cannot do."""
 
 import copy
 import re
@@ -6,73 +6,58 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from batch_backend.engines.common.support import SupportedFields, field_names, unsupported_fields
 from batch_backend.engines.google import machines
 from batch_backend.engines.google.jobs import UNREADABLE
 from batch_backend.engines.google.scripts import with_prelude
 from batch_backend.formats.google.resources import is_implied
 from batch_backend.formats.google.schema import WITHHELD
 from batch_backend.formats.google.wire import Json, duration
-from batch_backend.model.base import Model
-from batch_backend.model.inputs import with_item
+from batch_backend.model.inputs import RETRIES_LEFT, RETRY_ATTEMPT, input_variables, shell_words, with_item
 from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.spec import Container, JobSpec, Runnable, Secrets, Submission, Volume
 
-MOST_TASKS, MOST_PARALLEL, MOST_RETRIES, MOST_DEPENDENCIES, MOST_PRIORITY = 100_000, 5000, 10, 4, 99
-_ITEM, _RETRIES_LEFT = "BATCH_TASK_ITEM", "BATCH_TASK_RETRIES_LEFT"
+_MAX_TASKS = 100_000
+_MAX_PARALLELISM = 5000
+_MAX_RETRIES = 10
+_MAX_DEPENDENCIES = 4
+_MAX_PRIORITY = 99
 _CONDITIONS = {"success": "SUCCEEDED", "any": "FINISHED", "failure": "FAILED"}
-
-# Any other field that is set is refused, so that one added later can never be dropped in silence.
-_TRANSLATED: dict[type[Model], set[str]] = {
-    Submission: {
-        *("spec", "environment", "named_variables", "umask", "items", "task_variables", "copy_of"),
-        *("notes", "problems", "request_id"),
-    },
-    JobSpec: {
-        *("name", "runnables", "folder", "variables", "secrets", "volumes", "logs_path", "hosts_file"),
-        *("tasks_per_node", "task_count", "parallelism", "in_order", "gang", "priority", "after", "needs"),
-        *("disk_gb", "timeout", "retries", "unless_exit", "only_exit", "labels", "kept", "hardware"),
-    },
-    Runnable: {
-        *(
-            "command",
-            "shell",
-            "script",
-            "script_path",
-            "container",
-            "barrier",
-            "name",
-            "variables",
-            "secrets",
-        ),
-        *("ignore_exit_status", "background", "always_run", "timeout"),
-    },
-    Container: {"image", "entrypoint", "arguments", "options", "volumes", "block_network"},
+_SUPPORTED: SupportedFields = {
+    Submission: field_names(
+        "spec environment named_variables umask items task_variables copy_of notes problems request_id"
+    ),
+    JobSpec: field_names(
+        "name runnables folder variables secrets volumes logs_path hosts_file tasks_per_node task_count "
+        "parallelism in_order gang priority after needs disk_gb timeout retries unless_exit only_exit "
+        "labels kept hardware"
+    ),
+    Runnable: field_names(
+        "command shell script script_path container barrier name variables secrets ignore_exit_status "
+        "background always_run timeout"
+    ),
+    Container: field_names("image entrypoint arguments options volumes block_network"),
 }
-_FLAGS = {"mounts": "--mount", "secretSources": "--secret", "hold": "--hold", "fit": "--fit"}
 
 
 def problems(submission: Submission) -> Iterator[str]:
+    """Yield each reason for which Google Batch cannot take the job."""
     spec = submission.spec
-    if spec.dag or any(step.htcondor for step in spec.runnables):
+    if spec.dag or spec.submit_file:
         yield "Google Batch cannot run HTCondor's files; give it a command or a job file of its own"
         return
-    for part in (submission, spec, *spec.runnables, *(it.container for it in spec.runnables if it.container)):
-        for name, field in type(part).model_fields.items():
-            if name not in _TRANSLATED[type(part)] and getattr(part, name) != field.get_default(
-                call_default_factory=True
-            ):
-                shown = _FLAGS.get(field.alias or name, field.alias)
-                yield f"{shown}: Google Batch has nothing like it; leave it out"
-    for what, amount, most in [
-        ("taskCount", spec.task_count, MOST_TASKS),
-        ("parallelism", spec.task_count if spec.gang else spec.parallelism or 0, MOST_PARALLEL),
-        ("maxRetryCount", spec.retries, MOST_RETRIES),
-        ("after", len(spec.after), MOST_DEPENDENCIES),
+    for field in unsupported_fields(submission, _SUPPORTED):
+        yield f"{field.label}: Google Batch has nothing like it; leave it out"
+    for name, amount, limit in [
+        ("taskCount", spec.task_count, _MAX_TASKS),
+        ("parallelism", spec.task_count if spec.gang else spec.parallelism or 0, _MAX_PARALLELISM),
+        ("maxRetryCount", spec.retries, _MAX_RETRIES),
+        ("after", len(spec.after), _MAX_DEPENDENCIES),
     ]:
-        if amount > most:
-            yield f"{what}: Google Batch allows at most {most:,}, not {amount:,}"
-    if not 0 <= spec.priority <= MOST_PRIORITY:
-        yield f"priority: Google Batch allows 0 to {MOST_PRIORITY}, not {spec.priority}"
+        if amount > limit:
+            yield f"{name}: Google Batch allows at most {limit:,}, not {amount:,}"
+    if not 0 <= spec.priority <= _MAX_PRIORITY:
+        yield f"priority: Google Batch allows 0 to {_MAX_PRIORITY}, not {spec.priority}"
     for name in spec.needs:
         if name not in (CPUS, MEMORY) and not (spec.hardware and is_implied(name)):
             yield f"needs {name}: Google Batch has no such field; GPUs and disks go in allocationPolicy"
@@ -81,13 +66,14 @@ def problems(submission: Submission) -> Iterator[str]:
             yield f"{path}: a password is not kept or sent; give the name of a secret in Secret Manager"
         elif path == UNREADABLE:
             yield "the job has fields that this version cannot read, so it cannot be copied; use gcloud"
-    yield from filter(None, [machines.disk_problem(spec)])
+    if problem := machines.disk_problem(spec):
+        yield problem
 
 
-def notes(submission: Submission) -> Iterator[str]:
-    spec = submission.spec
+def notes(spec: JobSpec) -> Iterator[str]:
+    """Yield a note for each thing that Google does otherwise than the local engine."""
     if any(step.command or step.shell for step in spec.runnables):
-        yield "It runs on Google's VMs, without your folder or your environment but for --env."
+        yield "It runs on Google's VMs, without your folder, and with only the variables that --env names."
     if _needs_a_barrier(spec):
         yield "gang is a barrier before the first step: tasks hold their VMs as they wait, and retry singly."
     if not spec.logs_path and "logsPolicy" not in spec.kept:
@@ -95,7 +81,10 @@ def notes(submission: Submission) -> Iterator[str]:
 
 
 def job_body(submission: Submission, parents: dict[str, str]) -> Json:
-    """`parents` has Google's name for each job in `spec.after`. Sending those needs the v1alpha API."""
+    """Return the job as the API takes it.
+
+    `parents` has Google's name for each job in `spec.after`. Sending those needs the v1alpha API.
+    """
     spec = submission.spec
     named = {name: submission.environment[name] for name in submission.named_variables}
     steps = [_runnable(step, spec, submission.items is not None) for step in spec.runnables]
@@ -106,35 +95,30 @@ def job_body(submission: Submission, parents: dict[str, str]) -> Json:
             memoryMib=str(round(spec.needs[MEMORY])) if spec.needs.get(MEMORY) else None,
         ),
         "environment": _environment(named | spec.variables, spec.secrets),
-        "maxRunDuration": spec.timeout and duration(spec.timeout),
+        "maxRunDuration": duration(spec.timeout) if spec.timeout else None,
         "volumes": list(map(_volume, spec.volumes)),
     }
-    inputs = submission.task_variables or [{_ITEM: item} for item in submission.items or ()]
     group = _stated(
         taskSpec=_stated(**task, **_retries(spec)),
         taskCount=str(spec.task_count),
         parallelism=str(spec.width) if spec.parallelism or spec.in_order or spec.gang else None,
         schedulingPolicy="IN_ORDER" if spec.in_order else None,
-        taskEnvironments=[{"variables": dict(variables)} for variables in inputs],
-        taskCountPerNode=spec.tasks_per_node and str(spec.tasks_per_node),
+        taskEnvironments=[{"variables": input_variables(task_input)} for task_input in submission.inputs],
+        taskCountPerNode=str(spec.tasks_per_node) if spec.tasks_per_node else None,
         requireHostsFile=spec.hosts_file,
     )
-    logs = (
-        {"destination": "PATH", "logsPath": spec.logs_path}
-        if spec.logs_path
-        else {"destination": "CLOUD_LOGGING"}
-    )
-    after = {parents[it.job]: _CONDITIONS[it.when] for it in spec.after}
+    logs = _stated(destination="PATH" if spec.logs_path else "CLOUD_LOGGING", logsPath=spec.logs_path)
+    after = {parents[dependency.job]: _CONDITIONS[dependency.when] for dependency in spec.after}
     body = _stated(
         taskGroups=[group],
-        priority=spec.priority and str(spec.priority),
+        priority=str(spec.priority) if spec.priority else None,
         labels=dict(spec.labels),
         logsPolicy=logs,
         dependencies=[{"items": after}] if after else None,
     )
-    # Whole parts before the fields within them.
-    for path, value in sorted([*spec.hardware.items(), *spec.kept.items()], key=lambda it: len(it[0])):
-        _place(body, path, copy.deepcopy(value))
+    # Shorter paths go first, so that a whole part is set before the fields within it.
+    for path, value in sorted([*spec.hardware.items(), *spec.kept.items()], key=lambda field: len(field[0])):
+        _set_at(body, path, copy.deepcopy(value))
     if _needs_a_barrier(spec):
         steps.insert(0, {"barrier": {"name": "gang"}})
     return body
@@ -145,30 +129,38 @@ def _needs_a_barrier(spec: JobSpec) -> bool:
 
 
 def _stated(**fields: Any) -> Json:
+    """Return the fields that are not empty, zero or false."""
     return {name: value for name, value in fields.items() if value}
 
 
-def _place(body: Json, path: str, value: object) -> None:
+def _set_at(body: Json, path: str, value: object) -> None:
+    """Set the field at a path such as `a.b[0].c`, and make the objects and lists on the way to it."""
     parts = [int(index) if index else key for key, index in re.findall(r"([^.\[\]]+)|\[(\d{1,6})\]", path)]
     here: Any = body
     for part, following in zip(parts, [*parts[1:], None], strict=True):
-        fresh = value if following is None else [] if isinstance(following, int) else {}
         if isinstance(part, int):
             here += [{} for _ in range(part + 1 - len(here))]
-        elif following is None or part not in here:
-            here[part] = fresh
+        elif following is None:
+            here[part] = value
+        elif part not in here:
+            here[part] = [] if isinstance(following, int) else {}
         here = here[part]
 
 
 def _environment(variables: dict[str, str], secrets: Secrets) -> Json:
-    return _stated(variables=dict(variables), secretVariables={key: it.name for key, it in secrets.items()})
+    return _stated(
+        variables=dict(variables), secretVariables={key: secret.name for key, secret in secrets.items()}
+    )
 
 
 def _retries(spec: JobSpec) -> Json:
-    """Google takes one policy: either the codes that are retried, or those that are not."""
-    action, codes = "FAIL_TASK", spec.unless_exit
-    if spec.only_exit is not None:
-        action, codes = "RETRY_TASK", list(filter(spec.may_retry, spec.only_exit))
+    """Return the fields for retries. Google takes one policy: the codes that are retried, or the others."""
+    if spec.only_exit is None:
+        action = "FAIL_TASK"
+        codes = spec.unless_exit
+    else:
+        action = "RETRY_TASK"
+        codes = [code for code in spec.only_exit if spec.may_retry(code)]
         if not codes:
             return {}
     policies = [{"action": action, "actionCondition": {"exitCodes": codes}}] if codes and spec.retries else []
@@ -192,7 +184,7 @@ def _runnable(step: Runnable, spec: JobSpec, has_items: bool) -> Json:
         ignoreExitStatus=step.ignore_exit_status,
         background=step.background,
         alwaysRun=step.always_run,
-        timeout=step.timeout and duration(step.timeout),
+        timeout=duration(step.timeout) if step.timeout else None,
     )
     if step.barrier is not None:
         return result | {"barrier": _stated(name=step.barrier)}
@@ -207,18 +199,17 @@ def _runnable(step: Runnable, spec: JobSpec, has_items: bool) -> Json:
         )
         return result | {"container": container}
     if step.command:
-        pieces = (word.split("{}") if has_items else [word] for word in step.command)
-        text = "exec " + " ".join(f'"${_ITEM}"'.join(map(shlex.quote, it)) for it in pieces) + "\n"
+        text = f"exec {' '.join(shell_words(step.command, has_items=has_items))}\n"
     elif step.shell is not None:
         text = f"#!/bin/bash\n{with_item(step.shell) if has_items else step.shell}\n"
     else:
         text = step.script or ""
     result["script"] = {"text": text} if text else {"path": step.script_path}
-    if step.command or step.shell or _RETRIES_LEFT in text:
-        return with_prelude(result, f"export {_RETRIES_LEFT}=$(({spec.retries} - BATCH_TASK_RETRY_ATTEMPT))")
+    if step.command or step.shell or RETRIES_LEFT in text:  # Google does not set this variable
+        return with_prelude(result, f"export {RETRIES_LEFT}=$(({spec.retries} - {RETRY_ATTEMPT}))")
     return result
 
 
 def _option(word: str) -> str:
-    """A word such as `HOST=$HOSTNAME` is left for the VM's shell, as it was written."""
+    """Return an option of docker, quoted. One such as `HOST=$HOSTNAME` is left for the VM's shell."""
     return word if re.fullmatch(r"[\w@%+=:,./${}-]+", word) else shlex.quote(word)
