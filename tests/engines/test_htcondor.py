@@ -84,6 +84,23 @@ def test_a_job_that_nobody_lived_to_record_is_found_after_the_pool_has_forgotten
     assert on.output("echo") == "kept\n"
 
 
+@pytest.mark.cluster_settings("HISTORY =")
+def test_a_job_whose_receipt_shows_up_after_the_first_poll_is_found_too(on):
+    late = f'touch {on.folder}/asked; {on.gate("send")}; id=$(real "$@"); touch {on.folder}/sent; {on.gate()}'
+    on.replace_tool("condor_submit", f'{late}; echo "$id"')
+    command = [sys.executable, "-m", "batch_tui", "run", "--on", "htcondor", "--", "echo", "kept"]
+    with subprocess.Popen(command, cwd=on.folder, env=on.environment) as run:
+        until((on.folder / "asked").exists)
+        run.kill()
+    on.kill("daemon")
+    on.open("send")
+    until((on.folder / "sent").exists)
+    await_empty_queue(on)
+    assert on.json("jobs") == []
+    on.open()
+    until(lambda: [job.state for job in on.client.jobs()] == ["SUCCEEDED"])
+
+
 def test_output_that_is_still_on_the_worker_is_followed(on):
     text = "should_transfer_files = YES\noutput = out\nerror = err\nqueue"
     job = submit(on, text, f"echo one; echo warning: two >&2; {on.gate()}; echo three")

@@ -182,6 +182,12 @@ def test_a_job_made_elsewhere_is_listed_and_can_be_resubmitted(gcp):
     gcp.cli("resubmit", "theirs", "--wait")
     assert sorted((gcp.box.folder / "seen").read_text().split()) == list("aabb")
 
+    original = gcp.client.describe_job("theirs")
+    own_inputs = [{"V": "c"}, {"V": "d"}]
+    copy = gcp.client.submit(Submission(spec=original.spec, copy_of=original.id, task_variables=own_inputs))
+    assert gcp.client.wait(copy.id).state == "SUCCEEDED"
+    assert sorted((gcp.box.folder / "seen").read_text().split()) == list("aabbcd")
+
 
 def test_a_submit_whose_answer_is_lost_makes_one_job(gcp):
     def lose(asked):

@@ -47,6 +47,7 @@ class ClusterDriver(Driver):
 
     confirms = True
     logs_at_hand = True
+    retry_revives_skipped = True
     caveats: Mapping[Action, str] = {
         Action.HOLD: "tasks that wait are held; those that run go on",
         Action.DELETE: "it is forgotten here; files that it named itself stay",
@@ -60,7 +61,6 @@ class ClusterDriver(Driver):
         self._adapter = adapter
         self._submitter = ClusterSubmitter(adapter)
         self._operator = Operator(adapter, self._submitter)
-        self._has_polled = False
         self._machines_due = float("-inf")
         self._running: dict[str, int | None] = {}
         """By key, how many tasks of each job ran when the machines were last read."""
@@ -68,10 +68,9 @@ class ClusterDriver(Driver):
     async def poll(self, mirror: Mirror) -> Snapshot:
         known = MirrorSnapshot(mirror)
         memo = dict(mirror.memo)
-        if not self._has_polled:
-            await asyncio.to_thread(self._adopt_unrecorded, known)
+        if unrecorded := known.specs.keys() - {job.request_id for job in known.jobs.values()}:
+            await asyncio.to_thread(self._adopt, unrecorded, known)
         jobs = await self._adapter.list_jobs(known, cast(PollMemo, memo))
-        self._has_polled = True
         unfinished = [job for job in jobs.values() if not job.state.finished]
         await self._refresh_machines(unfinished)
         quotas = gauges(self._adapter.machines, unfinished)
@@ -96,12 +95,13 @@ class ClusterDriver(Driver):
         with suppress(Unreachable):  # the jobs are fresh all the same
             self._adapter.machines = await self._adapter.read_machines()
 
-    def _adopt_unrecorded(self, known: MirrorSnapshot) -> None:
-        """Add to `known` the jobs that a daemon submitted and did not live to record.
+    def _adopt(self, request_ids: set[str], known: MirrorSnapshot) -> None:
+        """Add to `known` the jobs of these requests, which were sent but never recorded.
 
-        Their receipts tell of them, even if the cluster has forgotten them.
+        The daemon died, or the answer came too late. A receipt tells of such a job, even if the cluster
+        has forgotten it.
         """
-        for request_id in known.specs.keys() - {job.request_id for job in known.jobs.values()}:
+        for request_id in request_ids:
             folder = JobFolder(self._adapter.root, request_id)
             if job_id := self._adapter.submit_id_in(folder.read("receipt-0")):
                 created = os.path.getmtime(folder.path / "receipt-0")

@@ -204,8 +204,8 @@ class Operator:
         if original := await mirror.submission(selection.job):
             submission.environment = original.environment
             submission.umask = original.umask
-        await mirror.save_submission(submission)
-        job = await self._submitter.submit(submission, mirror)
+        async with mirror.sending(submission):
+            job = await self._submitter.submit(submission, mirror)
         await mirror.put(job)
         return job
 

@@ -242,7 +242,7 @@ class GoogleDriver(Driver):
 
     async def submit(self, submission: Submission, mirror: Mirror) -> tuple[RemoteJob, list[str]]:
         original = mirror.by_id(submission.copy_of or "")
-        if original and not mirror.was_sent(original.request_id or ""):
+        if original and not submission.inputs and not mirror.was_sent(original.request_id or ""):
             submission = await self._with_its_inputs(submission, original)
         parents = {job.id: google_memo(job)["name"] for job in _parents(submission.spec, mirror)}
         body = translate.job_body(submission, parents)
