@@ -29,6 +29,15 @@ def await_empty_queue(on):
     until_tool_says(lambda: not on.tool("condor_q", "-af", "ClusterId"), "the queue to empty")
 
 
+def die_while_submitting(on, sign):
+    """Submit `echo kept`, and kill the command and the daemon once the file `sign` exists."""
+    command = [sys.executable, "-m", "batch_tui", "run", "--on", "htcondor", "--", "echo", "kept"]
+    with subprocess.Popen(command, cwd=on.folder, env=on.environment) as run:
+        until((on.folder / sign).exists)
+        run.kill()
+    on.kill("daemon")
+
+
 def test_a_cluster_from_condor_submit_is_one_job_and_outlasts_the_queue(on):
     assert on.json("jobs") == []  # condor_q prints nothing at all
     text = (
@@ -73,11 +82,7 @@ def test_with_no_history_a_job_that_left_is_unknown_unless_it_kept_a_journal(on)
 @pytest.mark.cluster_settings("HISTORY =")
 def test_a_job_that_nobody_lived_to_record_is_found_after_the_pool_has_forgotten_it(on):
     on.replace_tool("condor_submit", f'real "$@"; touch {on.folder}/sent; {on.gate()}')
-    command = [sys.executable, "-m", "batch_tui", "run", "--on", "htcondor", "--", "echo", "kept"]
-    with subprocess.Popen(command, cwd=on.folder, env=on.environment) as run:
-        until((on.folder / "sent").exists)
-        run.kill()
-    on.kill("daemon")
+    die_while_submitting(on, "sent")
     on.open()
     await_empty_queue(on)
     assert [row["state"] for row in on.json("jobs")] == ["SUCCEEDED"]
@@ -88,11 +93,7 @@ def test_a_job_that_nobody_lived_to_record_is_found_after_the_pool_has_forgotten
 def test_a_job_whose_receipt_shows_up_after_the_first_poll_is_found_too(on):
     late = f'touch {on.folder}/asked; {on.gate("send")}; id=$(real "$@"); touch {on.folder}/sent; {on.gate()}'
     on.replace_tool("condor_submit", f'{late}; echo "$id"')
-    command = [sys.executable, "-m", "batch_tui", "run", "--on", "htcondor", "--", "echo", "kept"]
-    with subprocess.Popen(command, cwd=on.folder, env=on.environment) as run:
-        until((on.folder / "asked").exists)
-        run.kill()
-    on.kill("daemon")
+    die_while_submitting(on, "asked")
     on.open("send")
     until((on.folder / "sent").exists)
     await_empty_queue(on)

@@ -21,6 +21,7 @@ from tests.sandbox import alive, until
 HERE = Path(__file__).parent
 _NAMESPACES = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
 _SLURMCTLD_PORT = 6817
+_RESET_TIMEOUT = 2
 
 
 def until_tool_says(condition, what):
@@ -160,9 +161,18 @@ class Cluster:
         self._cancel_all()
 
     def reset(self):
-        """Leave no trace of earlier jobs: an empty queue and history, idle machines, and no calls."""
-        self._forget_jobs()
+        """Leave no trace of earlier jobs, once they have all gone: an empty history, and no calls.
+
+        Return False, having done nothing, if they take so long to go that a new cluster would be quicker.
+        """
+        deadline = time.monotonic() + _RESET_TIMEOUT
+        while not self._is_empty():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.1)
+        self.clear_history()
         (self.folder / "calls").write_text("")
+        return True
 
 
 class Pool(Cluster):
@@ -214,18 +224,9 @@ class Pool(Cluster):
     def _cancel_all(self):
         self.run("condor_rm", "-all", check=False)  # it fails if there is no job
 
-    def _forget_jobs(self):
-        def is_empty():
-            # A DAGMan that was being removed may have submitted one more node.
-            queued = self.run("condor_q", "-af", "ClusterId")
-            queued += self.run("condor_q", "-factory", "-af", "ClusterId")
-            if queued:
-                self._cancel_all()
-            return not queued
-
-        until_tool_says(is_empty, "the queue to empty")
-        until_tool_says(self._is_idle, "the pool's slots to come free")
-        self.clear_history()
+    def _is_empty(self):
+        factories = self.run("condor_q", "-factory", "-af", "ClusterId")
+        return not factories and not self.run("condor_q", "-af", "ClusterId") and self._is_idle()
 
     def clear_history(self):
         """Empty the history file in place, because the schedd keeps it open."""
@@ -279,9 +280,11 @@ class Slurm(Cluster):
     def _cancel_all(self):
         self.run("scancel", f"--user={self.user}")
 
-    def _forget_jobs(self):
+    def _is_empty(self):
+        return not self.run("squeue", "-h")
+
+    def clear_history(self):
         """Restart the daemons with no saved state, as nothing else makes Slurm drop jobs that have ended."""
-        until_tool_says(lambda: not self.run("squeue", "-h"), "the queue to empty")
         daemons = [*self.processes("slurmctld"), *self.processes("slurmd")]
         for daemon in daemons:
             with suppress(psutil.NoSuchProcess):

@@ -2,7 +2,7 @@
 
 The tests of one pytest worker share a cluster of each kind, which is reset between them. A test that
 adds to the configuration, with `@pytest.mark.cluster_settings(TEXT)`, gets a cluster of its own. One
-that stops the controller leaves the next test a new cluster.
+that stops the controller, or whose jobs are slow to go, leaves the next test a new cluster.
 """
 
 import os
@@ -44,10 +44,10 @@ class SharedCluster:
     def lend(self):
         """Yield the cluster with no trace of earlier tests. If it cannot be cleaned, it is not lent again."""
         try:
-            if self._cluster:
-                # Only now has the last test's daemon, which called the tools too, surely stopped.
-                self._cluster.reset()
-            else:
+            # Only now has the last test's daemon, which called the tools too, surely stopped.
+            if self._cluster and not self._cluster.reset():
+                self.close()
+            if not self._cluster:
                 self._cluster = self._running.enter_context(self._kind())
             yield self._cluster
             if self._cluster.was_stopped:
@@ -67,11 +67,16 @@ def _shared(kind, config):
     return clusters[kind]
 
 
-def _for_one_test(kind, request, box, monkeypatch):
+def require(kind):
+    """Skip the test if this kind of cluster cannot run here. In CI, fail it."""
     if reason := kind.missing():
         if os.environ.get("CI"):
             pytest.fail(reason)
         pytest.skip(reason)
+
+
+def _for_one_test(kind, request, box, monkeypatch):
+    require(kind)
     settings = "\n".join(mark.args[0] for mark in request.node.iter_markers("cluster_settings"))
     with kind(settings) if settings else _shared(kind, request.config).lend() as cluster:
         box.environment = cluster.environment(box.environment)
