@@ -1,7 +1,6 @@
 """This module holds the driver that lists, submits to and acts on the Batch API."""
 
 import asyncio
-import logging
 import re
 import time
 import uuid
@@ -29,8 +28,6 @@ from batch_backend.model.errors import BadInput, BatchError, Unreachable
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import Action, Reason, State, Verdict
 from batch_backend.model.units import plural
-
-log = logging.getLogger(__name__)
 
 _WHOLE_LIST_EVERY = 30
 """The list of jobs is read to its end once in this many intervals."""
@@ -92,12 +89,10 @@ class GoogleDriver(Driver):
         self._levels: dict[str, quotas.QuotaLevel] = {}
         self._levels_due = float("-inf")
         self._reading_levels: asyncio.Task[None] | None = None
-        """This may outlast the poll that began it, so it is in no task group. `close` cancels it."""
+        """This may outlast the poll that began it."""
         self._alert: str | None = None
 
     async def close(self) -> None:
-        if self._reading_levels:
-            self._reading_levels.cancel()
         await self._rest.close()
 
     def _path(self, job: RemoteJob) -> str:
@@ -107,7 +102,7 @@ class GoogleDriver(Driver):
 
     async def poll(self, mirror: Mirror) -> Snapshot:
         if not self._reading_levels and time.monotonic() >= self._levels_due:
-            self._reading_levels = asyncio.create_task(self._refresh_levels())
+            self._reading_levels = self.background.start("reading the quotas", self._refresh_levels())
         known = dict(mirror.jobs)
         newest_first, is_whole = await self._list_jobs(known)
         raws = [
@@ -168,13 +163,11 @@ class GoogleDriver(Driver):
                 trouble = str(error)
         except (KeyError, TypeError, ValueError):
             trouble = f"GET {path}: the answer cannot be read"
-        except Exception:  # nobody awaits this task's result
-            log.exception("reading the region's quotas failed")
-            trouble = "The daemon's log says why."
+        finally:
+            self._levels_due = time.monotonic() + _QUOTAS_EVERY * self.interval
+            self._reading_levels = None
         self._alert = f"The region's quotas are not shown. {trouble}" if trouble else None
         self._levels = levels
-        self._levels_due = time.monotonic() + _QUOTAS_EVERY * self.interval
-        self._reading_levels = None
 
     def _has_fresh_tasks(self, job: RemoteJob) -> bool:
         if not job.tasks:
