@@ -29,8 +29,8 @@ class LogSource(NamedTuple):
     """None keeps up with the latest attempt."""
 
 
-class _Anchor(NamedTuple):
-    """An `_Anchor` puts the top of the view so many `rows` below the start of the line at `position`."""
+class _ScrollAnchor(NamedTuple):
+    """A `_ScrollAnchor` puts the top of the view so many `rows` below the start of the line at `position`."""
 
     position: int
     rows: int = 0
@@ -71,7 +71,7 @@ class LogPane(Pane):
         self.window: LogWindow | None = None
         self.loader = Loader(self, self._load, min_pause=0.03)
         self._tally_loader = Loader(self, self._load_tally, min_pause=0.5)
-        self._anchor: _Anchor | None = None
+        self._anchor: _ScrollAnchor | None = None
         """While this is None, the view follows the end."""
         self._jumping = False
         """Whether the anchor has jumped to a place whose window has not come yet."""
@@ -128,14 +128,14 @@ class LogPane(Pane):
 
     def reveal(self, position: int) -> None:
         """Scroll until the line at `position` is a quarter of the way down the pane."""
-        self._jump(_Anchor(position, -(self.page // 4)))
+        self._jump(_ScrollAnchor(position, -(self.page // 4)))
 
-    def _jump(self, anchor: _Anchor) -> None:
+    def _jump(self, anchor: _ScrollAnchor) -> None:
         self._pause(anchor)
         self._jumping = True
         self.loader.now()
 
-    def _pause(self, anchor: _Anchor) -> None:
+    def _pause(self, anchor: _ScrollAnchor) -> None:
         if self.following and self.window:
             self._bytes_when_paused = self.window.size
             self._lines_when_paused = self._line_count
@@ -145,7 +145,7 @@ class LogPane(Pane):
         """Anchor the view at a row, which may lie outside the window."""
         positions = [row.position for row in self._rows]
         nearest = positions[max(0, min(number, len(positions) - 1))]
-        self._pause(_Anchor(nearest, number - positions.index(nearest)))
+        self._pause(_ScrollAnchor(nearest, number - positions.index(nearest)))
 
     @property
     def _line_count(self) -> int | None:
@@ -184,7 +184,7 @@ class LogPane(Pane):
             self._go_to_row(self._wanted_row())
         self.post_message(self.Loaded())
 
-    def _has_scrolled_off(self, window: LogWindow, asked_at: _Anchor | None) -> bool:
+    def _has_scrolled_off(self, window: LogWindow, asked_at: _ScrollAnchor | None) -> bool:
         """Return whether the view has left a window while that was being fetched."""
         anchor = self._anchor
         if anchor == asked_at:
@@ -336,7 +336,7 @@ class LogPane(Pane):
                 self.loader.now()
 
     def do_first(self) -> None:
-        self._jump(_Anchor(0))
+        self._jump(_ScrollAnchor(0))
 
     def do_last(self) -> None:
         self._anchor = None
