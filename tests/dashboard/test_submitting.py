@@ -1,10 +1,13 @@
 """These tests use the submit dialog."""
 
+import asyncio
 import json
 import subprocess
 
 import pytest
 
+from batch_tui.screens import base
+from batch_tui.screens.submit import SubmitDialog
 from batch_tui.widgets.fields import complete_path
 from tests.dashboard.driving import SMALL, dashboard
 from tests.sandbox import gate
@@ -28,6 +31,19 @@ async def test_a_command_is_typed_previewed_submitted_and_watched(box, monkeypat
         await person.press("enter")
         await person.is_on("echo +✓ succeeded")
         await person.sees(f"hello from {str(box.folder)[:30]}")
+
+
+async def test_keys_wait_for_a_dialog_that_is_slow_to_open(box, monkeypatch):
+    on_mount = SubmitDialog.on_mount
+
+    async def slow_on_mount(dialog):
+        await asyncio.sleep(2 * base._COMMAND_TIMEOUT)
+        on_mount(dialog)
+
+    monkeypatch.setattr(SubmitDialog, "on_mount", slow_on_mount)
+    async with dashboard(box) as person:
+        await person.press("s", *"echo early", "enter")
+        await person.is_on("echo +✓ succeeded")
 
 
 async def test_the_preview_says_would_wait_or_cannot_run_and_an_error_keeps_the_form(box):

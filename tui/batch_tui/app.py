@@ -92,10 +92,10 @@ class DashboardApp(App[BatchError]):
             from batch_tui.screens.base import CommandScreen
 
             screen = self.screen
-            if isinstance(screen, CommandScreen) and (
-                await screen.intercept_key(event) or await screen.run_editing_key(event)
-            ):
-                return
+            if isinstance(screen, CommandScreen):
+                await screen.wait_until_open()
+                if await screen.intercept_key(event) or await screen.run_editing_key(event):
+                    return
         await super().on_event(event)
 
     def get_line_filters(self) -> Sequence[LineFilter]:

@@ -24,6 +24,7 @@ R = TypeVar("R")
 _COMMAND_TIMEOUT = 0.25
 """The next key waits this long for a command that is asking the daemon something."""
 _QUEUED_KEYS_TIMEOUT = 1.0
+_OPENING_TIMEOUT = 10.0
 
 
 class CommandScreen(Screen[T]):
@@ -36,6 +37,16 @@ class CommandScreen(Screen[T]):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
+        self._opened = asyncio.Event()
+
+    def on_mount(self) -> None:
+        self._opened.set()  # Textual calls this after the `on_mount` of each subclass
+
+    async def wait_until_open(self) -> None:
+        """Wait until the screen has its widgets and its focus. A key that came sooner would be lost."""
+        if not self._opened.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._opened.wait(), _OPENING_TIMEOUT)
 
     def handlers(self) -> Sequence[object]:
         """Return the objects in which `do_<name>` methods are looked for, in order."""
