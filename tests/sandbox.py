@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -140,12 +141,19 @@ class Sandbox:
 
     def terminal(self, *arguments, columns=120):
         """Return what `batch-tui` writes to a pseudo-terminal."""
+        return self.terminal_shell(
+            shlex.join([sys.executable, "-m", "batch_tui", *map(str, arguments)]), columns
+        )
+
+    def terminal_shell(self, line, columns=120):
+        """Return what a shell line writes to a pseudo-terminal."""
         self.prepare()
         controller, terminal = os.openpty()
         environment = self.environment | {"COLUMNS": str(columns), "TERM": "xterm-256color"}
         environment.pop("NO_COLOR", None)
-        command = [sys.executable, "-m", "batch_tui", *map(str, arguments)]
-        with subprocess.Popen(command, cwd=self.folder, env=environment, stdout=terminal, stderr=terminal):
+        with subprocess.Popen(
+            line, shell=True, cwd=self.folder, env=environment, stdout=terminal, stderr=terminal
+        ):
             os.close(terminal)
             written = b""
             with suppress(OSError), open(controller, "rb", buffering=0) as screen:

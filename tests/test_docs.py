@@ -1,4 +1,4 @@
-"""What the manual shows is tried: `sh` blocks are run; `console` ones need more, and are only parsed."""
+"""The manual's examples are tried: `sh` blocks are run, and `console` blocks are parsed."""
 
 import re
 import shlex
@@ -13,18 +13,21 @@ from batch_tui.cli import cli
 from batch_tui.keys import Keymap
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def blocks(language):
-    return [
-        pytest.param(text, id=f"{page.stem}-{number}")
-        for page in PAGES
-        for number, text in enumerate(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
-    ]
+def blocks(language, containing=""):
+    """Return the manual's code blocks in this language that contain some text, as test parameters."""
+    found = []
+    for page in PAGES:
+        texts = re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+        for number, text in enumerate(texts):
+            if containing in text:
+                found.append(pytest.param(text, id=f"{page.stem}-{number}"))
+    return found
 
 
-@pytest.mark.parametrize("script", [it for it in blocks("sh") if "batch-tui " in it.values[0]])
+@pytest.mark.parametrize("script", blocks("sh", "batch-tui "))
 def test_a_shell_example_runs(box, script):
     shutil.copytree(ROOT / "examples", box.folder / "examples")
     box.prepare()
@@ -34,15 +37,17 @@ def test_a_shell_example_runs(box, script):
     assert list(box.client.jobs())
 
 
-@pytest.mark.parametrize("session", [it for it in blocks("console") if "$ batch-tui" in it.values[0]])
+@pytest.mark.parametrize("session", blocks("console", "$ batch-tui"))
 def test_the_options_in_a_console_example_exist(session, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "data").mkdir()
     (tmp_path / "files.txt").touch()
     for line in re.findall(r"^\$ batch-tui (.*)", session, re.MULTILINE):
         words = shlex.split(line, comments=True)
-        command = cli.get_command(None, words[0])
-        assert (command or cli).make_context("batch-tui", words[bool(command) :]).params
+        if command := cli.get_command(None, words[0]):
+            assert command.make_context("batch-tui", words[1:]).params
+        else:
+            assert cli.make_context("batch-tui", words).params
 
 
 @pytest.mark.parametrize("text", blocks("toml"))
@@ -65,13 +70,20 @@ def test_every_link_leads_somewhere(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    pages = [str(page.relative_to(ROOT)) for page in (ROOT / "docs").rglob("*.md")]
+    assert [page for page in pages if f"]({page})" not in readme] == []
 
 
 def test_every_command_and_option_is_in_the_reference():
-    reference = (ROOT / "docs" / "commands.md").read_text()
+    reference = (ROOT / "docs" / "reference" / "commands.md").read_text()
     missing = []
     for verb in cli.list_commands(None):
-        options = [it.opts[-1] for it in cli.get_command(None, verb).params if it.opts[-1].startswith("--")]
+        names = [parameter.opts[-1] for parameter in cli.get_command(None, verb).params]
+        options = [name for name in names if name.startswith("--")]
         missing += [word for word in (verb, *options) if word not in reference]
     assert missing == []
