@@ -63,7 +63,7 @@ class LoadedScheduler:
     def decide(self) -> None:
         for _ in range(DECISIONS):
             self._now += 1
-            oldest = next(iter(self._scheduler.world.attempts))
+            oldest = next(iter(self._scheduler.state.attempts))
             ended = Ended(oldest, self._now, AttemptResult(Outcome.SUCCEEDED, 0, seconds=1))
             self._scheduler.decide([ended, self._submission()], self._now, MACHINE)
 

@@ -15,7 +15,7 @@ from batch_backend.formats.google.values import KEPT, OUTPUT_ONLY
 
 MANUAL = Path(__file__).parent.parent / "docs" / "job-files.md"
 MODELS = {
-    "job": schema.Job,
+    "job": schema.GoogleJob,
     "group": schema.TaskGroup,
     "task spec": schema.TaskSpec,
     "runnable": schema.GoogleRunnable,
@@ -84,7 +84,9 @@ class Generator(GenerateJsonSchema):
 
 
 def job_schema() -> Json:
-    result = schema.Job.model_json_schema(schema_generator=Generator, ref_template="#/definitions/{model}")
+    result = schema.GoogleJob.model_json_schema(
+        schema_generator=Generator, ref_template="#/definitions/{model}"
+    )
     result["properties"]["$schema"] = {"type": "string"}
     result["definitions"] = result.pop("$defs")  # draft 7 is what every editor knows
     return {"$schema": "http://json-schema.org/draft-07/schema#"} | result | {"title": "A batch-tui job file"}

@@ -51,7 +51,7 @@ def keep(box: Sandbox) -> None:
         box.prints(box.run(f"echo before; {gate()}; echo after; exit 7", "journalled"), "before")
         box.cli("daemon", "stop")
     box.open()
-    until(lambda: not Home(box.home).runner_lock.held())
+    until(lambda: not Home(box.home).runner_lock.is_held())
     copy = shutil.copytree(box.home, box.folder / "stored", ignore=_NOT_STORED)
     (copy / "expected.json").write_text(json.dumps(expected))
     with tarfile.open(HOMES / f"{__version__}.tar.xz", "x:xz") as archive:

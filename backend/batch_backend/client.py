@@ -89,7 +89,7 @@ class Client:
         try:
             return views.DaemonStatus.model_validate(self._connection.call("GET", "/v1/daemon", start=False))
         except Unreachable:
-            runner = home.runner_lock.owner() if home.runner_lock.held() else None
+            runner = home.runner_lock.owner() if home.runner_lock.is_held() else None
             pid = runner.pid if runner else None
             return views.DaemonStatus(running=False, runner_pid=pid, version=__version__, home=str(self.home))
 

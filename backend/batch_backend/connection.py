@@ -99,7 +99,7 @@ class Connection:
     def stop(self, cancel_all: bool) -> bool:
         """Stop the daemon, and return whether there was anything to stop."""
         home = self.home
-        was_running = home.daemon_lock.held() or (cancel_all and home.runner_lock.held())
+        was_running = home.daemon_lock.is_held() or (cancel_all and home.runner_lock.is_held())
         if cancel_all and home.database.exists():
             self.start("--cancel-all")
         elif was_running:
@@ -110,11 +110,11 @@ class Connection:
         with suppress(httpx.TransportError):  # it may go before it can answer; the lock tells
             _checked(self._http().post("/v1/daemon/stop", params={"cancel_all": cancel_all}, timeout=None))
         if not _wait_until(
-            lambda: not home.daemon_lock.held() or home.daemon_lock.owner() != owner, _STOP_TIMEOUT
+            lambda: not home.daemon_lock.is_held() or home.daemon_lock.owner() != owner, _STOP_TIMEOUT
         ):
             raise Unreachable(f"the daemon (pid {owner.pid if owner else '?'}) did not stop")
         if cancel_all:
-            _wait_until(lambda: not home.runner_lock.held() or home.daemon_lock.held(), _STOP_TIMEOUT)
+            _wait_until(lambda: not home.runner_lock.is_held() or home.daemon_lock.is_held(), _STOP_TIMEOUT)
         return was_running
 
     def call(

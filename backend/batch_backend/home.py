@@ -37,7 +37,7 @@ class Lock:
             return None
         return descriptor
 
-    def held(self) -> bool:
+    def is_held(self) -> bool:
         """Return whether any process holds the lock."""
         if not self.path.exists():
             return False

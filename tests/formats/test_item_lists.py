@@ -25,7 +25,7 @@ def test_a_space_that_cannot_be_seen_is_pointed_out(box) -> None:
     (box.folder / "list").write_text("a b\nc \n")
     output = box.cli("run", "--each", "list", "--dry-run", "--", "echo", "{}").stdout
     assert "note: The line of task 1 begins or ends with a space, which is kept: 'c '." in output
-    assert items.notes_on(["a b", "c"]) == []
+    assert items.notes_on_spaces(["a b", "c"]) == []
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def test_the_fix_is_told_only_where_it_is_needed(tmp_path, monkeypatch, group, t
     busctl.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     (tmp_path / "cgroup").write_text(group)
-    warning = systemd.warning(tmp_path / "cgroup")
+    warning = systemd.logout_warning(tmp_path / "cgroup")
     if fix:
         assert fix in warning
     else:

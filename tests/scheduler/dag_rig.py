@@ -17,7 +17,7 @@ class DagRig(Rig):
     def __init__(self):
         super().__init__(prompt=False, CPUS=2)
         self.dispatcher = SimpleNamespace(
-            context=self.context, paperwork=OutputFiles(self.context), decide=self._decide
+            context=self.context, output_files=OutputFiles(self.context), decide=self._decide
         )
 
     def _decide(self, events, also):
@@ -28,8 +28,8 @@ class DagRig(Rig):
 
     def inspect(self, decisions):
         """Write the output files, and check that nothing starts before its parents have succeeded."""
-        self.store.database.transact(lambda: self.dispatcher.paperwork.record(decisions))
-        self.dispatcher.paperwork.deliver()
+        self.store.database.transact(lambda: self.dispatcher.output_files.record(decisions))
+        self.dispatcher.output_files.deliver()
         for order in decisions.orders:
             if isinstance(order, StartOrder):
                 node = self.state.peek(order.job.progress.script_of or order.job.id)

@@ -110,7 +110,7 @@ class Rig:
 
     def _load(self):
         self.scheduler = self.restored()
-        self.state = self.context.state = self.scheduler.world
+        self.state = self.context.state = self.scheduler.state
 
     def decide(self, *events, also=lambda: None):
         decisions = self.scheduler.decide(events, self.now, self.machine)

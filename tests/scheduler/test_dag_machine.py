@@ -109,7 +109,7 @@ class Workflow(RuleBasedStateMachine):
 
     @invariant()
     def the_store_holds_everything(self):
-        assert remembered(self.rig.restored().world) == remembered(self.rig.state)
+        assert remembered(self.rig.restored().state) == remembered(self.rig.state)
 
     @invariant()
     def every_row_has_a_reason_and_a_dag_shows_its_nodes(self):
@@ -135,7 +135,7 @@ class Workflow(RuleBasedStateMachine):
             assert not self.rig.state.jobs
         if dag.state in (State.FAILED, State.CANCELLED):
             done = {node.name for node in dag.nodes if node.state == State.SUCCEEDED} - {"F", "S"}
-            assert rescue.read_done(rescue.existing(str(self.folder / "x.dag"))[-1]).keys() == done
+            assert rescue.read_done(rescue.existing_paths(str(self.folder / "x.dag"))[-1]).keys() == done
 
     def teardown(self):
         if not hasattr(self, "rig"):

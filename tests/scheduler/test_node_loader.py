@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from batch_backend.engines.local.htcondor import node_loader
-from batch_backend.formats.htcondor.source import NotRun
+from batch_backend.formats.htcondor.source import CommandNotRun
 from tests.scheduler.dag_rig import DagRig
 
 
@@ -19,7 +19,7 @@ def test_an_error_in_a_read_is_logged_and_the_node_is_read_again(slow, tmp_path,
 
     def read(load, *, run_commands):
         if slow and not run_commands:
-            raise NotRun
+            raise CommandNotRun
         if errors:
             raise errors.pop()
         return real_read(load, run_commands=run_commands)

@@ -86,7 +86,7 @@ def test_3_skipping_the_quota_check_does_not_skip_capacity(rig):
 
 def test_4_more_than_a_limit_is_refused(rig):
     job = rig.state.draft(1, spec(task_count=3, gang=True, needs={"CPUS": 2}), held=False)
-    (short,) = admission.refusal(rig.state, job)
+    (short,) = admission.exceeded_limits(rig.state, job)
     assert short.quota == "CPUS"
     assert short.limit == 4
     assert short.wanted == 6

@@ -238,7 +238,7 @@ class Scheduling(RuleBasedStateMachine):
 
     @invariant()
     def the_store_holds_everything(self):
-        assert remembered(self.rig.restored().world) == remembered(self.rig.state)
+        assert remembered(self.rig.restored().state) == remembered(self.rig.state)
 
     def teardown(self):
         """Check that everything that can fit runs and that, with room for all, nothing is left."""

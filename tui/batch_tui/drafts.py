@@ -89,10 +89,10 @@ def new_submission(
         fields["folder"] = working_folder(values.get("folder"))
     notes = []
     if items:
-        from batch_backend.formats.items import notes_on
+        from batch_backend.formats.items import notes_on_spaces
 
         fields["task_count"] = len(items)
-        notes = notes_on(items)
+        notes = notes_on_spaces(items)
     spec = _build_spec(fields, values)
     return validated(
         lambda: Submission(

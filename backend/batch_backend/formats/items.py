@@ -29,7 +29,7 @@ def read_items(data: bytes, source: str) -> list[str]:
     return items
 
 
-def notes_on(items: list[str] | None) -> list[str]:
+def notes_on_spaces(items: list[str] | None) -> list[str]:
     """Return a note on the first item that begins or ends with a space, if there is one.
 
     Such a space may be part of a file's name, but is more often a slip that cannot be seen.

@@ -25,7 +25,7 @@ class FitAdjustment(NamedTuple):
     new: float
 
 
-def refusal(state: SchedulerState, job: Job) -> list[QuotaShortfall]:
+def exceeded_limits(state: SchedulerState, job: Job) -> list[QuotaShortfall]:
     """Return the limits that the job asks to exceed. A default never causes a refusal (rule 5)."""
     return [shortfall for shortfall in fitting.over_limit(state, job) if shortfall.quota in job.spec.needs]
 

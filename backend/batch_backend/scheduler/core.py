@@ -40,14 +40,14 @@ class Scheduler:
     """
 
     def __init__(self, archive: Archive, limits: Mapping[str, float], now: float, machine: Capacity) -> None:
-        self.world = SchedulerState(archive, limits, now, machine)
+        self.state = SchedulerState(archive, limits, now, machine)
         self._to_review: deque[int] = deque()
         self._under_review: set[int] = set()
         self._more_to_start = False
 
     def restore(self, jobs: Iterable[Job], attempts: Iterable[Attempt], last_attempt_id: int) -> None:
         """Take up the unfinished jobs, with their open tasks, and the attempts that have not ended."""
-        state = self.world
+        state = self.state
         state.last_attempt_id = last_attempt_id
         for job in jobs:
             state.track(job)
@@ -68,15 +68,15 @@ class Scheduler:
     def wake_at(self) -> float | None:
         """Return when to decide again, if no event comes first."""
         if self._more_to_start:
-            return self.world.now
-        return self.world.timers[0].time if self.world.timers else None
+            return self.state.now
+        return self.state.timers[0].time if self.state.timers else None
 
     def decide(self, events: Iterable[Event], now: float, machine: Capacity) -> Decisions:
         """Apply the events at time `now`, start what fits, and return everything that changed.
 
         The caller must have stored the previous decisions, because this one reads them from the archive.
         """
-        state = self.world
+        state = self.state
         if now < state.now - _CLOCK_SLACK:
             self._set_timers(now - state.now)
         state.now = now
@@ -93,7 +93,7 @@ class Scheduler:
         return self._hand_over()
 
     def _apply(self, event: Event) -> None:
-        state = self.world
+        state = self.state
         match event:
             case JobSubmitted():
                 job = state.create(event.job, event.spec, event.held)
@@ -123,7 +123,7 @@ class Scheduler:
         How far the clock was set back while no daemon ran is unknown, so no delay is left longer than it
         began.
         """
-        state = self.world
+        state = self.state
         state.timers = []
         for job in state.jobs.values():
             progress = job.progress
@@ -141,7 +141,7 @@ class Scheduler:
                     state.wake_at(task.not_before, job, task.index)
 
     def _fire_timers(self) -> None:
-        state = self.world
+        state = self.state
         while state.timers and state.timers[0].time <= state.now:
             time, job_id, index = heapq.heappop(state.timers)
             if not (job := state.jobs.get(job_id)):
@@ -156,7 +156,7 @@ class Scheduler:
 
     def _settle_stale_jobs(self) -> None:
         """Bring each changed job's state and place in the queue up to date. That may change others."""
-        state = self.world
+        state = self.state
         while state.stale:
             stale, state.stale = state.stale, {}
             for job in stale.values():
@@ -168,11 +168,11 @@ class Scheduler:
     def _start_what_fits(self) -> None:
         for _ in range(STARTS_PER_DECISION):
             self._settle_stale_jobs()
-            job = placement.next_to_start(self.world)
+            job = placement.next_to_start(self.state)
             self._more_to_start = job is not None
             if not job:
                 return
-            placement.start(self.world, job)
+            placement.start(self.state, job)
         self._settle_stale_jobs()
 
     def _record_changes(self) -> None:
@@ -181,7 +181,7 @@ class Scheduler:
         A job's reason can change with nothing happening to the job. Asking every waiting job would
         make a decision as slow as the queue is long, so a few are asked each time, in turn.
         """
-        state = self.world
+        state = self.state
         for job in list(state.decisions.jobs.values()):
             state.set_job_state(job, job_state.state_of(job))
             event_log.flush(state, job)
@@ -203,18 +203,18 @@ class Scheduler:
     def _record_reason(self, job: Job) -> None:
         """Record why the job waits, if that has changed. Only a job with nothing running has a reason."""
         moving = job.holders or job.progress.state.finished or not job.runs_tasks
-        wait = None if moving else explain.explain_job(self.world, job)
+        wait = None if moving else explain.explain_job(self.state, job)
         if wait and wait.reason == Reason.STARTING:
             return
         reason = wait.reason if wait else None
         if reason != job.progress.reason:
             job.progress.reason = reason
-            self.world.decisions.jobs[job.id] = job
-            self.world.decisions.notices.append(ReasonChanged(job, wait))
+            self.state.decisions.jobs[job.id] = job
+            self.state.decisions.notices.append(ReasonChanged(job, wait))
 
     def _hand_over(self) -> Decisions:
         """Return the changes, and forget what the archive can answer from now on."""
-        state = self.world
+        state = self.state
         decisions = state.decisions
         state.decisions = Decisions()
         state.new_dependents.clear()

@@ -247,7 +247,7 @@ class Job:
     """This is what one task wants under the present limits."""
 
     @property
-    def is_part(self) -> bool:
+    def belongs_to_dag(self) -> bool:
         """Return whether it belongs to a DAG, as a node or a script."""
         return bool(self.progress.node or self.progress.script_of)
 
@@ -268,14 +268,14 @@ class Job:
         return 0
 
     @property
-    def unit(self) -> int:
+    def tasks_per_start(self) -> int:
         """Return how many tasks start together: all of a gang, or else one."""
         return self.spec.task_count if self.spec.gang else 1
 
     @property
     def wants(self) -> Amounts:
         """Return the quota that its next start needs."""
-        return {name: amount * self.unit for name, amount in self.demand.items()}
+        return {name: amount * self.tasks_per_start for name, amount in self.demand.items()}
 
     @property
     def typical_seconds(self) -> float | None:

@@ -90,17 +90,17 @@ def shortage(state: SchedulerState, job: Job) -> Shortage | None:
     """Return what the machine lacks for the job's next start, if anything (rule 3)."""
     machine = state.machine
     wants = job.wants
-    if GPUS in wants and state.ledger.pick_gpus(machine.gpus, job.demand[GPUS], job.unit) is None:
+    if GPUS in wants and state.ledger.pick_gpus(machine.gpus, job.demand[GPUS], job.tasks_per_start) is None:
         return Shortage("gpu", wants[GPUS] / ONE, state.ledger.free_gpus(machine.gpus, job.demand[GPUS]))
     memory = wants.get(MEMORY, 0) / ONE
     if memory > machine.memory_mib:
         return Shortage("memory", memory, machine.memory_mib)
-    disk = job.spec.disk_gb * job.unit
+    disk = job.spec.disk_gb * job.tasks_per_start
     if disk and disk > (free := machine.free_disk_gb(job.spec.folder)):
         return Shortage("disk", disk, free)
     slots = machine.slots - len(state.ledger.holders)
-    if job.unit > slots:
-        return Shortage("slots", job.unit, slots)
+    if job.tasks_per_start > slots:
+        return Shortage("slots", job.tasks_per_start, slots)
     return None
 
 

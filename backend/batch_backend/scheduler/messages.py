@@ -132,8 +132,8 @@ ControlOp = Literal["promote", "withdraw", "stop"]
 """`promote` starts a standby attempt now, `withdraw` asks for one back, and `stop` ends any attempt."""
 
 
-class Grant(NamedTuple):
-    """A `Grant` is a new attempt, with the retries that its task has left."""
+class NewAttempt(NamedTuple):
+    """A `NewAttempt` is a new attempt, with the retries that its task has left."""
 
     attempt: Attempt
     retries_left: int
@@ -144,7 +144,7 @@ class StartOrder(NamedTuple):
 
     job: Job
     mode: StartMode
-    attempts: list[Grant]
+    attempts: list[NewAttempt]
 
 
 class ControlOrder(NamedTuple):

@@ -144,7 +144,7 @@ def _finish(state: SchedulerState, job: Job, attempt: Attempt, phase: Phase) -> 
     """Put the attempt's task in its final phase."""
     stopping.reset_task(state.edit_task(job, attempt.task))
     state.move_task(job, attempt.task, phase)
-    if job.is_part and attempt.result and phase != Phase.CANCELLED:
+    if job.belongs_to_dag and attempt.result and phase != Phase.CANCELLED:
         code = -attempt.result.signal if attempt.result.signal else attempt.result.exit_code
         job.progress.returned = job.progress.returned or code
     if phase == Phase.FAILED and attempt.result:

@@ -4,7 +4,7 @@ from batch_backend.model.quotas import GPUS, MEMORY
 from batch_backend.model.states import Reason, State
 from batch_backend.scheduler import fitting, outcomes, stopping
 from batch_backend.scheduler.entities import Attempt, Hold, Job, Shortage
-from batch_backend.scheduler.messages import Grant, StartMode, StartOrder, StockedOut
+from batch_backend.scheduler.messages import NewAttempt, StartMode, StartOrder, StockedOut
 from batch_backend.scheduler.phases import WAITING, Phase
 from batch_backend.scheduler.state import Reservation, SchedulerState
 
@@ -50,7 +50,7 @@ def start(state: SchedulerState, job: Job) -> None:
     state.touch(job)
     job.progress.reserving = []
     first = job.phases.first(Phase.READY) or 0
-    tasks = range(first, first + job.unit)
+    tasks = range(first, first + job.tasks_per_start)
     if job.spec.max_launches and _hold_at_launch_limit(state, job, tasks):
         return
     if shortage := fitting.shortage(state, job):
@@ -66,7 +66,7 @@ def start(state: SchedulerState, job: Job) -> None:
         return
     picks = None
     if GPUS in job.demand:
-        picks = state.ledger.pick_gpus(state.machine.gpus, job.demand[GPUS], job.unit)
+        picks = state.ledger.pick_gpus(state.machine.gpus, job.demand[GPUS], job.tasks_per_start)
     for number, index in enumerate(tasks):
         attempt = _grant(state, job, index, "gang" if job.spec.gang else "now")
         attempt.gpus = picks[number] if picks else ()
@@ -86,7 +86,7 @@ def _grant(state: SchedulerState, job: Job, index: int, mode: StartMode) -> Atte
         last = StartOrder(job, mode, [])
         state.decisions.orders.append(last)
     spent = job.progress.gang_failures if job.spec.gang else task.failures
-    last.attempts.append(Grant(attempt, job.spec.retries - spent + job.node_retries_left))
+    last.attempts.append(NewAttempt(attempt, job.spec.retries - spent + job.node_retries_left))
     return attempt
 
 

@@ -99,7 +99,7 @@ def preview(job: Job, action: Action, selection: Selection) -> Effect:
             effect.moved = job.spec.task_count if node.verdict in (State.FAILED, State.CANCELLED) else 0
         elif action == Action.CANCEL and node.script:
             effect.stopped = 1
-    if job.is_part and action == Action.DELETE:
+    if job.belongs_to_dag and action == Action.DELETE:
         effect.moved = 0
     effect.applied = bool(effect.stopped or effect.moved)
     return effect

@@ -26,8 +26,8 @@ WHOLE_JOB = -1
 """In a timer, this takes the place of a task's index."""
 
 
-class Timer(NamedTuple):
-    """A `Timer` says when the back-off of a task, or of a whole job, ends."""
+class WakeUp(NamedTuple):
+    """A `WakeUp` says when the back-off of a task, or of a whole job, ends."""
 
     time: float
     job: int
@@ -64,7 +64,7 @@ class SchedulerState:
         """These are the attempts that have not ended."""
         self.last_attempt_id = 0
         self.reservation: Reservation | None = None
-        self.timers: list[Timer] = []
+        self.timers: list[WakeUp] = []
         """This is a heap, with the earliest first. Entries may be out of date."""
         self.with_standby: set[Job] = set()
         self.short_of_gpu: set[Job] = set()
@@ -148,7 +148,7 @@ class SchedulerState:
 
     def wake_at(self, time: float, job: Job, task: int = WHOLE_JOB) -> None:
         """Set a timer for the end of a task's back-off, or of the whole job's."""
-        heapq.heappush(self.timers, Timer(time, job.id, task))
+        heapq.heappush(self.timers, WakeUp(time, job.id, task))
 
     def add_order(self, op: ControlOp, attempt: Attempt) -> None:
         """Add an order about the attempt. Consecutive orders of one kind are merged."""

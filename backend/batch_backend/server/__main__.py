@@ -28,7 +28,7 @@ def _answers(address: str) -> bool:
 def _check_host(home: Home, lock: Lock) -> None:
     """Raise if the lock is held on another host, which shares the home over a network file system."""
     owner = lock.owner()
-    if owner and owner.host != socket.gethostname() and lock.held():
+    if owner and owner.host != socket.gethostname() and lock.is_held():
         raise Unreachable(
             f"{home.path} is in use on the host {owner.host}. Run batch-tui there, "
             "or give this host a folder of its own with BATCH_TUI_HOME."

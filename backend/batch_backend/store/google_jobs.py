@@ -45,7 +45,7 @@ class GoogleJobs:
         row = self._db.run(f"{_JOBS} WHERE served.name = ?", name).fetchone()
         return GoogleJobRecord._make(row) if row else None
 
-    def following(self, column: str, descending: bool, last: object, limit: int) -> list[GoogleJobRecord]:
+    def page_after(self, column: str, descending: bool, last: object, limit: int) -> list[GoogleJobRecord]:
         """Return jobs in the order of `column`, which is `job` or `name`, from just past the value `last`."""
         past, direction = ("<", "DESC") if descending else (">", "ASC")
         order = f"ORDER BY served.{column} {direction} LIMIT {limit}"

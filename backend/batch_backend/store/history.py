@@ -8,7 +8,7 @@ from batch_backend.model.text import one_line
 from batch_backend.scheduler.entities import Attempt, AttemptResult
 from batch_backend.store.database import Database, placeholders
 
-NONE = -1
+NO_INDEX = -1
 """This takes the place of a task or an attempt, in an event that belongs to none."""
 
 _ATTEMPT_COLUMNS = """task, attempt, began, ended, gpus, line,
@@ -58,8 +58,8 @@ class NewEvent(NamedTuple):
     key: str
     """Events of one job, task and attempt fold into one if this is the same."""
     time: float
-    task: int = NONE
-    attempt: int = NONE
+    task: int = NO_INDEX
+    attempt: int = NO_INDEX
     level: Level = Level.INFO
 
     @classmethod
@@ -93,7 +93,7 @@ class WaitPeriod(NamedTuple):
     since: float
     seconds: float
     """This is the length of the waits that are over."""
-    spells: int
+    times_waited: int
     """This is how many separate times it waited."""
     current_since: float | None
     """This is when the present wait began, if the job waits for this reason now."""
@@ -169,7 +169,7 @@ class History:
             "SELECT task FROM failures WHERE cause = ? AND +job = ? ORDER BY task", cause, job
         )
 
-    def events(self, job: int, task: int = NONE) -> list[PastEvent]:
+    def events(self, job: int, task: int = NO_INDEX) -> list[PastEvent]:
         """Return the events of one task or, by default, those of the job itself, oldest first."""
         query = """SELECT attempt, time, last_time, type, level, description, count, key FROM events
             WHERE job = ? AND task = ? ORDER BY id"""
@@ -181,7 +181,7 @@ class History:
             WHERE job = ? ORDER BY since"""
         return [WaitPeriod(*row) for row in self._db.run(query, job)]
 
-    def next_unannounced(self) -> int | None:
+    def next_awaiting_hook(self) -> int | None:
         """Return a finished job whose `on_finish` command has yet to run, if there is one."""
         job: int | None = self._db.value("SELECT min(job) FROM finished_unannounced")
         return job
@@ -226,7 +226,7 @@ class History:
                 DO UPDATE SET spells = spells + 1, text = excluded.text, current_since = excluded.since"""
             self._db.run(query, job, reason, text, now, now)
 
-    def set_unannounced(self, job: int, pending: bool) -> None:
+    def set_awaiting_hook(self, job: int, pending: bool) -> None:
         """Record whether the job's `on_finish` command has yet to run."""
         if pending:
             self._db.run("REPLACE INTO finished_unannounced VALUES (?)", job)

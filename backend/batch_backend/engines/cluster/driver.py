@@ -46,7 +46,7 @@ class ClusterDriver(Driver):
     """A `ClusterDriver` operates a cluster of either kind, through the adapter for that kind."""
 
     confirms = True
-    logs_at_hand = True
+    logs_are_cheap = True
     retry_revives_skipped = True
     caveats: Mapping[Action, str] = {
         Action.HOLD: "tasks that wait are held; those that run go on",

@@ -13,7 +13,7 @@ from batch_backend.engines.cluster.rows import Listing, event
 from batch_backend.engines.cluster.tasks import TaskReconciler
 from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.records import RemoteJob, TaskRange, folded
+from batch_backend.engines.remote.records import RemoteJob, TaskRange, fold_events
 from batch_backend.model import views
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Reason, State
@@ -99,7 +99,7 @@ def _events(job: RemoteJob, state: State, when: datetime | None) -> list[views.E
     events = job.events or [event(job.create_time, "Submitted")]
     if job.events or state != State.QUEUED:
         events = [*events, event(when or datetime.now(UTC), f"Seen to be {state.lower()}")]
-    return folded((entry.description, entry) for entry in events)
+    return fold_events((entry.description, entry) for entry in events)
 
 
 def with_tasks(job: RemoteJob, ranges: list[TaskRange], state: State | None = None) -> RemoteJob:

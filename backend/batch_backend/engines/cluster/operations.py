@@ -18,7 +18,7 @@ from batch_backend.engines.remote.actions import APPLIES_TO
 from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.records import RemoteJob
-from batch_backend.engines.remote.tables import within
+from batch_backend.engines.remote.tables import tasks_within
 from batch_backend.engines.remote.wording import task_why
 from batch_backend.model.errors import BatchError
 from batch_backend.model.states import Action, State
@@ -38,7 +38,7 @@ _DAG_STATE_AFTER = {
 
 
 def _select(action: Action, job: RemoteJob, spans: list[range] | None) -> Selection:
-    parts = [(span, tasks) for span, tasks in within(job, spans) if tasks.state in APPLIES_TO[action]]
+    parts = [(span, tasks) for span, tasks in tasks_within(job, spans) if tasks.state in APPLIES_TO[action]]
     return Selection(job, parts, whole=spans is None)
 
 
@@ -159,7 +159,7 @@ class Operator:
             return ActionOutcome(False, f"not {done}: {count} still {tasks.state.lower()}. {cause}")
 
         states: Counter[State] = Counter()
-        for span, tasks in within(job, spans):
+        for span, tasks in tasks_within(job, spans):
             states[tasks.state] += len(span)
         changed = {
             Action.CANCEL: states[State.CANCELLED] + states[State.CANCELLING] + states[State.SKIPPED],

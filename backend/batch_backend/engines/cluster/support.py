@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from batch_backend.engines.cluster.script import is_exportable
 from batch_backend.engines.common.support import SupportedFields, field_names, unsupported_fields
-from batch_backend.formats.google.resources import is_implied
+from batch_backend.formats.google.resources import is_hardware_quota
 from batch_backend.model.quotas import BUILT_IN, CPUS, GPUS
 from batch_backend.model.spec import JobSpec, Runnable, Submission
 
@@ -70,7 +70,7 @@ def named_needs(spec: JobSpec) -> dict[str, float]:
     return {
         name.lower(): amount
         for name, amount in spec.needs.items()
-        if amount and name not in BUILT_IN and not (spec.hardware and is_implied(name))
+        if amount and name not in BUILT_IN and not (spec.hardware and is_hardware_quota(name))
     }
 
 

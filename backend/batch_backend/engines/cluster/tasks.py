@@ -10,7 +10,7 @@ from batch_backend.engines.cluster.journal import TaskJournal, ended, read_journ
 from batch_backend.engines.cluster.memos import TaskMemo, job_memo, submit_id_of, task_memo
 from batch_backend.engines.cluster.rows import Listing, Order, Row, event, make_why
 from batch_backend.engines.common.wording import to_datetime
-from batch_backend.engines.remote.records import RemoteJob, TaskRange, joined
+from batch_backend.engines.remote.records import RemoteJob, TaskRange, merge_task_ranges
 from batch_backend.model import views
 from batch_backend.model.states import Outcome, Reason, State
 from batch_backend.model.units import plural
@@ -104,7 +104,7 @@ class TaskReconciler:
                 if found and _went_with(tasks, found[-1]):
                     tasks = tasks.model_copy(update={"state": found[-1].state, "why": found[-1].why})
                 found.append(tasks)
-        return joined(found)
+        return merge_task_ranges(found)
 
     def _pieces(self, span: range, source: TaskRange | Row) -> list[range]:
         """Cut the span where an order begins or ends, and around each task that has a journal."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import accumulate
 from typing import NamedTuple, Protocol
 
-from batch_backend.engines.common.wording import with_line
+from batch_backend.engines.common.wording import with_error_line
 from batch_backend.model.queries import TaskQuery
 from batch_backend.model.states import PROBLEMS, TASKS_BY_URGENCY, TIME_LIMIT_EXIT, Reason, State
 from batch_backend.model.targets import merged, parse_ranges, ranges_of, select
@@ -82,7 +82,7 @@ def failure_rows(source: TaskSource, query: TaskQuery) -> list[TaskRow]:
 
 
 def _failure_row(group: FailureGroup) -> TaskRow:
-    how = with_line(group.cause, group.line)
+    how = with_error_line(group.cause, group.line)
     return TaskRow(
         index=group.first_task,
         state=State.FAILED,

@@ -60,7 +60,7 @@ def exit_note(outcome: Outcome, code: int | None, signal_number: int | None) -> 
     return _signal_name(code, signal_number) or f"exit {code}"
 
 
-def with_line(words: str, line: str | None) -> str:
+def with_error_line(words: str, line: str | None) -> str:
     """Append an error line, if there is one, without its full stop."""
     return f"{words}: {line.rstrip('.')}" if line else words
 

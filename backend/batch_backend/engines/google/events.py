@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from batch_backend.engines.common.wording import exit_words, join_names, short_amount
-from batch_backend.engines.remote.records import folded
+from batch_backend.engines.remote.records import fold_events
 from batch_backend.formats.google.wire import Json
 from batch_backend.model import views
 from batch_backend.model.states import EventType, Level, Outcome, Reason
@@ -94,7 +94,7 @@ def as_views(events: Iterable[Json], *, fold: bool) -> list[views.Event]:
         when = time_of(event)
         key = (kind, _VARYING.sub("", text)) if fold else number
         keyed.append((key, views.Event(time=when, last_time=when, type=kind, description=text, level=level)))
-    return folded(keyed)
+    return fold_events(keyed)
 
 
 def shortfalls(events: list[Json]) -> list[views.Shortfall]:

@@ -11,11 +11,11 @@ from pydantic import ValidationError
 
 from batch_backend.engines.google import events, machines
 from batch_backend.engines.google.memos import GoogleMemo, google_memo
-from batch_backend.engines.remote.records import RemoteJob, TaskRange, joined
+from batch_backend.engines.remote.records import RemoteJob, TaskRange, merge_task_ranges
 from batch_backend.formats.document import Document
 from batch_backend.formats.google import schema
 from batch_backend.formats.google.reader import submission_of
-from batch_backend.formats.google.wire import JOB_STATES, TASK_STATES, Json, name_of
+from batch_backend.formats.google.wire import JOB_STATES, TASK_STATES, Json, enum_name
 from batch_backend.model import views
 from batch_backend.model.base import dotted
 from batch_backend.model.errors import BadInput
@@ -38,7 +38,7 @@ def _short_name(raw: Json) -> str:
 
 
 def state_name(raw: Json) -> str:
-    return name_of(raw.get("status", {}).get("state"), JOB_STATES)
+    return enum_name(raw.get("status", {}).get("state"), JOB_STATES)
 
 
 def digest(raw: Json) -> int:
@@ -67,7 +67,7 @@ def _spec(raw: Json) -> JobSpec:
     data.get("allocationPolicy", {}).get("labels", {}).pop("batch-job-id", None)
     for _ in range(20):
         try:
-            spec = submission_of(schema.Job.model_validate(data), Document("", data), "job", "/").spec
+            spec = submission_of(schema.GoogleJob.model_validate(data), Document("", data), "job", "/").spec
         except ValidationError as error:
             places = [fault["loc"] for fault in error.errors() if fault["type"] == "extra_forbidden"]
             if not places:
@@ -177,13 +177,13 @@ def task_records(raws: Iterable[Json], job: RemoteJob) -> list[TaskRange]:
         if index > expected:
             records.append(TaskRange(first=expected, count=index - expected, state=unlisted))
         expected = index + 1
-    return joined(records)
+    return merge_task_ranges(records)
 
 
 def _task(raw: Json, job: RemoteJob) -> TaskRange:
     status = raw.get("status", {})
     history = events.in_order(status)
-    state = _task_state(name_of(status.get("state"), TASK_STATES), job.state)
+    state = _task_state(enum_name(status.get("state"), TASK_STATES), job.state)
     # A task that failed after the job was asked to stop did so because of that.
     stopped = google_memo(job)["stopped"] if job.state in (State.CANCELLING, State.CANCELLED) else None
     if state == State.FAILED and stopped and history and events.time_of(history[-1]).timestamp() >= stopped:
@@ -227,7 +227,7 @@ def _attempts(history: list[Json], state: State) -> list[views.AttemptRow]:
 
     for event in history:
         text = events.text_of(event)
-        new = name_of(event.get("taskState"), TASK_STATES)
+        new = enum_name(event.get("taskState"), TASK_STATES)
         if not text.startswith(("Task state is updated", "Attempt ")):
             continue
         stated = events.EXIT_CODE.search(text)

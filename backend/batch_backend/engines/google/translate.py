@@ -10,9 +10,9 @@ from batch_backend.engines.common.support import SupportedFields, field_names, u
 from batch_backend.engines.google import machines
 from batch_backend.engines.google.jobs import UNREADABLE
 from batch_backend.engines.google.scripts import with_prelude
-from batch_backend.formats.google.resources import is_implied
+from batch_backend.formats.google.resources import is_hardware_quota
 from batch_backend.formats.google.schema import WITHHELD
-from batch_backend.formats.google.wire import Json, duration
+from batch_backend.formats.google.wire import Json, duration_text
 from batch_backend.model.inputs import RETRIES_LEFT, RETRY_ATTEMPT, input_variables, shell_words, with_item
 from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.spec import Container, JobSpec, Runnable, Secrets, Submission, Volume
@@ -59,7 +59,7 @@ def problems(submission: Submission) -> Iterator[str]:
     if not 0 <= spec.priority <= _MAX_PRIORITY:
         yield f"priority: Google Batch allows 0 to {_MAX_PRIORITY}, not {spec.priority}"
     for name in spec.needs:
-        if name not in (CPUS, MEMORY) and not (spec.hardware and is_implied(name)):
+        if name not in (CPUS, MEMORY) and not (spec.hardware and is_hardware_quota(name)):
             yield f"needs {name}: Google Batch has no such field; GPUs and disks go in allocationPolicy"
     for path, value in spec.kept.items():
         if value == WITHHELD:
@@ -95,7 +95,7 @@ def job_body(submission: Submission, parents: dict[str, str]) -> Json:
             memoryMib=str(round(spec.needs[MEMORY])) if spec.needs.get(MEMORY) else None,
         ),
         "environment": _environment(named | spec.variables, spec.secrets),
-        "maxRunDuration": duration(spec.timeout) if spec.timeout else None,
+        "maxRunDuration": duration_text(spec.timeout) if spec.timeout else None,
         "volumes": list(map(_volume, spec.volumes)),
     }
     group = _stated(
@@ -184,7 +184,7 @@ def _runnable(step: Runnable, spec: JobSpec, has_items: bool) -> Json:
         ignoreExitStatus=step.ignore_exit_status,
         background=step.background,
         alwaysRun=step.always_run,
-        timeout=duration(step.timeout) if step.timeout else None,
+        timeout=duration_text(step.timeout) if step.timeout else None,
     )
     if step.barrier is not None:
         return result | {"barrier": _stated(name=step.barrier)}

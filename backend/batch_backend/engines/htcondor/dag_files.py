@@ -36,7 +36,7 @@ def read_nodes(file: str, folder: str) -> list[Node]:
 def last_rescue(path: str, since: float = 0, until: float = float("inf")) -> RescueSummary:
     """Return the DAG's newest rescue file that was written in that time."""
     with suppress(OSError, BadInput):
-        for file in reversed(rescue.existing(path)):
+        for file in reversed(rescue.existing_paths(path)):
             if since <= os.path.getmtime(file) < until:
                 listed = re.search(r"(?m)^#\s+(.*)<ENDLIST>", Path(file).read_text(errors="replace"))
                 failed = listed[1].split(",") if listed else []

@@ -31,7 +31,7 @@ from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import ActionRequested, Decisions, Effect
 from batch_backend.scheduler.phases import UNFINISHED, Phase
 from batch_backend.store.database import BALLAST_BYTES
-from batch_backend.store.history import NONE, NewEvent
+from batch_backend.store.history import NO_INDEX, NewEvent
 
 _RECENT_REQUESTS = "recent_actions"
 """Under this meta key is JSON: by request id and then by target, the tasks that were stopped and moved."""
@@ -74,7 +74,7 @@ class LocalActions:
     def cancel_everything(self) -> None:
         """Cancel every job. A DAG is cancelled twice, as the first time spares its FINAL node."""
         for only_dags in (False, True):
-            jobs = (job for job in self._context.state.jobs.values() if not job.is_part)
+            jobs = (job for job in self._context.state.jobs.values() if not job.belongs_to_dag)
             if targets := [str(job.id) for job in jobs if job.spec.dag or not only_dags]:
                 self.act(ActionRequest(action=Action.CANCEL, targets=targets))
 
@@ -97,7 +97,7 @@ class LocalActions:
             for attempt in job.holders.values():
                 if job.spec.gang or stopping.selects(tasks, attempt.task):
                     held.update(attempt.needs)
-            result.frees = {name: quotas.amount(amount) for name, amount in held.items()}
+            result.frees = {name: quotas.from_millionths(amount) for name, amount in held.items()}
         return _LocalTarget(job=job, tasks=tasks, state=job.progress.state, report=report)
 
     def _dependents(self, job: Job, action: Action) -> list[str]:
@@ -159,7 +159,7 @@ class LocalActions:
         """Return the event for the job's history and, if one task was named, the same for the task's."""
         now = self._context.state.now
         which = f" for tasks {format_ranges(target.tasks, 8)}" if target.tasks else ""
-        histories = [NONE]
+        histories = [NO_INDEX]
         if target.tasks and len(target.tasks) == len(target.tasks[0]) == 1:
             histories.append(target.tasks[0].start)
         return [
@@ -177,7 +177,9 @@ class LocalActions:
     def _why_not(self, action: Action, target: _LocalTarget) -> str:
         """Return why the action did not apply, in words that follow the target's name."""
         job, state = target.job, target.state
-        if job.is_part and (action == Action.DELETE or (action == Action.RETRY and job.progress.script_of)):
+        if job.belongs_to_dag and (
+            action == Action.DELETE or (action == Action.RETRY and job.progress.script_of)
+        ):
             root = self._context.store.dag_jobs.root(job.id) or 0
             return f"is part of the DAG {self._context.label(root)}; {action} that"
         if action == Action.DELETE:
@@ -186,7 +188,7 @@ class LocalActions:
             return "had already finished"
         if action != Action.RETRY:
             return NOTHING_TO_DO[action]
-        if job.is_part and state in (State.FAILED, State.CANCELLED):
+        if job.belongs_to_dag and state in (State.FAILED, State.CANCELLED):
             return "cannot be retried alone, as its DAG is being stopped or has moved on; retry the DAG"
         if state == State.SKIPPED:
             culprit = self._context.label(job.progress.skipped_by or 0)

@@ -40,7 +40,7 @@ class Dispatcher:
         self.probe = Probe(context.home.path, context.settings)
         self.send: Callable[[Order], None] | None = None
         """This is set while a runner is connected. Without one, nothing is started."""
-        self.paperwork = OutputFiles(context)
+        self.output_files = OutputFiles(context)
         self.nodes_waiting = asyncio.Event()
         """This is set while a DAG's nodes wait to be prepared."""
         self._planner = Planner(context.home, context.settings, context.store.submissions)
@@ -56,10 +56,10 @@ class Dispatcher:
         self._scheduler.restore(
             stored.unfinished_jobs(), stored.open_attempts(), stored.get_meta("last_attempt", 0)
         )
-        self.context.state = self._scheduler.world
+        self.context.state = self._scheduler.state
 
     def _capacity(self) -> Capacity:
-        capacity = self.probe.machine()
+        capacity = self.probe.capacity()
         return capacity if self.send or capacity.halt else capacity._replace(halt=Reason.RECOVERING)
 
     def decide(
@@ -86,14 +86,14 @@ class Dispatcher:
         for order in decisions.orders:
             if self.send:
                 self.send(self._planner.translate(order))
-        self.paperwork.deliver()  # before anyone is told that a DAG has ended
+        self.output_files.deliver()  # before anyone is told that a DAG has ended
         if self.context.state.to_prepare:
             self.nodes_waiting.set()
         if events or decisions.jobs or halted != self.context.state.machine.halt:
             self.feed.publish(
                 Ending(id=str(notice.job.id), name=notice.job.spec.name, state=notice.new)
                 for notice in decisions.notices
-                if isinstance(notice, StateChanged) and notice.new.finished and not notice.job.is_part
+                if isinstance(notice, StateChanged) and notice.new.finished and not notice.job.belongs_to_dag
             )
         self._tick_after(self._seconds_until_tick())
         return decisions
@@ -103,7 +103,7 @@ class Dispatcher:
             return _RECHECK_SECONDS
         if (wake_at := self._scheduler.wake_at) is not None:
             return min(wake_at - time.time(), _MAX_SLEEP)
-        return _RECHECK_SECONDS if self.paperwork.pending else None
+        return _RECHECK_SECONDS if self.output_files.pending else None
 
     def _commit(self, decisions: Decisions, also: Callable[[Decisions], None] | None, ballast: int) -> None:
         store = self.context.store
@@ -115,7 +115,7 @@ class Dispatcher:
             if decisions.orders:
                 store.state.set_meta("last_attempt", self.context.state.last_attempt_id)
             self._recorder.record(decisions)
-            self.paperwork.record(decisions)
+            self.output_files.record(decisions)
 
         store.database.transact(write, ballast=ballast)
 

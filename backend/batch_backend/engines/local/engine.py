@@ -67,7 +67,7 @@ class LocalEngine:
         self._jobs = JobViews(self.context)
         self._tasks = TaskViews(self.context)
         self._logs = LogServer(settings, self._dispatcher.feed)
-        self.warning = systemd.warning()
+        self.warning = systemd.logout_warning()
         """This says that tasks would not outlive a logout. The first submission gets it as a note."""
         self._warned = False
 
@@ -118,7 +118,7 @@ class LocalEngine:
             engine=self.info,
             counts=self.context.store.catalog.totals(),
             quotas=quotas.quotas(self.context),
-            alert=LocalExplainer(self.context).halt(halt) if halt else None,
+            alert=LocalExplainer(self.context).explain_halt(halt) if halt else None,
         )
 
     def changes(self, heartbeat: float) -> AsyncIterator[views.Change]:

@@ -37,7 +37,7 @@ class FinishHook:
         store = self._context.store
         async for _ in self._dispatcher.feed.follow():
             with log_failure("the finish hook"), suppress(CannotWrite):
-                while job_id := store.history.next_unannounced():
+                while job_id := store.history.next_awaiting_hook():
                     try:
                         fault = await self._run_command(job_id)
                     except Exception:  # this job must not hold up those behind it
@@ -48,7 +48,7 @@ class FinishHook:
     def _record(self, job: int, fault: str | None) -> None:
         """Take the job off the list, and put any fault among its events."""
         store = self._context.store
-        store.history.set_unannounced(job, False)
+        store.history.set_awaiting_hook(job, False)
         if fault and store.catalog.exists(job):
             event = NewEvent(
                 job=job,

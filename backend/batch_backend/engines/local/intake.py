@@ -69,7 +69,7 @@ class Intake:
             store.state.set_meta("last_job", job.id + len(nodes))
             if dag := job.spec.dag:
                 store.dag_jobs.add(job.id, job.id + 1, nodes, submission.environment | dag.variables)
-                self._dispatcher.paperwork.open_dag(job.id, dag)
+                self._dispatcher.output_files.open_dag(job.id, dag)
             if record:
                 record(job.id)
             text = f"Job was submitted with {plural(job.spec.task_count, 'node' if nodes else 'task')}."
@@ -87,7 +87,7 @@ class Intake:
         job = prepared.job
         problems = prepared.problems
         wait = admission.forecast(self._context.state, job)
-        why = LocalExplainer(self._context).word(job, wait)
+        why = LocalExplainer(self._context).explain_wait(job, wait)
         if wait.reason == Reason.HELD:
             why.text = "It would be held until it is released."
         doomed = wait.reason == Reason.SKIPPED or (wait.shortage and job.spec.on_stockout == "fail")
@@ -144,7 +144,7 @@ class Intake:
                 f"{program} is not there now; if it is still missing at the start, the task exits with 127."
             )
         job = context.state.draft(context.store.state.get_meta("last_job", 0) + 1, spec, submission.hold)
-        for shortfall in admission.refusal(context.state, job):
+        for shortfall in admission.exceeded_limits(context.state, job):
             unmet.append(f"the job {wording.refusal_words(shortfall)}.")
         return _Prepared(
             submission=submission.model_copy(update={"spec": spec}),

@@ -112,7 +112,7 @@ class Probe:
         if descriptors > 0:  # no limit is -1
             self._slots = (descriptors - SPARE_DESCRIPTORS) // DESCRIPTORS_PER_ATTEMPT
 
-    def machine(self) -> Capacity:
+    def capacity(self) -> Capacity:
         """Return what the machine can supply now. A measurement is reused for a quarter of a second."""
         if time.monotonic() - self._measured >= _CACHE_SECONDS:
             self._measured = time.monotonic()

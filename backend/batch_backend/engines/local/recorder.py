@@ -74,10 +74,10 @@ class Recorder:
         match notice:
             case StateChanged(old=old, new=new):
                 yield self._transition(job, old, new)
-                if new.finished and self._context.settings.on_finish and not job.is_part:
-                    self._history.set_unannounced(job.id, True)
+                if new.finished and self._context.settings.on_finish and not job.belongs_to_dag:
+                    self._history.set_awaiting_hook(job.id, True)
             case ReasonChanged(wait=Wait() as wait):
-                why = self._explainer.word(job, wait)
+                why = self._explainer.explain_wait(job, wait)
                 self._history.change_reason(job.id, self._now, why.reason, why.text)
                 if why.reason in _EVENT_TYPES:
                     quotas = " ".join(shortfall.quota for shortfall in why.shortfalls)

@@ -19,7 +19,7 @@ def _ask_logind(path: str, interface: str, name: str) -> str:
     return ""
 
 
-def warning(membership: Path = Path("/proc/self/cgroup")) -> str | None:
+def logout_warning(membership: Path = Path("/proc/self/cgroup")) -> str | None:
     """Return a warning if logging out would end running tasks.
 
     systemd kills a login session's scope if logind is set to, and a user's own manager unless they linger.

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from batch_backend.engines.common.wording import exit_words, with_line
+from batch_backend.engines.common.wording import exit_words, with_error_line
 from batch_backend.model.states import Outcome
 from batch_backend.model.units import MIB, format_duration, format_number, format_size, plural
 from batch_backend.scheduler.entities import AttemptResult, Hold, Job, Shortage, Task
@@ -22,7 +22,7 @@ def attempt_summary(result: AttemptResult) -> str:
     words = exit_words(result.outcome, result.exit_code, result.signal)
     if result.seconds is not None and result.outcome != Outcome.HELD:
         words += f" after {format_duration(result.seconds)}"
-    return with_line(words, result.detail)
+    return with_error_line(words, result.detail)
 
 
 def hold_words(job: Job, task: Task, hold: Hold, ref: str) -> Words:

@@ -124,7 +124,7 @@ class RemoteActions:
 
         counts = Counter(job.counts)
         if tasks:
-            parts = list(tables.within(job, tasks))
+            parts = list(tables.tasks_within(job, tasks))
             tasks = merged(span for span, record in parts if record.state in APPLIES_TO[action])
             counts = Counter()
             for span, record in parts:

@@ -54,7 +54,7 @@ class Driver(ABC):
     """If this is set, only the next poll shows whether an action took effect."""
     retry_revives_skipped = False
     """If this is set, retrying a job also brings back the jobs that were skipped because of it."""
-    logs_at_hand = False
+    logs_are_cheap = False
     """If this is set, logs cost the engine nothing, so a list of jobs may quote them."""
     failures_read = 1000
     """The logs of this many of a job's failed tasks are fetched unasked, to group them by cause."""

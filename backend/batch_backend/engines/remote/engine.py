@@ -112,7 +112,7 @@ class RemoteEngine:
         page = await self._job_page(query)
         failed = (self._mirror.by_id(row.id) for row in page.rows if State.FAILED in row.counts)
         unexplained = [job.id for job in failed if job and not job.lines]
-        if unexplained and self._driver.logs_at_hand:
+        if unexplained and self._driver.logs_are_cheap:
             await asyncio.gather(*map(self._explained, unexplained[:_MAX_EXPLAINED_AT_ONCE]))
             page = await self._job_page(query)
         return page
@@ -152,7 +152,7 @@ class RemoteEngine:
             reasons=[],
             nodes=found.nodes,
             failures=wording.failures(found),
-            log_bytes=await asyncio.to_thread(pruning.folder_size, self._mirror.logs(found)),
+            log_bytes=await asyncio.to_thread(pruning.folder_size, self._mirror.log_folder(found)),
         )
 
     async def graph(self, job: str) -> views.Graph:

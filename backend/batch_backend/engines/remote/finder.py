@@ -129,4 +129,4 @@ def _needs_failure_line(job: RemoteJob, tasks: TaskRange) -> bool:
         return True
     ended = tasks.attempts[-1].end_time
     recent = ended is not None and time.time() - ended.timestamp() < _LATE_OUTPUT_SECONDS
-    return recent and job.line_of(tasks) is None
+    return recent and job.error_line(tasks) is None

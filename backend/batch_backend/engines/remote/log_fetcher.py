@@ -64,7 +64,7 @@ class LogFetcher:
         self._fetches: dict[tuple[str, str], Fetch] = {}
 
     def paths(self, job: RemoteJob, task: int, attempt: int) -> LogPaths:
-        return LogPaths.of(str(self.mirror.logs(job)), task, attempt)
+        return LogPaths.of(str(self.mirror.log_folder(job)), task, attempt)
 
     def _copy_name(self, job: RemoteJob, task: int) -> str:
         return "all" if self._driver.logs_together(job) else str(task)
@@ -87,7 +87,7 @@ class LogFetcher:
     async def _copy(self, job: RemoteJob, task: int, fetch: Fetch) -> None:
         try:
             name = self._copy_name(job, task)
-            copy = await asyncio.to_thread(LogCopy, self.mirror.logs(job), name, self._settings.log_cap)
+            copy = await asyncio.to_thread(LogCopy, self.mirror.log_folder(job), name, self._settings.log_cap)
             fetch.more = not copy.complete
             while fetch.more and time.monotonic() - fetch.wanted_at < POLL_TIMEOUT:
                 fetch.more = await self._poller.call(self._driver.fetch_log(job, task, copy))

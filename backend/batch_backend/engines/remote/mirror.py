@@ -120,7 +120,7 @@ class Mirror:
             self._new_numbers[key] = str(self._last_number)
         return self._new_numbers[key]
 
-    def logs(self, job: RemoteJob) -> Path:
+    def log_folder(self, job: RemoteJob) -> Path:
         """Return the folder of our copies of the job's logs."""
         return self.folder / "logs" / f"job-{quote(job.key, safe='')}"
 
@@ -268,7 +268,7 @@ class Mirror:
 
         def write() -> None:
             for job in removed:
-                shutil.rmtree(self.logs(job), ignore_errors=True)
+                shutil.rmtree(self.log_folder(job), ignore_errors=True)
             with self._db as db:
                 for job in changed:
                     db.execute("REPLACE INTO jobs VALUES (?, ?)", (job.key, to_json(job)))

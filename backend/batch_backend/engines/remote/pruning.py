@@ -36,7 +36,7 @@ def _log_sizes(mirror: Mirror, jobs: list[RemoteJob]) -> Counter[str]:
     sizes: Counter[str] = Counter()
     for job in jobs:
         owner = mirror.by_id(job.parent or "") or job
-        sizes[owner.key] += folder_size(mirror.logs(job))
+        sizes[owner.key] += folder_size(mirror.log_folder(job))
     return sizes
 
 

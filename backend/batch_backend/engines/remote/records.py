@@ -98,7 +98,7 @@ class RemoteJob(Model):
         place = bisect_right(self.tasks, index, key=lambda tasks: tasks.first) - 1
         return self.tasks[place] if place >= 0 and index in self.tasks[place].indexes else None
 
-    def line_of(self, tasks: TaskRange) -> str | None:
+    def error_line(self, tasks: TaskRange) -> str | None:
         """Return the error line of the task's last attempt, if it has been read."""
         return self.lines.get(attempt_key(tasks))
 
@@ -118,7 +118,7 @@ def attempt_key(tasks: TaskRange) -> str:
     return f"{tasks.first}.{max(0, len(tasks.attempts) - 1)}"
 
 
-def joined(records: Iterable[TaskRange]) -> list[TaskRange]:
+def merge_task_ranges(records: Iterable[TaskRange]) -> list[TaskRange]:
     """Return the records by rising index, merging neighbours that stand alike and have not run."""
     result: list[TaskRange] = []
     for tasks in sorted(records, key=lambda tasks: tasks.first):
@@ -131,7 +131,7 @@ def joined(records: Iterable[TaskRange]) -> list[TaskRange]:
     return result
 
 
-def folded(events: Iterable[tuple[object, views.Event]]) -> list[views.Event]:
+def fold_events(events: Iterable[tuple[object, views.Event]]) -> list[views.Event]:
     """Return one event for each key, in order of first appearance, with its count and latest wording."""
     by_key: dict[object, views.Event] = {}
     for key, event in events:

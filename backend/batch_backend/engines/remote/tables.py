@@ -184,7 +184,7 @@ class RemoteTasks:
         return {failure.id: failure for failure in wording.failures(self._job)}
 
     def spans(self, states: set[State], among: list[range]) -> list[TaskSpan]:
-        parts = within(self._job, among)
+        parts = tasks_within(self._job, among)
         return [TaskSpan(span, tasks.state) for span, tasks in parts if tasks.state in states]
 
     def failure_groups(self, limit: int | None = None) -> list[FailureGroup]:
@@ -237,7 +237,7 @@ class RemoteTaskTable:
         return row
 
 
-def within(job: RemoteJob, among: list[range] | None) -> Iterator[tuple[range, TaskRange]]:
+def tasks_within(job: RemoteJob, among: list[range] | None) -> Iterator[tuple[range, TaskRange]]:
     """Yield each of the job's task records with its share of the sorted ranges. None means every task."""
     ranges = [EVERY_TASK] if among is None else among
     place = 0

@@ -3,7 +3,7 @@
 import zlib
 from collections import defaultdict
 
-from batch_backend.engines.common.wording import and_the_rest, exit_words, join_names, with_line
+from batch_backend.engines.common.wording import and_the_rest, exit_words, join_names, with_error_line
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.logs.causes import generalise
 from batch_backend.model import views
@@ -48,13 +48,13 @@ def failures(job: RemoteJob) -> list[views.Failure]:
     groups: defaultdict[str, list[TaskRange]] = defaultdict(list)
     for tasks in job.tasks:
         if tasks.state == State.FAILED:
-            groups[f"{_cause(tasks)} {generalise(job.line_of(tasks) or '')}"].append(tasks)
+            groups[f"{_cause(tasks)} {generalise(job.error_line(tasks) or '')}"].append(tasks)
     found = [
         views.Failure(
             id=zlib.crc32(key.encode(errors="replace")) >> 1,
             exit_code=group[0].exit_code,
             cause=_cause(group[0]),
-            line=job.line_of(group[0]),
+            line=job.error_line(group[0]),
             count=sum(tasks.count for tasks in group),
             tasks=[index for tasks in group for index in tasks.indexes],
         )
@@ -86,7 +86,7 @@ def job_why(job: RemoteJob) -> views.Why:
         lead = f"{share}, {largest.count:,}"
     else:
         lead = share
-    text = f"{lead} with {with_line(largest.cause, largest.line)}."
+    text = f"{lead} with {with_error_line(largest.cause, largest.line)}."
     if tasks := job.task(largest.tasks[0]):
         text += tasks.advice
     if job.why and not job.state.finished:
@@ -100,8 +100,8 @@ def task_why(job: RemoteJob, tasks: TaskRange) -> views.Why:
         return tasks.why
     if tasks.state == State.FAILED:
         cause = _cause(tasks)
-        line = job.line_of(tasks)
-        text = f"Failed with {with_line(cause, line)}.{tasks.advice}"
+        line = job.error_line(tasks)
+        text = f"Failed with {with_error_line(cause, line)}.{tasks.advice}"
         note = line or cause
         if job.nodes:
             node = job.nodes[tasks.first].name

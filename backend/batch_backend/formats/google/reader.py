@@ -55,10 +55,10 @@ def read_google_job(document: Document, default_name: str, folder: str) -> Submi
     """Check a parsed job file and return its submission. `default_name` is for a job with no name."""
     if isinstance(document.data, dict):
         document.data.pop("$schema", None)  # for editors
-    return submission_of(validate(schema.Job, document), document, default_name, folder)
+    return submission_of(validate(schema.GoogleJob, document), document, default_name, folder)
 
 
-def submission_of(job: schema.Job, document: Document, default_name: str, folder: str) -> Submission:
+def submission_of(job: schema.GoogleJob, document: Document, default_name: str, folder: str) -> Submission:
     """Return the submission for a job that fits the schema. `document` gives faults their lines."""
     if len(job.task_groups) > 1:
         raise document.refusal(("taskGroups", 1), "a job has one task group; make this a job of its own")
@@ -89,7 +89,7 @@ def submission_of(job: schema.Job, document: Document, default_name: str, folder
     )
 
 
-def _spec(job: schema.Job, name: str, folder: str, kept: dict[str, Any]) -> JobSpec:
+def _spec(job: schema.GoogleJob, name: str, folder: str, kept: dict[str, Any]) -> JobSpec:
     group = job.task_groups[0]
     task = group.task_spec
     needs, disk_gb = task_needs(group, job.allocation_policy)
@@ -174,11 +174,11 @@ def _secrets(environment: schema.Environment | None) -> dict[str, Secret]:
     return {variable: Secret(name=name) for variable, name in environment.secret_variables.items()}
 
 
-def _logs_path(job: schema.Job) -> str | None:
+def _logs_path(job: schema.GoogleJob) -> str | None:
     return job.logs_policy.logs_path if job.logs_policy and job.logs_policy.destination == "PATH" else None
 
 
-def _hardware(job: schema.Job) -> dict[str, Any]:
+def _hardware(job: schema.GoogleJob) -> dict[str, Any]:
     """Return the fields that ask for GPUs and disks, by their path in the file."""
     boot_mib = job.task_groups[0].task_spec.compute_resource.boot_disk_mib
     found: dict[str, object] = {"taskGroups[0].taskSpec.computeResource.bootDiskMib": boot_mib}
@@ -199,7 +199,7 @@ def _actions(policies: list[schema.LifecyclePolicy]) -> dict[int, str]:
     return actions
 
 
-def _dependencies(job: schema.Job) -> Iterator[Dependency]:
+def _dependencies(job: schema.GoogleJob) -> Iterator[Dependency]:
     for after in job.after:
         yield Dependency(job=after.job, when=after.when)
     for dependency in job.dependencies:
@@ -233,7 +233,7 @@ def _stated(value: object) -> object:
     return value.model_dump(exclude_unset=True) if isinstance(value, Message) else value
 
 
-def _notes(job: schema.Job, marked: list[_MarkedField]) -> Iterator[str]:
+def _notes(job: schema.GoogleJob, marked: list[_MarkedField]) -> Iterator[str]:
     for mark, lead in ((KEPT, KEPT_NOTE), (OUTPUT_ONLY, "Ignored, as output only")):
         if names := dict.fromkeys(_short_name(field.place) for field in marked if field.mark == mark):
             yield f"{lead}: {', '.join(names)}."

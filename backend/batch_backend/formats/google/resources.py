@@ -42,7 +42,7 @@ def task_needs(group: TaskGroup, allocation: AllocationPolicy | None) -> tuple[d
     return implied | stated, sum(size for _, size in disks) / tasks_per_vm
 
 
-def is_implied(quota: str) -> bool:
+def is_hardware_quota(quota: str) -> bool:
     """Return whether a need for this quota can come from a job's GPUs and disks."""
     return is_gpu_quota(quota) or quota in DISK_QUOTAS
 

@@ -303,7 +303,7 @@ class After(Message):
 _OR_ITS_NAME = BeforeValidator(lambda job: {"job": job} if isinstance(job, str) else job, After | str)
 
 
-class Job(Message):
+class GoogleJob(Message):
     """This is the whole of a job file."""
 
     task_groups: RequiredList[TaskGroup]

@@ -48,7 +48,7 @@ _INT64 = {
 }
 
 
-def duration(seconds: float) -> str:
+def duration_text(seconds: float) -> str:
     """Write seconds as Google does: `90s` or `90.500s`."""
     return f"{seconds:.3f}".removesuffix(".000") + "s"
 
@@ -71,7 +71,7 @@ def canonical(message: Message) -> Json:
         if name not in message.model_fields_set or not value or OUTPUT_ONLY in field.metadata:
             continue
         if key in _DURATIONS:
-            result[key] = duration(value)
+            result[key] = duration_text(value)
         else:
             result[key] = str(value) if key in _INT64 else _plain(value)
     return result
@@ -100,6 +100,6 @@ def numbered(value: Any, states: tuple[str, ...], key: str = "") -> Any:
     return names.index(value) + 1 if value in names else value
 
 
-def name_of(value: object, names: tuple[str, ...]) -> str:
+def enum_name(value: object, names: tuple[str, ...]) -> str:
     """Return the name of an enum's value, whether it was sent by name or by number."""
     return names[value - 1] if isinstance(value, int) and 0 < value <= len(names) else str(value)

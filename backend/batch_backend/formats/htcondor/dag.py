@@ -12,7 +12,7 @@ from typing import Any
 from batch_backend.formats.document import quoted
 from batch_backend.formats.htcondor import node_commands, words
 from batch_backend.formats.htcondor.node_commands import ALL_NODES, NodeDraft, split_words, whole_number
-from batch_backend.formats.htcondor.source import NotYet, SourceLine, Sources, lines_of, statements
+from batch_backend.formats.htcondor.source import MissingFile, SourceLine, Sources, lines_of, statements
 from batch_backend.formats.htcondor.words import Fault
 from batch_backend.model.base import suggest
 from batch_backend.model.limits import MAX_EDGES, MAX_NODES
@@ -150,7 +150,7 @@ class _Scope:
     def _read_config(self, file: str, line: SourceLine) -> None:
         try:
             text = self._sources.file(file, self._folder, line)
-        except NotYet as missing:
+        except MissingFile as missing:
             self._graph.problems.append(str(missing))
             return
         for setting in statements(lines_of(text, file)):

@@ -30,8 +30,8 @@ class RequestedResources(NamedTuple):
     gpus: float
 
 
-class Entry(NamedTuple):
-    """An `Entry` names the task and the time of an event. Each of its methods returns one whole record."""
+class EventRecords(NamedTuple):
+    """This writes the records of one task at one time. Each of its methods returns one whole record."""
 
     cluster: int
     proc: int

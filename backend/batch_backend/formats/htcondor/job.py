@@ -13,7 +13,7 @@ from batch_backend.formats.document import quoted, read_file, refusal
 from batch_backend.formats.htcondor import commands, policy, words
 from batch_backend.formats.htcondor.macros import NeedsPool
 from batch_backend.formats.htcondor.procs import RUNNABLE_UNIVERSES, STANDARD_RESOURCES, Cluster, Proc
-from batch_backend.formats.htcondor.source import NotYet, Sources, as_text, lines_of
+from batch_backend.formats.htcondor.source import MissingFile, Sources, as_text, lines_of
 from batch_backend.formats.htcondor.submit import ParsedSubmitFile, parse_submit
 from batch_backend.formats.htcondor.words import Fault
 from batch_backend.model.base import first_problem
@@ -62,7 +62,7 @@ def read_node(
     command's output raises `NotRun`.
     """
     if node.inline is None and not os.path.isfile(path := os.path.join(node.folder, node.file)):
-        raise NotYet(str(refusal(path, "there is no such file")))
+        raise MissingFile(str(refusal(path, "there is no such file")))
     text = node.inline
     if text is None:
         text = as_text(read_file(Path(node.folder, node.file)), node.file)

@@ -12,20 +12,20 @@ _MAX_NUMBER = 100
 """DAGMan looks no further, and writes over the last."""
 
 
-def existing(dag_file: str) -> list[str]:
+def existing_paths(dag_file: str) -> list[str]:
     """Return the paths of the DAG's rescue files, oldest first."""
     return sorted(glob.glob(f"{glob.escape(dag_file)}.rescue[0-9][0-9][0-9]"))
 
 
 def next_path(dag_file: str) -> str:
     """Return the path at which to write the DAG's next rescue file."""
-    last = max((int(path[-3:]) for path in existing(dag_file)), default=0)
+    last = max((int(path[-3:]) for path in existing_paths(dag_file)), default=0)
     return f"{dag_file}.rescue{max(last, min(last + 1, _MAX_NUMBER)):03}"
 
 
 def retire(dag_file: str) -> None:
     """Rename the DAG's rescue files to `.old`, so that its next run starts over."""
-    for path in existing(dag_file):
+    for path in existing_paths(dag_file):
         os.replace(path, f"{path}.old")
 
 

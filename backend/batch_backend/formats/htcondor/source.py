@@ -17,12 +17,12 @@ from batch_backend.model.limits import MAX_FILE_BYTES, MAX_NESTING
 COMMAND_TIMEOUT = 60
 
 
-class NotYet(BadInput):
-    """`NotYet` message_at that a file is missing. An earlier node of a DAG may yet write it."""
+class MissingFile(BadInput):
+    """`MissingFile` message_at that a file is missing. An earlier node of a DAG may yet write it."""
 
 
-class NotRun(Exception):
-    """`NotRun` says that the file asks for a command's output, and that no command may be run."""
+class CommandNotRun(Exception):
+    """`CommandNotRun` says that the file asks for a command's output, and that no command may be run."""
 
 
 class SourceLine(NamedTuple):
@@ -98,7 +98,7 @@ class Sources:
             )
         path = os.path.join(folder, name)
         if not os.path.isfile(path):
-            raise NotYet(line.message_at(f"there is no file {quoted(name)} in {folder}"))
+            raise MissingFile(line.message_at(f"there is no file {quoted(name)} in {folder}"))
         text = as_text(read_file(Path(path)), name)
         self.charge(len(text) + 100, line)  # an empty file costs time too
         return text
@@ -106,7 +106,7 @@ class Sources:
     def output(self, command: str, folder: str, line: SourceLine) -> str:
         """Run a command that `line` names, and return what it printed."""
         if not self._run_commands:
-            raise NotRun
+            raise CommandNotRun
         try:
             arguments = split_quoted(command, "'\"") or [""]
             with tempfile.TemporaryFile() as printed:

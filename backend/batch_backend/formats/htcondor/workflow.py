@@ -14,8 +14,8 @@ from batch_backend.formats.htcondor.dag import ParsedDag, keyword_of, parse_dag
 from batch_backend.formats.htcondor.job import read_node
 from batch_backend.formats.htcondor.node_commands import NodeDraft, split_words
 from batch_backend.formats.htcondor.source import (
-    NotRun,
-    NotYet,
+    CommandNotRun,
+    MissingFile,
     SourceLine,
     Sources,
     as_text,
@@ -142,7 +142,7 @@ def _names(nodes: list[Node]) -> str:
 
 def _apply_rescue_file(graph: ParsedDag, dag_file: str) -> list[SourceLine]:
     """Mark as done the nodes that the newest rescue file lists. Return its lines that name no node."""
-    if not (files := rescue.existing(dag_file)):
+    if not (files := rescue.existing_paths(dag_file)):
         return []
     done = rescue.read_done(files[-1])
     for node in graph.nodes:
@@ -156,7 +156,7 @@ def rescue_notes(dag_file: str, nodes: list[Node], *, force: bool) -> list[str]:
 
     `dag_file` is an absolute path, and `nodes` are those that `read_dag` gave with the same `force`.
     """
-    if not (files := rescue.existing(dag_file)):
+    if not (files := rescue.existing_paths(dag_file)):
         return []
     if force:
         return [f"Starting over: {plural(len(files), 'rescue file')} will be renamed .old."]
@@ -205,15 +205,15 @@ def _check_nodes(submission: Submission, drafts: list[NodeDraft], environment: M
         try:
             if node.kind == "subdag":
                 if not os.path.isfile(path := os.path.join(node.folder, node.file)):
-                    raise NotYet(f"{path}: there is no such file")
+                    raise MissingFile(f"{path}: there is no such file")
                 continue
             job = read_node(node, _MACROS_OF_FIRST_TRY, environment, run_commands=False)
-        except NotRun:
+        except CommandNotRun:
             continue
         except BadInput as error:
             # What comes before a node may well write its files.
             has_predecessor = node.parents or node.pre or node.kind == "final"
-            if not (isinstance(error, NotYet) and has_predecessor):
+            if not (isinstance(error, MissingFile) and has_predecessor):
                 problems.setdefault(str(error), drafts[index].line.message_at(f"node {node.name}: {error}"))
             elif len(notes) < _MAX_MESSAGES:
                 notes[f"Node {node.name} is held if this is still so when its turn comes: {error}"] = None

@@ -181,7 +181,7 @@ class GoogleApi:
         wanted = Filter[GoogleJobRecord](request.query.get("filter", ""), _JOB_FIELDS)
         jobs: list[Json] = []
         last = paging.last_key
-        while rows := self._google_jobs.following(column, order[2] == " desc", last, _ROWS_PER_READ):
+        while rows := self._google_jobs.page_after(column, order[2] == " desc", last, _ROWS_PER_READ):
             for row in rows:
                 if request.covers(row.name) and wanted.matches(row):
                     if len(jobs) == paging.size:
@@ -296,7 +296,7 @@ def _read_job(call: Call, name: str) -> tuple[Submission, Json]:
         data.pop("name", None)
         if "task_groups" in data and data.get("taskGroups") == [{"taskSpec": {}}]:  # gcloud adds that
             del data["taskGroups"]
-    job = validate(schema.Job, document)
+    job = validate(schema.GoogleJob, document)
     submission = submission_of(job, document, name.rpartition("/")[2], call.submitter.folder)
     from_submitter = {field: value for field, value in call.submitter if field != "folder"}
     body = resources.with_server_fields(

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from batch_backend.engines.local.context import Context
-from batch_backend.formats.google.wire import Json, duration, timestamp
+from batch_backend.formats.google.wire import Json, duration_text, timestamp
 from batch_backend.model.states import TIME_LIMIT_EXIT, EventType, Outcome, State
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import Phase
@@ -76,7 +76,7 @@ class JobResource:
         progress = self.local_job.progress
         events = sorted(self._job_events(), key=lambda event: event["eventTime"])
         ran = (progress.ended or time.time()) - progress.started if progress.started else 0
-        status: Json = {"state": job_state(record), "runDuration": duration(max(0, ran))}
+        status: Json = {"state": job_state(record), "runDuration": duration_text(max(0, ran))}
         if events:
             status["statusEvents"] = events
         status["taskGroups"] = {"group0": {"counts": self._counts()}}

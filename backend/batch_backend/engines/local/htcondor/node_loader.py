@@ -13,7 +13,7 @@ from batch_backend.engines.local.htcondor import specs
 from batch_backend.engines.local.launch import volumes
 from batch_backend.formats.document import read_file
 from batch_backend.formats.htcondor.job import read_node
-from batch_backend.formats.htcondor.source import NotRun
+from batch_backend.formats.htcondor.source import CommandNotRun
 from batch_backend.formats.htcondor.workflow import read_dag
 from batch_backend.model.errors import BadInput
 from batch_backend.model.htcondor import Dag, Node
@@ -85,7 +85,7 @@ def _read_quick(loads: list[_Load]) -> dict[int, _Answer]:
     for load in loads:
         try:
             answers[load.job] = _read(load, run_commands=False)
-        except NotRun:
+        except CommandNotRun:
             continue
     return answers
 
@@ -216,6 +216,6 @@ class NodeLoader:
             self._store.dag_jobs.add(
                 event.node, event.number, event.nodes, answer.environment | dag.variables
             )
-            self._dispatcher.paperwork.open_dag(event.node, dag)
+            self._dispatcher.output_files.open_dag(event.node, dag)
         now = self._context.state.now
         self._store.history.add_events([NewEvent.operational(event.node, note, now) for note in answer.notes])

@@ -10,7 +10,7 @@ from contextlib import suppress
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.htcondor.procs import ProcPlanner, cluster_of
 from batch_backend.formats.htcondor import rescue
-from batch_backend.formats.htcondor.eventlog import Entry, Execution, RequestedResources
+from batch_backend.formats.htcondor.eventlog import EventRecords, Execution, RequestedResources
 from batch_backend.formats.htcondor.words import Fault
 from batch_backend.model.htcondor import Dag
 from batch_backend.model.quotas import CPUS, GPUS, MEMORY
@@ -72,7 +72,7 @@ class OutputFiles:
                 case DagEnded():
                     self._enqueue(self._rescue(notice))
                 case PostEnded() if job.spec.node and notice.cluster:
-                    entry = Entry(notice.cluster, 0, self._context.state.now)
+                    entry = EventRecords(notice.cluster, 0, self._context.state.now)
                     append(job, self._nodes_log(job), entry.post_script(job.spec.node.name, notice.returned))
                 case Enqueued() | Moved():
                     attempts = attempts or _earliest_attempts(decisions)
@@ -115,7 +115,7 @@ class OutputFiles:
     def _records(self, notice: Enqueued | Moved, index: int, attempt: Attempt | None) -> Iterator[str]:
         """Yield the event log's records for one task of a notice."""
         job = notice.job
-        entry = Entry(cluster_of(job), index, self._context.state.now)
+        entry = EventRecords(cluster_of(job), index, self._context.state.now)
         if isinstance(notice, Enqueued) or notice.old not in UNFINISHED:
             yield entry.submitted(job.spec.node.name if job.spec.node else None)
             return

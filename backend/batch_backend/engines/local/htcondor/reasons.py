@@ -155,7 +155,7 @@ class DagExplainer:
 
     # A DAG
 
-    def about(self, job_id: int) -> Why:
+    def explain_node(self, job_id: int) -> Why:
         """Return why a node is where it is, in words that name the node."""
         job = self._job(job_id)
         return _introduce(self._explain_job(job), f"Node {job.spec.name} ({job.id}):", job.spec.name)
@@ -183,13 +183,13 @@ class DagExplainer:
         if state == State.HELD and not dag.progress.started and dag.progress.held:
             return _why(Reason.HELD, f"Held by request. `batch-tui release {dag.id}` lets it run.", "by you")
         if troubled := self._first(dag, Phase.HELD, Phase.FAILED):
-            why = self.about(troubled)
+            why = self.explain_node(troubled)
             if phases.count(Phase.READY, *LIVE):
                 why.text += " The rest go on."
             return why
         if not phases.count(*LIVE):
             index = phases.first(Phase.READY) if phases.counts[Phase.READY] else phases.first(*UNFINISHED)
-            return self.about(self._next_up(dag, index or 0))
+            return self.explain_node(self._next_up(dag, index or 0))
         running = islice(phases.indexes(LIVE), _MAX_NAMED)
         names = ", ".join(self._job(graph.node_id(dag, index)).spec.name for index in running)
         reason = Reason.STARTING if state == State.SCHEDULED else Reason.RUNNING
@@ -219,7 +219,7 @@ class DagExplainer:
         culprit = dag.progress.aborted_by or self._first(dag, Phase.FAILED, Phase.CANCELLED, Phase.SKIPPED)
         if not culprit:
             return _why(reason, "Succeeded.", "")
-        why = self.about(culprit)
+        why = self.explain_node(culprit)
         if (failed := graph.count(dag, Phase.FAILED)) > 1:
             why.text += f" In all, {failed:,} nodes failed."
         if state == State.SUCCEEDED:

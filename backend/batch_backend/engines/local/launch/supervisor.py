@@ -212,7 +212,7 @@ class Supervisor:
         """Wait for a runner that was let go. It exits by itself, as it has no daemon and no attempt."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_EXIT_TIMEOUT):
-                while self._home.runner_lock.held():
+                while self._home.runner_lock.is_held():
                     await asyncio.sleep(0.01)
 
     async def _apply_records(self, records: Sequence[Record]) -> None:

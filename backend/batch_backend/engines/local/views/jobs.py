@@ -111,7 +111,7 @@ class JobViews:
                 text=period.text,
                 since=to_datetime(period.since),
                 seconds=round(period.seconds + max(0, now - (period.current_since or now)), 3),
-                count=period.spells,
+                count=period.times_waited,
                 current=period.current_since is not None,
             )
             for period in store.history.reasons(job.id)

@@ -13,7 +13,7 @@ from batch_backend.scheduler.entities import ONE, Job
 _MAX_WAITERS = 20
 
 
-def amount(millionths: int) -> float:
+def from_millionths(millionths: int) -> float:
     """Return an amount as people write it. The scheduler counts in whole millionths."""
     return round(millionths / ONE, 4)
 
@@ -31,7 +31,7 @@ def holders(context: Context, quota: str) -> list[views.Holder]:
             holder = views.Holder(
                 job=str(job_id),
                 name=job.spec.name,
-                amount=amount(held[quota]),
+                amount=from_millionths(held[quota]),
                 tasks=len(attempts),
                 since=to_datetime(min(attempt.granted for attempt in attempts)),
                 freed_by=to_datetime(max(known_ends)) if known_ends == ends else None,
@@ -54,9 +54,9 @@ def _waiter(context: Context, job: Job, name: str) -> views.Waiter | None:
     return views.Waiter(
         job=str(job.id),
         name=job.spec.name,
-        wanted=amount(job.wants[name]),
-        short=max(0, round(amount(job.wants[name] - free) + reserved_by_others, 4)),
-        reserved=amount(min(reserved, free)),
+        wanted=from_millionths(job.wants[name]),
+        short=max(0, round(from_millionths(job.wants[name] - free) + reserved_by_others, 4)),
+        reserved=from_millionths(min(reserved, free)),
         never_fits=wait.reason == Reason.NEVER_FITS,
         expected_start=to_datetime(fitting.expected_start(state, job, wait)),
     )
@@ -72,8 +72,8 @@ def quota(context: Context, name: str, stated: bool) -> views.Quota:
     ]
     return views.Quota(
         name=name,
-        limit=amount(state.ledger.limits[name]) if name in state.ledger.limits else None,
-        usage=amount(state.ledger.usage[name]),
+        limit=from_millionths(state.ledger.limits[name]) if name in state.ledger.limits else None,
+        usage=from_millionths(state.ledger.usage[name]),
         holders=holders(context, name),
         waiters=waiters,
         more_waiters=bool(waiters) and len(queued) > _MAX_WAITERS,
@@ -92,4 +92,4 @@ def quotas(context: Context) -> list[views.Quota]:
 
 def needs(context: Context, job: Job) -> dict[str, float]:
     """Return what each of the job's tasks is given, defaults included."""
-    return {name: amount(each) for name, each in context.state.ledger.demand(job.spec).items()}
+    return {name: from_millionths(each) for name, each in context.state.ledger.demand(job.spec).items()}

@@ -7,7 +7,7 @@ from batch_backend.engines.common.wording import (
     join_names,
     short_amount,
     to_datetime,
-    with_line,
+    with_error_line,
 )
 from batch_backend.engines.local import wording
 from batch_backend.engines.local.context import Context
@@ -41,19 +41,19 @@ class LocalExplainer:
         return self._by_tasks(job) if job.runs_tasks else self._dags.explain(job)
 
     def _by_tasks(self, job: Job) -> views.Why:
-        return self.word(job, explain.explain_job(self._context.state, job))
+        return self.explain_wait(job, explain.explain_job(self._context.state, job))
 
     def task(self, job: Job, index: int) -> views.Why:
         if graph.is_dag(job):
-            return self._dags.about(graph.node_id(job, index))
+            return self._dags.explain_node(graph.node_id(job, index))
         node = job.progress.node
         if node and not job.runs_tasks:
             task_has_run = node.cluster and job.phases[index] in (Phase.FAILED, Phase.SUCCEEDED)
             if not task_has_run:  # only the node has a story to tell, such as of its scripts
                 return self.job(job)
-        return self.word(job, explain.explain_task(self._context.state, job, index), index)
+        return self.explain_wait(job, explain.explain_task(self._context.state, job, index), index)
 
-    def word(self, job: Job, wait: Wait, index: int | None = None) -> views.Why:
+    def explain_wait(self, job: Job, wait: Wait, index: int | None = None) -> views.Why:
         """Put the scheduler's reason into words, for the job or for its task at `index`."""
         context = self._context
         shortfalls = [
@@ -105,9 +105,9 @@ class LocalExplainer:
             case Reason.BACKOFF:
                 return self._backoff(job, wait, index)
             case Reason.DISK_FULL:
-                return Words(self.halt(wait.reason), "disk full")
+                return Words(self.explain_halt(wait.reason), "disk full")
             case Reason.RECOVERING:
-                return Words(self.halt(wait.reason), "recovering")
+                return Words(self.explain_halt(wait.reason), "recovering")
             case Reason.HELD:
                 return self._held(job, wait, index)
             case Reason.SKIPPED:
@@ -127,7 +127,7 @@ class LocalExplainer:
                 return Words("Succeeded.", "")
         raise AssertionError(f"{wait.reason} is for remote engines")
 
-    def halt(self, reason: Reason) -> str:
+    def explain_halt(self, reason: Reason) -> str:
         """Return why nothing at all can start."""
         if reason == Reason.RECOVERING:
             return "Nothing starts until what the last runner left behind has been stopped."
@@ -147,9 +147,9 @@ class LocalExplainer:
         first = shortfalls[0]
         note = f"short of {short_amount(first.quota, first.wanted - (first.limit - first.usage))}"
         text = f"Waits for quota {'. Also '.join(parts)}."
-        if job.unit > 1:
-            text += f" Its {job.unit} tasks start together."
-            note += f" · {job.unit} together"
+        if job.tasks_per_start > 1:
+            text += f" Its {job.tasks_per_start} tasks start together."
+            note += f" · {job.tasks_per_start} together"
         reservation = self._context.state.reservation
         if reservation and reservation.job is job and any(short.usage < short.limit for short in shortfalls):
             text += " It is reserving what is free."
@@ -202,7 +202,7 @@ class LocalExplainer:
             line = None
             if last.result.log_bytes:
                 line = tail.failure_line(paths, self._context.settings.severity)
-            text = f"it ended with {with_line(f'exit {last.result.exit_code}', line)}, and {text}"
+            text = f"it ended with {with_error_line(f'exit {last.result.exit_code}', line)}, and {text}"
         if job.spec.task_count == 1 or index == task.index:
             return Words(f"Held: {text}.", note)
         held = plural(job.phases.counts[Phase.HELD], "task")
@@ -255,7 +255,7 @@ class LocalExplainer:
             return self._fatal_stockout(job)
         top = causes[0]
         kinds = history.count_causes(job.id)
-        how = with_line(exit_words(top.outcome, top.exit_code, top.signal), top.line)
+        how = with_error_line(exit_words(top.outcome, top.exit_code, top.signal), top.line)
         rest = ""
         if job.progress.stopped_by == "fail-fast":
             rest = " The rest were cancelled, as the job is fail-fast."
@@ -286,4 +286,4 @@ def _holder_words(waiter: Job, holder: views.Holder) -> str:
 
 def _how_it_ended(attempt: PastAttempt) -> str:
     result = attempt.result
-    return with_line(exit_words(result.outcome, result.exit_code, result.signal), attempt.line)
+    return with_error_line(exit_words(result.outcome, result.exit_code, result.signal), attempt.line)
