@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -18,6 +19,7 @@ sys.path.insert(0, str(ROOT))
 from batch_tui import samples  # noqa: E402
 from tests.dashboard.driving import SMALL, WIDE, Person, dashboard  # noqa: E402
 from tests.sandbox import Sandbox  # noqa: E402
+from tests.test_tutorial import steps as tutorial_steps  # noqa: E402
 
 _CHROMIUM = """
     chromium --headless --no-sandbox --disable-gpu --hide-scrollbars --default-background-color=00000000
@@ -85,18 +87,35 @@ async def tour(box: Sandbox) -> dict[str, str]:
     return shots
 
 
-def main() -> None:
+async def tutorial(box: Sandbox) -> dict[str, str]:
+    """Type the tutorial's commands, and return the pictures of its last section."""
+    for command, _ in tutorial_steps():
+        box.terminal_shell(command)
+    async with dashboard(box, (120, 26)) as person:
+        await person.sees("Waits for quota LICENCES")
+        shots = {"tutorial": person.app.export_screenshot(title="batch-tui")}
+        await person.press("j", "c")
+        await person.sees("Frees")
+        shots["tutorial-cancel"] = person.app.export_screenshot(title="batch-tui")
+    return shots
+
+
+def in_a_new_sandbox(walk: Callable[[Sandbox], Coroutine[None, None, dict[str, str]]]) -> dict[str, str]:
     with tempfile.TemporaryDirectory(prefix="batch-tui-") as root:
         box = Sandbox(Path(root))
         home = os.environ["HOME"]
         os.environ["HOME"] = root  # so that the pictures show ~/work
         os.chdir(box.folder)
         try:
-            shots = asyncio.run(tour(box))
+            return asyncio.run(walk(box))
         finally:
             os.environ["HOME"] = home
             os.chdir(ROOT)
             box.close()
+
+
+def main() -> None:
+    shots = in_a_new_sandbox(tour) | in_a_new_sandbox(tutorial)
     (ROOT / "screenshots").mkdir(exist_ok=True)
     for name, svg in shots.items():
         render(svg, ROOT / "screenshots" / f"{name}.png")

@@ -384,6 +384,8 @@ class Submission(Request):
     """Whether a job that wants more than a limit allows is shrunk to fit, instead of being refused."""
     notes: list[str] = Field(default_factory=list)
     """Remarks on the job file, to show to the submitter."""
+    kept_note: str | None = None
+    """The one of `notes` that lists the fields of `spec.kept`. Google honours those, and so leaves it out."""
     problems: list[str] = Field(default_factory=list)
     """What a job file asks for that cannot be done. Any entry refuses the job."""
     request_id: Annotated[str, Field(max_length=64)] = Field(default_factory=lambda: uuid.uuid4().hex)

@@ -20,7 +20,6 @@ from batch_backend.engines.cluster.tools import CommandRefused
 from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.records import RemoteJob
-from batch_backend.formats.google.reader import KEPT_NOTE
 from batch_backend.model import views
 from batch_backend.model.errors import BadInput, Unreachable
 from batch_backend.model.quotas import CPUS
@@ -121,13 +120,12 @@ class ClusterSubmitter:
         adapter = self._adapter
         spec = submission.spec
         plan = self.plan(submission, mirror)
-        notes = [note.replace(KEPT_NOTE, "Of no effect here") for note in submission.notes]
         forecast = views.DryRun(
             verdict=Verdict.STARTS_NOW,
             task_count=spec.task_count,
             needs={} if spec.native else spec.needs | {CPUS: support.cpus(spec)},
             problems=list(dict.fromkeys(self._problems(plan, mirror))),
-            notes=[*notes, *support.notes(spec)],
+            notes=[*submission.notes, *support.notes(spec)],
         )
         if forecast.problems:
             return forecast

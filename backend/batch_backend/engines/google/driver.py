@@ -20,7 +20,6 @@ from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.records import RemoteJob, Snapshot
 from batch_backend.formats.document import Document
-from batch_backend.formats.google.reader import KEPT_NOTE
 from batch_backend.formats.google.wire import Json
 from batch_backend.formats.validation import validate
 from batch_backend.model import views
@@ -227,7 +226,7 @@ class GoogleDriver(Driver):
             needs=spec.needs,
             problems=problems,
             notes=[
-                *(note for note in submission.notes if not note.startswith(KEPT_NOTE)),
+                *(note for note in submission.notes if note != submission.kept_note),
                 *translate.notes(spec),
             ],
             why=why,

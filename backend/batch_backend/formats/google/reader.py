@@ -33,7 +33,6 @@ from batch_backend.model.spec import (
     name_from,
 )
 
-KEPT_NOTE = "Kept, but of no effect here"
 _GROUP = ("taskGroups", 0)
 _MAX_PROBLEMS = 20
 _WHEN: dict[str, Literal["success", "any", "failure"]] = {
@@ -81,10 +80,14 @@ def submission_of(job: schema.GoogleJob, document: Document, default_name: str, 
         spec = _spec(job, name_from(_last_segment(job.name) or default_name), folder, kept)
     except ValidationError as error:
         raise document.refusal(_GROUP, first_problem(error)) from None
+    kept_note = _note_on_fields(marked, KEPT, "Kept, but of no effect here")
+    ignored_note = _note_on_fields(marked, OUTPUT_ONLY, "Ignored, as output only")
+    notes = [*document.notes, kept_note, ignored_note, *_notes(job), *_placeholders(document, marked, KEPT)]
     return Submission(
         spec=spec,
         task_variables=per_task or None,
-        notes=[*document.notes, *_notes(job, marked), *_placeholders(document, marked, KEPT)],
+        notes=[note for note in notes if note],
+        kept_note=kept_note,
         problems=_placeholders(document, marked, LITERAL),
     )
 
@@ -233,10 +236,12 @@ def _stated(value: object) -> object:
     return value.model_dump(exclude_unset=True) if isinstance(value, Message) else value
 
 
-def _notes(job: schema.GoogleJob, marked: list[_MarkedField]) -> Iterator[str]:
-    for mark, lead in ((KEPT, KEPT_NOTE), (OUTPUT_ONLY, "Ignored, as output only")):
-        if names := dict.fromkeys(_short_name(field.place) for field in marked if field.mark == mark):
-            yield f"{lead}: {', '.join(names)}."
+def _note_on_fields(marked: list[_MarkedField], mark: FieldMark, lead: str) -> str | None:
+    names = dict.fromkeys(_short_name(field.place) for field in marked if field.mark == mark)
+    return f"{lead}: {', '.join(names)}." if names else None
+
+
+def _notes(job: schema.GoogleJob) -> Iterator[str]:
     group = job.task_groups[0]
     if group.task_count == 0 and not group.task_environments:
         yield "A taskCount of 0 means the default, which is one task."
