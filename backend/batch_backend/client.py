@@ -11,7 +11,7 @@ Every method raises only `BatchError`s. `job` is an id or a name.
 import math
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from batch_backend.home import Home
 from batch_backend.model import logs, queries, views
 from batch_backend.model.base import Request
 from batch_backend.model.errors import Unreachable
+from batch_backend.model.results import GrepPage, GrepQuery, MetricSeries, ResultQuery
 from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action
 from batch_backend.model.text import one_line
@@ -31,12 +32,14 @@ from batch_backend.model.text import one_line
 if TYPE_CHECKING:
     from batch_backend.model.serving import Submitter
 
-_Row = TypeVar("_Row", views.JobRow, views.TaskRow)
+_Row = TypeVar("_Row", views.JobRow, views.TaskRow, views.ResultRow)
 _Query = TypeVar("_Query", bound=queries.PageQuery)
 
 
 def _params(query: Request) -> dict[str, Any]:
     stated = query.model_dump(exclude_defaults=True)
+    if "where" in stated:
+        stated["where"] = [one_line(condition) for condition in stated["where"]]
     return {key: one_line(value) if isinstance(value, str) else value for key, value in stated.items()}
 
 
@@ -209,11 +212,22 @@ class Client:
         return views.DryRun.model_validate(self._post("/dry-run", submission))
 
     def act(
-        self, action: Action, *targets: str, failure: int | None = None, preview: bool = False
+        self,
+        action: Action,
+        *targets: str,
+        failure: int | None = None,
+        where: Sequence[str] = (),
+        force: bool = False,
+        preview: bool = False,
     ) -> list[views.ActionResult]:
-        """Cancel, retry, hold, release or delete each `JOB[.TASK]`."""
+        """Cancel, retry, hold, release or delete each `JOB[.TASK]`. See `ActionRequest` for the options."""
         request = queries.ActionRequest(
-            action=action, targets=list(targets), failure=failure, preview=preview
+            action=action,
+            targets=list(targets),
+            failure=failure,
+            where=list(where),
+            force=force,
+            preview=preview,
         )
         # A second retry or release could run a task once more than was meant, and a remote engine cannot
         # tell whether the first one arrived. The id goes in the URL, where an older daemon ignores it.
@@ -232,7 +246,55 @@ class Client:
         """Forget old finished jobs, by the retention settings unless the request says otherwise."""
         return views.Pruned.model_validate(self._post("/prune", request or queries.PruneRequest()))
 
+    def reproduce(self, job: str, task: int = 0) -> views.Reproduction:
+        """Write a private script that runs the task's command as the task would, and return where it is."""
+        path = f"{self._root}{self._path(job, task)}/reproduction"
+        return views.Reproduction.model_validate(self._connection.call("POST", path))
+
+    # Results
+
+    def result_page(self, job: str, query: ResultQuery) -> views.Page[views.ResultRow]:
+        return views.Page[views.ResultRow].model_validate(self._post(f"{self._path(job)}/results", query))
+
+    def results(self, job: str, query: ResultQuery | None = None) -> Iterator[views.ResultRow]:
+        """Yield a row for each task, with its parameters, its time and memory, and the metrics asked for."""
+        query = query or ResultQuery()
+        if "limit" not in query.model_fields_set:
+            query = query.model_copy(update={"limit": queries.MAX_PAGE})
+        return _all_rows(lambda page: self.result_page(job, page), query)
+
+    def metric_names(self, job: str) -> list[str]:
+        """Return the metrics that some of the job's tasks have printed, the likeliest to be wanted first."""
+        return list(self._get(f"{self._path(job)}/metrics"))
+
+    def metric_series(self, job: str, task: int, metric: str) -> MetricSeries:
+        """Return the values of a metric that a task has printed, over time."""
+        series = self._get(f"{self._path(job, task)}/metric", {"metric": one_line(metric)})
+        return MetricSeries.model_validate(series)
+
     # Logs
+
+    def grep(self, query: GrepQuery) -> Iterator[GrepPage]:
+        """Search the output of many tasks, and yield the matches as they are found."""
+        while True:
+            page = GrepPage.model_validate(self._post("/grep", query))
+            yield page
+            if page.cursor is None:
+                return
+            query = query.model_copy(update={"cursor": page.cursor})
+
+    def read_raw(
+        self, job: str, task: int = 0, query: logs.RawQuery | None = None
+    ) -> Iterator[logs.RawChunk]:
+        """Yield one stream's exact bytes, to their present end or, with `query.wait`, the attempt's end."""
+        path = f"{self._path(job, task)}/log/raw"
+        query = query or logs.RawQuery()
+        while True:
+            chunk = logs.RawChunk.model_validate(self._get(path, _params(query)))
+            yield chunk
+            if not chunk.more and not (chunk.live and query.wait):
+                return
+            query = query.model_copy(update={"offset": chunk.offset, "attempt": chunk.attempt})
 
     def read_log(
         self, job: str, task: int = 0, query: logs.ReadQuery | None = None

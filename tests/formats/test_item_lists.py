@@ -34,7 +34,7 @@ def test_a_space_that_cannot_be_seen_is_pointed_out(box) -> None:
         (b"", "list.txt: there are no lines"),
         (b"\r\n \n", "list.txt: there are no lines"),
         (b"a\nb\0c\0", "list.txt, line 2: holds a NUL byte"),
-        ("a\n".encode("utf-16"), "as UTF-16 text"),
+        ("a\n".encode("utf-16"), "save UTF-16 text as UTF-8"),
     ],
 )
 def test_lists_that_cannot_be_used(data: bytes, message: str) -> None:

@@ -16,10 +16,17 @@ TASK_UID = "BATCH_TASK_UID"
 RETRY_ATTEMPT = "BATCH_TASK_RETRY_ATTEMPT"
 RETRIES_LEFT = "BATCH_TASK_RETRIES_LEFT"
 ITEM = "BATCH_TASK_ITEM"
+PARAM_PREFIX = "BATCH_PARAM_"
+"""A parameter's variable is this, and then its name in upper case."""
+PART_PREFIX = "BATCH_PART_"
+"""The variables that hold parts of values, such as `{file.stem}`, begin with this."""
 HOSTS_FILE = "BATCH_HOSTS_FILE"
 
 PLACEHOLDER = "{}"
 """In the command of an `--each` job, this stands for the task's item."""
+
+INCOMPLETE_SUFFIX = ".incomplete"
+"""What an unsuccessful attempt wrote at a path of `--creates` is renamed by adding this."""
 
 TaskInput = str | dict[str, str]
 """What sets one task apart from its siblings: an item of `--each`, or variables of its own."""

@@ -5,9 +5,9 @@ the line began. So one number means the same place in a split and a merged view.
 """
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from batch_backend.model.base import Model, Request
 from batch_backend.model.queries import Index
@@ -90,6 +90,31 @@ class ReadQuery(LogQuery):
     """If there is nothing new, wait a little for it."""
     plain: bool = False
     """Reply with `text` in place of `lines`. Nothing is judged or timed, so it is far quicker."""
+
+
+class RawQuery(Request):
+    """A `RawQuery` asks for the exact bytes of one stream, from an offset on. The reply is a `RawChunk`."""
+
+    stream: Literal[Stream.STDOUT, Stream.STDERR] = Stream.STDOUT
+    attempt: Index | None = None
+    offset: Index = 0
+    wait: bool = False
+    """If there is nothing new, wait a little for it."""
+
+
+class RawChunk(Model):
+    """A `RawChunk` is the next bytes of one stream."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    data: bytes
+    offset: int
+    """Where the next query should go on from."""
+    missing: int = 0
+    """How many bytes before these are gone, because the log was over its cap."""
+    attempt: int | None
+    more: bool
+    live: bool
 
 
 class LogChunk(Model):

@@ -43,7 +43,8 @@ class JobQuery(PageQuery):
 class TaskQuery(PageQuery):
     """A `TaskQuery` asks for a page of a job's tasks.
 
-    `text` is a state, indexes such as `3-9`, or part of a failure's exit or error line.
+    `text` is a state, indexes such as `3-9`, conditions such as `seed=3 model=cnn`, or part of a failure's
+    exit or error line.
     """
 
     order: TaskOrder = "index"
@@ -51,6 +52,11 @@ class TaskQuery(PageQuery):
     """Put failure groups first, and give one row to each run of like tasks."""
     failure: Index | None = None
     """List only the tasks of this failure group."""
+    where: list[str] = Field(default_factory=list)
+    """List only the tasks with these parameters, each written `NAME=VALUE`.
+
+    A task must meet the conditions on every name. Of several on one name, any will do.
+    """
 
 
 class ActionRequest(Request):
@@ -60,6 +66,10 @@ class ActionRequest(Request):
     targets: Annotated[list[str], Field(min_length=1)]
     failure: Index | None = None
     """Act only on those of the targets' tasks that are in this failure group."""
+    where: list[str] = Field(default_factory=list)
+    """Act only on those of the targets' tasks that have these parameters, as in a `TaskQuery`."""
+    force: bool = False
+    """A retry also runs the tasks that succeeded again, even if the files that they create exist."""
     preview: bool = False
     """Say what the action would apply to, and do nothing."""
 

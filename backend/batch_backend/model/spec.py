@@ -12,6 +12,7 @@ from batch_backend.model.base import Request
 from batch_backend.model.htcondor import Dag, Description, Node
 from batch_backend.model.inputs import TaskInput
 from batch_backend.model.limits import MAX_AMOUNT, MAX_NAME_LENGTH, MAX_NODES, MAX_SECONDS, MAX_TASKS
+from batch_backend.model.params import Axis, TaskParams, check_axes, combinations
 from batch_backend.model.quotas import GPUS, SKIP_QUOTA_LABEL, quota_name
 
 _HALF_CHARACTER = re.compile(r"[\ud800-\udc7f\udd00-\udfff]")
@@ -38,6 +39,19 @@ def _check_job_name(text: str) -> str:
     if re.fullmatch(r"\d+(\.[\d,-]+)?", text):
         raise ValueError(f"'{text}' would be taken for an id; put a letter in the name")
     return text
+
+
+def _check_values(values: list[str]) -> list[str]:
+    _check_text("".join(values))  # at once, as a table may have millions
+    return values
+
+
+def _check_pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+    return _check_text(text)
 
 
 def name_from(hint: str) -> str:
@@ -236,6 +250,11 @@ class JobSpec(Request):
     runnables: Annotated[list[Runnable], Field(min_length=1)]
     folder: Text
     """The absolute path of the folder in which tasks run."""
+    task_folder: Text | None = None
+    """If set, each task runs in this folder instead, which is made if need be.
+
+    It holds placeholders, and a relative path starts from `folder`.
+    """
     variables: Variables = Field(default_factory=dict)
     """Variables that the job states for every step. Those captured from the submitter are not in the spec."""
     secrets: Secrets = Field(default_factory=dict)
@@ -249,6 +268,14 @@ class JobSpec(Request):
     """How many tasks share one of Google's VMs. If absent, it is 1."""
 
     task_count: int = 1
+    params: Annotated[list[Axis], Field(max_length=100)] = Field(default_factory=list)
+    """The job has a task for each combination of these. They set `task_count`, if it is not given."""
+    creates: list[Annotated[Text, Field(min_length=1)]] = Field(default_factory=list)
+    """The files that each task writes, with placeholders. A relative path starts from the task's folder.
+
+    A task whose files all exist when its turn comes succeeds with no attempt. An attempt that exits with 0
+    without them fails. What an unsuccessful attempt wrote there is renamed to `PATH.incomplete`.
+    """
     parallelism: Count | None = None
     """The most tasks that run at once. If absent, as many run as fit."""
     in_order: bool = False
@@ -261,6 +288,11 @@ class JobSpec(Request):
     """A job with a higher priority goes first."""
     after: list[Dependency] = Field(default_factory=list)
     """The jobs that must end first, all of them."""
+    after_each: str | None = None
+    """The job has a task for each of this job's, which has its parameters and starts when it has succeeded.
+
+    It is an id or a name when submitted, and always an id once stored.
+    """
 
     needs: dict[QuotaName, Amount] = Field(default_factory=dict)
     """Amounts by quota name. With no CPUS here, the scheduler chooses: 1, or less to fit."""
@@ -271,6 +303,8 @@ class JobSpec(Request):
 
     timeout: Seconds | None = None
     """The time limit of an attempt."""
+    fail_on: Annotated[str, Field(min_length=1), AfterValidator(_check_pattern)] | None = None
+    """An attempt that prints a line with a match of this regular expression is stopped, and has failed."""
     retries: Annotated[int, Field(ge=0, le=2**31)] = 0
     """How many more attempts a task gets after failures."""
     retry_delay: Annotated[float, Field(ge=0, le=MAX_SECONDS)] = 0
@@ -302,6 +336,8 @@ class JobSpec(Request):
 
     @model_validator(mode="after")
     def _check_consistent(self) -> Self:
+        if self.params:
+            self._check_params()
         if not 1 <= self.task_count <= MAX_TASKS:
             raise ValueError(f"a job has 1 to {MAX_TASKS:,} tasks, not {self.task_count:,}")
         if not self.folder.startswith("/"):
@@ -320,6 +356,13 @@ class JobSpec(Request):
         if gpus > 1 and gpus % 1:
             raise ValueError(f"{gpus:g} GPUs: ask for a whole number, or for a fraction of one")
         return self
+
+    def _check_params(self) -> None:
+        check_axes(self.params)
+        count = combinations(self.params)
+        if "task_count" in self.model_fields_set and self.task_count != count:
+            raise ValueError(f"the parameters make {count:,} tasks, not {self.task_count:,}")
+        self.task_count = count
 
     @property
     def native(self) -> NativeFile | None:
@@ -366,6 +409,8 @@ class Submission(Request):
     """The umask that tasks run with."""
     items: list[Text] | None = None
     """A line for each task, from `--each`."""
+    param_values: dict[str, Annotated[list[str], AfterValidator(_check_values)]] = Field(default_factory=dict)
+    """The values of each parameter of `spec.params`, one for each row of its axis. A range needs none."""
     task_variables: list[Variables] | None = None
     """Variables for each task, from `taskEnvironments`."""
     nodes: Annotated[list[Node], Field(max_length=MAX_NODES)] | None = None
@@ -399,6 +444,26 @@ class Submission(Request):
             if inputs is not None and len(inputs) != self.spec.task_count:
                 raise ValueError(f"there are {len(inputs)} inputs for {self.spec.task_count} tasks")
         return self
+
+    @model_validator(mode="after")
+    def _check_param_values(self) -> Self:
+        if self.items is not None and (self.spec.params or self.spec.after_each):
+            raise ValueError("with other parameters, give the items as an axis of params")
+        counts = {name: axis.count for axis in self.spec.params if not axis.numbers for name in axis.names}
+        if self.copy_of and not self.param_values:
+            return self  # it takes the original's
+        for name in counts.keys() | self.param_values.keys():
+            given = len(self.param_values.get(name, ()))
+            if given != counts.get(name, 0):
+                raise ValueError(f"the parameter '{name}' has {given} values for {counts.get(name, 0)} rows")
+        return self
+
+    @property
+    def task_params(self) -> TaskParams:
+        """Return each task's parameters. The items of `--each` count as the parameter `item`."""
+        if self.items:
+            return TaskParams.of_items(self.items)
+        return TaskParams(self.spec.params, self.param_values)
 
     @property
     def inputs(self) -> Sequence[TaskInput]:

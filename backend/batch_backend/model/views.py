@@ -102,6 +102,11 @@ class TaskRow(Model):
     count: int = 1
     failure: int | None = None
     """This is the id of the failure group that the row stands for."""
+    params: dict[str, str] = Field(default_factory=dict)
+    """These are the task's parameters, exactly as given. To show them, use `params.format_params`.
+
+    A failure group has its `Failure.common` here, and any other row of several tasks has nothing.
+    """
 
     @property
     def key(self) -> str:
@@ -109,7 +114,25 @@ class TaskRow(Model):
         return str(self.index) if self.failure is None else f"failure-{self.failure}"
 
 
-Row = TypeVar("Row", bound=JobRow | TaskRow)
+class ResultRow(Model):
+    """A `ResultRow` is what went into one task and what came out of it."""
+
+    index: int
+    state: State
+    exit_code: int | None = None
+    params: dict[str, str] = Field(default_factory=dict)
+    seconds: float | None = None
+    peak_memory_mib: float | None = None
+    metrics: dict[str, float | None] = Field(default_factory=dict)
+    """A metric is None if the task has not printed it, or last printed it as NaN or infinite."""
+
+    @property
+    def key(self) -> str:
+        """Return what names the row as a query's `anchor`."""
+        return str(self.index)
+
+
+Row = TypeVar("Row", bound=JobRow | TaskRow | ResultRow)
 
 
 class Page(Model, Generic[Row]):
@@ -157,6 +180,12 @@ class Failure(Model):
     line: str | None
     count: int
     tasks: list[int]
+    common: dict[str, str] = Field(default_factory=dict)
+    """These are the values that set the group apart from the tasks that succeeded, if that is not chance."""
+    distinction: str = ""
+    """This says so in words: "all have model=cnn; no task with model=cnn succeeded"."""
+    examples: list[dict[str, str]] = Field(default_factory=list)
+    """These are the parameters of its first few tasks."""
 
 
 class NodeRow(Model):
@@ -179,6 +208,8 @@ class JobDetail(JobRow):
     """This is the same as `EngineInfo.inherits`."""
     captured_variables: int
     has_items: bool
+    param_names: list[str] = Field(default_factory=list)
+    """These are the keys of its tasks' `params`, in order."""
     events: list[Event]
     reasons: list[PastReason]
     failures: list[Failure]
@@ -352,6 +383,8 @@ class DryRun(Model):
     why: Why | None = None
     script: str | None = None
     """This is what a cluster would be given."""
+    commands: list[str] = Field(default_factory=list)
+    """These are what its first few tasks would run, with their parameters filled in."""
 
 
 class ActionResult(Model):
@@ -377,6 +410,22 @@ class ActionResult(Model):
     """These jobs are skipped, or brought back, as a result."""
     caveat: str = ""
     """This says how this engine's way of doing it differs."""
+    examples: list[dict[str, str]] = Field(default_factory=list)
+    """In a preview, these are the parameters of the first few tasks that it applies to."""
+
+
+class Reproduction(Model):
+    """A `Reproduction` says how to run one task again by hand."""
+
+    command: str
+    """This is what the task runs, for people to read."""
+    folder: str
+    script: str
+    """This is the path of a bash script that sets the task's environment and runs its command.
+
+    Given `--shell`, it opens the user's shell instead. The captured environment is in that private file, so
+    that no reply holds it. The script removes itself when it starts.
+    """
 
 
 class Storage(Model):

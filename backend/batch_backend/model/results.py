@@ -1,0 +1,96 @@
+"""This module defines the requests that read across all of a job's tasks, and their replies.
+
+They are the table of results with its metrics, and the search through every task's output.
+"""
+
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import Field
+
+from batch_backend.model.base import Model, Request
+from batch_backend.model.logs import OUTPUT, LogLine
+from batch_backend.model.queries import Index, PageQuery
+from batch_backend.model.states import Level, Stream
+
+Metric = Annotated[str, Field(min_length=1, max_length=1000)]
+"""A metric is written `NAME` or `NAME=REGEX`.
+
+Its value is the last number that the task's last attempt printed as `NAME=1`, as `NAME: 1` or under the JSON
+key NAME. With a pattern, it is the number in the pattern's first group, or else the whole match.
+"""
+
+
+class ResultQuery(PageQuery):
+    """A `ResultQuery` asks for a page of a job's results, with a row for each task.
+
+    `text` is read as in a `TaskQuery`.
+    """
+
+    where: list[str] = Field(default_factory=list)
+    """As in a `TaskQuery`."""
+    tasks: str = ""
+    """Only these tasks, written as in `3-9,12`. If it is empty, all are listed."""
+    metrics: Annotated[list[Metric], Field(max_length=50)] = Field(default_factory=list)
+    sort: str = "index"
+    """A metric, a parameter, `index`, `state`, `exitCode`, `seconds` or `peakMemoryMib`.
+
+    A leading `-` reverses the order. Tasks that have no value come last either way.
+    """
+
+
+class MetricPoint(Model):
+    """A `MetricPoint` is one value of a metric, with the time at which it was printed."""
+
+    time: datetime
+    value: float
+
+
+class MetricSeries(Model):
+    """A `MetricSeries` is how a metric went during a task's last attempt."""
+
+    name: str
+    points: list[MetricPoint]
+    """A long series is thinned out to a few hundred points. The first and the last are always there."""
+    count: int
+    """This is how many values were printed."""
+
+
+class GrepQuery(Request):
+    """A `GrepQuery` asks for the lines of output that match a regular expression, across tasks."""
+
+    pattern: Annotated[str, Field(max_length=10_000)]
+    job: str | None = None
+    """This is a `JOB[.TASK]`. If it is absent, every job is searched, the oldest first."""
+    where: list[str] = Field(default_factory=list)
+    """As in a `TaskQuery`."""
+    ignore_case: bool = False
+    all_attempts: bool = False
+    """Search every attempt of each task, and not only its last."""
+    attempt: Index | None = None
+    streams: list[Stream] = Field(default_factory=lambda: list(OUTPUT))
+    level: Level = Level.DEBUG
+    """The lowest level wanted."""
+    limit: Annotated[int, Field(ge=1, le=10_000)] = 5000
+    """The reply ends when it has about this many matches, or has taken about a second."""
+    cursor: Annotated[str, Field(max_length=200)] | None = None
+    """The cursor of the previous reply."""
+
+
+class GrepMatch(LogLine):
+    """A `GrepMatch` is a line that matches, with the attempt that printed it."""
+
+    job: str
+    task: int
+    attempt: int
+    params: dict[str, str] = Field(default_factory=dict)
+
+
+class GrepPage(Model):
+    """A `GrepPage` is the reply to a `GrepQuery`."""
+
+    matches: list[GrepMatch]
+    cursor: str | None = None
+    """If this is set, the search is not over: send the query again with this cursor."""
+    warnings: list[str] = Field(default_factory=list)
+    """These say which logs could not be searched, and why."""
