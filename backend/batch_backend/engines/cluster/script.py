@@ -7,8 +7,11 @@ from importlib.resources import files
 from shlex import quote
 from typing import NamedTuple
 
-from batch_backend.model.inputs import input_variables, job_variables, shell_words, with_item
+from batch_backend.engines.cluster.params import ParamCode
+from batch_backend.model.inputs import PARAM_PREFIX, PART_PREFIX, job_variables
+from batch_backend.model.placeholders import shell_word
 from batch_backend.model.spec import Runnable, Submission
+from batch_backend.model.task_commands import Step, TaskCommands
 
 GRACE = 10
 """Seconds between TERM and KILL."""
@@ -49,13 +52,13 @@ def _milliseconds(seconds: float | None) -> int:
     return max(1, round(seconds * 1000)) if seconds else 0
 
 
-def _step_function(number: int, runnable: Runnable, here: str, has_items: bool) -> str:
+def _step_function(number: int, runnable: Runnable, step: Step, here: str) -> str:
     """Return the shell function that becomes the runnable. Its arguments are a command to run it under."""
-    if runnable.command:
-        words = shell_words(runnable.command, has_items=has_items)
+    if step.arguments:
+        words = list(map(shell_word, step.arguments))
         line = f'require_command {words[0]}; exec "$@" {" ".join(words)}'
     elif runnable.shell is not None:
-        line = f'exec "$@" "$BASH" -c {quote(with_item(runnable.shell) if has_items else runnable.shell)}'
+        line = f'exec "$@" "$BASH" -c {quote(step.code or "")}'
     else:
         path = runnable.script_path or f"{here}/runnable-{number}"
         line = f'exec_script {quote(path)} "$@"'
@@ -71,13 +74,14 @@ def _flags(runnable: Runnable) -> str:
     return ",".join(name for name, is_set in flags.items() if is_set) or "plain"
 
 
-def _heading(submission: Submission, here: str, dialect: Dialect) -> str:
+def _heading(submission: Submission, commands: TaskCommands, here: str, dialect: Dialect) -> str:
     """Return the part of the script that is particular to the job. task.sh follows it."""
     spec = submission.spec
     step_limits = [str(_milliseconds(runnable.timeout)) for runnable in spec.runnables]
     settings = {
         "here": quote(here),
         "folder": quote(spec.folder),
+        "job_umask": f"{submission.umask:03o}",
         "index": dialect.task,
         "submit_id": dialect.submit_id,
         "retries": spec.retries,
@@ -90,30 +94,46 @@ def _heading(submission: Submission, here: str, dialect: Dialect) -> str:
         "attempt_limit": _milliseconds(spec.timeout),
         "step_limit": f"({' '.join(step_limits)})",
         "step_flags": f"({' '.join(map(_flags, spec.runnables))})",
+        "param_variables": f"({' '.join(found.variable for found in commands.placeholders)})",
         "grace": GRACE,
         "hold_status": HOLD_STATUS,
     }
     lines = ["#!/bin/bash"]
-    for number, runnable in enumerate(spec.runnables):
-        lines.append(_step_function(number, runnable, here, has_items=submission.items is not None))
+    for number, (runnable, step) in enumerate(zip(spec.runnables, commands.steps, strict=True)):
+        lines.append(_step_function(number, runnable, step, here))
+    lines.append(ParamCode(submission.task_params, commands.placeholders).function())
+    task_folder = shell_word(commands.task_folder or ())
+    outputs = " ".join(map(shell_word, commands.creates))
+    lines.append(f"set_paths() {{ task_folder={task_folder}; outputs=({outputs}); }}")
     lines += [f"hold_this_task() {{ {dialect.hold}; }}", "# Times are in milliseconds."]
     lines += [f"{name}={value}" for name, value in settings.items()]
     return "\n".join(lines) + "\n\n"
+
+
+def without_params(submission: Submission) -> dict[str, str]:
+    """Return the submitter's variables, less the parameters that it has if it is a task itself."""
+    return {
+        name: value
+        for name, value in submission.environment.items()
+        if name in submission.named_variables or not name.startswith((PARAM_PREFIX, PART_PREFIX))
+    }
 
 
 def exported_variables(submission: Submission) -> dict[str, str]:
     """Return the submitter's variables, less those that describe the machine or job that they came from."""
     return {
         name: value
-        for name, value in submission.environment.items()
+        for name, value in without_params(submission).items()
         if name in submission.named_variables or not _WORKER_VARIABLES.fullmatch(name)
     }
 
 
-def _environment_file(submission: Submission) -> str:
+def _environment_file(submission: Submission, commands: TaskCommands) -> str:
     spec = submission.spec
     variables = {"PYTHONUNBUFFERED": "1"} | exported_variables(submission) | spec.variables
     variables |= job_variables(spec.name, uid(submission.request_id), spec.task_count)
+    for placeholder in commands.placeholders:
+        variables.pop(placeholder.variable, None)
     exportable = {name: value for name, value in variables.items() if is_exportable(name)}
     text = f"umask {submission.umask:03o}\n{_exports(exportable)}\n"
     # Values stay off command lines, which others can see, unless the shell cannot set them.
@@ -123,32 +143,36 @@ def _environment_file(submission: Submission) -> str:
 
 
 def _input_files(submission: Submission) -> dict[str, str]:
-    """Return the files that export the inputs of the task whose index is their argument."""
+    """Return the files that export the own variables of the task whose index is their argument."""
     texts = {}
-    for first in range(0, len(submission.inputs), _INPUTS_PER_FILE):
-        inputs = enumerate(submission.inputs[first : first + _INPUTS_PER_FILE], first)
-        cases = [f"{index}) {_exports(input_variables(task_input))};;\n" for index, task_input in inputs]
+    task_variables = submission.task_variables or []
+    for first in range(0, len(task_variables), _INPUTS_PER_FILE):
+        inputs = enumerate(task_variables[first : first + _INPUTS_PER_FILE], first)
+        cases = [f"{index}) {_exports(variables)};;\n" for index, variables in inputs]
         texts[f"inputs/{first // _INPUTS_PER_FILE}"] = f"case $1 in\n{''.join(cases)}esac\n"
     return texts
 
 
 def script_files(submission: Submission, here: str, dialect: Dialect) -> dict[str, str]:
     """Return job.sh and the runnables' own scripts, by name. `here` is the path of the job's folder."""
-    texts = {
-        "job.sh": _heading(submission, here, dialect) + files(__package__).joinpath("task.sh").read_text()
-    }
+    commands = TaskCommands(submission.spec, submission.task_params.axes)
+    body = files(__package__).joinpath("task.sh").read_text()
+    texts = {"job.sh": _heading(submission, commands, here, dialect) + body}
     for number, runnable in enumerate(submission.spec.runnables):
         if runnable.script is not None:
-            texts[f"runnable-{number}"] = runnable.script
+            texts[f"runnable-{number}"] = commands.steps[number].code or ""
     return texts
 
 
 def job_files(submission: Submission, here: str, dialect: Dialect) -> dict[str, str]:
     """Return every file that a scripted job needs, by its path within the job's folder."""
+    params = submission.task_params
+    commands = TaskCommands(submission.spec, params.axes)
     return {
         **script_files(submission, here, dialect),
-        "environment": _environment_file(submission),
+        "environment": _environment_file(submission, commands),
         **_input_files(submission),
+        **ParamCode(params, commands.placeholders).files(),
     }
 
 

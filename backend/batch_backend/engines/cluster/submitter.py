@@ -81,7 +81,9 @@ class ClusterSubmitter:
         adapter = self._adapter
         spec = submission.spec
         # What the cluster passes on to the job is the submitter's environment, and never the daemon's.
-        passed_on = submission.environment if spec.native else script.exported_variables(submission)
+        passed_on = (
+            script.without_params(submission) if spec.native else script.exported_variables(submission)
+        )
         environment = {"PATH": os.environ.get("PATH", os.defpath)} | adapter.tools.cleaned(passed_on)
         if adapter.config_variable in adapter.tools.environment:
             environment[adapter.config_variable] = adapter.tools.environment[adapter.config_variable]

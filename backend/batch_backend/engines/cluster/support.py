@@ -19,10 +19,11 @@ _NATIVE: SupportedFields = {
     Runnable: {"native"},
 }
 _SCRIPTED: SupportedFields = {
-    Submission: field_names(f"{_SUBMISSION_FIELDS} items task_variables"),
+    Submission: field_names(f"{_SUBMISSION_FIELDS} items task_variables param_values"),
     JobSpec: field_names(
         f"{_SPEC_FIELDS} variables parallelism in_order fail_fast needs disk_gb timeout retries "
-        "retry_delay unless_exit only_exit max_launches checkpoint_exit kept hardware"
+        "retry_delay unless_exit only_exit max_launches checkpoint_exit kept hardware "
+        "params task_folder"
     ),
     Runnable: field_names(
         "command shell script script_path name variables ignore_exit_status background always_run timeout"

@@ -9,7 +9,13 @@ stopped=  # who asked the task to stop: "cluster", or a "sibling" that failed in
 
 now() { date +%s%3N; }
 seconds() { printf '%d.%03d' $(($1 / 1000)) $(($1 % 1000)); }
-record() { echo "$(now) $submit_id $*" >> "$stem.journal"; }
+mkdir_as_job() { (umask "$job_umask" && mkdir -p -- "$@"); }
+
+# record KIND WORDS... adds one line to the journal.
+record() {
+    local text=$*
+    printf '%s\n' "$(now) $submit_id ${text//$'\n'/\\n}" >> "$stem.journal"
+}
 
 # finish STATE STATUS records how the task ended, and exits.
 finish() {
@@ -28,9 +34,9 @@ last_order() {
     echo "$found"
 }
 
-# hold CAUSE has the cluster hold the task, and exits.
+# hold CAUSE [PATH] has the cluster hold the task, and exits.
 hold() {
-    record held "$1"
+    record held "$@"
     hold_this_task
     exit "$hold_status"
 }
@@ -67,6 +73,9 @@ become_step() {
     exec < /dev/null >> "$stem.$attempt.out" 2>> "$stem.$attempt.err"
     set -- "step_$1" "$inputs" "$index" "$attempt" $((retries > failures ? retries - failures : 0)) \
         "$timeout" -k "$grace" "$(seconds "$2")"
+    ((${#param_variables[@]})) && export "${param_variables[@]}"
+    # Bash cannot export a variable of the job's that has the name of an array.
+    unset groups limit began pid step_limit step_flags param_variables outputs markers watchers
     source "$here/environment"
     [[ -e $2 ]] && source "$2" "$3"
     export BATCH_TASK_INDEX=$3 BATCH_TASK_UID=$BATCH_JOB_UID-group0-$3
@@ -206,6 +215,12 @@ fi
 [[ $(last_order drop) ]] && finish CANCELLED 1
 [[ $(last_order hold release) == hold* && ! -e $stem.journal ]] && hold asked
 cd -- "$folder" || hold no-folder
+set_params || hold no-params
+set_paths
+if [[ $task_folder ]]; then
+    [[ $task_folder == /* ]] || task_folder=$folder/$task_folder
+    mkdir_as_job "$task_folder" && cd -- "$task_folder" || hold no-task-folder "$task_folder"
+fi
 
 # The attempts that failed before the cluster interrupted the task have used up retries too.
 failures=0

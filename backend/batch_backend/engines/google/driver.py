@@ -207,7 +207,7 @@ class GoogleDriver(Driver):
 
     async def dry_run(self, submission: Submission, mirror: Mirror) -> views.DryRun:
         spec = submission.spec
-        problems = list(dict.fromkeys(translate.problems(submission)))
+        problems = await asyncio.to_thread(lambda: list(dict.fromkeys(translate.problems(submission))))
         needs = quotas.needs(spec, machines.machine_type(spec), self._levels)
         short = [
             views.Shortfall(quota=name, limit=level.limit, usage=level.usage, wanted=wanted, holders=[])
@@ -234,10 +234,11 @@ class GoogleDriver(Driver):
 
     async def submit(self, submission: Submission, mirror: Mirror) -> tuple[RemoteJob, list[str]]:
         original = mirror.by_id(submission.copy_of or "")
-        if original and not submission.inputs and not mirror.was_sent(original.request_id or ""):
+        has_inputs = submission.inputs or submission.task_params
+        if original and not has_inputs and not mirror.was_sent(original.request_id or ""):
             submission = await self._with_its_inputs(submission, original)
         parents = {job.id: google_memo(job)["name"] for job in _parents(submission.spec, mirror)}
-        body = translate.job_body(submission, parents)
+        body = await asyncio.to_thread(translate.job_body, submission, parents)
         job = await self._create(body, submission.spec.name, submission.request_id, mirror)
         job.request_id = submission.request_id
         return job, [f"Google knows it as {google_memo(job)['name']}."]

@@ -1,6 +1,7 @@
 """This module turns a submission into a Google Batch job, and names what in it Google cannot do."""
 
 import copy
+import json
 import re
 import shlex
 from collections.abc import Iterator
@@ -13,11 +14,14 @@ from batch_backend.engines.google.scripts import with_prelude
 from batch_backend.formats.google.resources import is_hardware_quota
 from batch_backend.formats.google.schema import WITHHELD
 from batch_backend.formats.google.wire import Json, duration_text
-from batch_backend.model.inputs import RETRIES_LEFT, RETRY_ATTEMPT, input_variables, shell_words, with_item
+from batch_backend.model.inputs import RETRIES_LEFT, RETRY_ATTEMPT
+from batch_backend.model.placeholders import Template, fill, placeholders_in, shell_word
 from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.spec import Container, JobSpec, Runnable, Secrets, Submission, Volume
+from batch_backend.model.task_commands import Step, TaskCommands
 
 _MAX_TASKS = 100_000
+_MAX_JOB_BYTES = 2**20
 _MAX_PARALLELISM = 5000
 _MAX_RETRIES = 10
 _MAX_DEPENDENCIES = 4
@@ -25,18 +29,24 @@ _MAX_PRIORITY = 99
 _CONDITIONS = {"success": "SUCCEEDED", "any": "FINISHED", "failure": "FAILED"}
 _SUPPORTED: SupportedFields = {
     Submission: field_names(
-        "spec environment named_variables umask items task_variables copy_of notes problems request_id"
+        "spec environment named_variables umask items task_variables copy_of notes problems request_id "
+        "param_values"
     ),
     JobSpec: field_names(
         "name runnables folder variables secrets volumes logs_path hosts_file tasks_per_node task_count "
         "parallelism in_order gang priority after needs disk_gb timeout retries unless_exit only_exit "
-        "labels kept hardware"
+        "labels kept hardware params task_folder"
     ),
     Runnable: field_names(
         "command shell script script_path container barrier name variables secrets ignore_exit_status "
         "background always_run timeout"
     ),
     Container: field_names("image entrypoint arguments options volumes block_network"),
+}
+_ADVICE = {
+    "creates": "Google Batch starts every task, and does not look at files; test for them in the command",
+    "fail_on": "Google Batch does not watch a task's output; have the command exit with an error",
+    "after_each": "Google Batch can only wait for a whole job; use --after",
 }
 
 
@@ -47,7 +57,8 @@ def problems(submission: Submission) -> Iterator[str]:
         yield "Google Batch cannot run HTCondor's files; give it a command or a job file of its own"
         return
     for field in unsupported_fields(submission, _SUPPORTED):
-        yield f"{field.label}: Google Batch has nothing like it; leave it out"
+        yield f"{field.label}: {_ADVICE.get(field.name, 'Google Batch has nothing like it; leave it out')}"
+    yield from _param_problems(submission)
     for name, amount, limit in [
         ("taskCount", spec.task_count, _MAX_TASKS),
         ("parallelism", spec.task_count if spec.gang else spec.parallelism or 0, _MAX_PARALLELISM),
@@ -70,10 +81,52 @@ def problems(submission: Submission) -> Iterator[str]:
         yield problem
 
 
+def _param_problems(submission: Submission) -> Iterator[str]:
+    """Yield each reason for which the tasks cannot get their parameters or their folders."""
+    spec = submission.spec
+    commands = TaskCommands(spec, submission.task_params.axes)
+    for runnable, step in zip(spec.runnables, commands.steps, strict=True):
+        if runnable.container and spec.task_folder:
+            yield "taskFolder: Google Batch cannot give each task's container a folder of its own"
+        if runnable.container and not runnable.container.entrypoint and placeholders_in(step.arguments or ()):
+            yield (
+                "container.commands: on Google Batch a shell in the container fills in the placeholders, "
+                "and it must know what to run; state the container's entrypoint"
+            )
+    size = 0
+    for variables in _task_variables(submission, commands):
+        try:
+            size += len(json.dumps({"variables": variables}, ensure_ascii=False).encode())
+        except UnicodeEncodeError:
+            yield "params: a value has bytes that are not UTF-8, and Google Batch takes only text"
+            return
+        if size > _MAX_JOB_BYTES:
+            yield (
+                f"params: Google Batch lists the values of each task, and those of {spec.task_count:,} tasks "
+                "are over its limit of 1 MB for a job; split the job"
+            )
+            return
+
+
+def _task_variables(submission: Submission, commands: TaskCommands) -> Iterator[dict[str, str]]:
+    """Yield the variables of each task, or nothing if the tasks have none of their own."""
+    params = submission.task_params
+    stated = submission.task_variables
+    if not params:
+        yield from stated or ()
+        return
+    for task in range(params.task_count):
+        yield (stated[task] if stated else {}) | commands.variables(params.of(task))
+
+
 def notes(spec: JobSpec) -> Iterator[str]:
     """Yield a note for each thing that Google does otherwise than the local engine."""
     if any(step.command or step.shell for step in spec.runnables):
         yield "It runs on Google's VMs, without your folder, and with only the variables that --env names."
+    commands = TaskCommands(spec, spec.params)
+    for runnable, step in zip(spec.runnables, commands.steps, strict=True):
+        if runnable.container and placeholders_in(step.arguments or ()):
+            yield f"The image {runnable.container.image} needs /bin/sh, which fills in the placeholders."
     if _needs_a_barrier(spec):
         yield "gang is a barrier before the first step: tasks hold their VMs as they wait, and retry singly."
     if not spec.logs_path and "logsPolicy" not in spec.kept:
@@ -87,7 +140,11 @@ def job_body(submission: Submission, parents: dict[str, str]) -> Json:
     """
     spec = submission.spec
     named = {name: submission.environment[name] for name in submission.named_variables}
-    steps = [_runnable(step, spec, submission.items is not None) for step in spec.runnables]
+    commands = TaskCommands(spec, submission.task_params.axes)
+    steps = [
+        _in_folder(_runnable(runnable, step, spec), commands.task_folder)
+        for runnable, step in zip(spec.runnables, commands.steps, strict=True)
+    ]
     task = {
         "runnables": steps,
         "computeResource": _stated(
@@ -103,7 +160,7 @@ def job_body(submission: Submission, parents: dict[str, str]) -> Json:
         taskCount=str(spec.task_count),
         parallelism=str(spec.width) if spec.parallelism or spec.in_order or spec.gang else None,
         schedulingPolicy="IN_ORDER" if spec.in_order else None,
-        taskEnvironments=[{"variables": input_variables(task_input)} for task_input in submission.inputs],
+        taskEnvironments=[{"variables": variables} for variables in _task_variables(submission, commands)],
         taskCountPerNode=str(spec.tasks_per_node) if spec.tasks_per_node else None,
         requireHostsFile=spec.hosts_file,
     )
@@ -177,37 +234,55 @@ def _volume(volume: Volume) -> Json:
     return sources[volume.kind] | _stated(mountPath=volume.path, mountOptions=volume.options)
 
 
-def _runnable(step: Runnable, spec: JobSpec, has_items: bool) -> Json:
+def _runnable(runnable: Runnable, step: Step, spec: JobSpec) -> Json:
     result = _stated(
-        displayName=step.name,
-        environment=_environment(step.variables, step.secrets),
-        ignoreExitStatus=step.ignore_exit_status,
-        background=step.background,
-        alwaysRun=step.always_run,
-        timeout=duration_text(step.timeout) if step.timeout else None,
+        displayName=runnable.name,
+        environment=_environment(runnable.variables, runnable.secrets),
+        ignoreExitStatus=runnable.ignore_exit_status,
+        background=runnable.background,
+        alwaysRun=runnable.always_run,
+        timeout=duration_text(runnable.timeout) if runnable.timeout else None,
     )
-    if step.barrier is not None:
-        return result | {"barrier": _stated(name=step.barrier)}
-    if inside := step.container:
-        container = _stated(
-            imageUri=inside.image,
-            entrypoint=inside.entrypoint,
-            commands=inside.arguments,
-            options=" ".join(map(_option, inside.options)),
-            volumes=inside.volumes,
-            blockExternalNetwork=inside.block_network,
-        )
-        return result | {"container": container}
-    if step.command:
-        text = f"exec {' '.join(shell_words(step.command, has_items=has_items))}\n"
-    elif step.shell is not None:
-        text = f"#!/bin/bash\n{with_item(step.shell) if has_items else step.shell}\n"
+    if runnable.barrier is not None:
+        return result | {"barrier": _stated(name=runnable.barrier)}
+    if runnable.container:
+        return result | {"container": _container(runnable.container, step.arguments or [])}
+    if step.arguments:
+        text = f"exec {' '.join(map(shell_word, step.arguments))}\n"
+    elif runnable.shell is not None:
+        text = f"#!/bin/bash\n{step.code}\n"
     else:
-        text = step.script or ""
-    result["script"] = {"text": text} if text else {"path": step.script_path}
-    if step.command or step.shell or RETRIES_LEFT in text:  # Google does not set this variable
+        text = step.code or ""
+    result["script"] = {"text": text} if text else {"path": runnable.script_path}
+    if runnable.command or runnable.shell or RETRIES_LEFT in text:  # Google does not set this variable
         return with_prelude(result, f"export {RETRIES_LEFT}=$(({spec.retries} - {RETRY_ATTEMPT}))")
     return result
+
+
+def _container(container: Container, arguments: list[Template]) -> Json:
+    """Return the container. Google expands no variable in its arguments, so placeholders need a shell."""
+    entrypoint = container.entrypoint
+    if entrypoint and placeholders_in(arguments):
+        words = ["-c", f"exec {shlex.quote(entrypoint)} {' '.join(map(shell_word, arguments))}"]
+        entrypoint = "/bin/sh"
+    else:
+        words = [fill(template, {}) for template in arguments]
+    return _stated(
+        imageUri=container.image,
+        entrypoint=entrypoint,
+        commands=words,
+        options=" ".join(map(_option, container.options)),
+        volumes=container.volumes,
+        blockExternalNetwork=container.block_network,
+    )
+
+
+def _in_folder(runnable: Json, folder: Template | None) -> Json:
+    """Return the runnable so that it runs in this folder of the VM, which is made if need be."""
+    if folder is None:
+        return runnable
+    path = shell_word(folder)
+    return with_prelude(runnable, f"mkdir -p -- {path} && cd -- {path} || exit")
 
 
 def _option(word: str) -> str:
