@@ -1,12 +1,20 @@
 """These tests cover finding the line that says why a task failed, and grouping failures that are alike."""
 
+from pathlib import Path
+
 import pytest
 
-from batch_backend.logs.causes import error_line, generalise
+from batch_backend.engines.common.wording import MemoryUse, failure_words
+from batch_backend.logs.causes import error_line
+from batch_backend.logs.grouping import failure_key, generalise
+from batch_backend.logs.layout import MARK, LogPaths
+from batch_backend.logs.tail import failure_line
 from batch_backend.model.settings import SeverityRule
-from batch_backend.model.states import Level
+from batch_backend.model.states import TIME_LIMIT_EXIT, Level, Outcome
+from benchmarks.causes import DATA, judge
 
 FRAMES = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\n    g()\n'
+DURING = "During handling of the above exception, another exception occurred:"
 
 
 @pytest.mark.parametrize(
@@ -15,14 +23,27 @@ FRAMES = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\n    g
         ("", None),
         ("INFO open failed\nWARNING slow\n0 errors", None),
         (f"{FRAMES}ValueError: truncated record at 31\ncleaning up", "ValueError: truncated record at 31"),
-        (f"{FRAMES}KeyError: 1\n{FRAMES}queue.Empty", "queue.Empty"),
+        (f"{FRAMES}queue.Empty", "queue.Empty"),
+        (f"{FRAMES}KeyError: 1\n{FRAMES}queue.Empty", "KeyError: 1"),
+        (f"ERROR:root:no cache\n{FRAMES}KeyError: 1\n{FRAMES}queue.Empty", "queue.Empty"),
+        (f"ERROR:root:bad record\nINFO:root:next\n{FRAMES}KeyError: 1", "KeyError: 1"),
+        (
+            f"{FRAMES}KeyError: 1\n\n{DURING}\n\n{FRAMES}ValueError: no such tissue",
+            "ValueError: no such tissue",
+        ),
+        ("rm: cannot remove 'a': Permission denied", "rm: cannot remove 'a': Permission denied"),
+        (" 40%|██  | 4/10 [00:01<00:02, 3.1it/s]Error: no reads", "Error: no reads"),
+        (
+            "At line 1 of file a.f90 (unit = 5, file = 'stdin')\nFortran runtime error: End of file",
+            "Fortran runtime error: End of file (stdin)",
+        ),
         (
             f"{FRAMES}KeyError: 1\n\nThe above exception was the direct cause of:\n\n{FRAMES}OSError: no",
             "OSError: no",
         ),
         (
             f"cat: a: Is a directory\n{FRAMES}CalledProcessError: 'cat' returned non-zero exit status 1.",
-            "CalledProcessError: 'cat' returned non-zero exit status 1.",
+            "cat: a: Is a directory",
         ),
         ("\n".join(f"[rank3]: {line}" for line in f"{FRAMES}KeyError: 1".split("\n")), "KeyError: 1"),
         (
@@ -101,3 +122,110 @@ def test_what_varies_is_replaced(line: str, key: str) -> None:
 )
 def test_different_failures_stay_apart(template: str, one: str, other: str) -> None:
     assert generalise(template.format(one)) != generalise(template.format(other))
+
+
+@pytest.mark.parametrize(("name", "allowed_misses"), [("dev", 0), ("second", 1), ("third", 1), ("unseen", 7)])
+def test_the_labelled_failures_are_explained(name: str, allowed_misses: int) -> None:
+    missed = [case for case in judge(DATA / f"{name}.jsonl") if not case.is_right]
+    assert len(missed) <= allowed_misses, missed
+
+
+def stderr_log(folder: Path, lines_by_time: dict[float, str]) -> LogPaths:
+    paths = LogPaths(str(folder / "0.0"))
+    content = b""
+    marks = b""
+    for time, line in lines_by_time.items():
+        marks += MARK.pack(time, 1, 0, len(content))
+        content += f"{line}\n".encode()
+    Path(paths.head(1)).write_bytes(content)
+    Path(paths.marks).write_bytes(marks)
+    return paths
+
+
+@pytest.mark.parametrize(
+    ("later", "seconds", "is_the_cause"),
+    [
+        ("sort: cannot read: b", 1, False),
+        ("sort: cannot read: b", 600, True),
+        ("rm: cannot remove 'b': No such file or directory", 600, False),
+        ("make: *** [Makefile:2: a] Error 1", 600, False),
+    ],
+)
+def test_an_error_long_before_another_was_survived(
+    tmp_path: Path, later: str, seconds: int, is_the_cause: bool
+) -> None:
+    earlier = "ls: cannot access 'é': No such file or directory"
+    paths = stderr_log(tmp_path, {100: earlier, 100 + seconds: later})
+    assert failure_line(paths, []) == (later if is_the_cause else earlier)
+
+
+@pytest.mark.parametrize("line", ["boom", "Training diverged", "Expecting 3 columns", "step 4 has no input"])
+def test_last_words_are_the_cause_unless_the_task_was_killed(tmp_path: Path, line: str) -> None:
+    paths = stderr_log(tmp_path, {1: "starting up", 2: line})
+    assert failure_line(paths, []) == line
+    assert failure_line(paths, [], killed=True) is None
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "Error: sample {} has no reads",
+        "line 1: '{}' is a directory",
+        "cannot open out/{}.bam",
+        "{}_R1 is empty",
+    ],
+)
+def test_failures_that_differ_by_the_item_are_alike(template: str) -> None:
+    items = ["liver", "lung", "s12", "1", "10", "left kidney", "c++", "Müller"]
+    if "_" not in template:
+        items += ["a", "X", "no"]
+    assert len({failure_key(1, template.format(item), [item]) for item in items}) == 1
+
+
+@pytest.mark.parametrize("spelling", ["raw/{}.fastq.gz", "{}.fastq.gz", "{}.fastq", "{}"])
+def test_a_value_is_known_by_its_basename_and_stems(spelling: str) -> None:
+    keys = {
+        failure_key(1, f"no reads in {spelling.format(name)}", [f"raw/{name}.fastq.gz", "7"])
+        for name in ("liver", "lung")
+    }
+    assert len(keys) == 1
+
+
+def test_values_do_not_merge_different_failures() -> None:
+    assert failure_key(1, "KeyError: 'x'", ["a"]) != failure_key(1, "KeyError: 'y'", ["b"])
+    assert failure_key(1, "delivery failed", ["liver"]) == "1 delivery failed"
+    assert failure_key(1, "bad input", ["", "."]) != failure_key(2, "bad input", ["", "."])
+
+
+@pytest.mark.parametrize(
+    ("code", "memory", "expected"),
+    [
+        (3, None, "exit 3, no error printed"),
+        (TIME_LIMIT_EXIT, None, f"exit {TIME_LIMIT_EXIT} (time limit)"),
+        (137, MemoryUse(peak_mib=16, limit_mib=23_000), "exit 137 (SIGKILL)"),
+        (137, MemoryUse(peak_mib=16, limit_mib=20), "exit 137 (SIGKILL, often out of memory)"),
+        (137, MemoryUse(peak_mib=None, limit_mib=23_000), "exit 137 (SIGKILL, often out of memory)"),
+    ],
+)
+def test_a_failure_without_a_line(code: int, memory: MemoryUse | None, expected: str) -> None:
+    assert failure_words(Outcome.FAILED, code, None, None, memory) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "asked"),
+    [
+        ("EOFError: EOF when reading a line", True),
+        ('Exception in thread "main" java.util.NoSuchElementException: No line found', True),
+        ("-e:1:in `readline': end of file reached (EOFError)", True),
+        ("-e:1:in `<main>': undefined method `chomp' for nil:NilClass (NoMethodError)", True),
+        ("Fortran runtime error: End of file (stdin)", True),
+        ("job.sh: line 3: /dev/tty: No such device or address", True),
+        ("stty: 'standard input': Inappropriate ioctl for device", True),
+        ('Error in menu("a") : menu() cannot be used non-interactively', True),
+        ("fatal: could not read Username for 'https://example.org': No such device or address", True),
+        ("EOFError: Ran out of input", False),
+        ("gzip: stdin: unexpected end of file", False),
+    ],
+)
+def test_a_task_that_asked_for_input_is_told_so(line: str, asked: bool) -> None:
+    assert ("tasks have no stdin" in failure_words(Outcome.FAILED, 1, None, line)) == asked

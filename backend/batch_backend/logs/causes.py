@@ -1,134 +1,222 @@
-"""This module finds the one line that says why a task failed, and tells which failures are alike."""
+"""This module finds the one line that says why a task failed.
+
+Errors come in bursts: one thing fails, and then whatever depended on it. So the cause is the first error of
+the last burst, passing over the `noise`.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from itertools import pairwise
+from typing import NamedTuple
 
+from batch_backend.logs import noise
+from batch_backend.logs.grouping import generalise
 from batch_backend.logs.severity import Classifier, excerpt
 from batch_backend.logs.traces import EXCEPTION, MARGIN, PYTHON_HEADER
 from batch_backend.model.settings import SeverityRule
 from batch_backend.model.states import Level
 
-_TRAILER = re.compile(
-    r"""(?ix)
-    # giving up
-      ^\W*(?:compilation\ terminated|abort(?:ing|ed)?|execution\ halted|giving\ up|exiting|fail(?:ed|ures?)?
-        |(?:build|conversion|tests?|rake)\ (?:failed|failure|aborted))\W*(?:\(core\ dumped\)|\(\w+=\d.*\))?$
-    | \d\ aborted\b | previous\ errors? | aborted\ due\ to | errors\ occurred
-    # passing on an exit code
-    | \bexit(?:ed)?\ (?:with\ )?(?:exit\ |non-zero\ )?(?:code|status):?\ \d+\W*$ | ^rsync\ error:
-    # build tools
-    | \*\*\*\ (?:\[.*\]\ Error\ \d|Waiting\ for) | not\ remade\ because | recipe\ for\ target
-    | ^ninja:\ build\ stopped | ^CMake\ \w+\ step\ failed | ld\ returned\ \d | linker\ command\ failed
-    | compilation\ (?:aborted|failed|errors)
-    # totals
-    | ^(?:\w+:\ )?\W*\d+\ (?:compile\ )?(?:errors?|failed|failing)\b(?!\ to) | error\ summary:
-    | ^FAIL\s | ^(?:test\ )?result: | ^=+\ .*\ failed.*\ =+$ | ^[✖#]\ (?:failing|looks\ like)
-    | ^error:\ test\ failed
-    # advice and quoted source
-    | complete\ log\ of\ this\ run | ^npm\ (?:error|ERR!)(?:\ (?:code|errno|path|syscall)\b|$)
-    | ^\[ERROR\]\s*(?:$|->|To\ see|Re-run|For\ more|\[Help) | :\ line\ \d+:\ `
-    """
-)
-"""This matches lines that only say that something above them failed."""
+__all__ = ["Candidate", "Strength", "best_candidate", "error_line", "generalise"]
+
+_BURST_LINES = 5
+"""Two errors are of one burst if no more than this many ordinary lines, and `_BURST_SECONDS`, part them."""
+_BURST_SECONDS = 5
+_CLEAN_UP_LINES = 20
+"""A weak error gives way to one this far above it, however long ago that was: clean-up can be slow."""
 
 _PYTHON = re.compile(rf'{PYTHON_HEADER}|^\s+File "')
-_PYTHON_LAST = re.compile(r"(?: +\| )?(?!Traceback )[A-Za-z_][\w.<>]*(?:: |:?$)")
+_PYTHON_LAST = re.compile(rf"(?: +\| )?(?!Traceback )[A-Za-z_][\w.<>]*(?:: |:?$)| +{EXCEPTION}: ")
+_TEST_DETAIL = re.compile(r" +\w+_test\.go:\d+: ")
 _MESSAGE = re.compile(
     rf"Caused by: \S|\s+what\(\): |E +(?:assert |{EXCEPTION})|Fortran runtime error|SUMMARY: \w+Sanitizer"
+    rf"|{_TEST_DETAIL.pattern}"
 )
 """This matches lines inside a block that say more than its first. The last of them is the root cause."""
 _FRAME = re.compile(r'\s+(?:at |from |File "|\.\.\. \d)|\s*#\d+ |goroutine \d|[\s~^|]*$')
+_EXCEPTION = re.compile(rf"(?!Error|\S*(?:CalledProcess|ChildFailed)){EXCEPTION}(?!.*\bexit(?:ed)?\b)")
+"""This matches an exception that is more than a report of a child's exit."""
+_BAR = re.compile(r".*%\|.*(?:it/s|s/it)[^]]*\](?=\S)")
+"""This matches a progress bar that a message was printed straight after."""
 
 
-def _errors(lines: Sequence[str], user_rules: Sequence[SeverityRule]) -> list[list[str]]:
-    """Return each error in the lines as a block: its first line, and those that continue it."""
+class Strength(IntEnum):
+    """A `Strength` says how well a line explains a failure."""
+
+    RELAY = 0
+    UNMARKED = 1
+    """The line has no word of failure, but it is the last thing that the program said."""
+    WEAK = 2
+    ERROR = 3
+
+
+class Candidate(NamedTuple):
+    """A `Candidate` is the line of one stream that best explains a failure."""
+
+    text: str
+    strength: Strength
+    lines_after: int = 0
+    """This counts the ordinary lines that follow it."""
+
+    @property
+    def is_recent(self) -> bool:
+        return self.lines_after <= _BURST_LINES
+
+
+class _Block(NamedTuple):
+    """A `_Block` is an error's first line, and those that continue it."""
+
+    start: int
+    lines_before: int
+    """This counts the ordinary lines above it: those that are not blank, indented or part of an error."""
+    lines: list[str]
+
+
+def _blocks(lines: Sequence[str], user_rules: Sequence[SeverityRule]) -> tuple[list[_Block], list[int]]:
+    """Return the errors in the lines, and the indexes of the ordinary lines."""
     classifier = Classifier(user_rules)
-    blocks: list[list[str]] = []
-    for line in lines:
+    blocks: list[_Block] = []
+    ordinary: list[int] = []
+    for index, line in enumerate(lines):
         level, continues = classifier.feed(line)
         if level is Level.ERROR:
             if not (continues and blocks):
-                blocks.append([])
+                blocks.append(_Block(start=index, lines_before=len(ordinary), lines=[]))
             margin = MARGIN.match(line) if continues else None
-            blocks[-1].append(excerpt(line[margin.end() :] if margin else line).rstrip())
-    return blocks
+            blocks[-1].lines.append(excerpt(line[margin.end() :] if margin else line).rstrip())
+        elif blocks and blocks[-1].start == index - 1 and _TEST_DETAIL.match(line):
+            blocks[-1].lines.append(excerpt(line))
+        elif line[:1].strip():
+            ordinary.append(index)
+    return blocks, ordinary
 
 
-def _message(block: list[str]) -> str:
+def _python_message(lines: list[str]) -> str | None:
+    """Return the last exception of a chain, short of any that clean-up raised or that only relays."""
+    raised: list[str] = []
+    for index, line in enumerate(lines):
+        if (
+            raised
+            and line.startswith("During handling")
+            and noise.CLEAN_UP.search("".join(lines[index : index + 4]))
+        ):
+            break
+        if index and _PYTHON_LAST.match(line):
+            raised.append(line.lstrip(" |"))
+    return raised[-1] if raised else None
+
+
+def _message(lines: list[str]) -> str:
     """Return the line of an error's block that says most."""
-    first, *rest = block
-    raised = [line for line in rest if _PYTHON_LAST.match(line)]
-    if raised and any(_PYTHON.search(line) for line in block):
-        return raised[-1].lstrip(" |")
-    if messages := [line for line in rest if _MESSAGE.match(line)]:
+    first, *rest = lines
+    if any(map(_PYTHON.search, lines)) and (raised := _python_message(lines)):
+        return raised
+    if rest and first.endswith("file = 'stdin')"):  # Fortran names the file on a line of its own
+        return f"{rest[0]} (stdin)"
+    if messages := [line for line in lines if _MESSAGE.match(line)]:
         return messages[-1].removeprefix("Caused by: ").removeprefix("E ").strip()
+    for line, following in pairwise(lines):
+        if "panicked at" in line and line.endswith(":"):
+            return following.strip()
     if rest and first.endswith(":") and not _FRAME.match(rest[0]):
-        return rest[0].strip() if "panicked at" in first else f"{first.strip()} {rest[0].strip()}"
-    return first.strip()
+        return f"{first.strip()} {rest[0].strip()}"
+    return _without_bar(first)
 
 
-def _is_informative(message: str) -> bool:
-    if re.match(EXCEPTION, message) and not message.startswith("Error"):
-        return True
-    return not (_TRAILER.search(message) or _FRAME.match(f" {message}"))
+def _without_bar(line: str) -> str:
+    bar = _BAR.match(line) if "%|" in line else None
+    return line[bar.end() if bar else 0 :].strip()
+
+
+def _strength(message: str, lines: Sequence[str], block: _Block) -> Strength:
+    if not _EXCEPTION.match(message) and (noise.RELAY.search(message) or _FRAME.match(f" {message}")):
+        return Strength.RELAY
+    if block.lines[0].startswith("Exception ignored") or noise.WEAK.search(message):
+        return Strength.WEAK
+    if len(block.lines) == 1 and block.lines[0].startswith((" ", "\t")):  # a detail of something else
+        return Strength.WEAK
+    if block.start and lines[block.start - 1].startswith("Exception ignored"):
+        return Strength.WEAK
+    return Strength.ERROR
+
+
+def _last_words(lines: Sequence[str], ordinary: list[int], relays: list[_Block]) -> Candidate | None:
+    """Return the last thing that the program said before the closing relays, unless that is routine."""
+    lines_before = relays[-1].lines_before if relays else len(ordinary)
+    for relay in reversed(relays):
+        if lines_before - relay.lines_before > _BURST_LINES:
+            break
+        lines_before = relay.lines_before
+    last_line = next((line for line in reversed(lines) if line.strip()), "")
+    if last_line.startswith(" ") and noise.is_routine(
+        last_line.strip()
+    ):  # a progress display may be indented
+        return None
+    for index in reversed(ordinary[:lines_before]):
+        line = _without_bar(excerpt(lines[index]))
+        if not (noise.RELAY.search(line) or noise.EPILOGUE.search(line)):
+            return None if noise.is_routine(line) else Candidate(line, Strength.UNMARKED)
+    return None
+
+
+def _is_announced(blocks: list[_Block], position: int) -> bool:
+    """Return whether the error is a trace that the program caught, and printed under a line of its own."""
+    block = blocks[position]
+    above = blocks[position - 1]
+    if above.start != block.start - 1 or len(block.lines) == 1:
+        return False
+    return bool(noise.LOGGED.search(above.lines[0]) or noise.ANNOUNCEMENT.match(above.lines[0]))
+
+
+def _first_of_last_burst(
+    lines: Sequence[str], blocks: list[_Block], ordinary_count: int, time_of: Callable[[int], float]
+) -> Candidate | None:
+    """Return the strongest error of the last burst, and of equals the first. Relays do not count."""
+    best: Candidate | None = None
+    later = blocks[-1]
+    for position in reversed(range(len(blocks))):
+        block = blocks[position]
+        has_error = best is not None and best.strength is Strength.ERROR
+        if best and later.lines_before - block.lines_before > (
+            _BURST_LINES if has_error else _CLEAN_UP_LINES
+        ):
+            break
+        message = _message(block.lines)
+        strength = _strength(message, lines, block)
+        if strength is Strength.RELAY:
+            continue
+        is_announced = _is_announced(blocks, position)
+        if has_error:
+            was_survived = is_announced or noise.LOGGED.search(block.lines[0])
+            if was_survived or time_of(later.start) - time_of(block.start) > _BURST_SECONDS:
+                break
+        if strength is Strength.ERROR or not has_error:
+            best = Candidate(message, strength, lines_after=ordinary_count - block.lines_before)
+        if is_announced and strength is Strength.ERROR:
+            break
+        later = block
+    return best
+
+
+def best_candidate(
+    lines: Sequence[str],
+    user_rules: Sequence[SeverityRule] = (),
+    time_of: Callable[[int], float] = lambda _: 0,
+) -> Candidate | None:
+    """Return the line that best says why a task failed, out of the cleaned last lines of one stream.
+
+    `time_of` returns when the line with an index was printed.
+    """
+    blocks, ordinary = _blocks(lines, user_rules)
+    if not blocks:
+        return _last_words(lines, ordinary, [])
+    best = _first_of_last_burst(lines, blocks, len(ordinary), time_of)
+    if not best:
+        return _last_words(lines, ordinary, blocks) or Candidate(_message(blocks[0].lines), Strength.RELAY)
+    return best
 
 
 def error_line(lines: Sequence[str], user_rules: Sequence[SeverityRule] = ()) -> str | None:
-    """Return the line that best says why a task failed, out of the cleaned last lines of one stream.
-
-    That is the message of the last error, passing over those that say nothing of their own.
-    """
-    messages = [_message(block) for block in _errors(lines, user_rules)]
-    if not messages:
-        return None
-    informative = [message for message in messages if _is_informative(message)]
-    if informative and informative[-1].startswith(
-        "npm "
-    ):  # npm marks each line of its advice as an error too
-        return next(text for text in informative if text.startswith("npm "))
-    return (informative or messages)[-1]
-
-
-_FILE_TYPES = (
-    "bam|bai|bcf|bed|bin|bz2|cfg|ckpt|conf|cram|csv|dat|db|fa|fasta|fastq|fq|gz|h5|hdf5|html|ini|jpe?g|json"
-    "|jsonl|log|mp4|nc|npy|npz|out|parquet|pdf|pkl|png|pt|pth|rds|root|sam|tar|tgz|tiff?|tmp|toml|tsv|txt"
-    "|vcf|wav|xlsx|xml|xz|ya?ml|zip|zst"
-)
-_VARYING = [
-    (re.compile(pattern), placeholder)
-    for pattern, placeholder in (
-        (r"\b[a-z][a-z0-9+]{1,15}://[^\s'\"<>)]*[^\s'\"<>).,:;]", "<url>"),
-        (
-            r"(?:\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?"
-            r"(?:\b\d{4}[-/]\d\d[-/]\d\d[T ]|\b(?:Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec) +\d\d?,? )?"
-            r"(?<!\d)\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?(?!\d)|\b\d{4}-\d\d-\d\d\b",
-            "<time>",
-        ),
-        (r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", "<id>"),
-        (
-            r"(?<![\w.~/+@%=-])(?!(?i:I/O|n/a|and/or|input/output"
-            r"|read/write)\b)[\w.~+@%-]*+/[\w.~/+@%=-]*[\w/]",
-            "<path>",
-        ),
-        (rf"(?<![\w.+-])[\w.+-]+\.(?:{_FILE_TYPES})\b(?![.(]\w)", "<path>"),
-        (r"(?i)\b0x[0-9a-f]+\b|\b(?=[a-f]*\d)[0-9a-f]{7,}\b", "<n>"),
-        (r"(?:(?<![\w>])-)?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?", "<n>"),
-        (r"\s+", " "),
-    )
-]
-_IDENTITY = re.compile(
-    r"((?:No module named|cannot import name|has no attribute|Cannot find module|no package called|Errno) \S+"
-    rf"|\b{EXCEPTION}\b|\b(?:signal|HTTP(?: Error)?|exit (?:code|status)|returned error:) \d+\b"
-    r"|\b(?:E(?=\d+\])|TS|CS|ORA-)\d{4,5}\b|(?<!\S)\S+\.(?:h|hpp|pm)(?=: No| in @INC)"
-    r"|\b(?:u?int|b?float|utf-?|sha)\d+\b|(?<!\S)\S+: command not found|\blib[\w+-]+\.so\b)"
-)
-"""This matches parts that look variable but tell one failure from another."""
-
-
-def generalise(line: str) -> str:
-    """Return the line with placeholders for what differs between tasks that failed for the same reason."""
-    pieces = _IDENTITY.split(excerpt(line))
-    for index in range(0, len(pieces), 2):  # the odd pieces are what `_IDENTITY` matched
-        for pattern, placeholder in _VARYING:
-            pieces[index] = pattern.sub(placeholder, pieces[index])
-    return "".join(pieces).strip()
+    """Return the text of the `best_candidate`, if that is an error."""
+    best = best_candidate(lines, user_rules)
+    return best.text if best and best.strength is not Strength.UNMARKED else None

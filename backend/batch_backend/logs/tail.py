@@ -5,29 +5,28 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from batch_backend.logs.attempt_log import decode
-from batch_backend.logs.causes import error_line
+from batch_backend.logs.causes import Candidate, Strength, best_candidate
 from batch_backend.logs.layout import LogPaths
+from batch_backend.logs.marks import Marks
 from batch_backend.logs.stream import StreamFile
 from batch_backend.logs.terminal import clean, percent
 from batch_backend.model.settings import SeverityRule
 from batch_backend.model.text import clip
 
-_STDERR_FIRST = (1, 0)
+_STDOUT = 0
+_STDERR = 1
 _PROGRESS_BYTES = 2048
 _FAILURE_BYTES = 16384
 _FAILURE_LINES = 200
 _MAX_LINE_LENGTH = 300
 
 
-def _last_lines(paths: LogPaths, stream: int, length: int) -> list[str]:
-    with ExitStack() as cleanup:
-        return decode(StreamFile(paths, stream, cleanup).last_bytes(length)).rstrip("\n").split("\n")
-
-
 def progress(paths: LogPaths) -> int | None:
     """Return the percentage that the last line of a stream shows, if that is a progress display."""
-    for stream in _STDERR_FIRST:
-        last_line = _last_lines(paths, stream, _PROGRESS_BYTES)[-1]
+    for stream in (_STDERR, _STDOUT):
+        with ExitStack() as cleanup:
+            text = decode(StreamFile(paths, stream, cleanup).last_bytes(_PROGRESS_BYTES))
+        last_line = text.rstrip("\n").rpartition("\n")[2]
         if (value := percent(last_line)) is not None:
             return value
     return None
@@ -43,19 +42,46 @@ def last_printed(paths: LogPaths) -> float | None:
 def size(paths: LogPaths) -> int:
     """Return how many bytes have been printed."""
     with ExitStack() as cleanup:
-        return sum(StreamFile(paths, stream, cleanup).size for stream in (0, 1))
+        return sum(StreamFile(paths, stream, cleanup).size for stream in (_STDOUT, _STDERR))
+
+
+def _best_of_stream(paths: LogPaths, stream: int, rules: Sequence[SeverityRule]) -> Candidate | None:
+    with ExitStack() as cleanup:
+        file = StreamFile(paths, stream, cleanup)
+        raw_lines = file.last_bytes(_FAILURE_BYTES).split(b"\n")[-_FAILURE_LINES:]
+
+    def time_of(index: int) -> float:
+        offset = file.size - len(b"\n".join(raw_lines[index:]))
+        with ExitStack() as cleanup:
+            marks = Marks(paths, cleanup)
+            return next(marks.place(stream, [offset]))[1] if marks else 0
+
+    return best_candidate([clean(decode(line)).text for line in raw_lines], rules, time_of)
+
+
+def _overrules(stdout: Candidate, stderr: Candidate | None) -> bool:
+    """Return whether stdout explains a failure better than stderr, where there is at most a weak error."""
+    if stdout.strength is Strength.UNMARKED:  # any program's output ends with something
+        return False
+    if stderr is None:
+        return True
+    if stderr.strength is Strength.RELAY:
+        return stdout.strength > Strength.RELAY
+    if stderr.strength is Strength.WEAK:
+        return stdout.strength is Strength.ERROR and stdout.is_recent
+    return stdout.strength is Strength.ERROR
 
 
 def failure_line(paths: LogPaths, rules: Sequence[SeverityRule], *, killed: bool = False) -> str | None:
-    """Return the line that best says what went wrong or, if there is no error, the last line of stderr.
+    """Return the line that best says what went wrong, or None if the task printed nothing of the kind.
 
     A `killed` task gets only an error. Its last line is no cause, and would split its group of failures.
     """
-    stderr, stdout = (
-        [clean(line).text for line in _last_lines(paths, stream, _FAILURE_BYTES)[-_FAILURE_LINES:]]
-        for stream in _STDERR_FIRST
-    )
-    line = error_line(stderr, rules) or error_line(stdout, rules)
-    if not line and not killed:
-        line = next((text for text in reversed(stderr) if text.strip()), None)
-    return clip(" ".join(line.split()), _MAX_LINE_LENGTH) if line else None
+    best = _best_of_stream(paths, _STDERR, rules)
+    if best and killed and best.strength is Strength.UNMARKED:
+        best = None
+    if not best or best.strength < Strength.ERROR:
+        stdout = _best_of_stream(paths, _STDOUT, rules)
+        if stdout and _overrules(stdout, best):
+            best = stdout
+    return clip(" ".join(best.text.split()), _MAX_LINE_LENGTH) if best else None

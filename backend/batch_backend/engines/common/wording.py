@@ -1,9 +1,10 @@
 """This module puts exits, amounts and times into the words that every engine uses."""
 
+import re
 import signal
 import time
 from datetime import UTC, datetime
-from typing import overload
+from typing import NamedTuple, overload
 
 from batch_backend.model.quotas import short_name
 from batch_backend.model.states import TIME_LIMIT_EXIT, Outcome
@@ -23,6 +24,28 @@ _SIGNAL_MEANINGS = {
     "SIGXCPU": "CPU time limit",
     "SIGXFSZ": "file size limit",
 }
+_MIN_SHARE_OF_MEMORY = 0.02
+"""The kernel kills the largest process when memory runs out. One with less than this share is hardly that."""
+_WANTED_INPUT = re.compile(
+    r"EOF when reading a line|NoSuchElementException: No line found|read(?:line|char)': end of file reached"
+    r"|undefined method .chomp' for nil|End of file \(stdin\)|cannot be used non-interactively"
+    r"|/dev/tty'?: No such device|could not read (?:Username|Password)|terminal is required"
+    r"|(?i:(?:stdin|standard input|input device)'?:? (?:is not a (?:tty|terminal)|inappropriate ioctl))"
+)
+"""This matches what programs say when they ask a question and there is nobody to answer."""
+
+
+class MemoryUse(NamedTuple):
+    """A `MemoryUse` is an attempt's peak, and the limit at which it would be killed. None means not known."""
+
+    peak_mib: float | None
+    limit_mib: float | None
+
+    @property
+    def rules_out_exhaustion(self) -> bool:
+        if not self.peak_mib or not self.limit_mib:
+            return False
+        return self.peak_mib < _MIN_SHARE_OF_MEMORY * self.limit_mib
 
 
 def _signal_name(code: int, signal_number: int | None) -> str | None:
@@ -37,8 +60,13 @@ def _signal_name(code: int, signal_number: int | None) -> str | None:
         return f"signal {signal_number}"
 
 
-def exit_words(outcome: Outcome, code: int | None, signal_number: int | None) -> str:
-    """Return how an attempt ended, such as `exit 1` or `exit 139 (SIGSEGV, segmentation fault)`."""
+def exit_words(
+    outcome: Outcome, code: int | None, signal_number: int | None, memory: MemoryUse | None = None
+) -> str:
+    """Return how an attempt ended, such as `exit 1` or `exit 139 (SIGSEGV, segmentation fault)`.
+
+    SIGKILL is said to be often for want of memory, unless the figures in `memory` rule that out.
+    """
     if outcome == Outcome.CANCELLED:
         return "stopped"
     if code is None:
@@ -46,6 +74,8 @@ def exit_words(outcome: Outcome, code: int | None, signal_number: int | None) ->
     if code == TIME_LIMIT_EXIT:
         return f"exit {code} (time limit)"
     name = _signal_name(code, signal_number)
+    if name == "SIGKILL" and memory and memory.rules_out_exhaustion:
+        return f"exit {code} ({name})"
     if name in _SIGNAL_MEANINGS:
         return f"exit {code} ({name}, {_SIGNAL_MEANINGS[name]})"
     return f"exit {code} ({name})" if name else f"exit {code}"
@@ -61,8 +91,30 @@ def exit_note(outcome: Outcome, code: int | None, signal_number: int | None) -> 
 
 
 def with_error_line(words: str, line: str | None) -> str:
-    """Append an error line, if there is one, without its full stop."""
-    return f"{words}: {line.rstrip('.')}" if line else words
+    """Append an error line, if there is one, without its full stop. Explain one that asks for input."""
+    if not line:
+        return words
+    hint = " (it asked for input, but tasks have no stdin to type into)" if _WANTED_INPUT.search(line) else ""
+    return f"{words}: {line.rstrip('.')}{hint}"
+
+
+def failure_words(
+    outcome: Outcome,
+    code: int | None,
+    signal_number: int | None,
+    line: str | None,
+    memory: MemoryUse | None = None,
+) -> str:
+    """Return how an attempt ended and why, once its log has been searched and has given this `line`.
+
+    An exit that nothing explains is `exit 3, no error printed`.
+    """
+    words = exit_words(outcome, code, signal_number, memory)
+    if line or outcome != Outcome.FAILED or not code:
+        return with_error_line(words, line)
+    if code == TIME_LIMIT_EXIT or _signal_name(code, signal_number):
+        return words
+    return f"{words}, no error printed"
 
 
 def and_the_rest(why_text: str) -> str:
