@@ -3,8 +3,8 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -14,11 +14,15 @@ from batch_backend.model.spec import JobSpec, Runnable, Submission, name_from
 from batch_backend.model.text import one_line
 from batch_tui.job_options import JOB_OPTIONS
 
+if TYPE_CHECKING:
+    from batch_backend.formats.sources import Source
+
 T = TypeVar("T")
 
 OptionValues = Mapping[str, Any]
 """These are the parsed values of the job options that were given, by `JobOption.name`."""
 
+_BRACES = re.compile(r"\{[^{}/]*\}")
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|node|perl|ruby|Rscript|julia")
 
 
@@ -76,29 +80,43 @@ def new_submission(
     fields: Mapping[str, Any],
     values: OptionValues,
     *,
-    items: list[str] | None = None,
+    sources: Sequence["Source"] = (),
     copy_of: str | None = None,
 ) -> Submission:
     """Return the submission for the fields of a spec with the options applied.
 
-    `items` are the lines of the file of `--each`, which the caller has read. The folder is that of
-    `--folder`, or else the one in `fields`, or else the current one.
+    It has a task for each combination of `sources`, which the caller has read. If `fields` name no folder,
+    it is the current one.
     """
-    fields = dict(fields)
-    if "folder" in values or "folder" not in fields:
-        fields["folder"] = working_folder(values.get("folder"))
-    notes = []
-    if items:
-        from batch_backend.formats.items import notes_on_spaces
-
-        fields["task_count"] = len(items)
-        notes = notes_on_spaces(items)
-    spec = _build_spec(fields, values)
-    return validated(
-        lambda: Submission(
-            spec=spec, items=items, notes=notes, copy_of=copy_of, hold="hold" in values, fit="fit" in values
-        )
+    spec = _build_spec(fields if "folder" in fields else {**fields, "folder": working_folder()}, values)
+    submission = validated(
+        lambda: Submission(spec=spec, copy_of=copy_of, hold="hold" in values, fit="fit" in values)
     )
+    if not sources:
+        return submission
+    from batch_backend.formats.sources import with_sources
+
+    return with_sources(submission, sources)
+
+
+def task_folder(text: str) -> str | None:
+    """Return the text of `--folder` if it holds placeholders, and so names a folder for each task."""
+    path = os.path.expanduser(text)
+    return path if _BRACES.search(path) and not os.path.isdir(path) else None
+
+
+def listed_commands_fields(path: str) -> dict[str, Any]:
+    """Return the `runnables` and the default `name` of a job that runs the lines of `--commands`."""
+    from batch_backend.formats.sources import RUN_COMMAND
+
+    is_stream = path == "-" or path.startswith(("/dev/", "/proc/"))
+    name = "commands" if is_stream else os.path.splitext(os.path.basename(path))[0]
+    return {"runnables": [RUN_COMMAND], "name": name_from(name)}
+
+
+def copy_fields(spec: JobSpec) -> dict[str, Any]:
+    """Return the fields for a copy of a job. It has the same parameters, but waits for no other job."""
+    return dict(spec) | {"after": [], "after_each": None}
 
 
 def command_fields(*, command: list[str] | None = None, shell: str | None = None) -> dict[str, Any]:

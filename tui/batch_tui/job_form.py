@@ -3,26 +3,29 @@
 import os
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from batch_backend.formats.items import read_items
 from batch_backend.formats.jobfile import read_job_file
+from batch_backend.formats.sources import Source
 from batch_backend.model.errors import BadInput
-from batch_backend.model.limits import MAX_ITEMS_BYTES
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.views import JobDetail
 from batch_tui import drafts, formatting
-from batch_tui.job_options import JOB_OPTIONS, JobOption
+from batch_tui.job_options import JOB_OPTIONS, JobOption, TypedSource
+from batch_tui.job_sources import SourceReader, reads_stdin
 
 _JOB_FILE_SUFFIXES = (".yaml", ".yml", ".json", ".sub", ".submit", ".dag", ".sbatch", ".slurm")
 
-COMMAND = JobOption("command", "", parse=str, completes="path", for_files=True, label="Command", wide=True)
+COMMAND = JobOption("command", "", parse=str, completes="path", for_files=True, label="Command", per_row=1)
 """The dialog's first field takes a shell line or the name of a job file. It has no flag."""
 
 FIELDS = {option.name: option for option in (COMMAND, *JOB_OPTIONS.values()) if option.label and option.parse}
 SWITCHES = {option.name: option for option in JOB_OPTIONS.values() if option.label and not option.parse}
+
+ReadSource = Callable[[SourceReader, TypedSource], Source]
+"""This is `SourceReader.read`, or a version of it that remembers what it has read."""
 
 
 class BadField(BadInput):
@@ -41,18 +44,27 @@ def _command_line(spec: JobSpec) -> str:
     return ""
 
 
-def texts_for_copy(spec: JobSpec) -> dict[str, str]:
+def _folder_text(spec: JobSpec) -> str:
+    return os.path.join(spec.folder, spec.task_folder) if spec.task_folder else spec.folder
+
+
+def texts_for_copy(spec: JobSpec, *, has_items: bool = False) -> dict[str, str]:
     """Return what the fields hold when the dialog opens on a copy of a job."""
-    texts = {"command": _command_line(spec), "folder": spec.folder}
+    texts = {"command": _command_line(spec), "folder": _folder_text(spec)}
     for name, option in FIELDS.items():
         if option.field and (value := getattr(spec, option.field)):
             texts[name] = option.write(value)
+    if spec.params or has_items:
+        del texts["tasks"]  # the parameters set it, whether they are kept or replaced
     return {name: text for name, text in texts.items() if text.isprintable()}
 
 
 def _words(option: JobOption, text: str) -> list[str]:
     """Split the text of a field into one word for each time that its flag would be given."""
-    return text.replace(",", " ").split() if option.repeatable else [text]
+    try:
+        return option.split(text) if option.repeatable else [text]
+    except ValueError as error:
+        raise BadField(option.name, f"{error}.") from None
 
 
 class JobForm:
@@ -63,11 +75,24 @@ class JobForm:
     ) -> None:
         self._original = original
         self.command = texts["command"].strip()
-        self.folder = drafts.working_folder(texts["folder"].strip())
+        has_sources = any(text.strip() for name, text in texts.items() if FIELDS[name].is_source)
+        has_params = has_sources or bool(original and (original.spec.params or original.has_items))
+        folder = texts["folder"].strip() or (_folder_text(original.spec) if original else "")
+        self._runs_in = drafts.working_folder(folder)
+        self._task_folder = drafts.task_folder(folder) if has_params else None
+        self.folder = self._runs_in
+        """The job's folder, from which the relative paths in the other fields start."""
+        if self._task_folder:
+            self.folder = original.spec.folder if original else drafts.working_folder()
         self.file = self._job_file()
         """The job file that the command field names, if it names one."""
         self._texts = {name: text.strip() for name, text in texts.items() if text.strip() and self.uses(name)}
         self._switched_on = [name for name, is_on in switches.items() if is_on and self.uses(name)]
+
+    @property
+    def is_blank(self) -> bool:
+        """Return whether nothing says yet what to run."""
+        return not (self.command or self._original or "commands" in self._texts)
 
     def _path(self, text: str) -> Path:
         return Path(self.folder, os.path.expanduser(text))
@@ -93,49 +118,69 @@ class JobForm:
                 raise BadField(name, f"{error}.") from None
         return drafts.given_values(parsed)
 
-    def submission(self, engine_kind: str = "local") -> Submission:
+    def submission(self, engine_kind: str = "local", read: ReadSource = SourceReader.read) -> Submission:
         """Return the submission that the form describes. This reads files, and so may block."""
         values = self._values()
         if self.file:
             submission = drafts.with_options(read_job_file(self.file, self.folder, on=engine_kind), values)
-        elif self._original:
-            fields = self._fields_of_copy(self._original.spec)
-            return drafts.new_submission(fields, values, items=self._items(), copy_of=self._original.id)
-        elif self.command:
-            fields = drafts.command_fields(shell=self.command)
-            submission = drafts.new_submission(fields, values, items=self._items())
-        else:
-            raise BadField("command", "type one, or the name of a job file.")
-        return drafts.with_environment(submission, values.get("env"))
+            return drafts.with_environment(submission)
+        fields = self._fields_of_copy(self._original) if self._original else self._command_fields()
+        fields |= {"folder": self.folder, "task_folder": self._task_folder}
+        copy_of = self._original.id if self._original else None
+        submission = drafts.new_submission(fields, values, sources=self._sources(read), copy_of=copy_of)
+        return submission if self._original else drafts.with_environment(submission)
 
-    def _items(self) -> list[str] | None:
-        if "each" not in self._texts:
-            return None
-        if "tasks" in self._texts:
-            raise BadField("tasks", "leave it empty, as there is a task for each line of the file.")
-        path = self._path(self._texts["each"])
-        try:
-            with path.open("rb") as file:
-                data = file.read(MAX_ITEMS_BYTES + 1)
-        except OSError as error:
-            raise BadField("each", f"cannot read {path}: {error.strerror}.") from None
-        return read_items(data, str(path))
+    def _command_fields(self) -> dict[str, Any]:
+        if "commands" in self._texts:
+            if self.command and not (self._original and self._keeps_command_of(self._original.spec)):
+                raise BadField("command", "leave it empty, as the file of commands gives each task its own.")
+            return drafts.listed_commands_fields(self._texts["commands"])
+        if not self.command:
+            raise BadField("command", "type one, or the name of a job file.")
+        return drafts.command_fields(shell=self.command)
+
+    def _typed_sources(self) -> list[TypedSource]:
+        """Return the sources in the order of the dialog's fields."""
+        texts = {name: text for name, text in self._texts.items() if FIELDS[name].is_source}
+        return [
+            TypedSource(name, word) for name, text in texts.items() for word in _words(FIELDS[name], text)
+        ]
+
+    def _sources(self, read: ReadSource) -> list[Source]:
+        reader = SourceReader(self.folder, self._runs_in)
+        sources = []
+        for typed in self._typed_sources():
+            if "tasks" in self._texts:
+                label = FIELDS[typed.option].label
+                raise BadField("tasks", f"leave it empty, as '{label}' sets the number of tasks.")
+            if reads_stdin(typed):
+                raise BadField(typed.option, "name a file, as the dashboard has no standard input.")
+            try:
+                sources.append(read(reader, typed))
+            except BadInput as error:
+                raise BadField(typed.option, str(error)) from None
+        return sources
 
     def _keeps_command_of(self, spec: JobSpec) -> bool:
         return self.command in ("", _command_line(spec))
 
-    def _fields_of_copy(self, spec: JobSpec) -> dict[str, Any]:
+    def _fields_of_copy(self, original: JobDetail) -> dict[str, Any]:
         """Return the fields of the original that the dialog does not show, and a name to fall back on."""
+        spec = original.spec
         shown = {option.field for option in (FIELDS | SWITCHES).values()} - {"name"}
-        fields = {field: value for field, value in spec if field not in shown}
-        if not self._keeps_command_of(spec):
-            fields |= drafts.command_fields(shell=self.command)
+        fields = {field: value for field, value in drafts.copy_fields(spec).items() if field not in shown}
+        if original.has_items and not self._typed_sources():
+            fields["task_count"] = spec.task_count
+        if "commands" in self._texts or not self._keeps_command_of(spec):
+            fields |= self._command_fields()
         return fields
 
     def how_it_runs(self, *, inherits: bool) -> str:
         """Return the hint under the command. `inherits` is that of `EngineInfo`."""
         if self.file:
             return "a job file: it sets its own tasks, needs and retries"
+        if "commands" in self._texts:
+            return "each line of the file of commands is a shell line"
         if self._original and self._keeps_command_of(self._original.spec):
             return f"as in job {self._original.id}, with its environment"
         if not self.command:
@@ -153,10 +198,10 @@ class JobForm:
     def shell_equivalent(self, engine: str) -> str:
         """Return the command line that does the same as the form."""
         flags = [] if engine == "local" else ["--on", engine]
-        if self._original:
+        if self._original and not self._typed_sources():
             return shlex.join(["batch-tui", "resubmit", *flags, self._original.id, "--edit"])
         for name, text in self._texts.items():
-            if name in ("command", "folder"):
+            if name == "command" or (name == "folder" and not self._task_folder):
                 continue
             option = FIELDS[name]
             for word in _words(option, text):
@@ -164,6 +209,8 @@ class JobForm:
         flags += [SWITCHES[name].flag for name in self._switched_on]
         if self.file:
             line = shlex.join(["batch-tui", "submit", *flags, os.path.expanduser(self.command)])
+        elif "commands" in self._texts:
+            line = shlex.join(["batch-tui", "run", *flags])
         else:
             line = shlex.join(["batch-tui", "run", *flags, "--shell", self.command])
         if self.folder != drafts.working_folder():

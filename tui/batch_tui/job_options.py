@@ -5,6 +5,7 @@ The flags of `run`, `submit` and `resubmit` and the fields of the submit dialog 
 """
 
 import re
+import shlex
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +14,17 @@ from batch_backend.model.spec import Dependency
 from batch_backend.model.units import format_number, parse_amount, parse_duration
 
 _WHOLE_NUMBER = re.compile(r"[+-]?(\d{1,18}|\d{1,3}([,_]\d{3}){1,5})")
+
+
+def _split_at_commas(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def _split_like_a_shell(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise ValueError("a quote is not closed, or a backslash ends it") from None
 
 
 class JobOption(NamedTuple):
@@ -28,6 +40,10 @@ class JobOption(NamedTuple):
     choices: tuple[str, ...] = ()
     """The only words that it takes, if there is such a list."""
     repeatable: bool = False
+    is_source: bool = False
+    """Whether it gives the job its tasks. Sources combine in the order in which they were typed."""
+    split: Callable[[str], list[str]] = _split_at_commas
+    """Splits the dialog's text for a repeatable option into a word for each time that the flag is given."""
     completes: Literal["path", "job"] | None = None
     for_files: bool = False
     """Whether it also applies to a job file, so that `submit` and `resubmit` take it."""
@@ -35,8 +51,8 @@ class JobOption(NamedTuple):
     """What the submit dialog calls it."""
     placeholder: str = ""
     """What the dialog shows while the field is empty."""
-    wide: bool = False
-    """Whether it takes a whole row of the dialog."""
+    per_row: int = 3
+    """How many fields like it share a row of the dialog."""
     write: Callable[[Any], str] = str
     """Turns the value of `field` back into text, to fill in the dialog for a copy of a job."""
 
@@ -44,6 +60,13 @@ class JobOption(NamedTuple):
     def name(self) -> str:
         """Return the key of its value, such as `fail_fast` for `--fail-fast`."""
         return self.flag.removeprefix("--").replace("-", "_")
+
+
+class TypedSource(NamedTuple):
+    """A `TypedSource` is one use of a source option: the option's name, and the text that follows it."""
+
+    option: str
+    text: str
 
 
 def parse_assignment(text: str) -> dict[str, str]:
@@ -75,6 +98,15 @@ def _time_limit(text: str) -> float:
     if seconds := parse_duration(text):
         return seconds
     raise ValueError("a time limit must be more than 0; leave it out to have none")
+
+
+def parse_pattern(text: str) -> str:
+    """Return the text if it is a regular expression."""
+    try:
+        re.compile(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"'{text}' is not a regular expression: {error}") from None
+    return text
 
 
 def _exit_codes(text: str) -> list[int]:
@@ -131,17 +163,90 @@ def _after_option(
     )
 
 
+def _file_source(flag: str, help_text: str, *, label: str, placeholder: str) -> JobOption:
+    """Return the option for a source that is read from a file."""
+    return JobOption(
+        flag,
+        f"{help_text} Give - for standard input.",
+        parse=str,
+        metavar="FILE",
+        is_source=True,
+        completes="path",
+        label=label,
+        placeholder=placeholder,
+    )
+
+
 # This is the order of --help and of the dialog. Rows with no `field` are applied by name in `drafts`.
 _TABLE = [
     JobOption(
+        "--param",
+        "Run a task for each value: a,b,c, a range such as 1..10, 001..120 or 0..100..5, or @FILE for the "
+        "lines of a file. {NAME} stands for the value.",
+        parse=str,
+        metavar="NAME=VALUES",
+        repeatable=True,
+        is_source=True,
+        split=_split_like_a_shell,
+        label="Params",
+        placeholder="such as seed=1..5 model=cnn,mlp, for {seed} and {model}",
+        per_row=1,
+    ),
+    JobOption(
+        "--glob",
+        "Run a task for each path that matches, such as f='data/**/*.csv', with the quotes.",
+        parse=str,
+        metavar="NAME=PATTERN",
+        repeatable=True,
+        is_source=True,
+        split=_split_like_a_shell,
+        label="Glob",
+        placeholder="such as f=data/*.csv",
+        per_row=2,
+    ),
+    JobOption(
+        "--creates",
+        "A file that each task writes, such as 'out/{f.stem}.txt'. A task whose files exist does not run, "
+        "and what a failed attempt wrote is renamed to PATH.incomplete.",
+        field="creates",
+        parse=lambda pattern: [pattern],
+        metavar="PATTERN",
+        repeatable=True,
+        split=_split_like_a_shell,
+        label="Creates",
+        placeholder="such as out/{f.stem}.txt",
+        per_row=2,
+        write=shlex.join,
+    ),
+    _file_source(
+        "--table",
+        "Run a task for each row of a CSV or TSV file, whose header names the parameters.",
+        label="Table",
+        placeholder="CSV or TSV",
+    ),
+    _file_source(
+        "--each",
+        "Run a task for each line of FILE. {} in the command stands for the line.",
+        label="One for each",
+        placeholder="line of FILE",
+    ),
+    _file_source(
+        "--commands",
+        "Run each line of FILE as a shell line, in place of COMMAND.",
+        label="Commands",
+        placeholder="in a FILE",
+    ),
+    JobOption("--null", "Lists are separated by NUL bytes, as from find -print0, and not by line ends."),
+    JobOption(
         "--folder",
-        "Run it in this folder.  [default: the current folder]",
+        "Run it in this folder. With placeholders, such as 'runs/{seed}', each task gets one of "
+        "its own.  [default: the current folder]",
         parse=str,
         metavar="PATH",
         completes="path",
         label="Folder",
         placeholder="here",
-        wide=True,
+        per_row=1,
     ),
     JobOption(
         "--name",
@@ -154,6 +259,16 @@ _TABLE = [
         placeholder="automatic",
     ),
     _after_option("--after", "success", "succeeded", label="After"),
+    JobOption(
+        "--after-each",
+        "Run a task for each task of JOB, with its parameters, as soon as that one has succeeded.",
+        parse=str,
+        metavar="JOB",
+        is_source=True,
+        completes="job",
+        label="After each",
+        placeholder="task of JOB",
+    ),
     _after_option("--after-any", "any", "ended, in any way"),
     _after_option("--after-failure", "failure", "failed"),
     JobOption(
@@ -183,15 +298,6 @@ _TABLE = [
         metavar="N",
         label="At a time",
         placeholder="all that fit",
-    ),
-    JobOption(
-        "--each",
-        "Run a task for each line of FILE. {} in the command stands for the line.",
-        parse=str,
-        metavar="FILE",
-        completes="path",
-        label="One for each",
-        placeholder="line of FILE",
     ),
     JobOption("--in-order", "Run one task at a time, lowest index first.", field="in_order"),
     JobOption("--gang", "Start all tasks together, or none.", field="gang", label="start together"),
@@ -261,8 +367,18 @@ _TABLE = [
         repeatable=True,
         label="Quotas",
         placeholder="NAME=N for each task",
-        wide=True,
+        per_row=2,
         write=_write_needs,
+    ),
+    JobOption(
+        "--fail-on",
+        "Stop an attempt that prints a line with a match of this regular expression. It has then failed.",
+        field="fail_on",
+        parse=parse_pattern,
+        metavar="REGEX",
+        label="Fail on",
+        placeholder="a REGEX in the output",
+        per_row=2,
     ),
     JobOption(
         "--on-stockout",

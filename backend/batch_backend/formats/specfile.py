@@ -23,11 +23,15 @@ def write_spec(spec: JobSpec) -> str:
     """Return the spec as YAML. Fields at their defaults are left out, and named in a leading comment."""
     fields = spec.model_dump(exclude_defaults=True)
     others = [name for name in _field_names(JobSpec) if name not in fields]
+    if spec.params:
+        fields.pop("taskCount", None)  # it follows from them, also after an edit
     remarks = [
         "Amounts and limits are for each task. Durations are in seconds, or read like 5m or 1h30m.",
         f"Other fields: {', '.join(others) or 'none'}.",
         f"Fields of a runnable: {', '.join(_field_names(Runnable))}.",
     ]
+    if spec.params:
+        remarks.append("Parameters keep the original's values. A range has `numbers`, and can be changed.")
     comment = "".join(f"# {line}\n" for remark in remarks for line in textwrap.wrap(remark, 98))
     return comment + yaml.dump(fields, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=sys.maxsize)
 

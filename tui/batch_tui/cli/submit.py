@@ -3,16 +3,18 @@
 Most of their options are rows of `job_options.JOB_OPTIONS`.
 """
 
+import os
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from batch_backend.client import Client
 from batch_backend.model.errors import BadInput
-from batch_backend.model.limits import MAX_FILE_BYTES, MAX_ITEMS_BYTES
+from batch_backend.model.limits import MAX_FILE_BYTES
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import Verdict
 from batch_backend.model.text import one_line
@@ -23,24 +25,25 @@ from batch_tui.cli import output
 from batch_tui.cli.options import Callback, ParsedType, complete_job, job_argument, whole_job, with_client
 from batch_tui.cli.wait import exit_status, wait_for
 from batch_tui.gc_pause import gc_paused
-from batch_tui.job_options import JOB_OPTIONS, JobOption, parse_assignment
+from batch_tui.job_options import JOB_OPTIONS, JobOption, TypedSource, parse_assignment
+
+if TYPE_CHECKING:
+    from batch_backend.formats.sources import Source
 
 
 def _click_option(option: JobOption) -> Callable[[Callback], Callback]:
     if not option.parse:
         return click.option(option.flag, is_flag=True, help=option.help)
     kind: Any = ParsedType(option.name, option.parse)
-    if option.name == "each":
-        kind = click.File("rb")  # so that - is standard input
-    elif option.completes == "path":
-        kind = click.Path()
+    if option.completes == "path":
+        kind = click.Path(readable=False)
     elif option.choices:
         kind = click.Choice(option.choices, case_sensitive=False)
     return click.option(
         option.flag,
         type=kind,
         metavar=option.metavar,
-        multiple=option.repeatable,
+        multiple=option.repeatable or option.is_source,
         shell_complete=complete_job if option.completes == "job" else None,
         help=f"{option.help} Repeatable." if option.repeatable else option.help,
     )
@@ -51,7 +54,7 @@ def _job_options(*, for_files: bool) -> Callable[[Callback], Callback]:
     decorators = [
         *(_click_option(option) for option in JOB_OPTIONS.values() if option.for_files or not for_files),
         click.option("--wait", is_flag=True, help="Wait until the job ends; exit 1 unless it succeeded."),
-        click.option("--dry-run", is_flag=True, help="Say whether the job would start, and submit nothing."),
+        click.option("--dry-run", is_flag=True, help="Show what would run, and submit nothing."),
     ]
 
     def add_options(callback: Callback) -> Callback:
@@ -118,6 +121,8 @@ def _print_dry_run(forecast: DryRun, spec: JobSpec) -> None:
     click.echo(f"{verdict}: {size} {needs or 'nothing'}.")
     if spec.submit_file and not spec.dag and not forecast.problems:
         click.echo(f"Task 0 runs: {one_line(spec.submit_file.summary)}")
+    for index, command in enumerate(forecast.commands):
+        click.echo(f"Task {index} runs: {command}")
     if forecast.why:
         click.echo(forecast.why.text)
     for problem in forecast.problems:
@@ -128,12 +133,72 @@ def _print_dry_run(forecast: DryRun, spec: JobSpec) -> None:
         click.echo(f"\n{forecast.script}", nl=False)
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+class _RunCommand(click.Command):
+    """This command gathers its source options into `typed_sources`, in the order in which they were typed."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = list(args)  # the parser empties the list that it is given
+        rest = super().parse_args(ctx, args)
+        if ctx.resilient_parsing:
+            return rest
+        texts = {name: list(ctx.params.pop(name)) for name, option in JOB_OPTIONS.items() if option.is_source}
+        typed = []
+        if any(texts.values()):
+            _, _, uses = self.make_parser(ctx).parse_args(list(words))
+            typed = [TypedSource(use.name, texts[use.name].pop(0)) for use in uses if use.name in texts]
+            _refuse_expanded_pattern(typed[-1], words, ctx.params["command"])
+        ctx.params["typed_sources"] = typed
+        return rest
+
+
+def _refuse_expanded_pattern(last: TypedSource, words: list[str], command: tuple[str, ...]) -> None:
+    """Refuse a source that the shell has made into several words, all but one of which became the command."""
+    if not command or not words[-len(command) - 1].endswith(last.text):
+        return
+    flag = JOB_OPTIONS[last.option].flag
+    name, equals, _ = last.text.partition("=")
+    stray = one_line(f"{flag} takes one word, but '{last.text}' is followed by '{command[0]}'.")
+    if equals and command[0].startswith(f"{name}="):
+        raise BadInput(f"{stray} Your shell may have expanded braces; write it like --param x=1..3 or x=a,b.")
+    if os.path.exists(command[0]) and not shutil.which(command[0]) and {"--", "--shell"} & set(command):
+        raise BadInput(f"{stray} Your shell may have expanded a pattern; write it like --glob f='*.csv'.")
+
+
+def _command_fields(command: tuple[str, ...], shell: str | None, typed: list[TypedSource]) -> dict[str, Any]:
+    listed = [source.text for source in typed if source.option == "commands"]
+    if listed and (command or shell):
+        raise click.UsageError("--commands gives each task its command, so leave out COMMAND and --shell.")
+    if listed:
+        return drafts.listed_commands_fields(listed[0])
+    if bool(command) == bool(shell and shell.strip()):
+        raise click.UsageError("give either a command after --, or --shell 'TEXT'.")
+    return drafts.command_fields(command=list(command)) if command else drafts.command_fields(shell=shell)
+
+
+def _read_sources(typed: list[TypedSource], values: drafts.OptionValues, runs_in: str) -> list["Source"]:
+    if not typed and "null" not in values:
+        return []
+    from batch_tui.job_sources import SourceReader, check_together
+
+    check_together(typed, has_count="tasks" in values, null="null" in values)
+    reader = SourceReader(drafts.working_folder(), runs_in, null="null" in values)
+    with gc_paused():
+        return [reader.read(source) for source in typed]
+
+
+@click.command(cls=_RunCommand, context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, metavar="-- COMMAND...")
 @click.option("--shell", metavar="TEXT", help="Run a shell line, with bash -c, in place of COMMAND.")
 @_job_options(for_files=False)
 @with_client
-def run(client: Client, as_json: bool, command: tuple[str, ...], shell: str | None, **options: Any) -> int:
+def run(
+    client: Client,
+    as_json: bool,
+    command: tuple[str, ...],
+    shell: str | None,
+    typed_sources: list[TypedSource],
+    **options: Any,
+) -> int:
     """Submit a command, and print the new job's id.
 
     The command runs in your current folder, with your environment, and with its arguments exactly
@@ -141,21 +206,26 @@ def run(client: Client, as_json: bool, command: tuple[str, ...], shell: str | No
 
     \b
       batch-tui run -- make test
-      batch-tui run --tasks 100 --retries 2 --shell 'python score.py $BATCH_TASK_INDEX'
-      batch-tui run --each files.txt --parallel 4 -- gzip -k {}
+      batch-tui run --param lr=0.1,0.01 --param seed=1..5 -- ./train.py {lr} {seed}
+      batch-tui run --table samples.csv -- ./align.sh {sample} {reads}
+      batch-tui run --name zip --glob f='*.log' --creates {f}.gz -- gzip -k {f}
+      batch-tui run --after-each zip --shell 'md5sum {f}.gz > {f.stem}.md5'
+
+    There is a task for each combination of --param, --glob, --table, --each, --commands and
+    --after-each, and the last one given varies fastest. --dry-run shows the first commands.
+
+    {NAME} stands for a parameter's value in the command, --creates and --folder. {NAME.name},
+    {NAME.stem}, {NAME.suffix} and {NAME.parent} are the parts of a path. A value needs no quotes,
+    and the shell never takes it for code.
     """
     values = drafts.given_values(options)
-    if bool(command) == bool(shell and shell.strip()):
-        raise click.UsageError("give either a command after --, or --shell 'TEXT'.")
-    items = None
-    if file := values.get("each"):
-        if "tasks" in values:
-            raise click.UsageError("--each makes a task for each line, so it does not go with --tasks.")
-        from batch_backend.formats.items import read_items
-
-        items = read_items(file.read(MAX_ITEMS_BYTES + 1), file.name)
-    fields = drafts.command_fields(command=list(command)) if command else drafts.command_fields(shell=shell)
-    submission = drafts.new_submission(fields, values, items=items)
+    fields = _command_fields(command, shell, typed_sources)
+    runs_in = drafts.working_folder(values.get("folder"))
+    if typed_sources and (task_folder := drafts.task_folder(values.get("folder", ""))):
+        fields["task_folder"] = task_folder
+    else:
+        fields["folder"] = runs_in
+    submission = drafts.new_submission(fields, values, sources=_read_sources(typed_sources, values, runs_in))
     return _send(client, drafts.with_environment(submission, values.get("env")), values, as_json)
 
 
@@ -173,6 +243,10 @@ def submit(client: Client, as_json: bool, file: str, force: bool, **options: Any
 
     The job runs in your current folder, with your environment. An HTCondor file follows HTCondor's
     rules for both instead.
+
+    \b
+      batch-tui submit job.yaml --dry-run
+      batch-tui submit workflow.dag --wait
     """
     from batch_backend.formats.jobfile import read_job, read_job_file
 
@@ -198,11 +272,15 @@ def submit(client: Client, as_json: bool, file: str, force: bool, **options: Any
 def resubmit(client: Client, as_json: bool, job: str, edit: bool, **options: Any) -> int:
     """Submit a copy of a job, and print the new job's id.
 
-    The copy has the original's folder, environment and --each lines, but not its dependencies.
+    The copy has the original's folder, environment and parameters, but not its dependencies.
+
+    \b
+      batch-tui resubmit 41
+      batch-tui resubmit sweep --edit
     """
     values = drafts.given_values(options)
     original = client.describe_job(whole_job(client, job).job)
-    spec = drafts.revised(original.spec, after=[])
+    spec = drafts.validated(lambda: JobSpec(**drafts.copy_fields(original.spec)))
     if edit:
         spec = _edit_spec(spec)
     return _send(client, drafts.new_submission(dict(spec), values, copy_of=original.id), values, as_json)

@@ -1,8 +1,9 @@
 """This module holds the submit dialog, whose fields come from `job_options.JOB_OPTIONS`."""
 
+import asyncio
 import os
 from collections.abc import Iterable
-from functools import partial
+from functools import lru_cache, partial
 
 from rich.text import Text
 from textual import events
@@ -20,16 +21,19 @@ from batch_backend.model.units import plural
 from batch_backend.model.views import DryRun, JobDetail, Submitted
 from batch_tui import drafts, formatting
 from batch_tui.background import Loader, off_thread
-from batch_tui.job_form import FIELDS, SWITCHES, BadField, JobForm, texts_for_copy
+from batch_tui.job_form import FIELDS, SWITCHES, BadField, JobForm, ReadSource, texts_for_copy
 from batch_tui.job_options import JobOption
+from batch_tui.job_sources import SourceReader
 from batch_tui.screens.base import Dialog
 from batch_tui.session import Session
 from batch_tui.widgets.bars import Buttons
 from batch_tui.widgets.fields import PathSuggester, Switch, complete_path, text_field
 from batch_tui.widgets.lines import KEY, MUTED, Line, Piece
 
-_FIELDS_PER_ROW = 3
 _SWITCHES_PER_ROW = 4
+_SOURCES_REMEMBERED = 8
+_PATIENCE = 0.5
+"""A preview that takes longer than this many seconds says so, and is given up if the form has changed."""
 _COMMANDS_BY_KEY = {
     "enter": "send",
     "tab": "complete_or_next",
@@ -43,11 +47,11 @@ _COMMANDS_BY_KEY = {
 """The dialog has keys of its own, since most of the keymap's are text to a field."""
 
 
-def _in_rows(options: Iterable[JobOption], per_row: int) -> list[list[JobOption]]:
-    """Split the options into rows, in their order. A wide one has a row to itself."""
+def _in_rows(options: Iterable[JobOption], per_row: int | None = None) -> list[list[JobOption]]:
+    """Split the options into rows, in their order. Without `per_row`, each says how many share its row."""
     rows: list[list[JobOption]] = []
     for option in options:
-        if not rows or len(rows[-1]) == per_row or option.wide or rows[-1][0].wide:
+        if not rows or len(rows[-1]) == (per_row or option.per_row) or rows[-1][0].per_row != option.per_row:
             rows.append([])
         rows[-1].append(option)
     return rows
@@ -57,15 +61,22 @@ def _button(key: str, label: str, command: str = "") -> Line:
     return [Piece(key, KEY, command), Piece(f" {label}", click=command)]
 
 
-def _forecast_text(forecast: DryRun) -> Text:
+def _forecast_text(forecast: DryRun, width: int) -> Text:
+    """Return the verdict, the notes and the first commands. Those come last, as they may not all fit."""
     if forecast.verdict == Verdict.CANNOT_RUN:
         text = Text.assemble(("✗ Cannot run: ", "red"), " ".join(forecast.problems))
     elif forecast.why:
-        text = Text.assemble(("○ Would wait. ", "yellow"), forecast.why.text)
+        count = f"{plural(forecast.task_count, 'task')}. " if forecast.task_count > 1 else ""
+        text = Text.assemble(("○ Would wait. ", "yellow"), count, forecast.why.text)
     else:
         needs = f", each with {formatting.amounts(forecast.needs)}" if forecast.needs else ""
         text = Text.assemble(("● Starts now: ", "green"), f"{plural(forecast.task_count, 'task')}{needs}.")
-    return text.append("".join(f" {note}" for note in forecast.notes), MUTED)
+    text.append("".join(f" {note}" for note in forecast.notes), MUTED)
+    for index, command in enumerate(forecast.commands):
+        line = Text.assemble((f"{index:>3}  ", MUTED), command)
+        line.truncate(width, overflow="ellipsis")
+        text.append("\n").append(line)
+    return text
 
 
 class SubmitDialog(Dialog[Submitted]):
@@ -78,13 +89,16 @@ class SubmitDialog(Dialog[Submitted]):
         here = formatting.short_path(drafts.working_folder())
         texts = {"folder": here} if here.isprintable() else {}
         if original:
-            texts = texts_for_copy(original.spec)
+            texts = texts_for_copy(original.spec, has_items=original.has_items)
         self._fields: dict[str, Input] = {}
         for name, option in FIELDS.items():
             field = text_field(texts.get(name, ""), placeholder=option.placeholder, name=name)
             if option.completes == "path":
                 field.suggester = PathSuggester(partial(self._base_folder, name))
             self._fields[name] = field
+        if original and original.param_names:
+            kept = f"as in job {original.id} unless you give others: {', '.join(original.param_names)}"
+            self._fields["param"].placeholder = one_line(kept)
         self._switches: dict[str, Switch] = {}
         for name, option in SWITCHES.items():
             is_on = bool(original and option.field and getattr(original.spec, option.field))
@@ -92,13 +106,17 @@ class SubmitDialog(Dialog[Submitted]):
         self._how = Static(id="how")
         self._outcome = Static(id="outcome")
         self._equivalent = Static(id="equivalent")
+        self._edits = 0
+        # A large glob or table is not read again for each key. Submitting reads it afresh.
+        self._read_for_preview = lru_cache(_SOURCES_REMEMBERED)(SourceReader.read)
         self._preview = Loader(self, self._load_preview, min_pause=0.15)
 
     def _base_folder(self, name: str) -> str:
         """Return the folder from which a relative path in this field starts."""
         if name == "folder":
             return os.curdir
-        return os.path.expanduser(self._fields["folder"].value or os.curdir)
+        folder = self._fields["folder"].value
+        return os.curdir if drafts.task_folder(folder) else os.path.expanduser(folder or os.curdir)
 
     def _field_row(self, options: list[JobOption]) -> Horizontal:
         widgets: list[Widget] = []
@@ -108,7 +126,7 @@ class SubmitDialog(Dialog[Submitted]):
 
     def compose(self) -> ComposeResult:
         what = f"a copy of {self._original.id} {self._original.name} " if self._original else ""
-        command_row, *other_rows = _in_rows(FIELDS.values(), _FIELDS_PER_ROW)
+        command_row, *other_rows = _in_rows(FIELDS.values())
         with Vertical(classes="dialog", id="submit") as frame:
             frame.border_title = Content(one_line(f"Submit {what}to {self.session.engine_label}"))
             yield self._field_row(command_row)
@@ -133,6 +151,7 @@ class SubmitDialog(Dialog[Submitted]):
 
     def on_input_changed(self, message: Input.Changed) -> None:
         message.stop()
+        self._edits += 1
         self._preview.soon()
 
     def on_switch_changed(self) -> None:
@@ -146,9 +165,9 @@ class SubmitDialog(Dialog[Submitted]):
         switches = {name: switch.value for name, switch in self._switches.items()}
         return JobForm(texts, switches, self._original)
 
-    def _submission(self, form: JobForm) -> Submission:
+    def _submission(self, form: JobForm, read: ReadSource = SourceReader.read) -> Submission:
         """Return the form's submission for this session's engine. This blocks."""
-        return form.submission(self.session.live_client().kind())
+        return form.submission(self.session.live_client().kind(), read)
 
     def _show_error(self, error: BatchError | None) -> None:
         """Show the error and mark the field that is at fault. None takes the mark away."""
@@ -166,15 +185,37 @@ class SubmitDialog(Dialog[Submitted]):
             inherits = not session.overview or session.overview.engine.inherits
             self._how.update(Text(one_line(form.how_it_runs(inherits=inherits))))
             self._show_error(None)
-            if not form.command and not self._original:
+            if form.is_blank:
                 self._equivalent.update("")
                 self._outcome.update("")
                 return
             self._equivalent.update(Text(one_line(f"$ {form.shell_equivalent(session.client.engine)}")))
-            forecast = await off_thread(lambda: session.live_client().dry_run(self._submission(form)))
-            self._outcome.update(_forecast_text(forecast))
+            if forecast := await self._forecast(form):
+                self._outcome.update(_forecast_text(forecast, self._outcome.size.width))
         except BatchError as error:
             self._show_error(error)
+
+    async def _forecast(self, form: JobForm) -> DryRun | None:
+        """Return the form's dry run, or None if that is slow and the form has changed meanwhile.
+
+        A half-typed glob such as `/**` may take minutes, and must not hold up the preview of the whole one.
+        """
+        edits = self._edits
+
+        def dry_run() -> DryRun:
+            return self.session.live_client().dry_run(self._submission(form, self._read_for_preview))
+
+        reply = asyncio.ensure_future(off_thread(dry_run))
+        try:
+            while True:
+                await asyncio.wait([reply], timeout=_PATIENCE)
+                if reply.done():
+                    return reply.result()
+                self._outcome.update(Text("Counting the tasks…", MUTED))
+                if self._edits != edits:
+                    return None
+        finally:
+            reply.cancel()
 
     async def intercept_key(self, event: events.Key) -> bool:
         if event.key not in _COMMANDS_BY_KEY:
@@ -217,5 +258,9 @@ class SubmitDialog(Dialog[Submitted]):
             self._sending = False
 
     def do_copy(self) -> None:
-        self.app.copy_to_clipboard(self._form().shell_equivalent(self.session.client.engine))
-        self.toast("Copied the command.")
+        try:
+            self.app.copy_to_clipboard(self._form().shell_equivalent(self.session.client.engine))
+        except BatchError as error:
+            self._show_error(error)
+        else:
+            self.toast("Copied the command.")
