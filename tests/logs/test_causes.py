@@ -124,7 +124,9 @@ def test_different_failures_stay_apart(template: str, one: str, other: str) -> N
     assert generalise(template.format(one)) != generalise(template.format(other))
 
 
-@pytest.mark.parametrize(("name", "allowed_misses"), [("dev", 0), ("second", 1), ("third", 1), ("unseen", 7)])
+@pytest.mark.parametrize(
+    ("name", "allowed_misses"), [("dev", 0), ("second", 1), ("third", 1), ("fourth", 2), ("unseen", 6)]
+)
 def test_the_labelled_failures_are_explained(name: str, allowed_misses: int) -> None:
     missed = [case for case in judge(DATA / f"{name}.jsonl") if not case.is_right]
     assert len(missed) <= allowed_misses, missed

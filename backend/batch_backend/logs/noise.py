@@ -28,6 +28,7 @@ RELAY = re.compile(
         (?:exit\ |error\ )?(?:code|status|value)|\bexit_?(?:code|status)|\breturncode|\brc)
       [:=\ ]\ ?[-(]?\d++(?!\)?:\ \w)
     | non-?zero\ (?:exit|status|return)(?!.*\d:\ \w) | ^rsync\ error: | ChildFailedError
+    | ^Command\ failed:.*\ returned\ \d+$
     | exited-with-error | did\ not\ run\ successfully | ^\W*Encountered\ error\ while
     # naming what failed, with no reason
     | (?:\b{_UNIT_OF_WORK}\b(?:\ \S+){{0,2}}|\w\.(?:py|sh|pl|rb|js|R)\b)\ (?:has\ )?(?:failed|failure|aborted)
@@ -58,12 +59,15 @@ WEAK = re.compile(
     | (?i:\b(?:retrying|will\ retry|trying\ again|ignor(?:ed|ing)|skipping|continuing)\b)
     # a heading, or a failure with no reason
     | :$ | :\ Caught\ \w+\ in\  | Error\ while\ importing | ^(?:FAIL(?:ED)?|ERROR):?\ \S+(?:\ \(\S+\))?$
-    | ^srun:\ error:\ \S+\ tasks?\ \d | ^(?:\S+\ ){1,3}(?:\S+-)?failed\W*$
+    | ^Failed\ example: | ^srun:\ error:\ \S+\ tasks?\ \d | ^(?:\S+\ ){1,3}(?:\S+-)?failed\W*$
     # the name of a test that failed
     | ^not\ ok\ \d | \b(?:FAILED|FAIL|ERROR)\ *(?:\[\ *\d+%\])?$ | ^\W*(?:✖|FAIL:)\ .*\([\d.]+m?s\)$
     """
 )
 """This matches errors that are the cause only if no other is near."""
+
+MISSING_FILE = re.compile(r"(?:cat|cp|gzip|head|ls|mv|tail|tar|wc): .*No such file")
+"""This matches a file tool that misses a file, as it does when the step that makes the file has failed."""
 
 CLEAN_UP = re.compile(
     r"\b(?:remove|unlink|rmtree|rmdir|close|clean_?up|shutdown|destroy\w*|kill|terminate)\("
@@ -89,6 +93,8 @@ _ROUTINE = re.compile(
     # rates and times
     | \d\ ?(?:[kKMG]i?)?(?:B|it|bytes)/s | \ds/it | \bETA\b | [\d-]:[\d-]{2}:[\d-]{2}\ +[\d.]+[kMG]?$
     | \d%\ --\s
+    # figures with no sentence
+    | ^(?!.*[a-z]{2}\ [a-z]{2}).*[ =]\d+\.\d
     # what the program is doing
     | ^(?:\[[^]]*\]\ )?(?!(?i:\w*thing|missing|expecting|refusing|string)\b)[A-Za-z][a-z]+ing[ ]
       (?!\w+ed\W*$|.*\b(?:not?|but|only|is|are|was|has|have|must|should|needs|requires)\b)

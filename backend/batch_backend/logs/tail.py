@@ -3,7 +3,10 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from functools import cache
+from itertools import accumulate
 
+from batch_backend.logs import noise
 from batch_backend.logs.attempt_log import decode
 from batch_backend.logs.causes import Candidate, Strength, best_candidate
 from batch_backend.logs.layout import LogPaths
@@ -50,24 +53,27 @@ def _best_of_stream(paths: LogPaths, stream: int, rules: Sequence[SeverityRule])
         file = StreamFile(paths, stream, cleanup)
         raw_lines = file.last_bytes(_FAILURE_BYTES).split(b"\n")[-_FAILURE_LINES:]
 
-    def time_of(index: int) -> float:
-        offset = file.size - len(b"\n".join(raw_lines[index:]))
+    @cache
+    def times() -> list[float]:
+        lengths = [len(line) + 1 for line in raw_lines]
+        offsets = list(accumulate(lengths[:-1], initial=file.size + 1 - sum(lengths)))
         with ExitStack() as cleanup:
             marks = Marks(paths, cleanup)
-            return next(marks.place(stream, [offset]))[1] if marks else 0
+            return [time for _, time in marks.place(stream, offsets)] if marks else [0] * len(offsets)
 
-    return best_candidate([clean(decode(line)).text for line in raw_lines], rules, time_of)
+    lines = [clean(decode(line)).text for line in raw_lines]
+    return best_candidate(lines, rules, time_of=lambda index: times()[index])
 
 
 def _overrules(stdout: Candidate, stderr: Candidate | None) -> bool:
-    """Return whether stdout explains a failure better than stderr, where there is at most a weak error."""
+    """Return whether stdout explains a failure better than stderr, which has no conclusive error."""
     if stdout.strength is Strength.UNMARKED:  # any program's output ends with something
         return False
     if stderr is None:
         return True
     if stderr.strength is Strength.RELAY:
         return stdout.strength > Strength.RELAY
-    if stderr.strength is Strength.WEAK:
+    if stderr.strength >= Strength.WEAK:
         return stdout.strength is Strength.ERROR and stdout.is_recent
     return stdout.strength is Strength.ERROR
 
@@ -80,7 +86,7 @@ def failure_line(paths: LogPaths, rules: Sequence[SeverityRule], *, killed: bool
     best = _best_of_stream(paths, _STDERR, rules)
     if best and killed and best.strength is Strength.UNMARKED:
         best = None
-    if not best or best.strength < Strength.ERROR:
+    if not best or best.strength < Strength.ERROR or noise.MISSING_FILE.match(best.text):
         stdout = _best_of_stream(paths, _STDOUT, rules)
         if stdout and _overrules(stdout, best):
             best = stdout

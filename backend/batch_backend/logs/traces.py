@@ -9,7 +9,7 @@ EXCEPTION = r"(?:[\w$]++(?:\.|::|\\)){0,12}(?=[A-Z_])[\w$]{0,60}(?:Error|Excepti
 MARGIN = re.compile(
     r"(?:\[?\d{4}-\d\d-\d\d[T ][\d:.,]{8,18}+(?:Z|[+-][\d:]{4,5})?\]? |\[(?:rank|default)?\d++\]: ?"
     r"|\(\w++ pid=[^)]{1,40}\) |==\d++== ?|\d{1,5}: (?=Traceback|  |\w+Error)"
-    r"|(?:\d\d:\d\d:\d\d )?[\w.-]{1,40}[-.]\d++ ++\| ){1,2}"
+    r"| {2,8}\[(?:exec|java)\] |(?:\d\d:\d\d:\d\d )?[\w.-]{1,40}[-.]\d++ ++\| ){1,2}"
 )
 """This matches what a launcher may put before every line, those of a trace too."""
 
