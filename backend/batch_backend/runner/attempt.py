@@ -183,7 +183,7 @@ class RunningAttempt:
         own_variables = self.grant["variables"] | step["variables"]
         environment = plan["environment"] | own_variables
         os.chdir(plan["folder"])
-        argv = commands.arguments(plan, number, self.grant["item"], environment.get("PATH", os.defpath))
+        argv = commands.arguments(plan, number, environment.get("PATH", os.defpath))
         for path, text in plan.get("files", {}).items():
             commands.write_once(path, text)
             os.chmod(path, 0o644)  # a container may run as any user

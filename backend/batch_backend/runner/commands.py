@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 
-from batch_backend.model.inputs import fill_arguments, with_item
 from batch_backend.runner.protocol import Plan, Step
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
@@ -25,18 +24,16 @@ class CannotExecute(Exception):
             super().__init__(f"no such command: {program}")
 
 
-def arguments(plan: Plan, number: int, item: str | None, search_path: str) -> list[str]:
+def arguments(plan: Plan, number: int, search_path: str) -> list[str]:
     """Return the argument list of step `number`. The task's folder must be the current one."""
     step: Step = plan["steps"][number]
     text = step["words"][0]
     match step["kind"]:
-        case "command":
-            return step["words"] if item is None else fill_arguments(step["words"], item)
-        case "container":
+        case "command" | "container":
             return step["words"]
         case "shell":
             shell = "bash" if shutil.which("bash", path=search_path) else "/bin/sh"
-            return [shell, "-c", text if item is None else with_item(text)]
+            return [shell, "-c", text]
         case "script":
             path = f"{plan['logs']}/runnable-{number}"
             write_once(path, text)

@@ -7,6 +7,7 @@ new key only for the jobs that use it, so that an older runner can still run all
 
 from typing import get_args
 
+from batch_backend.runner.arguments import filled
 from batch_backend.runner.protocol import Grant, Hello, Op, Order, Plan, Start, Step
 
 FEATURES = frozenset(
@@ -48,7 +49,11 @@ def restrict(order: Order, features: frozenset[str]) -> Order | None:
     """
     if order["op"] not in features:
         return None
-    if order["op"] != "start" or _needed_features(order) <= features:
+    if order["op"] != "start":
+        return order
+    if "step.templates" in _needed_features(order) - features:
+        order = _with_a_plan_for_each_grant(order)
+    if _needed_features(order) <= features:
         return order
     refused = [
         Grant(
@@ -62,6 +67,14 @@ def restrict(order: Order, features: frozenset[str]) -> Order | None:
         for grant in order["grants"]
     ]
     return Start(op="start", mode=order["mode"], plan=_empty_plan(order["plan"]), grants=refused)
+
+
+def _with_a_plan_for_each_grant(order: Start) -> Start:
+    """Return the order with its templates filled in, which is longer but needs nothing new of a runner."""
+    grants: list[Grant] = [
+        {**grant, "plan": filled(order["plan"], grant["variables"])} for grant in order["grants"]
+    ]
+    return Start(op="start", mode=order["mode"], plan=_empty_plan(order["plan"]), grants=grants)
 
 
 def _needed_features(order: Start) -> set[str]:

@@ -28,6 +28,12 @@ class ContainerStep(TypedDict):
     in_folder: bool
 
 
+class Variable(TypedDict):
+    """In a template, this stands for the value of one of the grant's variables."""
+
+    variable: str
+
+
 class Step(TypedDict):
     """A step is one of a job's runnables, in the form that the runner needs."""
 
@@ -35,6 +41,8 @@ class Step(TypedDict):
     kind: Literal["command", "shell", "script", "script_path", "container", "barrier"]
     words: list[str]
     """The argument list of a command, or a container's image and arguments; for other kinds, their text."""
+    templates: NotRequired[list[list[str | Variable]]]
+    """If the words differ from task to task, each is made by joining the pieces of one of these."""
     container: NotRequired[ContainerStep]
     variables: dict[str, str]
     ignore_exit_status: bool
@@ -99,6 +107,9 @@ class Grant(TypedDict):
     attempt: int
     variables: dict[str, str]
     item: str | None
+    """This is always None. A 0.1.0 runner needs the key, and would put its text in the place of `{}`."""
+    folder: NotRequired[str]
+    """The attempt runs in this folder and not in the plan's. It is made if need be."""
     plan: NotRequired[Plan]
     """This replaces the job's plan, where each task has its own."""
     refusal: NotRequired[str]

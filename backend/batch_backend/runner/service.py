@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from batch_backend.runner import processes, submit_file
+from batch_backend.runner.arguments import filled
 from batch_backend.runner.attempt import RunningAttempt
 from batch_backend.runner.barrier import Barriers
 from batch_backend.runner.features import FEATURES
@@ -49,6 +50,8 @@ def _obstacle(plan: Plan, grant: Grant) -> str | None:
         return f"its folder {plan['folder']} cannot be entered: {error.strerror}"
     if refusal := grant.get("refusal"):
         return refusal
+    if grant["item"] is not None:
+        return "it was granted by the daemon of an older batch-tui, which the next command replaces"
     return submit_file.missing_file(plan["launch"]) if "launch" in plan else None
 
 
@@ -125,7 +128,7 @@ class Runner:
         for grant in order["grants"]:
             if grant["id"] > self._highest_id and not self._quitting:
                 self._highest_id = grant["id"]
-                plan = grant.pop("plan", order["plan"])
+                plan = filled(grant.pop("plan", order["plan"]), grant["variables"])
                 queue[grant["id"]] = _Granted(plan, grant, barriers)
 
     def _control(self, op: ControlOp, attempt_id: int) -> None:

@@ -4,19 +4,24 @@ import hashlib
 import json
 import secrets
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from batch_backend.model.inputs import TaskInput
+from batch_backend.model.params import TaskParams
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import State
+from batch_backend.store.columns import VALUES_PER_CHUNK, StoredColumn, chunks_of
 from batch_backend.store.database import Database
 
-INPUTS_PER_ROW = 1000
+_JOBS_WITH_PARAMS_KEPT = 32
 _ROWS_PER_SWEEP = 2000
 # Each large table has the column that it is swept in the order of, and how many rows go at a time.
 _SWEPT_TABLES = {
     "runs": ("first", _ROWS_PER_SWEEP),
+    "earlier_runs": ("first", _ROWS_PER_SWEEP),
     "inputs": ("chunk", 20),
+    "param_values": ("chunk", 20),
     "tasks": ("task", _ROWS_PER_SWEEP),
     "attempts": ("task", _ROWS_PER_SWEEP),
     "failures": ("task", _ROWS_PER_SWEEP),
@@ -45,6 +50,7 @@ class Submissions:
         self._db = database
         self._last_chunk: dict[tuple[int, int], list[TaskInput]] = {}
         """This caches the one row of inputs that was last read, by job and chunk."""
+        self._task_params = lru_cache(maxsize=_JOBS_WITH_PARAMS_KEPT)(self._load_task_params)
 
     def job_of_request(self, request_id: str) -> int | None:
         """Return the job that a submission with this id has already made, if any."""
@@ -62,13 +68,34 @@ class Submissions:
 
     def task_input(self, job: int, index: int) -> TaskInput | None:
         """Return the task's item or variables, or None if its job has no inputs."""
-        chunk, place = divmod(index, INPUTS_PER_ROW)
+        chunk, place = divmod(index, VALUES_PER_CHUNK)
         if (job, chunk) not in self._last_chunk:
             body = self._db.value("SELECT body FROM inputs WHERE job = ? AND chunk = ?", job, chunk)
             if body is None:
                 return None
             self._last_chunk = {(job, chunk): json.loads(body)}
         return self._last_chunk[job, chunk][place]
+
+    def task_params(self, job: int) -> TaskParams:
+        """Return the parameters of the job's tasks. The items of `--each` count as the parameter `item`.
+
+        Values are read as they are used, so only this thread may use them, and only until the job is deleted.
+        """
+        return self._task_params(job)
+
+    def _load_task_params(self, job: int) -> TaskParams:
+        spec = JobSpec.model_validate(json.loads(self._db.value("SELECT body FROM specs WHERE job = ?", job)))
+        if not spec.params and isinstance(self.task_input(job, 0), str):
+            read_items = partial(self._db.value, "SELECT body FROM inputs WHERE job = ? AND chunk = ?", job)
+            return TaskParams.of_items(StoredColumn(spec.task_count, read_items))
+        query = "SELECT body FROM param_values WHERE job = ? AND name = ? AND chunk = ?"
+        columns = {
+            name: StoredColumn(axis.count, partial(self._db.value, query, job, name))
+            for axis in spec.params
+            if not axis.numbers
+            for name in axis.names
+        }
+        return TaskParams(spec.params, columns)
 
     def trash(self) -> list[int]:
         """Return the discarded jobs that have yet to be swept."""
@@ -93,8 +120,13 @@ class Submissions:
         query = "INSERT INTO specs VALUES (?, ?, ?, ?, ?, ?)"
         db.run(query, job, submission.request_id, uid, environment_id, submission.umask, spec_text(spec))
         dependencies = [(int(other.job), job) for other in spec.after]
+        if spec.after_each:
+            dependencies.append((int(spec.after_each), job))
         db.run_many("INSERT OR IGNORE INTO dependencies VALUES (?, ?)", dependencies)
         self._add_inputs(job, submission.inputs)
+        for name, values in submission.param_values.items():
+            rows = ((job, chunk, name, body) for chunk, body in chunks_of(values))
+            db.run_many("INSERT INTO param_values VALUES (?, ?, ?, ?)", rows)
         if copy_inputs_of is not None and not submission.inputs:
             db.run("INSERT INTO inputs SELECT ?, chunk, body FROM inputs WHERE job = ?", job, copy_inputs_of)
 
@@ -106,13 +138,22 @@ class Submissions:
 
     def _add_inputs(self, job: int, inputs: Sequence[TaskInput]) -> None:
         self._last_chunk = {}
-        for chunk, start in enumerate(range(0, len(inputs), INPUTS_PER_ROW)):
-            body = json.dumps(inputs[start : start + INPUTS_PER_ROW])
+        self._task_params.cache_clear()
+        for chunk, body in chunks_of(inputs):
             self._db.run("INSERT INTO inputs VALUES (?, ?, ?)", job, chunk, body)
 
     def discard(self, job: int) -> None:
         """Delete the job and any nodes at once. Their logs and rows, perhaps millions, are swept later."""
         db = self._db
+        self._task_params.cache_clear()
+        # A job that follows this one task by task must go on knowing which of those succeeded.
+        db.run(
+            """INSERT OR IGNORE INTO earlier_runs SELECT specs.job, first, phase
+            FROM dependencies JOIN specs ON specs.job = dependencies.job JOIN runs ON runs.job = on_job
+            WHERE on_job = ? AND json_extract(body, '$.afterEach') = ?""",
+            job,
+            str(job),
+        )
         with_nodes = "(SELECT ?1 UNION ALL SELECT id FROM jobs WHERE root = ?1)"
         environments = db.column(f"SELECT DISTINCT environment FROM specs WHERE job IN {with_nodes}", job)
         for table in ("specs", "progress", "dependencies", "reasons", "finished_unannounced"):

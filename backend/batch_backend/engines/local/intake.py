@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from batch_backend.engines.common import copies
+from batch_backend.engines.common.params import first_commands, follow_each
 from batch_backend.engines.local import wording
 from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.htcondor import specs
@@ -15,6 +16,8 @@ from batch_backend.engines.local.views import quotas
 from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.model import views
 from batch_backend.model.errors import BadInput
+from batch_backend.model.params import TaskParams
+from batch_backend.model.slips import notes_on_slips
 from batch_backend.model.spec import Dependency, JobSpec, Submission
 from batch_backend.model.states import EventType, Reason, Verdict
 from batch_backend.model.text import one_line
@@ -32,6 +35,7 @@ class _Prepared(NamedTuple):
     job: Job
     inputs_of: int | None
     """This is the job whose inputs it takes, if it is a copy."""
+    params: TaskParams
     problems: list[str]
     notes: list[str]
 
@@ -105,6 +109,7 @@ class Intake:
             needs=quotas.needs(self._context, job),
             problems=problems,
             notes=prepared.notes,
+            commands=first_commands(job.spec, prepared.params),
             why=why if verdict == Verdict.WOULD_WAIT else None,
         )
 
@@ -116,7 +121,11 @@ class Intake:
         inputs_of = None
         if submission.copy_of:
             submission, inputs_of = self._as_a_copy(submission, context.job(submission.copy_of))
+        if submission.spec.after_each:
+            submission = self._following(submission, submission.spec.after_each)
+        params = submission.task_params if inputs_of is None else self._copied_params(submission, inputs_of)
         spec, unmet = volumes.resolve(submission, context.settings)
+        unmet += _unfit_combinations(spec)
         spec = spec.model_copy(update={"after": list(map(self._resolved, spec.after)), "node": None})
         if spec.dag:
             spec.dag = spec.dag.model_copy(update={"fit": submission.fit, "depth": 0})
@@ -129,7 +138,7 @@ class Intake:
             cluster = "slurm" if native.kind == "slurm" else "htcondor"
             unmet.append(f"{native.summary}: only a cluster reads this file; add --on {cluster}")
         unmet += [f"site option {name}: it is for a cluster; leave it out here" for name in spec.site]
-        notes = list(submission.notes)
+        notes = [*submission.notes, *notes_on_slips(spec, params)]
         if submission.fit:
             spec, changes = admission.fit(context.state, spec)
             shrunk = [
@@ -150,6 +159,7 @@ class Intake:
             submission=submission.model_copy(update={"spec": spec}),
             job=job,
             inputs_of=inputs_of,
+            params=params,
             problems=[one_line(problem) for problem in [*submission.problems, *unmet]],
             notes=[one_line(note) for note in notes],
         )
@@ -165,8 +175,32 @@ class Intake:
             environment=captured.environment,
             umask=captured.umask,
             has_inputs=captured.has_inputs,
+            params=self._context.store.submissions.task_params(job.id),
         )
         return copies.inherit(copy, original), job.id if copies.takes_inputs(copy, original) else None
+
+    def _copied_params(self, copy: Submission, original: int) -> TaskParams:
+        """Return the parameters of a copy that takes the original's inputs, which may be items."""
+        submissions = self._context.store.submissions
+        has_items = isinstance(submissions.task_input(original, 0), str)
+        return submissions.task_params(original) if has_items else copy.task_params
+
+    def _following(self, submission: Submission, ref: str) -> Submission:
+        """Return the submission with a task for each task of the job that `ref` names."""
+        earlier, tasks = self._context.target(ref)
+        if tasks is not None:
+            raise BadInput(f"--after-each follows a whole job; write {earlier.id}, not {one_line(ref)}")
+        obstacle = None
+        if earlier.spec.dag or earlier.belongs_to_dag:
+            obstacle = "is a DAG or a part of one"
+        elif earlier.spec.gang:
+            obstacle = "is a gang, whose tasks succeed only together"
+        if obstacle:
+            raise BadInput(f"--after-each: job {earlier.id} {obstacle}; use --after {earlier.id}")
+        if submission.task_variables:
+            raise BadInput("--after-each gives each task its inputs, so leave out taskEnvironments")
+        params = self._context.store.submissions.task_params(earlier.id)
+        return follow_each(submission, str(earlier.id), earlier.spec.task_count, params)
 
     def _runs_of_dag(self, file: str) -> list[str]:
         """Return a problem for each unfinished run of the DAG, as two would share their output files."""
@@ -186,10 +220,23 @@ class Intake:
         return Dependency(job=str(job.id), when=dependency.when)
 
 
+def _unfit_combinations(spec: JobSpec) -> list[str]:
+    """Return a problem for each option that this kind of job cannot honour."""
+    options: dict[str, object] = {"--after-each": spec.after_each, "--creates": spec.creates}
+    if spec.dag or spec.submit_file:
+        kind = "a DAG" if spec.dag else "a submit file"
+        options |= {"--param": spec.params, "--folder": spec.task_folder, "--fail-on": spec.fail_on}
+    elif spec.gang:
+        kind = "a gang, whose tasks all start together"
+    else:
+        return []
+    return [f"{option}: it does not work for {kind}; leave it out" for option in options if options[option]]
+
+
 def _missing_program(spec: JobSpec, environment: dict[str, str]) -> str | None:
     """Return the program that the job starts with, if it cannot be found now."""
     first = spec.runnables[0]
-    if not first.command or "{}" in first.command[0]:
+    if not first.command or "{" in first.command[0] or spec.task_folder:
         return None
     program = first.command[0]
     if "/" in program:

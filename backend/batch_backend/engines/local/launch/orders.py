@@ -4,16 +4,19 @@ import math
 import os
 import sys
 from functools import lru_cache
+from typing import NamedTuple
 
 from batch_backend.engines.local.htcondor.procs import ProcPlanner, reading_of
 from batch_backend.engines.local.launch import containers, volumes
 from batch_backend.formats.htcondor.words import Fault
 from batch_backend.home import Home
-from batch_backend.model import inputs
+from batch_backend.model import inputs, task_commands
+from batch_backend.model.placeholders import fill, placeholders_in
 from batch_backend.model.quotas import GPUS
 from batch_backend.model.settings import Settings
 from batch_backend.model.spec import JobSpec, Runnable
-from batch_backend.runner.protocol import MARKER, Control, Grant, Order, Plan, Start, Step
+from batch_backend.model.task_commands import TaskCommands
+from batch_backend.runner.protocol import MARKER, Control, Grant, Order, Plan, Start, Step, Variable
 from batch_backend.scheduler.entities import Attempt, Job
 from batch_backend.scheduler.messages import ControlOrder, StartOrder
 from batch_backend.store.submissions import Submissions
@@ -47,6 +50,35 @@ def _step(number: int, runnable: Runnable) -> Step:
     return step
 
 
+def _add_placeholders(step: Step, rewritten: task_commands.Step) -> None:
+    """Make the step take each task's values from the variables of its grant."""
+    if rewritten.code is not None:
+        step["words"] = [rewritten.code]
+    elif rewritten.arguments:
+        image = step["words"][:1] if step["kind"] == "container" else []
+        templates = [*((word,) for word in image), *rewritten.arguments]
+        if placeholders_in(templates):
+            step["templates"] = [
+                [piece if isinstance(piece, str) else Variable(variable=piece.variable) for piece in template]
+                for template in templates
+            ]
+        else:
+            step["words"] = [fill(template, {}) for template in templates]
+
+
+def _is_input_variable(name: str) -> bool:
+    return name == inputs.ITEM or name.startswith((inputs.PARAM_PREFIX, inputs.PART_PREFIX))
+
+
+class _PlannedJob(NamedTuple):
+    """This is a job's plan, with what is needed to write the grant of any of its tasks."""
+
+    plan: Plan
+    has_inputs: bool
+    commands: TaskCommands | None
+    """This is None if its tasks have no parameters, outputs or folders of their own."""
+
+
 class Planner:
     """The planner writes the runner's orders. It keeps the plans of the jobs that started tasks last."""
 
@@ -60,22 +92,23 @@ class Planner:
     def translate(self, order: StartOrder | ControlOrder) -> Order:
         if isinstance(order, ControlOrder):
             return Control(op=order.op, ids=order.attempts)
-        plan, has_inputs = self._plan(order.job, reading_of(order.job))
+        planned = self._plan(order.job, reading_of(order.job))
         grants = [
-            self._grant(order.job, plan, has_inputs, attempt, retries_left)
-            for attempt, retries_left in order.attempts
+            self._grant(order.job, planned, attempt, retries_left) for attempt, retries_left in order.attempts
         ]
-        return Start(op="start", mode=order.mode, plan=plan, grants=grants)
+        return Start(op="start", mode=order.mode, plan=planned.plan, grants=grants)
 
-    def _make_plan(self, job: Job, _reading: int) -> tuple[Plan, bool]:
-        """Return the job's plan, and whether its tasks have inputs.
+    def _make_plan(self, job: Job, _reading: int) -> _PlannedJob:
+        """Return the job's plan.
 
         `_reading` is only part of the cache's key: a DAG's node has a new spec each time its file is read.
         """
         spec = job.spec
         captured = self._submissions.captured(job.id)
-        # A job submitted by a task must not take that task's item for its step_secrets.
-        inherited = {name: value for name, value in captured.environment.items() if name != inputs.ITEM}
+        # A job submitted by a task must not take that task's inputs for its own.
+        inherited = {
+            name: value for name, value in captured.environment.items() if not _is_input_variable(name)
+        }
         job_variables = inputs.job_variables(spec.name, captured.uid, spec.task_count)
         stated = spec.variables | job_variables
         plan = Plan(
@@ -91,7 +124,13 @@ class Planner:
             log_cap=self._settings.log_cap,
         )
         self._add_vm_features(plan, spec, inherited, stated)
-        return plan, captured.has_inputs
+        commands = None
+        has_axes = spec.params or (captured.has_inputs and not spec.submit_file)  # there, items fill macros
+        if has_axes or spec.creates or spec.task_folder:
+            commands = TaskCommands(spec, self._submissions.task_params(job.id).axes)
+            for step, rewritten in zip(plan["steps"], commands.steps, strict=True):
+                _add_placeholders(step, rewritten)
+        return _PlannedJob(plan, captured.has_inputs, commands)
 
     def _add_vm_features(
         self, plan: Plan, spec: JobSpec, captured: dict[str, str], stated: dict[str, str]
@@ -143,7 +182,8 @@ class Planner:
             if runnable.script_path:
                 step["words"] = [locate(runnable.script_path)]
 
-    def _grant(self, job: Job, plan: Plan, has_inputs: bool, attempt: Attempt, retries_left: int) -> Grant:
+    def _grant(self, job: Job, planned: _PlannedJob, attempt: Attempt, retries_left: int) -> Grant:
+        plan, has_inputs, commands = planned
         uid = plan["environment"][inputs.JOB_UID]
         task_input = self._submissions.task_input(job.id, attempt.task) if has_inputs else None
         variables = inputs.input_variables(task_input)
@@ -153,10 +193,13 @@ class Planner:
             variables["BATCH_NODE_INDEX"] = str(attempt.task // (job.spec.tasks_per_node or 1))
         if GPUS in job.demand:
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(attempt.gpus)
-        item = task_input if isinstance(task_input, str) else None
-        grant = Grant(id=attempt.id, task=attempt.task, attempt=attempt.index, variables=variables, item=item)
+        grant = Grant(id=attempt.id, task=attempt.task, attempt=attempt.index, variables=variables, item=None)
+        if commands:
+            params = self._submissions.task_params(job.id).of(attempt.task)
+            grant["variables"] |= commands.variables(params)
+            if job.spec.task_folder:
+                grant["folder"] = commands.folder(params)
         if job.spec.submit_file:
-            grant["item"] = None  # it has gone into macros, and {} means nothing there
             try:
                 grant["plan"] = self._submit_files.plan(job, plan, attempt.task)
             except Fault as fault:

@@ -1,0 +1,8 @@
+-- The values of each parameter that is not a range, a thousand to a row.
+CREATE TABLE param_values (job INTEGER, chunk INTEGER, name TEXT, body TEXT NOT NULL, PRIMARY KEY (job, chunk, name));
+
+-- For a job with after_each whose earlier job has been deleted: the rows that the earlier job had in `runs`.
+CREATE TABLE earlier_runs (job INTEGER, first INTEGER, phase INTEGER NOT NULL, PRIMARY KEY (job, first)) WITHOUT ROWID;
+
+-- For a wait for quota: a list of each quota's name, limit, usage and wanted amount.
+ALTER TABLE events ADD COLUMN shortfalls TEXT;
