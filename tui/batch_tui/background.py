@@ -54,6 +54,7 @@ class Loader:
         self._urgent = asyncio.Event()
         self._idle = asyncio.Event()
         self._idle.set()
+        self._awaiting_next_load: list[asyncio.Event] = []
 
     def now(self) -> None:
         """Load without a pause, because a person is waiting."""
@@ -74,6 +75,13 @@ class Loader:
         """Wait until every load that was asked for has ended."""
         await self._idle.wait()
 
+    async def load_afresh(self) -> None:
+        """Load now, and wait for that load alone. While changes keep coming, `done` could wait for long."""
+        ended = asyncio.Event()
+        self._awaiting_next_load.append(ended)
+        self.now()
+        await ended.wait()
+
     async def _run(self) -> None:
         try:
             while self._requested:
@@ -83,6 +91,11 @@ class Loader:
                 raise
         finally:
             self._idle.set()
+            self._wake(len(self._awaiting_next_load))
+
+    def _wake(self, count: int) -> None:
+        for _ in range(count):
+            self._awaiting_next_load.pop(0).set()
 
     async def _load_once(self) -> None:
         pause = self._pause_ends - time.monotonic()
@@ -92,8 +105,10 @@ class Loader:
         self._urgent.clear()
         self._requested = False
         began = time.monotonic()
+        waiting = len(self._awaiting_next_load)
         with suppress(BatchError):
             await self._load()
+        self._wake(waiting)
         ended = time.monotonic()
         pause = max(self._min_pause, _PAUSE_PER_LOAD_SECOND * (ended - began))
         self._pause_ends = ended + min(pause, _MAX_PAUSE)

@@ -34,8 +34,8 @@ GROUPS = {
     "Move": [
         Command("up", "up k", "Up a row"),
         Command("down", "down j", "Down a row"),
-        Command("left", "left", "Scroll left"),
-        Command("right", "right", "Scroll right"),
+        Command("left", "left", "Scroll left, or choose a column"),
+        Command("right", "right", "Scroll right, or choose a column"),
         Command("first", "g home", "Go to the top"),
         Command("last", "G end", "Go to the end; in a log, follow it"),
         Command("page_up", "pageup ctrl+u", "Up a page"),
@@ -55,6 +55,15 @@ GROUPS = {
         Command("submit_copy", "S", "Submit an edited copy", shell="resubmit --edit", mutates=True),
         Command("cancel", "c", "Cancel", shell="cancel", mutates=True, action=Action.CANCEL),
         Command("retry", "r", "Retry what failed", shell="retry", mutates=True, action=Action.RETRY),
+        Command(
+            "rerun",
+            "ctrl+r",
+            "Run again, even what succeeded",
+            shell="retry --force",
+            mutates=True,
+            action=Action.RETRY,
+        ),
+        Command("reproduce", "x", "Run the task on this terminal", shell="reproduce", mutates=True),
         Command("hold", "p", "Hold or release", shell="hold, release", mutates=True, action=Action.HOLD),
         Command(
             "delete",
@@ -72,6 +81,8 @@ GROUPS = {
     ],
     "Find": [
         Command("find", "/", "Filter a table, or search a log"),
+        Command("search", "F", "Search the output of the job's tasks", shell="logs JOB --grep"),
+        Command("search_all", "A", "Search the output of all jobs", shell="logs --grep"),
         Command("next_match", "n", "Next match"),
         Command("previous_match", "N", "Previous match"),
         Command("next_error", "e", "Next error", shell="logs --level error"),
@@ -92,6 +103,8 @@ GROUPS = {
     ],
     "Views": [
         Command("details", "i", "Details and history", shell="describe, why"),
+        Command("results", "R", "Results: parameters and metrics", shell="results"),
+        Command("metrics", "m", "Choose the metrics of the results", shell="results --metric"),
         Command("graph", "d", "Graph of dependencies"),
         Command("quotas", "u", "Quotas: who uses them and who waits", shell="quota"),
         Command("engine", "@", "Switch to another engine", shell="--on ENGINE"),

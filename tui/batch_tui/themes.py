@@ -98,7 +98,20 @@ _GLYPHS_BY_ASCII = {
     "/": "⊘",
     "~": "↻",
 }
+_BRAILLE = range(0x2801, 0x2900)
+_UPPER_DOTS = 0x1B
+_LOWER_DOTS = 0xE4
+
+
+def _plain_dots(code: int) -> str:
+    """Return the ASCII character whose ink is where the dots of a braille character are."""
+    if code & _UPPER_DOTS:
+        return ":" if code & _LOWER_DOTS else "'"
+    return "."
+
+
 _ASCII = {glyph: plain for plain, glyphs in _GLYPHS_BY_ASCII.items() for glyph in glyphs}
+_ASCII |= {chr(code): _plain_dots(code) for code in _BRAILLE}
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
 
 

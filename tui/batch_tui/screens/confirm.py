@@ -22,9 +22,12 @@ from batch_tui.background import off_thread
 from batch_tui.screens.base import CommandScreen, Dialog
 from batch_tui.session import Session
 from batch_tui.widgets.bars import Buttons
+from batch_tui.widgets.inputs import fit_params, shorteners
 from batch_tui.widgets.lines import KEY, Piece
 
 _MAX_NAMES = 12
+_MAX_EXAMPLES = 4
+_EXAMPLE_WIDTH = 50
 _DESTRUCTIVE = (Action.CANCEL, Action.DELETE)
 _COMMANDS_BY_KEY = {
     "y": "confirm",
@@ -41,6 +44,7 @@ async def confirm_and_act(
     action: Action,
     targets: Sequence[str],
     *,
+    force: bool = False,
     hidden_marks: int = 0,
     unit: str = "task",
     on_done: Callable[[], None] | None = None,
@@ -48,12 +52,12 @@ async def confirm_and_act(
     """Ask for confirmation, apply the action, and show the outcome as a toast.
 
     Holding one target is harmless, so that is not asked about. `hidden_marks` counts the targets that the
-    filter hides, and `unit` is "task" or "node".
+    filter hides, and `unit` is "task" or "node". With `force`, a retry also runs what succeeded.
     """
     session = screen.session
 
     async def apply() -> None:
-        results = await off_thread(lambda: session.live_client().act(action, *targets))
+        results = await off_thread(lambda: session.live_client().act(action, *targets, force=force))
         applied = any(result.applied for result in results)
         screen.toast(summaries.of_results(action, results), bad_news=not applied)
         if on_done:
@@ -66,11 +70,20 @@ async def confirm_and_act(
     if action == Action.HOLD and len(targets) == 1:
         await apply()
         return
-    preview = await off_thread(lambda: session.live_client().act(action, *targets, preview=True))
+    preview = await off_thread(lambda: session.live_client().act(action, *targets, force=force, preview=True))
     if not any(result.applied for result in preview):
-        raise BatchError(summaries.of_results(action, preview))
-    dialog = ConfirmDialog(session, action, preview, hidden_marks=hidden_marks, unit=unit)
+        raise BatchError(_why_nothing_applies(session, action, preview, force=force))
+    dialog = ConfirmDialog(session, action, preview, hidden_marks=hidden_marks, unit=unit, force=force)
     await screen.open_dialog(dialog, on_answer)
+
+
+def _why_nothing_applies(
+    session: Session, action: Action, preview: list[ActionResult], *, force: bool
+) -> str:
+    text = summaries.of_results(action, preview)
+    if action == Action.RETRY and not force:
+        return f"{text.rstrip('.')}. {session.keymap.key('rerun')} runs again what succeeded."
+    return text
 
 
 def _first_few(names: Sequence[str]) -> str:
@@ -82,7 +95,14 @@ class ConfirmDialog(Dialog[bool]):
     """This dialog lists the effects of an action, from its preview. It closes with True for a yes."""
 
     def __init__(
-        self, session: Session, action: Action, preview: list[ActionResult], *, hidden_marks: int, unit: str
+        self,
+        session: Session,
+        action: Action,
+        preview: list[ActionResult],
+        *,
+        hidden_marks: int,
+        unit: str,
+        force: bool = False,
     ) -> None:
         super().__init__(session)
         self._action = action
@@ -90,6 +110,7 @@ class ConfirmDialog(Dialog[bool]):
         self._unaffected = [result for result in preview if not result.applied]
         self._hidden_marks = hidden_marks
         self._unit = unit
+        self._force = force
         self._aims_at_tasks = "." in self._affected[0].target
 
     def _rows(self) -> Iterator[tuple[str, str]]:
@@ -97,6 +118,8 @@ class ConfirmDialog(Dialog[bool]):
         if len(self._affected) > 1 or self._unaffected or self._aims_at_tasks:
             names = [f"{clip(result.target, 120)} {result.name}".strip() for result in self._affected]
             yield "Targets", _first_few(names)
+        if examples := self._examples():
+            yield "Inputs", examples
         if self._hidden_marks:
             yield "Hidden", f"{plural(self._hidden_marks, 'marked row')} that the filter does not show"
         yield from self._effects()
@@ -104,6 +127,16 @@ class ConfirmDialog(Dialog[bool]):
             yield "Note", caveat
         if self._unaffected:
             yield "Unchanged", summaries.of_results(self._action, self._unaffected)
+
+    def _examples(self) -> str:
+        """Return the parameters of the first few tasks that are affected, a line each."""
+        examples = [params for result in self._affected for params in result.examples if params]
+        known = shorteners(examples)
+        lines = [fit_params(params, _EXAMPLE_WIDTH, known) for params in examples[:_MAX_EXAMPLES]]
+        others = sum(result.tasks + result.stopped for result in self._affected) - len(lines)
+        if lines and others > 0:
+            lines.append(f"and {others:,} more")
+        return "\n".join(lines)
 
     def _effects(self) -> Iterator[tuple[str, str]]:
         """Yield the rows that differ from action to action."""
@@ -115,7 +148,14 @@ class ConfirmDialog(Dialog[bool]):
                 yield from self._effects_of_cancel(tasks, dependents)
             case Action.RETRY:
                 verb = "was" if tasks == 1 else "were"
-                yield "Reruns", f"{plural(tasks, unit)} that failed or {verb} cancelled"
+                if self._force:
+                    yield (
+                        "Reruns",
+                        f"{plural(tasks, unit)}, even if {'it' if tasks == 1 else 'they'} succeeded",
+                    )
+                    yield "Risks", "earlier output files may be overwritten"
+                else:
+                    yield "Reruns", f"{plural(tasks, unit)} that failed or {verb} cancelled"
                 if dependents:
                     yield "Revives", f"{_first_few(dependents)}, skipped because of it"
                 yield "Keeps", "the logs of every earlier attempt"
@@ -154,9 +194,10 @@ class ConfirmDialog(Dialog[bool]):
         grid = Table.grid(padding=(0, 2))
         for label, text in self._rows():
             grid.add_row(Text(label, "bold"), Text(text, overflow="fold"))
-        question = f"{self._action.capitalize()} {self._subject()} on {self.session.engine_label}?"
-        yes_style = "bold red" if self._action in _DESTRUCTIVE else KEY
-        yes_label = f" {self._action} {'it' if len(self._affected) == 1 else 'them'}"
+        verb = "rerun" if self._force else self._action
+        question = f"{verb.capitalize()} {self._subject()} on {self.session.engine_label}?"
+        yes_style = "bold red" if self._action in _DESTRUCTIVE or self._force else KEY
+        yes_label = f" {verb} {'it' if len(self._affected) == 1 else 'them'}"
         with Vertical(classes="dialog") as frame:
             frame.border_title = Content(one_line(question))
             yield VerticalScroll(Static(grid))

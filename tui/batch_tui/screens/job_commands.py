@@ -28,6 +28,7 @@ class JobCommands:
         """Return the marked rows, or else the one under the cursor."""
         await self._panes.wait_for_selection()
         table = self._panes.table
+        await table.wait_for_rows()
         if table.marks:
             return [mark.row for mark in table.marks.values()]
         if not table.selected:
@@ -52,20 +53,21 @@ class JobCommands:
             raise BatchError("Those tasks are no longer failed.")
         return [f"{job.id}.{format_ranges(merged(ranges))}"]
 
-    async def _act(self, action: Action) -> None:
+    async def _act(self, action: Action, *, force: bool = False) -> None:
         rows = await self._chosen_rows()
         table = self._panes.table
         targets = await off_thread(self._targets, self._panes.tasks.job, rows)
         hidden = await off_thread(table.hidden_marks) if table.marks else 0
-
-        def clear_marks() -> None:
-            table.marks = {}
-            table.reload()
-
         jobs = [row if isinstance(row, JobRow) else self._panes.tasks.job for row in rows]
         unit = "node" if all(job and job.node_count for job in jobs) else "task"
         await confirm_and_act(
-            self._screen, action, targets, hidden_marks=hidden, unit=unit, on_done=clear_marks
+            self._screen,
+            action,
+            targets,
+            force=force,
+            hidden_marks=hidden,
+            unit=unit,
+            on_done=table.clear_marks,
         )
 
     async def do_cancel(self) -> None:
@@ -73,6 +75,19 @@ class JobCommands:
 
     async def do_retry(self) -> None:
         await self._act(Action.RETRY)
+
+    async def do_rerun(self) -> None:
+        await self._act(Action.RETRY, force=True)
+
+    async def do_reproduce(self) -> None:
+        """Offer to run the task whose logs are shown."""
+        from batch_tui.screens.reproduce import offer_to_reproduce
+
+        await self._panes.wait_for_selection(with_task=True)
+        tasks = self._panes.tasks
+        if tasks.job_id is None or tasks.index is None:
+            raise BatchError("No task is selected.")
+        await offer_to_reproduce(self._screen, tasks.job_id, tasks.index)
 
     async def do_delete(self) -> None:
         if self._panes.table is not self._panes.jobs:

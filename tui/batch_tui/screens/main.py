@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from textual import events
 from textual.app import ComposeResult
-from textual.containers import Horizontal
-from textual.widgets import Input, Label
+from textual.widgets import Input
 
 from batch_backend.model.states import FINISHED
 from batch_backend.model.views import Ending
@@ -17,8 +16,8 @@ from batch_tui.screens.panes import Panes
 from batch_tui.screens.view_commands import ViewCommands
 from batch_tui.session import ConnectionLost, DaemonChanged, Session
 from batch_tui.widgets.bars import Alert, Gauges, Header, KeyBar, WhyLine
-from batch_tui.widgets.fields import text_field
 from batch_tui.widgets.line_widget import LineWidget, Pane
+from batch_tui.widgets.prompt import CLOSING_KEYS, Prompt
 from batch_tui.widgets.table import Table
 
 # The key bar's labels by command name, for a table and for a log pane. The last are dropped first.
@@ -28,7 +27,9 @@ _TABLE_HINTS = {
     "retry": "retry",
     "find": "filter",
     "logs": "logs",
+    "results": "results",
     "quotas": "quotas",
+    "search": "search",
     "next_error": "next error",
     "graph": "graph",
     "hold": "hold",
@@ -42,6 +43,7 @@ _LOG_HINTS = {
     "level": "level",
     "wrap": "wrap",
     "zoom": "zoom",
+    "search": "search all tasks",
     "previous_attempt": "attempt",
     "retry": "retry",
 }
@@ -63,8 +65,7 @@ class MainScreen(CommandScreen[None]):
         self._top_bars = Header(session), Gauges(session), Alert(session)
         self._why_line = WhyLine(session)
         self._key_bar = KeyBar(session)
-        self._field = text_field()
-        self._prompt = Horizontal(Label(), self._field, id="prompt")
+        self._prompt = Prompt(self._key_bar)
         self._overview_loader = Loader(self, self._load_overview)
         self._toaster = Loader(self, self._toast_endings, min_pause=1.0)
         self._endings: list[Ending] = []
@@ -161,7 +162,7 @@ class MainScreen(CommandScreen[None]):
         self.after_command()
 
     def on_pane_pressed(self, message: Pane.Pressed) -> None:
-        self._close_prompt()
+        self._prompt.close()
         self.panes.activate(message.pane)
         self.after_command()
 
@@ -171,7 +172,9 @@ class MainScreen(CommandScreen[None]):
         job = panes.jobs.selected
         task = panes.tasks.selected
         if job and task and panes.table is panes.tasks and panes.tasks.job_id == job.id:
-            self._why_line.show(summaries.of_task(job, task))
+            self._why_line.show(
+                summaries.of_task(job, task), panes.tasks.selected_params, panes.tasks.known_params
+            )
         else:
             self._why_line.show(summaries.of_job(job) if job else None)
         self._key_bar.labels = _TABLE_HINTS if isinstance(panes.active, Table) else _LOG_HINTS
@@ -182,24 +185,9 @@ class MainScreen(CommandScreen[None]):
     def do_find(self) -> None:
         pane = self.panes.active
         if isinstance(pane, Table):
-            self._open_prompt("filter", pane.row_filter.text, placeholder=pane.FILTER_HINT)
+            self._prompt.open("filter", pane.row_filter.text, placeholder=pane.FILTER_HINT)
         else:
-            self._open_prompt("search", "", placeholder="text, in any letter case")
-
-    def _open_prompt(self, label: str, text: str, *, placeholder: str) -> None:
-        self._prompt.query_one(Label).update(label)
-        with self._field.prevent(Input.Changed):
-            self._field.value = text
-        self._field.placeholder = placeholder
-        self._field.cursor_position = len(text)
-        self._prompt.display = True
-        self._key_bar.display = False
-        self.set_focus(self._field)
-
-    def _close_prompt(self) -> None:
-        self._prompt.display = False
-        self._key_bar.display = True
-        self.set_focus(None)
+            self._prompt.open("search", "", placeholder="text, in any letter case")
 
     def _apply_prompt(self, text: str) -> None:
         if isinstance(self.panes.active, Table):
@@ -212,14 +200,14 @@ class MainScreen(CommandScreen[None]):
             self._apply_prompt(message.value)
 
     async def intercept_key(self, event: events.Key) -> bool:
-        if self.focused is not self._field or event.key not in ("enter", "escape", "ctrl+c"):
+        if not self._prompt.is_open or event.key not in CLOSING_KEYS:
             return await super().intercept_key(event)
-        await self.wait_for_queued_keys(self._field)
-        text = self._field.value if event.key == "enter" else ""
-        self._close_prompt()
+        await self.wait_for_queued_keys(self._prompt.field)
+        text = self._prompt.field.value if event.key == "enter" else ""
+        self._prompt.close()
         self._apply_prompt(text)
         if isinstance(self.panes.active, Table):
-            await self.perform(self.panes.active.loader.done)
+            await self.perform(self.panes.active.wait_for_rows)
         elif text:
             await self.run_command("next_match")
         return True

@@ -1,8 +1,11 @@
 """This module arranges the panes of the main screen, and moves the focus between them."""
 
+from typing import NamedTuple
+
 from textual.containers import Horizontal
 
 from batch_backend.model.errors import BatchError
+from batch_backend.model.results import GrepMatch
 from batch_backend.model.views import JobRow
 from batch_tui.session import Session
 from batch_tui.widgets.jobs_table import JobsTable
@@ -13,6 +16,16 @@ from batch_tui.widgets.logs import Logs
 from batch_tui.widgets.tasks_table import TasksTable
 
 _NARROW_BELOW = 110
+_MIN_JOBS_WIDTH = 44
+
+
+class LogPlace(NamedTuple):
+    """A `LogPlace` is a task whose logs to go to, or one line of them with the text that `matched` there."""
+
+    job: str
+    task: int
+    line: GrepMatch | None = None
+    matched: str = ""
 
 
 class Panes:
@@ -32,6 +45,7 @@ class Panes:
         self.table: JobsTable | TasksTable = self.jobs
         """This is the table that last had the focus. Actions are aimed at its cursor or marks."""
         self._narrow = self._zoomed = False
+        self._width = 0
         self._last_arrangement: object = None
 
     @property
@@ -42,6 +56,7 @@ class Panes:
         return self.jobs.selected
 
     def resize(self, width: int) -> None:
+        self._width = width
         self._narrow = width < _NARROW_BELOW
         self.logs.set_narrow(self._narrow)
 
@@ -55,7 +70,8 @@ class Panes:
         job = self.jobs.selected
         if job or not self.jobs.view.total:
             self.tasks.show(job, reading=self.active is not self.jobs or self.logs.on_an_earlier_attempt)
-        self.logs.show(self.tasks.job_id, self.tasks.index)
+        tasks = self.tasks
+        self.logs.show(tasks.job_id, tasks.index, tasks.selected_params, tasks.known_params)
 
     async def wait_for_selection(self, *, with_task: bool = False) -> None:
         """Wait until the table has the row that earlier keys moved the cursor to."""
@@ -69,6 +85,26 @@ class Panes:
     def go_to(self, job: str) -> None:
         self.jobs.go_to(job)
         self.activate(self.jobs)
+
+    async def go_to_logs(self, place: LogPlace) -> None:
+        """Select a task, and give the focus to its logs."""
+        if self.tasks.job_id != place.job:
+            self.go_to(place.job)
+            await self.jobs.loader.load_afresh()
+            await self.jobs.wait_for_rows()
+            self.follow_selection()
+        if self.tasks.job_id != place.job:
+            raise BatchError(f"Job {place.job} is no longer there.")
+        self.tasks.go_to(place.task)
+        self.activate(self.tasks)
+        await self.tasks.wait_for_rows()
+        self.follow_selection()
+        if line := place.line:
+            await self.logs.go_to_line(line, place.matched)
+            self.activate(next((pane for pane in self.logs.shown if line.stream in pane.streams), self.tasks))
+        else:
+            await self.logs.panes[0].loader.load_afresh()
+            self.do_logs()
 
     def activate(self, pane: Pane) -> None:
         """Give a pane the focus."""
@@ -84,10 +120,12 @@ class Panes:
         if empty:
             self.activate(self.jobs)
         tabs = self._tabs() if self._narrow else []
-        arrangement = self.active, self.table, self.logs.view, self._narrow, self._zoomed, empty, tabs
+        tasks_width = self._tasks_width()
+        arrangement = self.active, self.table, self.logs.view, self._zoomed, empty, tabs, tasks_width
         if arrangement == self._last_arrangement:
             return
         self._last_arrangement = arrangement
+        self.tasks.styles.width = tasks_width
         tables = [self.table] if self._narrow else [self.jobs, self.tasks]
         shown: list[Pane] = [self.active] if self._zoomed or empty else [*tables, *self.logs.shown]
         for pane in self._panes:
@@ -98,6 +136,12 @@ class Panes:
         self.jobs.tabs = self.tasks.tabs = tabs
         for pane in shown:
             pane.repaint()
+
+    def _tasks_width(self) -> int | str:
+        """Return the width of the tasks table, which takes what its parameters need while it is in use."""
+        wanted = min(self.tasks.wanted_width, self._width - _MIN_JOBS_WIDTH)
+        beside_jobs = self.table is self.tasks and not self._narrow and not self._zoomed
+        return wanted if beside_jobs and wanted > self._width * 2 // 5 else "2fr"
 
     def _tabs(self) -> Line:
         def tab(table: JobsTable | TasksTable, command: str) -> Piece:

@@ -1,13 +1,19 @@
 """This module holds the main screen's commands that open a dialog to look at, and the one that copies."""
 
+from typing import TYPE_CHECKING
+
 from batch_backend.model.errors import BatchError
 from batch_backend.model.units import plural
 from batch_tui import formatting
 from batch_tui.background import off_thread
 from batch_tui.screens.base import CommandScreen
-from batch_tui.screens.panes import Panes
+from batch_tui.screens.panes import LogPlace, Panes
 from batch_tui.session import EngineChosen
 from batch_tui.widgets.log_pane import LogPane
+
+if TYPE_CHECKING:
+    from batch_tui.screens.results import ResultsChoices, ResultsView
+    from batch_tui.widgets.match_list import Search
 
 
 class ViewCommands:
@@ -17,6 +23,8 @@ class ViewCommands:
         self._screen = screen
         self._panes = panes
         self._session = screen.session
+        self._results_choices: dict[str, ResultsChoices] = {}
+        self._last_search: Search | None = None
 
     def _go_to(self, job: str | None) -> None:
         if job:
@@ -39,6 +47,43 @@ class ViewCommands:
         await self._panes.wait_for_selection()
         dialog = DetailsDialog(self._session, self._panes.selected_job.id, self._task_in_focus())
         await self._screen.open_dialog(dialog)
+
+    async def _go_to_logs(self, place: LogPlace | None) -> None:
+        if place:
+            await self._screen.perform(lambda: self._panes.go_to_logs(place))
+
+    async def _open_results(self) -> "ResultsView":
+        from batch_tui.screens.results import ResultsChoices, ResultsView
+
+        await self._panes.wait_for_selection()
+        job = self._panes.selected_job
+        view = ResultsView(self._session, job, self._results_choices.setdefault(job.id, ResultsChoices()))
+        await self._screen.open_dialog(view, self._go_to_logs)
+        return view
+
+    async def do_results(self) -> None:
+        await self._open_results()
+
+    async def do_metrics(self) -> None:
+        view = await self._open_results()
+        if view.is_active:
+            await view.do_metrics()
+
+    async def do_search(self, *, everywhere: bool = False) -> None:
+        """Open the search. If the last one had the same scope, it comes back with what it found."""
+        from batch_tui.screens.search import SearchView
+        from batch_tui.widgets.match_list import Search
+
+        await self._panes.wait_for_selection()
+        job = None if everywhere else self._panes.selected_job
+        search = self._last_search
+        if not search or (search.job and search.job.id) != (job and job.id):
+            search = self._last_search = Search(job)
+        view = SearchView(self._session, search, self._panes.jobs.selected)
+        await self._screen.open_dialog(view, self._go_to_logs)
+
+    async def do_search_all(self) -> None:
+        await self.do_search(everywhere=True)
 
     async def do_graph(self) -> None:
         from batch_tui.screens.graph import GraphDialog

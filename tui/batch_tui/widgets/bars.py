@@ -13,6 +13,7 @@ from batch_tui import formatting
 from batch_tui.keys import COMMANDS
 from batch_tui.session import Session
 from batch_tui.summaries import Summary
+from batch_tui.widgets.inputs import Shortener, fit_params
 from batch_tui.widgets.line_widget import LineWidget
 from batch_tui.widgets.lines import ACCENT, KEY, MUTED, Line, Piece, joined, restyled, spread, width_of
 
@@ -144,15 +145,27 @@ class WhyLine(Bar):
     """The `WhyLine` says why the selected job or task is in its state."""
 
     _summary: Summary | None = None
+    _params: Mapping[str, str] | None = None
+    _known: Mapping[str, Shortener] | None = None
 
-    def show(self, summary: Summary | None) -> None:
+    def show(
+        self,
+        summary: Summary | None,
+        params: Mapping[str, str] | None = None,
+        known: Mapping[str, Shortener] | None = None,
+    ) -> None:
+        """Show a summary and, for a task, its parameters. `known` are those of the tasks around it."""
         self._summary = summary
+        self._params = params
+        self._known = known
         self.repaint()
 
     def paint(self, width: int, height: int) -> list[Line]:
         if not self._summary:
             return []
         symbol, subject, text = self._summary
+        if self._params:
+            subject += f" {fit_params(self._params, width // 2, self._known)}"
         head = [Piece(f" {symbol.glyph} ", symbol.colour), Piece(f"{subject}  ", "bold")]
         indent = " " * (width_of(head) - 3)  # keeps room for the subject while the text is wrapped
         text_width = max(width - 4, len(indent) + 10)
@@ -187,10 +200,12 @@ class KeyBar(Bar):
 
     labels: Mapping[str, str] = {}
     """These are the labels by command name, the most useful first."""
+    last_labels: Mapping[str, str] = {"help": "help", "quit": "quit"}
+    """These are at the right end, and are always shown."""
 
     def paint(self, width: int, height: int) -> list[Line]:
         gap = Piece("   " if width >= 100 else "  ")
-        right = [*joined(key_hints(self.session, {"help": "help", "quit": "quit"}), gap), Piece(" ")]
+        right = [*joined(key_hints(self.session, self.last_labels), gap), Piece(" ")]
         hints = key_hints(self.session, self.labels)
         while hints and width_of(joined(hints, gap) + right) + 3 > width:
             hints.pop()

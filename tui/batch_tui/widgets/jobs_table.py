@@ -29,6 +29,7 @@ class JobsTable(Table[JobRow]):
     }
 
     FILTER_HINT = "part of an id, a name or a state"
+    SHOWS_REFUSALS = False
 
     def __init__(self, session: Session) -> None:
         super().__init__(session, "jobs")

@@ -11,11 +11,13 @@ from batch_backend.model.units import format_size, plural
 from batch_backend.model.views import AttemptRow
 from batch_tui.background import Loader, off_thread
 from batch_tui.session import Session
+from batch_tui.widgets.inputs import Shortener, fit_params
 from batch_tui.widgets.line_widget import Captions, Pane, caption
 from batch_tui.widgets.lines import CURSOR, DOT, MUTED, Line, Piece, fit, joined, restyled, width_of
 from batch_tui.widgets.log_rows import RowFormat, closing_rows, rows_of
 
 _SIDEWAYS_STEP = 16
+_MIN_PARAMS_WIDTH = 8
 _AFTER_LAST_LINE = 2**62 - 1
 """This is the position given to the rows that come after the last line."""
 
@@ -66,6 +68,9 @@ class LogPane(Pane):
         self.shows_ending = False
         """Whether its last rows say how the attempt ended."""
         self.status: Line = []
+        self.params: dict[str, str] = {}
+        """These are the task's parameters, for the title."""
+        self.known_params: dict[str, Shortener] = {}
         self.found_position: int | None = None
         """This is the position of the match or the error that is highlighted."""
         self.window: LogWindow | None = None
@@ -273,8 +278,17 @@ class LogPane(Pane):
             return f"nothing of level {self.level} or above"
         return "no output yet" if self.live else "no output"
 
-    def captions(self) -> Captions:
+    def _title(self) -> Line:
+        """Return the streams and the task's parameters. Of two panes, the second has the room for those."""
         title = [self.heading(f"{self.number} {' + '.join(self.streams)}", "streams")]
+        room = self.size.width - width_of(title + self.status) - 12
+        has_neighbour = self.size.width < self.screen.size.width
+        if self.params and room >= _MIN_PARAMS_WIDTH and not (self.status and has_neighbour):
+            title.append(Piece(f"  {fit_params(self.params, room, self.known_params)}"))
+        return title
+
+    def captions(self) -> Captions:
+        title = self._title()
         if not self.window:
             return Captions(title, self.status, [])
         tally = self._tally or Tally()

@@ -16,7 +16,7 @@ from batch_tui import formatting
 from batch_tui.widgets.lines import MUTED, Line, Piece, fold, skip, width_of
 
 _STREAM_LABELS = {Stream.STDOUT: "out ", Stream.STDERR: "err "}
-_MATCH_STYLE = "reverse yellow"
+MATCH_STYLE = "reverse yellow"
 
 
 class RowFormat(NamedTuple):
@@ -49,7 +49,7 @@ def _content(line: LogLine, search: str) -> Line:
     """
     parts = re.split(f"({re.escape(search)})", line.text, flags=re.IGNORECASE) if search else []
     if len(parts) > 1:  # every second part is a match
-        pieces = [Piece(text, _MATCH_STYLE if number % 2 else "") for number, text in enumerate(parts)]
+        pieces = [Piece(text, MATCH_STYLE if number % 2 else "") for number, text in enumerate(parts)]
     else:
         pieces = _coloured(line.styled) if line.styled else [Piece(line.text)]
     if "\t" not in line.text:

@@ -11,12 +11,15 @@ from textual.containers import Horizontal
 from textual.worker import Worker
 
 from batch_backend.model.errors import BatchError
-from batch_backend.model.logs import OUTPUT, ReadQuery, SearchQuery
+from batch_backend.model.logs import OUTPUT, ReadQuery, SearchQuery, WindowQuery
+from batch_backend.model.queries import TaskQuery
+from batch_backend.model.results import GrepMatch
 from batch_backend.model.states import Level, Outcome, State, Stream
 from batch_backend.model.text import one_line
 from batch_tui import formatting
-from batch_tui.background import off_thread
+from batch_tui.background import Loader, off_thread
 from batch_tui.session import Session
+from batch_tui.widgets.inputs import Shortener
 from batch_tui.widgets.lines import MUTED, Line, Piece
 from batch_tui.widgets.log_pane import LogPane, LogSource
 
@@ -56,6 +59,7 @@ class Logs(Horizontal):
         self._watched_attempt: tuple[LogSource, int] | None = None
         self._stop_watching = threading.Event()
         self._error_search: Worker[None] | None = None
+        self._params_loader = Loader(self, self._load_params)
 
     def compose(self) -> ComposeResult:
         yield from self.panes
@@ -83,12 +87,52 @@ class Logs(Horizontal):
     def on_an_earlier_attempt(self) -> bool:
         return bool(self._source and self._source.attempt is not None)
 
-    def show(self, job: str | None, task: int | None) -> None:
-        """Show a task's latest attempt. If the task is shown already, keep the attempt that was chosen."""
+    def show(
+        self, job: str | None, task: int | None, params: dict[str, str] | None, known: dict[str, Shortener]
+    ) -> None:
+        """Show a task's latest attempt. If the task is shown already, keep the attempt that was chosen.
+
+        If its `params` are None, they are looked up. `known` are those of the tasks around it.
+        """
         source = None if job is None or task is None else LogSource(job, task)
         current = self._source._replace(attempt=None) if self._source else None
+        for pane in self.panes:
+            pane.known_params = known
         if source != current:
+            self._set_params(params or {})
             self._set_source(source)
+            if source and params is None:
+                self._params_loader.now()
+
+    def _set_params(self, params: dict[str, str]) -> None:
+        for pane in self.panes:
+            pane.params = params
+            pane.repaint()
+
+    async def _load_params(self) -> None:
+        if source := self._source:
+            query = TaskQuery(text=str(source.task), limit=1)
+            rows = (await off_thread(self.session.client.task_page, source.job, query)).rows
+            if rows and self._shows(source.job, source.task):
+                self._set_params(rows[0].params)
+
+    def _shows(self, job: str, task: int) -> bool:
+        return self._source is not None and (self._source.job, self._source.task) == (job, task)
+
+    async def go_to_line(self, line: GrepMatch, matched: str) -> None:
+        """Highlight a line of the task that is shown, whatever its attempt, stream and level."""
+        latest = await off_thread(self.session.client.log_window, line.job, line.task, WindowQuery())
+        if not self._shows(line.job, line.task):
+            return
+        if line.stream not in self.streams:
+            self._view = "split"
+        if line.level.rank < self._level.rank:
+            self._level = Level.DEBUG
+        source = LogSource(line.job, line.task, None if line.attempt == latest.attempt else line.attempt)
+        self._set_source(source)
+        self._loaded_attempt = source, line.attempt  # or the panes would open at the last error
+        self.set_search_text(matched)
+        self._point_at(line.position)
 
     def set_narrow(self, narrow: bool) -> None:
         self._narrow = narrow

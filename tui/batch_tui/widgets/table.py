@@ -1,4 +1,4 @@
-"""This module holds the base of the jobs table and the tasks table."""
+"""This module holds the base of the tables of jobs, tasks and results."""
 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Generic, NamedTuple
@@ -6,26 +6,35 @@ from typing import ClassVar, Generic, NamedTuple
 from textual import events
 from textual.message import Message
 
-from batch_backend.model.errors import BatchError
+from batch_backend.model.errors import BadInput, BatchError
 from batch_backend.model.queries import MAX_PAGE
 from batch_backend.model.text import one_line
+from batch_backend.model.units import plural
 from batch_backend.model.views import Page, Row
 from batch_tui.background import Loader, off_thread
 from batch_tui.session import Session
+from batch_tui.widgets.inputs import Shortener
 from batch_tui.widgets.line_widget import Captions, Clicked, Pane, caption
-from batch_tui.widgets.lines import ACCENT, CURSOR, MUTED, Line, Piece, fit, restyled, skip, width_of
+from batch_tui.widgets.lines import ACCENT, CURSOR, MUTED, Line, Piece, fit, fold, restyled, skip, width_of
 from batch_tui.widgets.viewport import PageRange, Viewport
 
 _SIDEWAYS_STEP = 8
+_MARGIN = 2
+"""The cursor and the mark take this many cells at the start of a row."""
+_MAX_LOADS_AWAITED = 3
 
 
 class Column(NamedTuple):
     """A `Column` grows with its cells, from `min_width` up to `max_width`."""
 
-    title: str
+    name: str
     min_width: int
     max_width: int
     right: bool = False
+    heading: Piece | None = None
+    """This is shown above it, if that is not simply its name."""
+    shortener: Shortener | None = None
+    """This cuts down the cells that are too wide, if their ends should not simply go."""
 
 
 class RowFilter(NamedTuple):
@@ -54,6 +63,9 @@ class Table(Pane, Generic[Row]):
     ORDERS: ClassVar[Mapping[str, str]]
     """These are the sort orders, each with its caption. The first is the default."""
     FILTER_HINT: ClassVar[str]
+    SHOWS_REFUSALS: ClassVar[bool] = True
+    """Whether a query that the daemon refuses empties the table, which then says why."""
+    HAS_NOTES: ClassVar[bool] = True
 
     class Changed(Message):
         """This message says that the cursor has moved, or that the rows were read again."""
@@ -71,7 +83,12 @@ class Table(Pane, Generic[Row]):
         self.loader = Loader(self, self.load)
         self.tabs: Line = []
         """This replaces the title on a narrow screen, where the two tables share one place."""
+        self.columns_left_out = 0
+        """This counts the columns for which there is no room."""
         self._widths: dict[str, int] = {}
+        self._loaded_filter: RowFilter | None = None
+        self._refusal = ""
+        """This is why the daemon would not list the rows, such as a parameter that the job lacks."""
         self._note_shift = 0
 
     # What each kind of table supplies
@@ -81,11 +98,15 @@ class Table(Pane, Generic[Row]):
         raise NotImplementedError
 
     def columns(self, width: int) -> Sequence[Column]:
-        """Return every column but the last, NOTE, which takes the width that is left."""
+        """Return every column but NOTE, which takes the width that is left if the rows have one."""
         raise NotImplementedError
 
+    def fit_columns(self, columns: Sequence[Column], width: int) -> Sequence[Column]:
+        """Return the columns to draw, now that their cells have been measured."""
+        return columns
+
     def cells(self, row: Row) -> dict[str, Line]:
-        """Return a row's cells by column title. A row that lacks a column gives its room to the note."""
+        """Return a row's cells by column name. A row that lacks a column gives its room to the note."""
         raise NotImplementedError
 
     def title(self) -> str:
@@ -94,6 +115,9 @@ class Table(Pane, Generic[Row]):
     def short_title(self) -> str:
         """Return what the table's tab says while the other table is shown."""
         raise NotImplementedError
+
+    def order_caption(self) -> str:
+        return self.ORDERS[self.row_filter.order]
 
     def when_empty(self) -> list[Line]:
         """Return what to show when there are no rows."""
@@ -140,15 +164,41 @@ class Table(Pane, Generic[Row]):
             view.key = await off_thread(self.first_key)
         row_filter = self.row_filter
         page_range = view.wanted_range()
-        page = await off_thread(self.fetch, row_filter, page_range)
+        refusal = ""
+        try:
+            page = await off_thread(self.fetch, row_filter, page_range)
+        except BadInput as error:
+            if not self.SHOWS_REFUSALS:
+                raise
+            # The rows from before must go, or an action would take them for what the filter shows.
+            page = Page(rows=[], offset=0, total=0)
+            refusal = one_line(str(error))
         if view is not self.view or row_filter != self.row_filter:
             return
+        self._refusal = refusal
         accepted = view.accept(page, page_range)
+        if accepted:
+            self._loaded_filter = row_filter
         if not accepted or (view.running_out and view.wanted_range() != page_range):
             self.loader.now()
-        self._announce_change()
+        self.announce_change()
 
-    def _announce_change(self) -> None:
+    async def wait_for_rows(self) -> None:
+        """Wait until the rows are those of the filter, and the one under the cursor is among them."""
+        for _ in range(_MAX_LOADS_AWAITED):
+            if (
+                self.view.loaded
+                and self._loaded_filter == self.row_filter
+                and (self.selected or not self.view.total)
+            ):
+                return
+            await self.loader.load_afresh()
+
+    def clear_marks(self) -> None:
+        self.marks = {}
+        self.reload()
+
+    def announce_change(self) -> None:
         self.repaint()
         self.post_message(self.Changed())
 
@@ -156,7 +206,7 @@ class Table(Pane, Generic[Row]):
         self.view.move_to(self.view.cursor + rows)
         if self.view.running_out:
             self.loader.now()
-        self._announce_change()
+        self.announce_change()
 
     def set_filter_text(self, text: str) -> None:
         self.row_filter = self.row_filter._replace(text=one_line(text))
@@ -171,8 +221,9 @@ class Table(Pane, Generic[Row]):
         for key, mark in list(self.marks.items()):
             if mark.row_filter._replace(order=current.order) == current:
                 continue  # this very filter showed it
-            page = self.fetch(current, PageRange(offset=0, limit=1, anchor=key, lead=0))
-            if not page.rows or not self.covers(page.rows[0], key):
+            page_range = PageRange(offset=0, limit=1, anchor=key, lead=0)
+            rows = [] if self._refusal else self.fetch(current, page_range).rows
+            if not rows or not self.covers(rows[0], key):
                 hidden += 1
         return hidden
 
@@ -190,17 +241,20 @@ class Table(Pane, Generic[Row]):
     def body(self, width: int, height: int) -> list[Line]:
         view = self.view
         view.resize(height - 1)
+        if self._refusal and not view.total:
+            return [[], *([Piece("  "), *row] for row in fold([Piece(self._refusal, "yellow")], width - 4))]
         if not view.total:
             return self.when_empty() if view.loaded or self.session.staleness else []
+        columns = self.columns(width)
         rows = {number: row for number in view.visible if (row := view.row(number))}
         cells = {number: self.cells(row) for number, row in rows.items()}
-        columns = self.columns(width)
-        titles = {"NOTE": [Piece("NOTE", MUTED)]}
+        titles = {"NOTE": [Piece("NOTE", MUTED)]} if self.HAS_NOTES else {}
         for column in columns:
-            titles[column.title] = [Piece(column.title, MUTED)]
-            widest = max((width_of(row.get(column.title, [])) for row in cells.values()), default=0)
+            titles[column.name] = [column.heading or Piece(column.name, MUTED)]
+            widest = max((width_of(row.get(column.name, [])) for row in cells.values()), default=0)
             # A column only ever grows, so that nothing jitters.
-            self._widths[column.title] = max(self._widths.get(column.title, column.min_width), widest)
+            self._widths[column.name] = max(self._widths.get(column.name, column.min_width), widest)
+        columns = self.fit_columns(columns, width)
         lines = [[Piece("  "), *self._laid_out(columns, titles)]]
         for number in view.visible:
             row = rows.get(number)
@@ -214,32 +268,48 @@ class Table(Pane, Generic[Row]):
             lines.append(line)
         return [restyled(line, "dim") for line in lines] if self.session.staleness else lines
 
+    def column_width(self, column: Column) -> int:
+        return min(self._widths[column.name], column.max_width)
+
+    def width_of_columns(self, columns: Sequence[Column]) -> int:
+        """Return how much of a row these columns take, with its margin and the gap after each."""
+        return _MARGIN + sum(self.column_width(column) + 1 for column in columns)
+
     def _laid_out(self, columns: Sequence[Column], cells: dict[str, Line]) -> Line:
         line: Line = []
         for column in columns:
-            if column.title in cells:
-                width = min(self._widths[column.title], column.max_width)
-                content = cells[column.title]
+            if column.name in cells:
+                width = self.column_width(column)
+                content = cells[column.name]
+                if column.shortener and content != [column.heading]:
+                    content = [
+                        piece._replace(text=column.shortener.shorten(piece.text, width)) for piece in content
+                    ]
                 if column.right:
                     content = [Piece(" " * (width - width_of(content))), *content]
                 line += [*fit(content, width), Piece(" ")]
-        if columns[-1].title in cells:
+        if not self.HAS_NOTES:
+            return line
+        if columns[-1].name in cells:
             line.append(Piece(" "))
         return line + skip(cells["NOTE"], self._note_shift)
 
     def captions(self) -> Captions:
         view = self.view
-        order, text, problems = self.row_filter
+        _, text, problems = self.row_filter
         status = caption(
             Piece(f"{len(self.marks):,} marked", "bold yellow") if self.marks else None,
             Piece(f"/{text}", "yellow", "find") if text else None,
             Piece("problems only", "yellow", "problems") if problems else None,
-            Piece(self.ORDERS[order], MUTED, "sort") if self.ORDERS[order] else None,
+            Piece(self.order_caption(), MUTED, "sort") if self.order_caption() else None,
         )
         title = self.tabs or [self.heading(self.title())]
         room = max(7, self.size.width - 9 - width_of(status))
         position = f"{view.cursor + 1:,} of {view.total:,}" if view.total > view.height else None
-        return Captions(fit(title, min(room, width_of(title))), status, caption(position))
+        left_out = (
+            plural(self.columns_left_out, "more column") if self.columns_left_out and view.total else None
+        )
+        return Captions(fit(title, min(room, width_of(title))), status, caption(left_out, position))
 
     def on_click(self, event: events.Click) -> None:
         number = self.view.top + event.y - 2  # less the frame and the column titles

@@ -3,17 +3,27 @@
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
-from batch_backend.model.queries import TaskQuery
+from rich.cells import cell_len
+
+from batch_backend.model.queries import MAX_PAGE, TaskQuery
 from batch_backend.model.states import TASKS_BY_URGENCY, State
+from batch_backend.model.text import one_line
 from batch_backend.model.views import JobRow, Page, TaskRow
 from batch_tui import formatting
 from batch_tui.session import Session
-from batch_tui.widgets.lines import MUTED, Line, Piece
+from batch_tui.widgets.inputs import Shortener, fit_params, shorteners, widest_allowed
+from batch_tui.widgets.lines import DOT, MUTED, Line, Piece, width_of
 from batch_tui.widgets.table import Column, RowFilter, Table
 from batch_tui.widgets.viewport import PageRange
 
 _STARTING_STATES = sorted((State.FAILED, State.HELD, State.RUNNING), key=TASKS_BY_URGENCY.index)
 """The cursor starts on the first task in the most urgent of these states."""
+_PARAM = "parameter "
+"""This sets the name of a parameter's column apart from those of the others."""
+_MIN_PARAM_WIDTH = 10
+_MAX_TITLE = 12
+_MAX_NOTE_WANTED = 40
+_MAX_DISTINCTION = 32
 
 
 class _OpenedRow(NamedTuple):
@@ -37,13 +47,17 @@ class TasksTable(Table[TaskRow]):
 
     ORDERS: ClassVar[Mapping[str, str]] = {"index": "", "state": "by state", "slowest": "slowest first"}
 
-    FILTER_HINT = "a state, indexes such as 3-9, or part of an error line"
+    FILTER_HINT = "inputs such as seed=3, a state, indexes such as 3-9, or part of an error line"
 
     def __init__(self, session: Session) -> None:
         super().__init__(session, "tasks")
         self.job: JobRow | None = None
         self._opened: _OpenedRow | None = None
         self._user_chose_row = False
+        self.known_params: dict[str, Shortener] = {}
+        """These are the parameters of the tasks that are loaded, each with how to shorten its values."""
+        self.wanted_width = 0
+        """For a job with parameters, this is the width at which the table would cut nothing."""
 
     @property
     def job_id(self) -> str | None:
@@ -61,6 +75,8 @@ class TasksTable(Table[TaskRow]):
         if self.job_id != shown_id:
             self._opened = None
             self._user_chose_row = False
+            self.known_params = {}
+            self.wanted_width = 0
             self.row_filter = RowFilter(self.row_filter.order)
             self.start_over()
         elif before and job and job.task_count > 1 and not (self._user_chose_row or reading or self.marks):
@@ -68,6 +84,23 @@ class TasksTable(Table[TaskRow]):
             # The second failure counts too, as it makes the first group.
             if failed_before < 2 and job.counts.get(State.FAILED, 0) > failed_before:
                 self.start_over()
+
+    def go_to(self, task: int) -> None:
+        """Put the cursor on a task. That clears the filter, and leaves any row that was opened."""
+        self._opened = None
+        self._user_chose_row = True
+        self.row_filter = RowFilter("index")
+        self.start_over(str(task))
+
+    def announce_change(self) -> None:
+        self.known_params = shorteners(row.params for row in self.view.rows if row.failure is None)
+        super().announce_change()
+
+    @property
+    def selected_params(self) -> dict[str, str] | None:
+        """Return the parameters of the selected row, or None if it is not a single task."""
+        row = self.selected
+        return row.params if row and row.count == 1 and row.failure is None else None
 
     @property
     def index(self) -> int | None:
@@ -87,7 +120,8 @@ class TasksTable(Table[TaskRow]):
             return Page[TaskRow](rows=[], offset=0, total=0)
         query = TaskQuery.model_validate(row_filter._asdict() | dict(page_range))
         if not opened:
-            query.fold = True
+            # Tasks that are picked by their inputs are listed with them, as long as all can be marked.
+            query.fold = "=" not in query.text or job.task_count > MAX_PAGE
         elif opened.row.failure is not None:
             query.failure = opened.row.failure
         elif not query.text:
@@ -146,18 +180,59 @@ class TasksTable(Table[TaskRow]):
 
     def columns(self, width: int) -> Sequence[Column]:
         columns = [Column("TASK", 4, 17, right=True), Column("STATE", 9, 12)]
-        if width >= 60 or any(row.max_tries > 1 for row in self.view.rows):
+        for name, shortener in self.known_params.items():
+            heading = Piece(name, MUTED)
+            columns.append(
+                Column(_PARAM + name, min(cell_len(name), _MAX_TITLE), 1000, False, heading, shortener)
+            )
+        has_room = width >= 60 and not self.known_params
+        if has_room or any(
+            row.max_tries > 1 or (self.known_params and row.tries > 1) for row in self.view.rows
+        ):
             columns.append(Column("TRY", 3, 11, right=True))
         return [*columns, Column("TIME", 4, 7, right=True)]
+
+    def fit_columns(self, columns: Sequence[Column], width: int) -> Sequence[Column]:
+        """Share the room between the parameters and the notes.
+
+        Long values are shortened. Then whole parameters go, first those that are the same in every row.
+        """
+        params = [column for column in columns if column.shortener]
+        self.columns_left_out = 0
+        if not params:
+            return columns
+        notes = [cell_len(row.note) for row in self.view.rows if row.failure is None]
+        note_width = min(max(len("NOTE"), *notes), _MAX_NOTE_WANTED)
+        groups = [width_of(self.cells(row)["NOTE"]) + 8 for row in self.view.rows if row.failure is not None]
+        self.wanted_width = max(self.wanted_width, self.width_of_columns(columns) + note_width + 3, *groups)
+        others = [column for column in columns if not column.shortener]
+        room = width - self.width_of_columns(others) - 1
+        room -= min(note_width, max(len("NOTE"), room // 4))
+        params.sort(key=lambda column: not (column.shortener and column.shortener.varies))
+        while True:
+            widths = [self.column_width(column) for column in params]
+            limit = widest_allowed(widths, room - len(params))
+            if limit >= min(_MIN_PARAM_WIDTH, max(widths)) or len(params) == 1:
+                break
+            params.pop()
+            self.columns_left_out += 1
+        return [
+            column._replace(max_width=max(1, limit)) if column in params else column
+            for column in columns
+            if column in params or column in others
+        ]
 
     def cells(self, row: TaskRow) -> dict[str, Line]:
         if row.failure is not None:
             glyph, colour = formatting.state_symbol(row)
-            cause = [Piece(f"{glyph} ", colour), Piece(row.note)]
+            common = fit_params(row.params, _MAX_DISTINCTION, self.known_params)
+            distinction = [Piece(common, "bold"), DOT] if common else []
+            cause = [Piece(f"{glyph} ", colour), *distinction, Piece(row.note)]
             return {"TASK": [Piece(formatting.task_indexes(row), "bold")], "NOTE": cause}
         return {
             "TASK": [Piece(formatting.task_indexes(row))],
             "STATE": [Piece(*formatting.state_cell(row))],
+            **{_PARAM + name: [Piece(one_line(row.params.get(name, "")))] for name in self.known_params},
             "TRY": [Piece(formatting.tries(row))],
             "TIME": [Piece(formatting.task_time(row))],
             "NOTE": [Piece(row.note, MUTED if row.count > 1 else "")],
