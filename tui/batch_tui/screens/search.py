@@ -102,7 +102,7 @@ class SearchView(FullView):
         search.running = bool(search.pattern)
         if search.pattern:
             self._has_outcome.clear()
-            self._worker = self.run_worker(self._collect)  # type: ignore[arg-type]
+            self._worker = self.run_worker(self._collect)
         else:
             self._has_outcome.set()
             self.do_find()

@@ -1,7 +1,6 @@
 """This module fits tasks' parameters into little room, so that what sets a task apart stays in view."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from os.path import commonprefix
 
 from rich.cells import cell_len
 
@@ -12,14 +11,20 @@ from batch_tui.widgets.lines import cell
 _MIN_VALUE_WIDTH = 10
 
 
+def _shared_length(texts: Sequence[str]) -> int:
+    """Return how many characters all the texts have in common at their start."""
+    first, last = min(texts, default=""), max(texts, default="")
+    return next((place for place, character in enumerate(first) if character != last[place]), len(first))
+
+
 class Shortener:
     """A `Shortener` cuts down the values of one parameter, and drops first what all of them share."""
 
     def __init__(self, values: Iterable[str]) -> None:
         distinct = list(set(values))
         self.varies = len(distinct) > 1
-        self._shared_start = len(commonprefix(distinct))
-        self._shared_end = len(commonprefix([value[::-1] for value in distinct]))
+        self._shared_start = _shared_length(distinct)
+        self._shared_end = _shared_length([value[::-1] for value in distinct])
 
     def shorten(self, value: str, width: int) -> str:
         """Return the value in at most `width` cells, with an ellipsis wherever a part is left out."""
