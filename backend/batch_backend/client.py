@@ -24,7 +24,14 @@ from batch_backend.home import Home
 from batch_backend.model import logs, queries, views
 from batch_backend.model.base import Request
 from batch_backend.model.errors import Unreachable
-from batch_backend.model.results import GrepPage, GrepQuery, MetricSeries, ResultQuery
+from batch_backend.model.results import (
+    MAX_RESULT_PAGE,
+    GrepPage,
+    GrepQuery,
+    MetricSeries,
+    ResultPage,
+    ResultQuery,
+)
 from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action
 from batch_backend.model.text import one_line
@@ -253,15 +260,28 @@ class Client:
 
     # Results
 
-    def result_page(self, job: str, query: ResultQuery) -> views.Page[views.ResultRow]:
-        return views.Page[views.ResultRow].model_validate(self._post(f"{self._path(job)}/results", query))
+    def result_page(self, job: str, query: ResultQuery) -> ResultPage:
+        return ResultPage.model_validate(self._post(f"{self._path(job)}/results", query))
 
-    def results(self, job: str, query: ResultQuery | None = None) -> Iterator[views.ResultRow]:
-        """Yield a row for each task, with its parameters, its time and memory, and the metrics asked for."""
+    def results(
+        self, job: str, query: ResultQuery | None = None, warn: Callable[[str], object] | None = None
+    ) -> Iterator[views.ResultRow]:
+        """Yield a row for each task, with its parameters, its time and memory, and the metrics asked for.
+
+        `warn` is told of any logs that a remote engine could not fetch.
+        """
         query = query or ResultQuery()
         if "limit" not in query.model_fields_set:
-            query = query.model_copy(update={"limit": queries.MAX_PAGE})
-        return _all_rows(lambda page: self.result_page(job, page), query)
+            query = query.model_copy(update={"limit": MAX_RESULT_PAGE})
+
+        def fetch(page_query: ResultQuery) -> ResultPage:
+            page = self.result_page(job, page_query)
+            if warn:
+                for warning in page.warnings:
+                    warn(warning)
+            return page
+
+        return _all_rows(fetch, query)
 
     def metric_names(self, job: str) -> list[str]:
         """Return the metrics that some of the job's tasks have printed, the likeliest to be wanted first."""

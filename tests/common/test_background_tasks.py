@@ -75,7 +75,7 @@ async def test_the_finish_hook_goes_on_after_a_bug(dispatcher, caplog):
     history = dispatcher.context.store.history
     async with Background() as background:
         task = background.start("the hook", FinishHook(dispatcher, "no program takes \0").run())
-        await eventually(lambda: task.done() or not history.next_unannounced())
+        await eventually(lambda: task.done() or not history.next_awaiting_hook())
         assert not task.done()
     assert caplog.text.count("ValueError: embedded null byte") == 2
     for job in jobs:

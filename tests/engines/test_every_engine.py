@@ -6,7 +6,11 @@ import sys
 import pytest
 
 from batch_backend.model.errors import BadInput
-from batch_backend.model.spec import Dependency
+from batch_backend.model.logs import WindowQuery
+from batch_backend.model.params import Axis, Numbers
+from batch_backend.model.queries import TaskQuery
+from batch_backend.model.results import GrepQuery, ResultQuery
+from batch_backend.model.spec import Dependency, JobSpec, Runnable, Submission
 from batch_backend.model.states import Action
 from tests.sandbox import TIMEOUT, until
 
@@ -285,3 +289,49 @@ def test_an_engine_says_whether_it_measures_usage(on):
         assert on.client.usage(job).memory_mib > 0
     else:
         assert on.engine != "local"
+
+
+def test_a_sweep_is_known_by_its_parameters_and_gives_its_results(on):
+    line = (
+        'echo "val_loss=9 loss=1"; printf "\\033[1mloss\\033[0m: 0.%s\\n" "$BATCH_PARAM_SEED" >&2; '
+        '[ "$BATCH_PARAM_MODEL" = mlp ] || { echo "ValueError: no kernel" >&2; exit 3; }'
+    )
+    axes = [Axis(names=["seed"], count=3, numbers=Numbers(first=1)), Axis(names=["model"], count=2)]
+    spec = JobSpec(name="sweep", folder=str(on.folder), runnables=[Runnable(shell=line)], params=axes)
+    values = {"model": ["mlp", "cnn"]}
+    job = on.client.submit(Submission(spec=spec, environment=on.environment, param_values=values)).id
+    on.ends(job, "FAILED")
+
+    def picked(**query):
+        return [task.index for task in on.client.tasks(job, TaskQuery(**query))]
+
+    assert on.task(job, 3).params == {"seed": "2", "model": "cnn"}
+    assert picked(where=["model=cnn"]) == [1, 3, 5]
+    assert picked(text="seed=3 model=c") == [5]
+    assert picked(text="sed=3") == []
+    with pytest.raises(BadInput, match="Did you mean 'seed'"):
+        picked(where=["sed=3"])
+
+    until(lambda: [group.count for group in on.client.describe_job(job).failures if group.line] == [3])
+    detail = on.client.describe_job(job)
+    assert detail.param_names == ["seed", "model"]
+    assert detail.failures[0].common == {"model": "cnn"}
+    (preview,) = on.client.act(Action.RETRY, job, where=["seed=2"], preview=True)
+    assert preview.tasks == 1
+    assert preview.examples == [{"seed": "2", "model": "cnn"}]
+
+    query = ResultQuery(metrics=["val_loss", r"tenths=loss: 0\.(\d)"], where=["model=mlp"], sort="-tenths")
+    rows = [(row.index, row.exit_code, row.metrics) for row in on.client.results(job, query)]
+    assert rows == [(2 * seed - 2, 0, {"val_loss": 9, "tenths": seed}) for seed in (3, 2, 1)]
+    assert set(on.client.metric_names(job)) == {"loss", "val_loss"}
+    assert sorted(point.value for point in on.client.metric_series(job, 2, "loss").points) == [0.2, 1]
+
+    pages = on.client.grep(GrepQuery(pattern=r"^loss: 0\.[23]$", job=job, where=["model=cnn"], limit=1))
+    matches = [match for page in pages for match in page.matches]
+    assert [(match.task, match.text) for match in matches] == [(3, "loss: 0.2"), (5, "loss: 0.3")]
+    window = on.client.log_window(job, 5, WindowQuery(position=matches[1].position, after=1))
+    assert window.lines[0].text == "loss: 0.3"
+    assert b"".join(chunk.data for chunk in on.client.read_raw(job, 0)) == b"val_loss=9 loss=1\n"
+
+    copy = Submission(spec=spec, environment=on.environment, copy_of=job)
+    assert on.task(on.client.submit(copy).id, 3).params == {"seed": "2", "model": "cnn"}

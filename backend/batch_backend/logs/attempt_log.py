@@ -1,20 +1,25 @@
 """This module gives an attempt's output as judged lines, for any stretch of positions."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from batch_backend.logs import severity
 from batch_backend.logs.layout import LogPaths
 from batch_backend.logs.marks import Marks
 from batch_backend.logs.stream import Block, StreamFile
 from batch_backend.logs.terminal import Cleaned, clean
-from batch_backend.model.settings import SeverityRule
 from batch_backend.model.states import Level
+
+if TYPE_CHECKING:  # the log worker starts sooner without pydantic
+    from batch_backend.model.settings import SeverityRule
 
 _UNJUDGED = severity.Judged(Level.INFO, False)
 _LEAD_IN = 8192
 """A stretch may begin inside a traceback, so this many bytes before it are read for its start."""
+_LINES_NEARBY = 2
+_INDENTED = re.compile(rb"\n[ \t\r\n\x1b\[]")
 
 
 class JudgedLine(NamedTuple):
@@ -46,7 +51,7 @@ def decode(raw: bytes) -> str:
 class AttemptLog(ExitStack):
     """An `AttemptLog` is a consistent snapshot of both streams. Use it in a `with`."""
 
-    def __init__(self, paths: LogPaths, rules: Sequence[SeverityRule] = ()) -> None:
+    def __init__(self, paths: LogPaths, rules: "Sequence[SeverityRule]" = ()) -> None:
         super().__init__()
         self.paths = paths
         self.rules = rules
@@ -109,11 +114,14 @@ class AttemptLog(ExitStack):
             for line, (position, time) in zip(kept, places, strict=True)
         ]
 
+    def lead_in(self, stream: int, offset: int) -> bytes:
+        """Return the lines before `offset` that can bear on how the line there is judged."""
+        return b"\n".join([*self.streams[stream].lead_in(offset, _LEAD_IN), b""])
+
     def _primed_classifier(self, stream: int, offset: int) -> severity.Classifier:
         """Return a classifier that has been fed the lines just before `offset`."""
         classifier = severity.Classifier(self.rules)
-        lead_in = b"\n".join([*self.streams[stream].lead_in(offset, _LEAD_IN), b""])
-        for _ in _candidate_lines(Block(0, lead_in), classifier, self.rules):
+        for _ in _candidate_lines(Block(0, self.lead_in(stream, offset)), classifier, self.rules):
             pass
         return classifier
 
@@ -135,7 +143,7 @@ def _every_line(block: Block, classifier: severity.Classifier | None) -> Iterato
 
 
 def _candidate_lines(
-    block: Block, classifier: severity.Classifier, rules: Sequence[SeverityRule]
+    block: Block, classifier: severity.Classifier, rules: "Sequence[SeverityRule]"
 ) -> Iterator[_StreamLine]:
     """Judge only the lines that might be warnings or errors, and those that follow inside a traceback."""
     candidates = severity.candidates(block.data, rules)
@@ -146,3 +154,37 @@ def _candidate_lines(
         if at < len(block.data):
             line, at = _judge(block, at, classifier)
             yield line
+
+
+def judge_lines_at(
+    data: bytes, starts: Sequence[int], rules: "Sequence[SeverityRule]"
+) -> Iterator[_StreamLine]:
+    """Yield the lines that start at these rising indexes, each judged in the light of those before it."""
+    classifier = severity.Classifier(rules)
+    block = Block(0, data)
+    at = 0
+    for start in starts:
+        if at < start:
+            lead_in = _start_of_block(data, start, max(at, start - _LEAD_IN))
+            if lead_in > at:
+                classifier = severity.Classifier(rules)
+            for _ in (
+                _candidate_lines(Block(0, data[lead_in:start]), classifier, rules) if lead_in < start else ()
+            ):
+                pass
+        line, at = _judge(block, start, classifier)
+        yield line
+
+
+def _start_of_block(data: bytes, start: int, floor: int) -> int:
+    """Return the start of the earliest line, from `floor` on, that may open a block with the line at `start`.
+
+    A traceback or the like has indented or empty lines. Where the last few have none, there is taken to be no
+    block, which saves judging them.
+    """
+    nearby = start
+    for _ in range(_LINES_NEARBY):
+        nearby = data.rfind(b"\n", 0, max(0, nearby - 1)) + 1
+    if not _INDENTED.search(data, max(0, nearby - 1), start + 1):
+        return start
+    return floor if floor == 0 else data.find(b"\n", floor - 1) + 1

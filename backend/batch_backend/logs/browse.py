@@ -3,6 +3,7 @@
 Each call does a bounded amount of work, whatever the size of the log, and says how to go on.
 """
 
+import codecs
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -63,6 +64,7 @@ class Chunk(NamedTuple):
     cursor: tuple[int, int]
     """This is the position to go on from, for each stream."""
     more: bool
+    altered: bool = False
 
 
 def _to_log_line(line: JudgedLine, width: int | None = None) -> LogLine:
@@ -139,10 +141,13 @@ class Browser:
         for stream, block in found:
             lines += self._log.lines(stream, block, self._level, judge=needs_levels)
         lines.sort()
+        altered = not all(_is_text(block.data) for _, block in found)
         if query.plain:
             text = "".join(line.cleaned.text if line.cut else f"{line.cleaned.text}\n" for line in lines)
-            return Chunk(lines=[], text=text, cursor=cursor, more=more)
-        return Chunk(lines=[_to_log_line(line) for line in lines], text="", cursor=cursor, more=more)
+            return Chunk(lines=[], text=text, cursor=cursor, more=more, altered=altered)
+        return Chunk(
+            lines=[_to_log_line(line) for line in lines], text="", cursor=cursor, more=more, altered=altered
+        )
 
     def _next_blocks(
         self, cursor: tuple[int, int], following: bool
@@ -272,6 +277,14 @@ def _unended(block: Block) -> bool:
 
 def _needs_no_cleaning(block: Block) -> bool:
     return block.data.endswith(b"\n") and not block.data.translate(None, _PRINTABLE)
+
+
+def _is_text(data: bytes) -> bool:
+    try:
+        codecs.utf_8_decode(data, "strict", False)  # the last character may be on its way
+    except UnicodeDecodeError:
+        return False
+    return b"\0" not in data
 
 
 def _may_contain(data: bytes, needle: str) -> bool:

@@ -85,6 +85,12 @@ class StreamFile:
         lines = self._read(max(floor, offset - length), offset).split(b"\n")[:-1]
         return lines if offset - length <= floor else lines[1:]
 
+    def exact_bytes(self, offset: int, length: int) -> tuple[int, bytes]:
+        """Return the first offset from this one on that is stored, and some bytes from there."""
+        start = self.gap.stop if offset in self.gap else offset
+        stop = min(start + length, self.gap.start) if start < self.gap.start else start + length
+        return start, self._read(start, stop)
+
     def last_bytes(self, length: int) -> bytes:
         return self._read(max(self.gap.stop, self.size - length), self.size)
 

@@ -130,6 +130,8 @@ class LogChunk(Model):
     """Whether there is more to read right now."""
     live: bool
     """Whether the attempt is still running."""
+    altered: bool = False
+    """Whether these lines had bytes that are not text, which only a `RawQuery` gives as they are."""
 
 
 class SearchQuery(LogQuery):

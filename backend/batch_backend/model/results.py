@@ -12,6 +12,9 @@ from batch_backend.model.base import Model, Request
 from batch_backend.model.logs import OUTPUT, LogLine
 from batch_backend.model.queries import Index, PageQuery
 from batch_backend.model.states import Level, Stream
+from batch_backend.model.views import Page, ResultRow
+
+MAX_RESULT_PAGE = 10_000
 
 Metric = Annotated[str, Field(min_length=1, max_length=1000)]
 """A metric is written `NAME` or `NAME=REGEX`.
@@ -27,6 +30,7 @@ class ResultQuery(PageQuery):
     `text` is read as in a `TaskQuery`.
     """
 
+    limit: Annotated[int, Field(ge=0, le=MAX_RESULT_PAGE)] = 100
     where: list[str] = Field(default_factory=list)
     """As in a `TaskQuery`."""
     tasks: str = ""
@@ -37,6 +41,13 @@ class ResultQuery(PageQuery):
 
     A leading `-` reverses the order. Tasks that have no value come last either way.
     """
+
+
+class ResultPage(Page[ResultRow]):
+    """A `ResultPage` is the reply to a `ResultQuery`."""
+
+    warnings: list[str] = Field(default_factory=list)
+    """These say which logs could not be read for metrics, and why."""
 
 
 class MetricPoint(Model):

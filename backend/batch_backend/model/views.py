@@ -237,6 +237,8 @@ class GraphNode(JobRow):
     """A `GraphNode` is a job, with the ids of those that it comes after."""
 
     after: list[str]
+    after_each: str | None = None
+    """This is the one of `after` that it follows task by task."""
     blocks: bool
     """Others wait for it, or were skipped because of it, and it waits for no other job itself."""
 

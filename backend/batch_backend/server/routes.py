@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 
 from batch_backend.engines.base import Engine
 from batch_backend.engines.registry import Registry
-from batch_backend.model import logs, queries, views
+from batch_backend.model import logs, queries, results, views
 from batch_backend.model.base import to_json
 from batch_backend.model.spec import Submission
 
@@ -21,6 +21,11 @@ async def _engine(name: str, request: Request) -> Engine:
 
 
 NamedEngine = Annotated[Engine, Depends(_engine)]
+
+
+def _exact_json(value: object) -> Response:
+    """Return a reply that may hold bytes that are not UTF-8, which only our own encoder takes."""
+    return Response(to_json(value), media_type="application/json")
 
 
 def _json_lines(values: AsyncIterator[object]) -> StreamingResponse:
@@ -62,14 +67,14 @@ async def dry_run(engine: NamedEngine, submission: Submission) -> views.DryRun:
     return await engine.dry_run(submission)
 
 
-@router.post("/actions")
+@router.post("/actions", response_model=list[views.ActionResult])
 async def act(
     engine: NamedEngine,
     request: queries.ActionRequest,
     request_id: Annotated[str | None, Query(max_length=64)] = None,
-) -> list[views.ActionResult]:
+) -> Response:
     """Act on each target. A cancel or a hold that is sent again with the same `request_id` is done once."""
-    return await engine.act(request, request_id)
+    return _exact_json(await engine.act(request, request_id))
 
 
 @router.post("/prune")
@@ -94,8 +99,7 @@ async def job_row(engine: NamedEngine, job: str) -> views.JobRow:
 
 @router.get("/jobs/{job}/detail", response_model=views.JobDetail)
 async def describe_job(engine: NamedEngine, job: str) -> Response:
-    # A spec may hold bytes that are not UTF-8, which only our own encoder takes.
-    return Response(to_json(await engine.describe_job(job)), media_type="application/json")
+    return _exact_json(await engine.describe_job(job))
 
 
 @router.get("/jobs/{job}/graph")
@@ -113,16 +117,48 @@ async def usage(engine: NamedEngine, job: str, task: int | None = None) -> views
     return await engine.usage(job, task)
 
 
-@router.get("/jobs/{job}/tasks")
-async def tasks(
-    engine: NamedEngine, job: str, query: Annotated[queries.TaskQuery, Query()]
-) -> views.Page[views.TaskRow]:
-    return await engine.tasks(job, query)
+@router.get("/jobs/{job}/tasks", response_model=views.Page[views.TaskRow])
+async def tasks(engine: NamedEngine, job: str, query: Annotated[queries.TaskQuery, Query()]) -> Response:
+    return _exact_json(await engine.tasks(job, query))
 
 
-@router.get("/jobs/{job}/tasks/{task}")
-async def describe_task(engine: NamedEngine, job: str, task: int) -> views.TaskDetail:
-    return await engine.describe_task(job, task)
+@router.get("/jobs/{job}/tasks/{task}", response_model=views.TaskDetail)
+async def describe_task(engine: NamedEngine, job: str, task: int) -> Response:
+    return _exact_json(await engine.describe_task(job, task))
+
+
+@router.post("/jobs/{job}/results", response_model=results.ResultPage)
+async def result_page(engine: NamedEngine, job: str, query: results.ResultQuery) -> Response:
+    return _exact_json(await engine.results(job, query))
+
+
+@router.get("/jobs/{job}/metrics")
+async def metric_names(engine: NamedEngine, job: str) -> list[str]:
+    return await engine.metric_names(job)
+
+
+@router.get("/jobs/{job}/tasks/{task}/metric")
+async def metric_series(
+    engine: NamedEngine, job: str, task: int, metric: Annotated[str, Query(min_length=1, max_length=1000)]
+) -> results.MetricSeries:
+    return await engine.metric_series(job, task, metric)
+
+
+@router.post("/grep", response_model=results.GrepPage)
+async def grep(engine: NamedEngine, query: results.GrepQuery) -> Response:
+    return _exact_json(await engine.grep(query))
+
+
+@router.post("/jobs/{job}/tasks/{task}/reproduction", response_model=views.Reproduction)
+async def reproduce(engine: NamedEngine, job: str, task: int) -> Response:
+    return _exact_json(await engine.reproduce(job, task))
+
+
+@router.get("/jobs/{job}/tasks/{task}/log/raw")
+async def log_raw(
+    engine: NamedEngine, job: str, task: int, query: Annotated[logs.RawQuery, Query()]
+) -> logs.RawChunk:
+    return await engine.log_raw(job, task, query)
 
 
 @router.get("/jobs/{job}/tasks/{task}/log")

@@ -1,15 +1,21 @@
 """This module holds what every engine does alike for an action: a result for each target, and its words."""
 
+import shlex
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain, islice
 from types import TracebackType
 from typing import Self, TypeVar
 
+from batch_backend.engines.common.inputs import EXAMPLES_SHOWN, matching
+from batch_backend.engines.common.task_table import overlap
+from batch_backend.engines.common.wording import join_names
 from batch_backend.model.errors import BadInput, NotFound
+from batch_backend.model.params import TaskParams
 from batch_backend.model.queries import ActionRequest
 from batch_backend.model.states import Action
 from batch_backend.model.targets import format_ranges, ranges_of, select
-from batch_backend.model.text import one_line
+from batch_backend.model.text import clip, one_line
 from batch_backend.model.views import ActionResult
 
 MAX_DEPENDENTS = 50
@@ -58,9 +64,9 @@ class ActionReport:
     def applied(self, what_happened: str) -> None:
         self._conclude(True, f"{self._subject}: {one_line(what_happened)}", "")
 
-    def not_applicable(self, predicate: str) -> None:
+    def not_applicable(self, predicate: str, advice: str = "") -> None:
         """Say why there was nothing to do, in words that follow the target's name: "is not held"."""
-        self._conclude(False, f"{self._subject} {predicate}", predicate)
+        self._conclude(False, f"{self._subject} {predicate}{advice}", predicate)
 
     def refused(self, reason: str, advice: str = "") -> None:
         """Say why the engine would not do it. Only the advice may name the target."""
@@ -80,6 +86,10 @@ class ActionReport:
 
 def new_reports(request: ActionRequest) -> list[ActionReport]:
     """Return a report for each distinct target, in order."""
+    if request.force and request.action != Action.RETRY:
+        raise BadInput(f"only a retry can be forced, and not a {request.action}")
+    if request.where and request.action == Action.DELETE:
+        raise BadInput("only a whole job can be deleted, and not the tasks with some parameters")
     return [ActionReport(ref) for ref in dict.fromkeys(request.targets)]
 
 
@@ -88,8 +98,43 @@ def in_failure_group(named: list[range] | None, group: list[int]) -> list[range]
     return ranges_of(group if named is None else select(group, named))
 
 
-def not_in_group(request: ActionRequest) -> str:
-    return f"has nothing failed in group {request.failure}"
+def with_params(named: list[range] | None, params: TaskParams, where: Sequence[str]) -> list[range] | None:
+    """Return those of the named tasks that meet the conditions. None names the whole job."""
+    matches = matching(params, where)
+    if matches is None:
+        return named
+    return list(matches.ranges()) if named is None else overlap(matches.ranges(), named)
+
+
+def nothing_picked(request: ActionRequest, groups: Sequence[int]) -> str:
+    """Return why a request picks no task, in words that follow the target's name.
+
+    `groups` are the ids of the job's failure groups.
+    """
+    conditions = clip(one_line(" ".join(request.where)), 200)
+    if request.failure is None:
+        return f"has no task with {conditions}"
+    if request.failure in groups:
+        return f"has nothing failed in group {request.failure}" + (
+            f" with {conditions}" if conditions else ""
+        )
+    if not groups:
+        return f"has no failure group {request.failure}, as none of its tasks is failed now"
+    known = join_names([str(group) for group in groups], limit=8)
+    noun = "group" if len(groups) == 1 else "groups"
+    return f"has no failure group {request.failure}; its failed tasks are in {noun} {known}"
+
+
+def force_advice(request: ActionRequest, target: str, engine: str | None = None) -> str:
+    """Return the command that reruns the target's tasks that succeeded, in words that follow a refusal."""
+    words = ["batch-tui", *(["--on", engine] if engine else []), "retry", "--force", target]
+    words += [word for condition in request.where for word in ("--where", one_line(condition))]
+    return f"; `{shlex.join(words)}` runs again what succeeded"
+
+
+def examples(params: TaskParams, spans: Iterable[range]) -> list[dict[str, str]]:
+    """Return the parameters of the first few of these tasks."""
+    return [params.of(task) for task in islice(chain.from_iterable(spans), EXAMPLES_SHOWN)] if params else []
 
 
 def find_dependents(start: _JobId, affected_by: Callable[[_JobId], Iterable[_JobId]]) -> list[_JobId]:

@@ -8,6 +8,7 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack
 from functools import lru_cache
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from batch_backend.logs import tail
 from batch_backend.logs.attempt_log import AttemptLog
 from batch_backend.logs.browse import Browser, Index
 from batch_backend.logs.layout import LogPaths
+from batch_backend.logs.stream import StreamFile
 from batch_backend.model import logs
 from batch_backend.model.errors import NotFound
 from batch_backend.model.settings import Settings
@@ -31,6 +33,7 @@ _READ_TIMEOUT = 1.0
 """A read that waits for output replies after this long with none."""
 _NEIGHBOURING_ATTEMPTS = 3
 _MAX_NOTES = 6
+_RAW_BYTES = 2**21
 
 T = TypeVar("T")
 
@@ -188,6 +191,38 @@ class LogServer:
             query.cursor = chunk.cursor
             await asyncio.sleep(_POLL_INTERVAL)
             await log.fetch(query)
+
+    async def read_raw(self, log: TaskLog, query: logs.RawQuery) -> logs.RawChunk:
+        as_text = logs.ReadQuery(attempt=query.attempt, wait=query.wait)
+        attempt = await self._open(log, as_text)
+        if attempt is None and log.knows_every_attempt:
+            return logs.RawChunk(data=b"", offset=query.offset, attempt=None, more=False, live=False)
+        paths = log.paths(attempt or 0)
+
+        def in_thread() -> tuple[int, bytes, int]:
+            with ExitStack() as cleanup:
+                file = StreamFile(paths, logs.OUTPUT.index(query.stream), cleanup)
+                return *file.exact_bytes(query.offset, _RAW_BYTES), file.size
+
+        deadline = time.monotonic() + _READ_TIMEOUT
+        while True:
+            live = log.is_live(attempt)  # before reading, or the last bytes could be missed
+            start, data, size = await asyncio.to_thread(in_thread)
+            # The engine is asked, as for text, whether more is on its way or cannot be fetched.
+            progress = logs.LogChunk(lines=[], cursor=(0, 0), attempt=attempt, more=bool(data), live=live)
+            log.check_chunk(progress, as_text)
+            if progress.more or not (live and query.wait) or time.monotonic() > deadline:
+                offset = start + len(data)
+                return logs.RawChunk(
+                    data=data,
+                    offset=offset,
+                    missing=start - query.offset,
+                    attempt=attempt,
+                    more=progress.more or offset < size,
+                    live=live,
+                )
+            await asyncio.sleep(_POLL_INTERVAL)
+            await log.fetch(as_text)
 
     async def search(self, log: TaskLog, query: logs.SearchQuery) -> logs.Found:
         attempt = await self._open(log, query)

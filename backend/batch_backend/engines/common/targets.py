@@ -50,3 +50,9 @@ def no_such_task(job_id: str, index: int, indexes: range) -> NotFound:
 def target_view(job_id: str, spec: JobSpec, ranges: list[range] | None) -> Target:
     tasks = None if ranges is None else [(span.start, span[-1]) for span in ranges]
     return Target(job=job_id, name=spec.name, task_count=spec.task_count, tasks=tasks)
+
+
+def earlier_jobs(spec: JobSpec) -> list[str]:
+    """Return the ids of the jobs that this one comes after, as a whole or task by task."""
+    task_by_task = [spec.after_each] if spec.after_each else []
+    return list(dict.fromkeys([*(dependency.job for dependency in spec.after), *task_by_task]))

@@ -10,15 +10,20 @@ from batch_backend.engines.common.actions import (
     NOTHING_TO_DO,
     REQUESTS_REMEMBERED,
     ActionReport,
+    examples,
     find_dependents,
+    force_advice,
     in_failure_group,
     new_reports,
-    not_in_group,
+    nothing_picked,
+    with_params,
 )
+from batch_backend.engines.common.task_table import EVERY_TASK
 from batch_backend.engines.common.wording import join_names
 from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.housekeeping import Housekeeper
 from batch_backend.engines.local.views import quotas
+from batch_backend.engines.local.views.inputs import job_params
 from batch_backend.model.errors import BadInput
 from batch_backend.model.queries import ActionRequest
 from batch_backend.model.states import Action, EventType, State
@@ -35,6 +40,14 @@ from batch_backend.store.history import NO_INDEX, NewEvent
 
 _RECENT_REQUESTS = "recent_actions"
 """Under this meta key is JSON: by request id and then by target, the tasks that were stopped and moved."""
+_APPLIES_TO: dict[Action, tuple[Phase, ...]] = {
+    Action.CANCEL: tuple(UNFINISHED),
+    Action.RETRY: (Phase.FAILED, Phase.CANCELLED),
+    Action.HOLD: (Phase.READY, Phase.BACKOFF, Phase.STANDBY),
+    Action.RELEASE: (Phase.HELD,),
+    Action.DELETE: tuple(Phase),
+}
+"""A preview takes its examples from the tasks in these phases."""
 
 
 class _LocalTarget(NamedTuple):
@@ -68,7 +81,7 @@ class LocalActions:
             if effect.applied:
                 target.report.applied(_what_happened(request.action, target, effect))
             else:
-                target.report.not_applicable(self._why_not(request.action, target))
+                target.report.not_applicable(self._why_not(request.action, target), _advice(request, target))
         return [report.result for report in reports]
 
     def cancel_everything(self) -> None:
@@ -83,15 +96,21 @@ class LocalActions:
         job, tasks = self._context.target(report.ref)
         if request.failure is not None:
             tasks = in_failure_group(tasks, self._context.store.history.failed_tasks(job.id, request.failure))
+        params = job_params(self._context, job)
+        tasks = with_params(tasks, params, request.where)
         if request.action == Action.DELETE and tasks is not None:
             raise BadInput(f"only a whole job can be deleted; write {job.id}, not {one_line(report.ref)}")
         report.found(str(job.id), job.spec.name, None if job.spec.gang else tasks)
         if tasks == []:
-            report.not_applicable(not_in_group(request))
+            groups = [cause.id for cause in self._context.store.history.causes(job.id)]
+            report.not_applicable(nothing_picked(request, groups))
             return None
         result = report.result
         result.kept = job.spec.task_count - job.phases.count(*UNFINISHED)
         result.dependents = self._dependents(job, request.action)
+        if request.preview:
+            phases = _APPLIES_TO[request.action] + ((Phase.SUCCEEDED,) if request.force else ())
+            result.examples = examples(params, _in_phases(job, tasks, phases))
         if request.action == Action.CANCEL:
             held: Counter[str] = Counter()
             for attempt in job.holders.values():
@@ -197,7 +216,22 @@ class LocalActions:
             return "is still stopping; retry it when it has stopped"
         if job.phases.counts[Phase.HELD]:
             return "has nothing failed or cancelled; what is held needs `release`"
-        return NOTHING_TO_DO[action] + ("; `resubmit` runs it anew" if state.finished else "")
+        return NOTHING_TO_DO[action]
+
+
+def _in_phases(job: Job, tasks: list[range] | None, phases: tuple[Phase, ...]) -> Iterator[range]:
+    return (span for part in tasks or [EVERY_TASK] for span in job.phases.find(phases, part))
+
+
+def _advice(request: ActionRequest, target: _LocalTarget) -> str:
+    """Return how to run again what succeeded, if that is what a retry was refused for."""
+    job = target.job
+    if request.action != Action.RETRY or not any(_in_phases(job, target.tasks, (Phase.SUCCEEDED,))):
+        return ""
+    if job.spec.dag or job.belongs_to_dag:
+        finished_dag = job.progress.state.finished and not job.belongs_to_dag
+        return f"; `batch-tui resubmit {job.id}` runs the DAG anew" if finished_dag else ""
+    return "" if request.force else force_advice(request, one_line(target.report.ref))
 
 
 def _is_affected(child: Job, parent: int, action: Action) -> bool:

@@ -8,7 +8,11 @@ from contextlib import suppress
 import psutil
 
 from batch_backend.engines.common.background import Background
+from batch_backend.engines.common.grep import Grep
 from batch_backend.engines.common.log_server import LogServer
+from batch_backend.engines.common.log_worker import LogWorkers
+from batch_backend.engines.common.outputs import JsonObject
+from batch_backend.engines.common.results import ResultServer
 from batch_backend.engines.common.retention import prune_regularly
 from batch_backend.engines.common.targets import target_view
 from batch_backend.engines.local import systemd
@@ -21,7 +25,7 @@ from batch_backend.engines.local.htcondor.node_loader import NodeLoader
 from batch_backend.engines.local.intake import Intake
 from batch_backend.engines.local.launch import processes
 from batch_backend.engines.local.launch.supervisor import Supervisor
-from batch_backend.engines.local.views import quotas
+from batch_backend.engines.local.views import outputs, quotas
 from batch_backend.engines.local.views.graph import job_graph
 from batch_backend.engines.local.views.jobs import JobViews
 from batch_backend.engines.local.views.logs import LocalTaskLog
@@ -31,6 +35,7 @@ from batch_backend.home import Home
 from batch_backend.model import logs, queries, views
 from batch_backend.model.errors import BadInput
 from batch_backend.model.quotas import quota_name
+from batch_backend.model.results import GrepQuery, MetricSeries, ResultQuery
 from batch_backend.model.settings import Settings
 from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action
@@ -67,6 +72,8 @@ class LocalEngine:
         self._jobs = JobViews(self.context)
         self._tasks = TaskViews(self.context)
         self._logs = LogServer(settings, self._dispatcher.feed)
+        self._workers = LogWorkers()
+        self._results = ResultServer(self._workers)
         self.warning = systemd.logout_warning()
         """This says that tasks would not outlive a logout. The first submission gets it as a note."""
         self._warned = False
@@ -106,6 +113,7 @@ class LocalEngine:
         """Close the database. The background tasks must have ended."""
         idle = not self.context.state.attempts
         self._dispatcher.close()
+        await self._workers.close()
         if idle:  # the runner leaves as soon as it has neither a daemon nor a task
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.supervisor.reap_child(), _RUNNER_TIMEOUT)
@@ -186,6 +194,9 @@ class LocalEngine:
             await asyncio.shield(self.housekeeper.sweep())
         return results
 
+    async def reproduce(self, job: str, task: int) -> views.Reproduction:
+        raise BadInput(f"task {self._job(job, task).id}.{task} cannot be reproduced on this engine")
+
     async def prune(self, request: queries.PruneRequest) -> views.Pruned:
         return await self.housekeeper.prune(request)
 
@@ -199,6 +210,23 @@ class LocalEngine:
             [LimitChanged(name, limit)], lambda _: self.context.store.state.set_limit(name, request.limit)
         )
         return quotas.quota(self.context, name, stated=request.limit is not None)
+
+    # Results
+
+    async def results(self, job: str, query: ResultQuery) -> JsonObject:
+        return await self._results.page(outputs.LocalOutputs(self.context, self._job(job)), query)
+
+    async def metric_names(self, job: str) -> list[str]:
+        return await self._results.names(outputs.LocalOutputs(self.context, self._job(job)))
+
+    async def metric_series(self, job: str, task: int, metric: str) -> MetricSeries:
+        return await self._results.series(
+            outputs.LocalOutputs(self.context, self._job(job, task)), task, metric
+        )
+
+    async def grep(self, query: GrepQuery) -> JsonObject:
+        search = Grep(query, self._workers, self.context.settings)
+        return await search.page(outputs.scopes(self.context, query.job, search.start.job))
 
     # Logs
 
@@ -214,6 +242,9 @@ class LocalEngine:
 
     async def log_read(self, job: str, task: int, query: logs.ReadQuery) -> logs.LogChunk:
         return await self._logs.read(self._log(job, task), query)
+
+    async def log_raw(self, job: str, task: int, query: logs.RawQuery) -> logs.RawChunk:
+        return await self._logs.read_raw(self._log(job, task), query)
 
     async def log_search(self, job: str, task: int, query: logs.SearchQuery) -> logs.Found:
         return await self._logs.search(self._log(job, task), query)

@@ -6,10 +6,13 @@ from batch_backend.engines.common.actions import (
     MAX_DEPENDENTS,
     NOTHING_TO_DO,
     ActionReport,
+    examples,
     find_dependents,
+    force_advice,
     in_failure_group,
     new_reports,
-    not_in_group,
+    nothing_picked,
+    with_params,
 )
 from batch_backend.engines.remote import tables, wording
 from batch_backend.engines.remote.driver import ActionTarget, Driver
@@ -21,6 +24,7 @@ from batch_backend.model.errors import BatchError, Unreachable
 from batch_backend.model.queries import ActionRequest
 from batch_backend.model.states import Action, State
 from batch_backend.model.targets import merged
+from batch_backend.model.text import one_line
 from batch_backend.model.views import ActionResult, EngineInfo
 
 _RUNNING = {State.RUNNING, State.ASSIGNED}
@@ -32,6 +36,11 @@ APPLIES_TO = {
     Action.DELETE: set(State),
 }
 """These are the states of the tasks that each action changes."""
+
+
+def applies_to(action: Action, force: bool) -> set[State]:
+    """Return the states of the tasks that the action changes, if it is forced or not."""
+    return APPLIES_TO[action] | ({State.SUCCEEDED} if force else set())
 
 
 def _has_taken_effect(action: Action, job: RemoteJob, counts: Counter[State]) -> bool:
@@ -101,6 +110,9 @@ class RemoteActions:
                 for dependency in job.spec.after:
                     if dependency.when != "any":
                         children[dependency.job].append(job.id)
+            waiting = {state.for_task for state in states}
+            if job.spec.after_each and not waiting.isdisjoint(job.counts):
+                children[job.spec.after_each].append(job.id)
         return children
 
     async def _look_up(
@@ -109,23 +121,26 @@ class RemoteActions:
         """Find the target, and fill in what a confirmation says of it. Return None if nothing is sent."""
         action = request.action
         job, tasks = await self._finder.target(report.ref)
-        if action == Action.RETRY or request.failure is not None:
+        if action == Action.RETRY or request.failure is not None or request.where:
             job = await self._finder.detailed(job.id)
+        groups = {}
         if request.failure is not None:
             groups = {failure.id: failure.tasks for failure in wording.failures(job)}
             tasks = in_failure_group(tasks, groups.get(request.failure, []))
+        tasks = with_params(tasks, job.params, request.where)
         report.found(job.id, job.spec.name, tasks)
         if tasks == []:
-            report.not_applicable(not_in_group(request))
+            report.not_applicable(nothing_picked(request, list(groups)))
             return None
         if tasks and (action == Action.DELETE or action in self._driver.whole_jobs_only):
             report.refused(f"{self._info.name} can only {action} a whole job", advice=f"; write {job.id}")
             return None
 
+        states = applies_to(action, request.force)
         counts = Counter(job.counts)
         if tasks:
             parts = list(tables.tasks_within(job, tasks))
-            tasks = merged(span for span, record in parts if record.state in APPLIES_TO[action])
+            tasks = merged(span for span, record in parts if record.state in states)
             counts = Counter()
             for span, record in parts:
                 counts[record.state] += len(span)
@@ -134,8 +149,8 @@ class RemoteActions:
             return None
 
         result = report.result
-        result.stopped = sum(counts[state] for state in APPLIES_TO[action] & _RUNNING)
-        result.tasks = sum(counts[state] for state in APPLIES_TO[action] - _RUNNING)
+        result.stopped = sum(counts[state] for state in states & _RUNNING)
+        result.tasks = sum(counts[state] for state in states - _RUNNING)
         result.kept = sum(count for state, count in job.counts.items() if state.finished)
         if action == Action.CANCEL and result.stopped:
             result.frees = {name: amount * result.stopped for name, amount in job.needs.items()}
@@ -145,11 +160,17 @@ class RemoteActions:
             cancels_whole_job = action == Action.CANCEL and tasks is None and not job.state.finished
             applies = cancels_whole_job or result.stopped + result.tasks > 0
         if not applies:
-            report.not_applicable(NOTHING_TO_DO[action])
+            advice = ""
+            if action == Action.RETRY and counts[State.SUCCEEDED] and not (job.nodes or job.parent):
+                advice = force_advice(request, one_line(report.ref), self._info.name)
+            report.not_applicable(NOTHING_TO_DO[action], advice)
             return None
+        if request.preview:
+            spans = (span for span, record in tables.tasks_within(job, tasks) if record.state in states)
+            result.examples = examples(job.params, spans)
         result.caveat = self._driver.caveats.get(action, "")
         report.applied(result.caveat or action)  # for a preview; otherwise the driver has the last word
-        return ActionTarget(job, tasks)
+        return ActionTarget(job, tasks, request.force)
 
     async def _carry_out(self, action: Action, to_send: dict[ActionReport, ActionTarget]) -> None:
         targets = list(to_send.values())

@@ -9,6 +9,8 @@ from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.records import RemoteJob, Snapshot
 from batch_backend.model import views
+from batch_backend.model.errors import BadInput
+from batch_backend.model.params import TaskParams
 from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action
 
@@ -19,6 +21,8 @@ class ActionTarget(NamedTuple):
     job: RemoteJob
     tasks: list[range] | None
     """None means the whole job. A list has only tasks to which the action applies."""
+    force: bool = False
+    """A retry also runs the tasks that succeeded, even if the files that they create exist."""
 
 
 class ActionOutcome(NamedTuple):
@@ -70,6 +74,10 @@ class Driver(ABC):
         """Return the job with what a poll leaves out. This is asked once a poll at most, of jobs in view."""
         return job
 
+    async def listed_params(self, job: RemoteJob) -> TaskParams | None:
+        """Return the parameters of a job that is not ours, if the engine tells them. This is asked once."""
+        return None
+
     @abstractmethod
     async def dry_run(self, submission: Submission, mirror: Mirror) -> views.DryRun:
         """Return what would become of the job. `spec.after` holds the mirror's ids.
@@ -95,6 +103,13 @@ class Driver(ABC):
     ) -> ActionOutcome:
         """Return the final outcome of an action that was sent, given the job as a later poll found it."""
         return outcome
+
+    async def reproduce(self, job: RemoteJob, task: int, submission: Submission) -> views.Reproduction:
+        """Write a script that runs one task of a job of ours on this machine."""
+        raise BadInput(
+            "reproduce cannot be honoured on this engine: its tasks run on machines, "
+            "and with files, that are not here"
+        )
 
     async def discard(self, jobs: Sequence[RemoteJob]) -> None:
         """Remove what the driver kept for these jobs, which the mirror has forgotten."""

@@ -10,10 +10,17 @@ from typing import Generic, TypeVar
 
 from batch_backend.engines.common import copies
 from batch_backend.engines.common.background import Background
+from batch_backend.engines.common.grep import Grep
+from batch_backend.engines.common.inputs import NO_PARAMS
 from batch_backend.engines.common.log_server import LogServer
+from batch_backend.engines.common.log_worker import LogWorkers
+from batch_backend.engines.common.outputs import JsonObject
+from batch_backend.engines.common.params import first_commands, follow_each
+from batch_backend.engines.common.results import ResultServer
 from batch_backend.engines.common.retention import prune_regularly
 from batch_backend.engines.common.targets import target_view
-from batch_backend.engines.remote import pruning, tables, wording
+from batch_backend.engines.common.task_table import describe_failure
+from batch_backend.engines.remote import outputs, pruning, tables, wording
 from batch_backend.engines.remote.actions import RemoteActions
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.finder import Finder
@@ -23,7 +30,9 @@ from batch_backend.engines.remote.poller import Poller
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.model import logs, queries, views
 from batch_backend.model.errors import BadInput, BatchError, Unreachable
+from batch_backend.model.results import GrepQuery, MetricSeries, ResultQuery
 from batch_backend.model.settings import Settings
+from batch_backend.model.slips import notes_on_slips
 from batch_backend.model.spec import Dependency, Submission
 from batch_backend.model.states import State, Verdict
 from batch_backend.model.text import one_line
@@ -67,6 +76,8 @@ class RemoteEngine:
         self._logs = LogServer(settings, self._mirror.feed)
         self._finder = Finder(info.name, driver, self._mirror, self._poller, self._fetcher)
         self._actions = RemoteActions(info, driver, self._mirror, self._poller, self._finder)
+        self._workers = LogWorkers()
+        self._results = ResultServer(self._workers)
         self._submitting = asyncio.Lock()
         self._job_tables = _TableCache[tables.RemoteJobTable]()
         self._task_tables = _TableCache[tables.RemoteTaskTable]()
@@ -83,6 +94,7 @@ class RemoteEngine:
 
     async def stop(self) -> None:
         """Close the driver and the mirror. The background tasks must have ended."""
+        await self._workers.close()
         await self._driver.close()
         await self._mirror.close()
 
@@ -110,12 +122,13 @@ class RemoteEngine:
     async def jobs(self, query: queries.JobQuery) -> views.Page[views.JobRow]:
         await self._poller.ensure_loaded()
         page = await self._job_page(query)
-        failed = (self._mirror.by_id(row.id) for row in page.rows if State.FAILED in row.counts)
+        failed = [self._mirror.by_id(row.id) for row in page.rows if State.FAILED in row.counts]
+        for job in filter(None, failed):  # the row of such a job names the parameters that failed
+            await self._mirror.with_params(job)
         unexplained = [job.id for job in failed if job and not job.lines]
         if unexplained and self._driver.logs_are_cheap:
             await asyncio.gather(*map(self._explained, unexplained[:_MAX_EXPLAINED_AT_ONCE]))
-            page = await self._job_page(query)
-        return page
+        return await self._job_page(query) if failed else page
 
     async def _job_page(self, query: queries.JobQuery) -> views.Page[views.JobRow]:
         key = (self._mirror.feed.revision, query.model_dump(exclude=query.PAGING))
@@ -137,6 +150,7 @@ class RemoteEngine:
     async def describe_job(self, job: str) -> views.JobDetail:
         found = await self._explained(job)
         submission = await self._mirror.submission(found)
+        tasks = tables.RemoteTasks(found, time.time())
         variables_sent = 0
         if submission:
             variables_sent = len(submission.environment if self.info.inherits else submission.named_variables)
@@ -151,7 +165,8 @@ class RemoteEngine:
             events=found.events,
             reasons=[],
             nodes=found.nodes,
-            failures=wording.failures(found),
+            param_names=found.params.names,
+            failures=[describe_failure(tasks, group) for group in tasks.failure_groups()],
             log_bytes=await asyncio.to_thread(pruning.folder_size, self._mirror.log_folder(found)),
         )
 
@@ -207,6 +222,7 @@ class RemoteEngine:
             umask=sent.umask,
             has_inputs=bool(sent.inputs),
             named_variables=sent.named_variables,
+            params=sent.task_params,
         )
         copy = copies.inherit(copy, original)
         if copies.takes_inputs(copy, original):
@@ -218,6 +234,11 @@ class RemoteEngine:
         """Return the submission as the driver is to get it, and what the driver expects of it."""
         if submission.copy_of:
             submission = await self._as_a_copy(submission, submission.copy_of)
+        if submission.spec.after_each:
+            earlier = await self._finder.job(submission.spec.after_each)
+            sent = await self._mirror.submission(earlier)
+            params = sent.task_params if sent else NO_PARAMS
+            submission = follow_each(submission, earlier.id, earlier.spec.task_count, params)
         spec = submission.spec
         after = []
         for dependency in spec.after:
@@ -226,7 +247,9 @@ class RemoteEngine:
         submission = submission.model_copy(update={"spec": spec.model_copy(update={"after": after})})
         forecast = await self._poller.call(self._driver.dry_run(submission, self._mirror))
         forecast.problems = list(map(one_line, [*submission.problems, *forecast.problems]))
-        forecast.notes = list(map(one_line, forecast.notes))
+        slips = await asyncio.to_thread(notes_on_slips, submission.spec, submission.task_params)
+        forecast.notes = list(map(one_line, [*forecast.notes, *slips]))
+        forecast.commands = first_commands(submission.spec, submission.task_params)
         if forecast.problems:
             forecast.verdict = Verdict.CANNOT_RUN
             forecast.why = None
@@ -266,11 +289,43 @@ class RemoteEngine:
     ) -> list[views.ActionResult]:
         return await self._actions.act(request, request_id)
 
+    async def reproduce(self, job: str, task: int) -> views.Reproduction:
+        found = await self._finder.detailed(job)
+        self._finder.task(found, task)
+        submission = await self._mirror.submission(found)
+        if not submission:
+            raise BadInput(f"job {found.id} was not submitted from here, so its environment is not known")
+        return await self._driver.reproduce(found, task, submission)
+
     async def prune(self, request: queries.PruneRequest | None) -> views.Pruned:
         return await pruning.prune(self._mirror, self._driver, self._settings.retention, request)
 
     async def set_limit(self, request: queries.LimitRequest) -> views.Quota:
         raise BatchError(f"the limits of {self.info.name} are set by whoever runs it, and not from here")
+
+    # Results
+
+    async def _outputs(self, job: str, task: int | None = None) -> outputs.RemoteOutputs:
+        found = await self._finder.detailed(job)
+        if task is not None:
+            self._finder.task(found, task)
+        return outputs.RemoteOutputs(found, self._driver, self._fetcher)
+
+    async def results(self, job: str, query: ResultQuery) -> JsonObject:
+        return await self._results.page(await self._outputs(job), query)
+
+    async def metric_names(self, job: str) -> list[str]:
+        return await self._results.names(await self._outputs(job))
+
+    async def metric_series(self, job: str, task: int, metric: str) -> MetricSeries:
+        return await self._results.series(await self._outputs(job, task), task, metric)
+
+    async def grep(self, query: GrepQuery) -> JsonObject:
+        await self._poller.ensure_loaded()
+        search = Grep(query, self._workers, self._settings)
+        return await search.page(
+            outputs.scopes(query.job, search.start.job, self._finder, self._driver, self._fetcher)
+        )
 
     # Logs
 
@@ -284,6 +339,9 @@ class RemoteEngine:
 
     async def log_read(self, job: str, task: int, query: logs.ReadQuery) -> logs.LogChunk:
         return await self._logs.read(await self._log(job, task), query)
+
+    async def log_raw(self, job: str, task: int, query: logs.RawQuery) -> logs.RawChunk:
+        return await self._logs.read_raw(await self._log(job, task), query)
 
     async def log_search(self, job: str, task: int, query: logs.SearchQuery) -> logs.Found:
         return await self._logs.search(await self._log(job, task), query)

@@ -12,7 +12,7 @@ from batch_backend.engines.remote.log_fetcher import LogFetcher
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.poller import POLL_TIMEOUT, Poller
 from batch_backend.engines.remote.records import RemoteJob, TaskRange, attempt_key
-from batch_backend.model.errors import Unreachable
+from batch_backend.model.errors import BatchError, Unreachable
 from batch_backend.model.states import State
 
 _FAILURE_LINES_TIMEOUT = 3.0
@@ -52,7 +52,7 @@ class Finder:
         """Return the job with this id, or the newest with this name. A DAG's node comes last."""
         await self._poller.ensure_loaded()
         if found := self._find(ref):
-            return found
+            return await self._mirror.with_params(found)
         if stale := self._poller.stale:
             raise Unreachable(stale.error)
         recent = islice(reversed(self._mirror.jobs.values()), _MAX_NAMES_SUGGESTED_FROM)
@@ -104,6 +104,9 @@ class Finder:
         # Only what it added is stored, since a poll may have come meanwhile.
         if changes := {name: value for name, value in fuller if value is not getattr(job, name)}:
             await self._mirror.amend(job.key, **changes)
+        if job.request_id not in self._mirror.specs and not self._mirror.knows_params(job):
+            with suppress(BatchError):  # the next inspection asks again
+                self._mirror.set_params(job, await self._poller.call(self._driver.listed_params(job)))
         await self._read_failure_lines(self._mirror.jobs.get(job.key, fuller))
 
     async def _read_failure_lines(self, job: RemoteJob) -> None:

@@ -16,10 +16,12 @@ from urllib.parse import quote
 
 from batch_backend.engines.common.actions import REQUESTS_REMEMBERED
 from batch_backend.engines.common.feed import Feed
+from batch_backend.engines.common.inputs import NO_PARAMS, shown_params
 from batch_backend.engines.remote.records import RemoteJob, Snapshot
 from batch_backend.model import views
 from batch_backend.model.base import to_json
 from batch_backend.model.errors import BatchError, Unreachable
+from batch_backend.model.params import TaskParams
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import State
 
@@ -67,6 +69,8 @@ class Mirror:
         """These are the keys of jobs that were deleted here, but that the engine may still list."""
         self._unmatched_since: dict[str, float] = {}
         """This is when each submission was first found to have no job, by request id."""
+        self._params: dict[str, TaskParams] = {}
+        """This has the parameters of the jobs for which they have been read, by key."""
         self._put_at: dict[str, float] = {}
         self._thread = ThreadPoolExecutor(1)
 
@@ -135,6 +139,27 @@ class Mirror:
             return next((Submission.model_validate(json.loads(body)) for (body,) in row), None)
 
         return await self._on_disk(read)
+
+    async def with_params(self, job: RemoteJob) -> RemoteJob:
+        """Return the job with the `params` of its submission, which its records have from then on."""
+        if job.request_id not in self.specs or self.knows_params(job):
+            return job
+        sent = await self.submission(job)
+        if sent and not self.knows_params(job):
+            inputs = sent.inputs
+            shown = shown_params(sent.spec, sent.task_params, lambda task: inputs[task] if inputs else None)
+            # A cluster that reads a file for itself numbers the tasks as it likes.
+            self.set_params(job, None if sent.spec.native else shown)
+        return self.jobs.get(job.key, job)
+
+    def knows_params(self, job: RemoteJob) -> bool:
+        return job.key in self._params
+
+    def set_params(self, job: RemoteJob, params: TaskParams | None) -> None:
+        """Give the job's records these parameters, in memory only."""
+        if current := self.jobs.get(job.key):
+            self._params[job.key] = params or NO_PARAMS
+            self._update([current.model_copy()])
 
     # Writing
 
@@ -224,7 +249,9 @@ class Mirror:
             spec = self.specs.get(job.request_id or "", job.spec)
             if spec.native:  # only the cluster has read that file
                 spec = job.spec
-            job = job.model_copy(update={"spec": spec, "lines": (old.lines if old else {}) | job.lines})
+            lines = (old.lines if old else {}) | job.lines
+            params = self._params.get(job.key, NO_PARAMS)
+            job = job.model_copy(update={"spec": spec, "lines": lines, "params": params})
             if job == old:
                 continue
             self.jobs[job.key] = job
@@ -244,6 +271,7 @@ class Mirror:
         for job in jobs:
             self.jobs.pop(job.key, None)
             self.specs.pop(job.request_id or "", None)
+            self._params.pop(job.key, None)
             self._forgotten.add(job.key)
         self.feed.publish()
         await self._save(

@@ -9,10 +9,12 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, InstanceOf
 
+from batch_backend.engines.common.inputs import NO_PARAMS
 from batch_backend.model import views
 from batch_backend.model.base import Model
+from batch_backend.model.params import TaskParams
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import State
 
@@ -29,6 +31,8 @@ class TaskRange(Model):
     """These are in order, and numbered from 0."""
     cause: str | None = None
     """This is how it failed, where the engine knows more than the exit code says."""
+    line: str | None = None
+    """This is the error line, where the driver knows it without reading the log."""
     advice: str = ""
     """This says what to do about the cause. It is a sentence, after a space."""
     counters: views.Counters | None = None
@@ -83,6 +87,8 @@ class RemoteJob(Model):
     """The engine no longer lists it."""
     lines: dict[str, str | None] = Field(default_factory=dict)
     """This has the line of output that best says why an attempt failed, by `attempt_key`."""
+    params: InstanceOf[TaskParams] = Field(default_factory=lambda: NO_PARAMS, exclude=True)
+    """These are what its tasks are known by, once `Mirror.with_params` has read them. They are not stored."""
 
     @property
     def counts(self) -> dict[State, int]:
@@ -100,7 +106,7 @@ class RemoteJob(Model):
 
     def error_line(self, tasks: TaskRange) -> str | None:
         """Return the error line of the task's last attempt, if it has been read."""
-        return self.lines.get(attempt_key(tasks))
+        return tasks.line or self.lines.get(attempt_key(tasks))
 
 
 class Snapshot(Model):

@@ -8,6 +8,8 @@ from itertools import islice
 from statistics import fmean
 from typing import Any
 
+from batch_backend.engines.common.distinction import GroupInputs
+from batch_backend.engines.common.targets import earlier_jobs
 from batch_backend.engines.common.task_table import (
     EVERY_TASK,
     FailureGroup,
@@ -101,10 +103,10 @@ def graph(jobs: Iterable[RemoteJob], start: RemoteJob) -> views.Graph:
     parents: defaultdict[str, list[str]] = defaultdict(list)
     children: defaultdict[str, list[str]] = defaultdict(list)
     for job in by_id.values():
-        for dependency in job.spec.after:
-            if dependency.job in by_id:
-                parents[job.id].append(dependency.job)
-                children[dependency.job].append(job.id)
+        for earlier in earlier_jobs(job.spec):
+            if earlier in by_id:
+                parents[job.id].append(earlier)
+                children[earlier].append(job.id)
     dag = by_id.get(start.parent or "", start)
     first = start.id
     if dag.nodes and not start.parent:
@@ -129,7 +131,10 @@ def graph(jobs: Iterable[RemoteJob], start: RemoteJob) -> views.Graph:
 
     nodes = [
         views.GraphNode(
-            **dict(row), after=[parent for parent in parents[row.id] if parent in rows], blocks=blocks(row)
+            **dict(row),
+            after=[parent for parent in parents[row.id] if parent in rows],
+            after_each=by_id[row.id].spec.after_each,
+            blocks=blocks(row),
         )
         for row in rows.values()
     ]
@@ -137,7 +142,7 @@ def graph(jobs: Iterable[RemoteJob], start: RemoteJob) -> views.Graph:
     return views.Graph(nodes=nodes, left_out=len(found) - len(nodes))
 
 
-def _task_seconds(tasks: TaskRange, now: float) -> float | None:
+def task_seconds(tasks: TaskRange, now: float) -> float | None:
     """Return how long the last attempt ran, or has run."""
     if not tasks.attempts or tasks.state in (State.PENDING, State.HELD, State.UNKNOWN):
         return None
@@ -162,8 +167,9 @@ def task_row(job: RemoteJob, tasks: TaskRange, span: range, now: float) -> views
         max_tries=max(tries, job.spec.retries + 1),
     )
     if len(span) == 1:
+        row.params = job.params.of(span.start)
         row.exit_code = tasks.exit_code
-        row.seconds = _task_seconds(tasks, now)
+        row.seconds = task_seconds(tasks, now)
         row.counters = tasks.counters or views.Counters(dispatches=tries, launches=tries)
     elif not row.note:
         row.note = plural(len(span), "task")
@@ -178,6 +184,7 @@ class RemoteTasks:
         self._now = now
         self.task_count = job.spec.task_count
         self.failed_count = job.counts.get(State.FAILED, 0)
+        self.params = job.params
 
     @cached_property
     def _failures(self) -> dict[int, views.Failure]:
@@ -203,8 +210,11 @@ class RemoteTasks:
     def failed_tasks(self, group: int) -> list[int]:
         return self._failures[group].tasks if group in self._failures else []
 
+    def inputs_of_group(self, group: int) -> GroupInputs:
+        return wording.inputs_of_group(self._job, self.failed_tasks(group))
+
     def durations(self) -> dict[int, float]:
-        seconds = {tasks.first: _task_seconds(tasks, self._now) for tasks in self._job.tasks}
+        seconds = {tasks.first: task_seconds(tasks, self._now) for tasks in self._job.tasks}
         return {index: value for index, value in seconds.items() if value is not None}
 
 
@@ -216,7 +226,7 @@ class RemoteTaskTable:
         self._job = job
         self._table = TaskTable(source, query)
         self._groups = failure_rows(source, query)
-        times = (_task_seconds(tasks, now) for tasks in job.tasks if tasks.state == State.SUCCEEDED)
+        times = (task_seconds(tasks, now) for tasks in job.tasks if tasks.state == State.SUCCEEDED)
         known_times = [seconds for seconds in times if seconds is not None]
         self._successes = len(known_times)
         self._mean_seconds = fmean(known_times) if known_times else None

@@ -3,11 +3,21 @@
 import zlib
 from collections import defaultdict
 
-from batch_backend.engines.common.wording import and_the_rest, exit_words, join_names, with_error_line
-from batch_backend.engines.remote.records import RemoteJob, TaskRange
-from batch_backend.logs.causes import generalise
+from batch_backend.engines.common.distinction import GroupInputs, group_inputs
+from batch_backend.engines.common.wording import (
+    MemoryUse,
+    and_the_rest,
+    exit_words,
+    failure_words,
+    join_names,
+    with_error_line,
+)
+from batch_backend.engines.remote.records import RemoteJob, TaskRange, attempt_key
+from batch_backend.logs.grouping import failure_key
 from batch_backend.model import views
+from batch_backend.model.quotas import MEMORY
 from batch_backend.model.states import Outcome, Reason, State
+from batch_backend.model.targets import merged
 from batch_backend.model.units import plural
 
 _WAITING = (State.QUEUED, State.PENDING, State.HELD, State.SKIPPED)
@@ -32,12 +42,26 @@ def _default_why(state: State) -> views.Why:
     return views.Why(reason=reason, text=text, note="")
 
 
-def _cause(tasks: TaskRange) -> str:
+def _memory(job: RemoteJob, tasks: TaskRange) -> MemoryUse:
+    return MemoryUse(tasks.attempts[-1].peak_memory_mib, (job.needs or job.spec.needs).get(MEMORY))
+
+
+def _cause(job: RemoteJob, tasks: TaskRange) -> str:
     if tasks.cause:
         return tasks.cause
     if tasks.exit_code is None:
         return "no exit code"
-    return exit_words(Outcome.FAILED, tasks.exit_code, tasks.attempts[-1].signal)
+    return exit_words(Outcome.FAILED, tasks.exit_code, tasks.attempts[-1].signal, _memory(job, tasks))
+
+
+def _how_it_failed(job: RemoteJob, tasks: TaskRange) -> str:
+    """Return the cause with its error line. Only a log that has been read can be said to have none."""
+    line = job.error_line(tasks)
+    if tasks.cause or tasks.exit_code is None or attempt_key(tasks) not in job.lines:
+        return with_error_line(_cause(job, tasks), line)
+    return failure_words(
+        Outcome.FAILED, tasks.exit_code, tasks.attempts[-1].signal, line, _memory(job, tasks)
+    )
 
 
 def failures(job: RemoteJob) -> list[views.Failure]:
@@ -48,12 +72,13 @@ def failures(job: RemoteJob) -> list[views.Failure]:
     groups: defaultdict[str, list[TaskRange]] = defaultdict(list)
     for tasks in job.tasks:
         if tasks.state == State.FAILED:
-            groups[f"{_cause(tasks)} {generalise(job.error_line(tasks) or '')}"].append(tasks)
+            values = job.params.of(tasks.first).values()
+            groups[failure_key(_cause(job, tasks), job.error_line(tasks), values)].append(tasks)
     found = [
         views.Failure(
             id=zlib.crc32(key.encode(errors="replace")) >> 1,
             exit_code=group[0].exit_code,
-            cause=_cause(group[0]),
+            cause=_cause(job, group[0]),
             line=job.error_line(group[0]),
             count=sum(tasks.count for tasks in group),
             tasks=[index for tasks in group for index in tasks.indexes],
@@ -61,6 +86,12 @@ def failures(job: RemoteJob) -> list[views.Failure]:
         for key, group in groups.items()
     ]
     return sorted(found, key=lambda failure: -failure.count)
+
+
+def inputs_of_group(job: RemoteJob, failed: list[int]) -> GroupInputs:
+    """Return what the parameters say about the failure group that has these tasks."""
+    succeeded = (tasks.indexes for tasks in job.tasks if tasks.state == State.SUCCEEDED)
+    return group_inputs(job.params, failed, merged(succeeded) if job.params and len(failed) > 1 else [])
 
 
 def job_why(job: RemoteJob) -> views.Why:
@@ -86,9 +117,10 @@ def job_why(job: RemoteJob) -> views.Why:
         lead = f"{share}, {largest.count:,}"
     else:
         lead = share
-    text = f"{lead} with {with_error_line(largest.cause, largest.line)}."
-    if tasks := job.task(largest.tasks[0]):
-        text += tasks.advice
+    first = job.task(largest.tasks[0])
+    assert first
+    text = f"{lead} with {_how_it_failed(job, first)}."
+    text += inputs_of_group(job, largest.tasks).sentence + first.advice
     if job.why and not job.state.finished:
         text += and_the_rest(why.text)
     return why.model_copy(update={"text": text, "note": largest.line or largest.cause})
@@ -99,9 +131,9 @@ def task_why(job: RemoteJob, tasks: TaskRange) -> views.Why:
     if tasks.why:
         return tasks.why
     if tasks.state == State.FAILED:
-        cause = _cause(tasks)
+        cause = _cause(job, tasks)
         line = job.error_line(tasks)
-        text = f"Failed with {with_error_line(cause, line)}.{tasks.advice}"
+        text = f"Failed with {_how_it_failed(job, tasks)}.{tasks.advice}"
         note = line or cause
         if job.nodes:
             node = job.nodes[tasks.first].name

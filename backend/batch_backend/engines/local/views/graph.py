@@ -3,6 +3,7 @@
 from collections import deque
 from itertools import chain, islice
 
+from batch_backend.engines.common.targets import earlier_jobs
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.views.jobs import JobViews
 from batch_backend.model.states import State
@@ -22,7 +23,7 @@ def _nearest(context: Context, start: Job) -> tuple[list[Job], int]:
     while queue and len(found) < _MAX_NODES:
         if job := context.state.peek(queue.popleft()):
             found.append(job)
-            parents = [int(dependency.job) for dependency in job.spec.after]
+            parents = map(int, earlier_jobs(job.spec))
             for other in [*parents, *context.state.archive.dependents(job.id)]:
                 if other not in seen:
                     seen.add(other)
@@ -58,10 +59,15 @@ def job_graph(context: Context, start: Job) -> Graph:
     else:
         jobs, left_out = _nearest(context, start)
     awaited = {other for job in jobs for other, _ in job.progress.waiting_on if not job.progress.stopped_by}
+    awaited |= {
+        int(job.spec.after_each)
+        for job in jobs
+        if job.spec.after_each and (job.phases.unfinished or job.phases.counts[Phase.SKIPPED])
+    }
     nodes = []
     for job in jobs:
         row = JobViews(context).row(job)
-        after = [dependency.job for dependency in job.spec.after]
+        after = earlier_jobs(job.spec)
         blocks = job.id in awaited and not job.progress.waiting_on and row.state != State.SUCCEEDED
-        nodes.append(GraphNode(**dict(row), after=after, blocks=blocks))
+        nodes.append(GraphNode(**dict(row), after=after, after_each=job.spec.after_each, blocks=blocks))
     return Graph(nodes=nodes, left_out=left_out)

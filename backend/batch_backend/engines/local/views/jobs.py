@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from batch_backend.engines.common.task_table import slow_note
+from batch_backend.engines.common.task_table import describe_failure, slow_note
 from batch_backend.engines.common.wording import and_the_rest, to_datetime
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.views import quotas
@@ -117,17 +117,7 @@ class JobViews:
             for period in store.history.reasons(job.id)
         ]
         tasks = LocalTasks(self._context, job)
-        failures = [
-            views.Failure(
-                id=group.id,
-                exit_code=group.exit_code,
-                cause=group.cause,
-                line=group.line,
-                count=group.size,
-                tasks=tasks.failed_tasks(group.id),
-            )
-            for group in tasks.failure_groups()
-        ]
+        failures = [describe_failure(tasks, group) for group in tasks.failure_groups()]
         nodes = store.dag_jobs.nodes(job.id) if graph.is_dag(job) else []
         return views.JobDetail(
             **dict(self.row(job)),
@@ -136,6 +126,7 @@ class JobViews:
             needs=quotas.needs(self._context, job),
             captured_variables=len(captured.environment),
             has_items=isinstance(store.submissions.task_input(job.id, 0), str),
+            param_names=tasks.params.names,
             events=list(map(event_view, store.history.events(job.id))),
             reasons=reasons,
             failures=failures,

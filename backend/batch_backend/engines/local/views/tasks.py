@@ -4,11 +4,13 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from batch_backend.engines.common.distinction import GroupInputs
 from batch_backend.engines.common.task_table import FailureGroup, TaskSpan, TaskTable, failure_rows, slow_note
 from batch_backend.engines.common.wording import exit_words, to_datetime
 from batch_backend.engines.local import wording
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.views import quotas
+from batch_backend.engines.local.views.inputs import inputs_of_group, job_params
 from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.logs import tail
 from batch_backend.model import views
@@ -76,6 +78,11 @@ def task_events(
     return sorted(events, key=lambda event: event.time)
 
 
+def is_final(outcome: str, phase: Phase) -> bool:
+    """Return whether a task's last attempt ended it. One whose outputs exist succeeds with no attempt."""
+    return phase != Phase.SUCCEEDED or outcome == Outcome.SUCCEEDED
+
+
 class LocalTasks:
     """This is the `TaskSource` of a local job."""
 
@@ -85,6 +92,7 @@ class LocalTasks:
         self._job = job
         self.task_count = job.spec.task_count
         self.failed_count = job.phases.counts[Phase.FAILED]
+        self.params = job_params(context, job)
 
     def spans(self, states: set[State], among: list[range]) -> Iterator[TaskSpan]:
         state_of = {phase: phase.state for phase in Phase if phase.state in states}
@@ -108,6 +116,9 @@ class LocalTasks:
 
     def failed_tasks(self, group: int) -> list[int]:
         return self._history.failed_tasks(self._job.id, group)
+
+    def inputs_of_group(self, group: int) -> GroupInputs:
+        return inputs_of_group(self._context, self._job, group)
 
     def durations(self) -> dict[int, float]:
         ended = {task: seconds for seconds, task in self._history.slowest_tasks(self._job.id, _MAX_SLOWEST)}
@@ -148,7 +159,7 @@ class TaskViews:
     def _table(self, job: Job, query: TaskQuery, revision: int) -> TaskTable:
         """Return the layout of the table, from the cache if no job has changed.
 
-        A well-mixed array is costly to lay out. A dashboard soon asks again, so it is task_input an outdated
+        A well-mixed array is costly to lay out. A dashboard soon asks again, so it is given an outdated
         layout for ten times as long as that took to make.
         """
         key = (job.id, query.model_dump(exclude=query.PAGING))
@@ -235,6 +246,7 @@ class TaskViews:
             note=why.note,
             tries=task.attempts,
             max_tries=max_tries + job.node_retries_left,
+            params=job_params(self._context, job).of(task.index),
             counters=views.Counters(
                 dispatches=task.dispatches,
                 launches=task.launches,
@@ -247,7 +259,7 @@ class TaskViews:
             row.seconds = round(max(0, self._context.clock() - live.began), 3)
             if phase == Phase.RUNNING:
                 self._annotate_running(row, job, live, live.began)
-        elif past and phase.state.finished:
+        elif past and phase.state.finished and is_final(past.result.outcome, phase):
             row.seconds = past.result.seconds
             row.exit_code = past.result.exit_code
         return row
