@@ -44,9 +44,7 @@ _ANY_NUMBER = re.compile(_NUMBER, re.VERBOSE)
 _END_OF_LONGER_NAME = re.compile(rb"[A-Za-z0-9_][/.@-]?\Z")
 _END_OF_ESCAPE = re.compile(rf"{ESCAPE}\Z".encode())
 
-_SCORES = re.compile(
-    "loss|acc|score|auc|f1|err(?!or$|no)|mse|mae|reward|precision|recall|ppl|perplexity|bleu"
-)
+_SCORES = re.compile("loss|acc|score|auc|f1|err|mse|mae|reward|precision|recall|ppl|perplexity|bleu")
 _COUNTERS = re.compile("(?:global_)?(?:epoch|step|iter|iteration|batch|it)s?|seed|time(?:stamp)?|ts|eta|id")
 _NOT_METRICS = re.compile(
     r"(?:[A-Z]\w*)?(?:Error|Exception|Warning)|ERROR|WARNING|INFO|DEBUG|[Ll]ine|errno|pid"

@@ -4,7 +4,7 @@ They are the table of results with its metrics, and the search through every tas
 """
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -15,6 +15,9 @@ from batch_backend.model.states import Level, Stream
 from batch_backend.model.views import Page, ResultRow
 
 MAX_RESULT_PAGE = 10_000
+
+JsonObject = dict[str, Any]
+"""This is a reply as it is sent. Those with thousands of rows are made so, as models would take too long."""
 
 Metric = Annotated[str, Field(min_length=1, max_length=1000)]
 """A metric is written `NAME` or `NAME=REGEX`.

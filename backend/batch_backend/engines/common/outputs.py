@@ -3,14 +3,11 @@
 import re
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from batch_backend.engines.common.task_table import TaskSource
 from batch_backend.model.errors import BadInput
 from batch_backend.model.text import clip, one_line
-
-JsonObject = dict[str, Any]
-"""This is a reply as it is sent. Those with thousands of rows are made so, as models would take too long."""
 
 
 class Run(NamedTuple):

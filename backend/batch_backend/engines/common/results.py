@@ -10,7 +10,7 @@ from itertools import accumulate, chain
 from typing import NamedTuple
 
 from batch_backend.engines.common.log_worker import LogWorkers
-from batch_backend.engines.common.outputs import JobOutputs, JsonObject, Run, check_pattern
+from batch_backend.engines.common.outputs import JobOutputs, Run, check_pattern
 from batch_backend.engines.common.task_table import Selection, select_tasks
 from batch_backend.engines.common.wording import to_datetime
 from batch_backend.logs import metrics as scanning
@@ -18,7 +18,7 @@ from batch_backend.model.base import suggest
 from batch_backend.model.errors import BadInput
 from batch_backend.model.params import TaskParams
 from batch_backend.model.queries import TaskQuery
-from batch_backend.model.results import MetricPoint, MetricSeries, ResultQuery
+from batch_backend.model.results import JsonObject, MetricPoint, MetricSeries, ResultQuery
 from batch_backend.model.states import TASKS_BY_URGENCY
 from batch_backend.model.targets import merged, parse_ranges, ranges_of
 from batch_backend.model.text import clip, one_line

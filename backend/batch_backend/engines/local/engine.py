@@ -11,7 +11,6 @@ from batch_backend.engines.common.background import Background
 from batch_backend.engines.common.grep import Grep
 from batch_backend.engines.common.log_server import LogServer
 from batch_backend.engines.common.log_worker import LogWorkers
-from batch_backend.engines.common.outputs import JsonObject
 from batch_backend.engines.common.results import ResultServer
 from batch_backend.engines.common.retention import prune_regularly
 from batch_backend.engines.common.targets import target_view
@@ -35,7 +34,7 @@ from batch_backend.home import Home
 from batch_backend.model import logs, queries, views
 from batch_backend.model.errors import BadInput
 from batch_backend.model.quotas import quota_name
-from batch_backend.model.results import GrepQuery, MetricSeries, ResultQuery
+from batch_backend.model.results import GrepQuery, JsonObject, MetricSeries, ResultQuery
 from batch_backend.model.settings import Settings
 from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action

@@ -14,7 +14,6 @@ from batch_backend.engines.common.grep import Grep
 from batch_backend.engines.common.inputs import NO_PARAMS
 from batch_backend.engines.common.log_server import LogServer
 from batch_backend.engines.common.log_worker import LogWorkers
-from batch_backend.engines.common.outputs import JsonObject
 from batch_backend.engines.common.params import first_commands, follow_each
 from batch_backend.engines.common.results import ResultServer
 from batch_backend.engines.common.retention import prune_regularly
@@ -30,7 +29,7 @@ from batch_backend.engines.remote.poller import Poller
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.model import logs, queries, views
 from batch_backend.model.errors import BadInput, BatchError, Unreachable
-from batch_backend.model.results import GrepQuery, MetricSeries, ResultQuery
+from batch_backend.model.results import GrepQuery, JsonObject, MetricSeries, ResultQuery
 from batch_backend.model.settings import Settings
 from batch_backend.model.slips import notes_on_slips
 from batch_backend.model.spec import Dependency, Submission
