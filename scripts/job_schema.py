@@ -13,7 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from batch_backend.formats.google import schema
 from batch_backend.formats.google.values import KEPT, OUTPUT_ONLY
 
-MANUAL = Path(__file__).parent.parent / "docs" / "job-files.md"
+MANUAL = Path(__file__).parent.parent / "docs" / "reference" / "job-files.md"
 MODELS = {
     "job": schema.GoogleJob,
     "group": schema.TaskGroup,

@@ -3,14 +3,16 @@
 import asyncio
 import json
 import subprocess
+import threading
 
 import pytest
 
+from batch_backend.formats import sources
 from batch_tui.screens import base
 from batch_tui.screens.submit import SubmitDialog
 from batch_tui.widgets.fields import complete_path
 from tests.dashboard.driving import SMALL, dashboard
-from tests.sandbox import gate
+from tests.sandbox import TIMEOUT, gate
 
 pytestmark = pytest.mark.anyio
 
@@ -139,3 +141,48 @@ def test_a_path_is_completed_as_far_as_the_names_agree(tmp_path):
     (tmp_path / "data").mkdir()
     completed = [complete_path(f"cat {typed}", str(tmp_path)) for typed in ("s", "sam", "samp", "d", "x")]
     assert completed == ["cat sam", None, "cat sample-", "cat data/", None]
+
+
+async def test_a_sweep_shows_its_first_commands_and_notes_and_copies_as_a_command(box):
+    (box.folder / "a.txt").touch()
+    async with dashboard(box, SMALL) as person:
+        await person.press("s")
+        await fill(
+            person,
+            command="echo {seed} {f} {modle}",
+            param="seed=1..50 'model=big cnn,mlp'",
+            glob="f=*.txt",
+            creates="out-{model}",
+            folder="runs/{seed}",
+        )
+        await person.click("[ ] hold")
+        await person.sees("100 tasks", "0  echo 1 /", "Esc close")
+        await person.press("ctrl+y", "enter")
+        await person.is_on("echo +‖ held")
+        copied = person.app.clipboard
+    subprocess.run(["sh", "-c", copied], cwd=box.folder, env=box.environment, check=True, capture_output=True)
+    assert box.client.describe_job("1").spec == box.client.describe_job("2").spec
+    assert box.task("1", 3).params == box.task("2", 3).params
+
+
+async def test_a_slow_glob_holds_up_neither_the_keys_nor_the_next_preview(box, monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr(sources, "parse_glob", lambda *_: released.wait(TIMEOUT))
+    async with dashboard(box) as person:
+        await person.press("s")
+        await fill(person, command="echo {x}", glob="f=slow")
+        await person.sees("Counting the tasks")
+        await fill(person, glob="", param="x=1..7")
+        await person.sees("Starts now: 7 tasks")
+    released.set()
+
+
+async def test_a_copy_keeps_its_parameters_unless_others_are_typed(box):
+    box.cli("run", "--wait", "--param", "x=a,b", "--", "echo", "{x}")
+    async with dashboard(box) as person:
+        await person.press("S")
+        await person.sees("Starts now: 2 tasks", "1  echo b")
+        await fill(person, param="x=7..9")
+        await person.sees("Starts now: 3 tasks", "2  echo 9")
+        await person.press("enter")
+        await person.is_on("echo +✓ succeeded .* 3/3")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from batch_backend.model.logs import LogLine
 from batch_backend.model.quotas import short_name
+from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Level, Reason, State
 from batch_backend.model.text import clip
 from batch_backend.model.units import format_amount, format_duration
@@ -66,6 +67,11 @@ def state_cell(row: JobRow | TaskRow) -> tuple[str, str]:
     """Return the text of a table's STATE cell, and its colour."""
     symbol = state_symbol(row)
     return f"{symbol.glyph} {row.state.lower()}", symbol.colour
+
+
+def plain_state_cell(state: State) -> tuple[str, str]:
+    """Return the same for a row that has a state but no reason."""
+    return f"{STATES[state].glyph} {state.lower()}", STATES[state].colour
 
 
 def gutter(line: LogLine) -> Symbol:
@@ -153,6 +159,11 @@ def estimated_time(time: datetime | None) -> str:
 def amounts(needs: Mapping[str, float]) -> str:
     """Write amounts by quota, such as `2 cpu, 4G mem`."""
     return ", ".join(f"{format_amount(name, amount)} {short_name(name)}" for name, amount in needs.items())
+
+
+def task_folder(spec: JobSpec) -> str:
+    """Return the folder in which a job's tasks run, with its placeholders if it has any."""
+    return os.path.join(spec.folder, spec.task_folder) if spec.task_folder else spec.folder
 
 
 def short_path(path: str) -> str:

@@ -44,13 +44,9 @@ def _command_line(spec: JobSpec) -> str:
     return ""
 
 
-def _folder_text(spec: JobSpec) -> str:
-    return os.path.join(spec.folder, spec.task_folder) if spec.task_folder else spec.folder
-
-
 def texts_for_copy(spec: JobSpec, *, has_items: bool = False) -> dict[str, str]:
     """Return what the fields hold when the dialog opens on a copy of a job."""
-    texts = {"command": _command_line(spec), "folder": _folder_text(spec)}
+    texts = {"command": _command_line(spec), "folder": formatting.task_folder(spec)}
     for name, option in FIELDS.items():
         if option.field and (value := getattr(spec, option.field)):
             texts[name] = option.write(value)
@@ -77,7 +73,7 @@ class JobForm:
         self.command = texts["command"].strip()
         has_sources = any(text.strip() for name, text in texts.items() if FIELDS[name].is_source)
         has_params = has_sources or bool(original and (original.spec.params or original.has_items))
-        folder = texts["folder"].strip() or (_folder_text(original.spec) if original else "")
+        folder = texts["folder"].strip() or (formatting.task_folder(original.spec) if original else "")
         self._runs_in = drafts.working_folder(folder)
         self._task_folder = drafts.task_folder(folder) if has_params else None
         self.folder = self._runs_in

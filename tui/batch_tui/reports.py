@@ -7,6 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from batch_backend.model.params import Axis, format_params
 from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.spec import JobSpec, Runnable
 from batch_backend.model.states import Level
@@ -69,8 +70,30 @@ def _event_row(event: Event) -> GridRow:
 
 
 def _failure_row(failure: Failure) -> GridRow:
-    tasks = f"tasks {format_ranges(ranges_of(failure.tasks), 8)} · failure {failure.id}"
-    return f"×{failure.count:,}", Text(failure.cause, "red"), f"{failure.line or ''}\n{tasks}".strip()
+    lines = [failure.line or "", one_line(failure.distinction)]
+    examples = list(zip(failure.tasks, failure.examples, strict=False))
+    lines += [f"task {task}: {format_params(params)}" for task, params in examples if params]
+    others = failure.tasks[len(examples) :] if any(failure.examples) else failure.tasks
+    listed = f"{'task' if len(others) == 1 else 'tasks'} {format_ranges(ranges_of(others), 8)}"
+    if any(failure.examples):
+        listed = f"and {listed}" if others else ""
+    lines.append(formatting.dot_separated(listed, f"failure {failure.id}"))
+    return f"×{failure.count:,}", Text(failure.cause, "red"), "\n".join(line for line in lines if line)
+
+
+def _axis_text(axis: Axis) -> str:
+    """Return the names of an axis and its values, or how many it has."""
+    if numbers := axis.numbers:
+        last = numbers.first + (axis.count - 1) * numbers.step
+        bounds = "..".join(str(bound).zfill(numbers.width) for bound in (numbers.first, last))
+        return f"{axis.names[0]}={bounds}" + (f"..{abs(numbers.step)}" if abs(numbers.step) > 1 else "")
+    return f"{', '.join(axis.names)} ({plural(axis.count, 'value' if len(axis.names) == 1 else 'row')})"
+
+
+def _parameters(job: JobDetail) -> str:
+    if job.spec.params:
+        return " × ".join(_axis_text(axis) for axis in job.spec.params if axis.names)
+    return one_line(", ".join(job.param_names))
 
 
 def _reason_row(past: PastReason) -> GridRow:
@@ -110,6 +133,8 @@ def _policies(spec: JobSpec) -> Iterator[str]:
         yield "fail fast"
     if spec.timeout:
         yield f"time limit {format_duration(spec.timeout)}"
+    if spec.fail_on:
+        yield f"fails on output that matches {one_line(spec.fail_on)}"
     if spec.retries:
         yield plural(spec.retries, "retry", "retries")
     if spec.retry_delay:
@@ -135,13 +160,16 @@ def _job_facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     for number, runnable in enumerate(spec.runnables):
         label = _runnable_label(runnable)
         yield f"{label} {number}" if len(spec.runnables) > 1 else label, _runnable_text(runnable)
+    yield "Parameters", _parameters(job)
+    yield "Creates", "\n".join(map(one_line, spec.creates))
     if job.inherits:
-        yield "Folder", one_line(spec.folder)
+        yield "Folder", one_line(formatting.task_folder(spec))
     if not job.node_count:
         yield "Each task", formatting.amounts(job.needs)
     yield "Node of", job.parent
     yield "Policy", ", ".join(_policies(spec))
     yield "After", ", ".join(f"{dependency.job} ({dependency.when})" for dependency in spec.after)
+    yield "After each", spec.after_each and f"task of job {spec.after_each}"
     captured = [f"{job.captured_variables} captured at submit"] if job.captured_variables else []
     yield "Variables", one_line(", ".join([*captured, *spec.variables]))
     yield "Labels", one_line(", ".join(f"{key}={value}" for key, value in spec.labels.items()))
@@ -184,9 +212,10 @@ def task_report(task: TaskDetail) -> Iterator[RenderableType]:
         plural(task.counters.checkpoint_resumes, "checkpoint resume"),
     ]
     yield _heading(f"{task.job}.{task.index} {task.name}", task)
-    yield _facts(
-        [("Item", task.item), ("Needs", formatting.amounts(task.needs)), ("Counters", ", ".join(counters))]
-    )
+    params = "\n".join(format_params({name: value}, 4000) for name, value in task.params.items())
+    is_item_alone = task.item is not None and len(task.params) <= 1
+    inputs = ("Item", one_line(task.item or "")) if is_item_alone else ("Parameters", params)
+    yield _facts([inputs, ("Needs", formatting.amounts(task.needs)), ("Counters", ", ".join(counters))])
     attempts = [_attempt_row(attempt, task.needs) for attempt in task.attempts]
     yield from _section("Attempts", attempts, ("#", "STARTED", "CPU TIME", "PEAK MEMORY", "RESULT"))
     yield from _section("Events", [_event_row(event) for event in task.events])

@@ -20,6 +20,8 @@ _MODULES_BY_COMMAND = {
     "describe": "cli.describe",
     "why": "cli.describe",
     "logs": "cli.logs",
+    "results": "cli.results",
+    "reproduce": "cli.reproduce",
     "wait": "cli.wait",
     "cancel": "cli.actions",
     "retry": "cli.actions",
@@ -96,8 +98,10 @@ def cli(ctx: click.Context, read_only: bool, engine: str) -> None:
 
     \b
       batch-tui run --tasks 8 --retries 2 -- ./work.sh
+      batch-tui run --name sweep --param seed=1..5 -- ./train.py {seed}
       batch-tui submit job.yaml
       batch-tui why 41
+      batch-tui results sweep
 
     JOB is an id, such as 41, or a name, which means the newest job of that name. JOB.TASK is one task,
     such as 41.7, or several, such as 41.3-9.

@@ -9,7 +9,7 @@ from batch_backend.model.states import Action
 from batch_backend.model.units import format_size, plural
 from batch_backend.model.views import ActionResult, Storage
 from batch_tui.cli import output
-from batch_tui.cli.options import DURATION, INDEX, SIZE, job_argument, with_client
+from batch_tui.cli.options import DURATION, INDEX, SIZE, job_argument, where_option, with_client
 
 _targets = job_argument("targets", "JOB[.TASK]...", many=True)
 
@@ -30,13 +30,18 @@ def _report(results: list[ActionResult], as_json: bool) -> int:
 
 @click.command()
 @_targets
+@where_option
 @with_client
-def cancel(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
+def cancel(client: Client, as_json: bool, targets: tuple[str, ...], where: tuple[str, ...]) -> int:
     """Cancel jobs or tasks.
 
     Every process of a running task is sent SIGTERM, and SIGKILL if it is still there after a grace period.
+
+    \b
+      batch-tui cancel 41 42.3-9
+      batch-tui cancel sweep --where lr=0.1
     """
-    return _report(client.act(Action.CANCEL, *targets), as_json)
+    return _report(client.act(Action.CANCEL, *targets, where=where), as_json)
 
 
 @click.command()
@@ -47,39 +52,70 @@ def cancel(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
     metavar="ID",
     help="Only the tasks of this failure group. `describe` lists the groups.",
 )
+@where_option
+@click.option(
+    "--force", is_flag=True, help="Run tasks that succeeded again too, even if the files they create exist."
+)
 @with_client
-def retry(client: Client, as_json: bool, targets: tuple[str, ...], failure: int | None) -> int:
+def retry(
+    client: Client,
+    as_json: bool,
+    targets: tuple[str, ...],
+    failure: int | None,
+    where: tuple[str, ...],
+    force: bool,
+) -> int:
     """Run failed or cancelled tasks again, in the same job.
 
-    Jobs that were skipped because of them are queued again. Earlier attempts keep their logs.
+    Jobs and tasks that were skipped because of them are queued again. Earlier attempts keep their logs.
+
+    \b
+      batch-tui retry 41
+      batch-tui retry sweep --where model=cnn
+      batch-tui retry --force 41.7
     """
-    return _report(client.act(Action.RETRY, *targets, failure=failure), as_json)
+    return _report(client.act(Action.RETRY, *targets, failure=failure, where=where, force=force), as_json)
 
 
 @click.command()
 @_targets
+@where_option
 @with_client
-def hold(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
-    """Keep jobs or tasks from starting. Running tasks go on."""
-    return _report(client.act(Action.HOLD, *targets), as_json)
+def hold(client: Client, as_json: bool, targets: tuple[str, ...], where: tuple[str, ...]) -> int:
+    """Keep jobs or tasks from starting. Running tasks go on.
+
+    \b
+      batch-tui hold 41
+      batch-tui hold sweep --where model=cnn
+    """
+    return _report(client.act(Action.HOLD, *targets, where=where), as_json)
 
 
 @click.command()
 @_targets
+@where_option
 @with_client
-def release(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
+def release(client: Client, as_json: bool, targets: tuple[str, ...], where: tuple[str, ...]) -> int:
     """Let held jobs or tasks run.
 
     A task that was held for reaching --max-launches is allowed one more launch.
+
+    \b
+      batch-tui release 41
+      batch-tui release sweep --where model=cnn
     """
-    return _report(client.act(Action.RELEASE, *targets), as_json)
+    return _report(client.act(Action.RELEASE, *targets, where=where), as_json)
 
 
 @click.command()
 @job_argument("targets", "JOB...", many=True)
 @with_client
 def delete(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
-    """Delete finished jobs and their logs."""
+    """Delete finished jobs and their logs. The files that their tasks wrote stay.
+
+    \b
+      batch-tui delete 41 42
+    """
     return _report(client.act(Action.DELETE, *targets), as_json)
 
 
@@ -111,6 +147,10 @@ def prune(
     """Delete old finished jobs now, and show the space used.
 
     Finished jobs are deleted, oldest first, if they are too old or the logs take too much space.
+
+    \b
+      batch-tui prune --older-than 7d --dry-run
+      batch-tui prune --max-size 2G
     """
     size = None if max_size is None else min(max_size, 2**61)  # a request takes no larger number
     pruned = client.prune(PruneRequest(max_age=older_than, max_size=size, preview=dry_run))

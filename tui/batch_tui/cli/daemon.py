@@ -50,7 +50,12 @@ def start(client: Client, as_json: bool) -> None:
 )
 @with_client
 def stop(client: Client, as_json: bool, cancel_all: bool) -> None:
-    """Stop the daemon. Running tasks go on; queued ones wait for the next daemon."""
+    """Stop the daemon. Running tasks go on; queued ones wait for the next daemon.
+
+    \b
+      batch-tui daemon stop
+      batch-tui daemon stop --cancel-all
+    """
     stopped = client.stop_daemon(cancel_all=cancel_all)
     if as_json:
         output.print_json(client.daemon_status())

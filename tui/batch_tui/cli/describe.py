@@ -6,6 +6,9 @@ import click
 
 from batch_backend.client import Client
 from batch_backend.model.errors import BadInput
+from batch_backend.model.params import format_params
+from batch_backend.model.queries import TaskQuery
+from batch_backend.model.targets import format_ranges
 from batch_backend.model.units import format_number, plural
 from batch_backend.model.views import Holder, Target, Why
 from batch_tui import formatting
@@ -31,7 +34,11 @@ def describe(client: Client, as_json: bool, ref: str) -> None:
     """Show everything about a job or a task.
 
     For a job, that is its spec, its failures by cause, why it has waited, and its events. For a task,
-    it is its attempts, counters and events.
+    it is its parameters, attempts, counters and events.
+
+    \b
+      batch-tui describe 41
+      batch-tui describe sweep.7 --json
     """
     target = client.resolve(ref)
     tasks = [client.describe_task(target.job, index) for index in _task_indexes(target)]
@@ -71,16 +78,28 @@ def _print_holders(answer: Why) -> None:
 @job_argument("ref", "JOB[.TASK]")
 @with_client
 def why(client: Client, as_json: bool, ref: str) -> None:
-    """Say why a job or a task is waiting, is held or has failed."""
+    """Say why a job or a task is waiting, is held or has failed.
+
+    \b
+      batch-tui why 41
+      batch-tui why sweep.3-9
+    """
     target = client.resolve(ref)
     indexes = _task_indexes(target)
     answers = [client.why(target.job, index) for index in indexes] or [client.why(target.job)]
     if as_json:
         output.print_json(answers if len(answers) > 1 else answers[0])
-    elif len(answers) > 1:
+        return
+    query = TaskQuery(text=format_ranges(task_ranges(target)), limit=_MAX_TASKS)
+    tasks = client.tasks(target.job, query) if indexes else ()
+    params = {task.index: format_params(task.params) for task in tasks}
+    if len(answers) > 1:
         for index, answer in zip(indexes, answers, strict=True):
-            click.echo(f"{target.job}.{index}: {answer.text}")
+            name = f"{target.job}.{index} {params[index]}".rstrip()
+            click.echo(f"{name}: {answer.text}")
     else:
         click.echo(answers[0].text)
+        if indexes and params[indexes[0]]:
+            click.echo(f"Parameters: {params[indexes[0]]}")
         if output.on_terminal():
             _print_holders(answers[0])

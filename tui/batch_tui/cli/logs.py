@@ -1,47 +1,73 @@
 """This module holds the `logs` command."""
 
+import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import click
 
 from batch_backend.client import Client
-from batch_backend.model.errors import NotFound, Unreachable
-from batch_backend.model.logs import OUTPUT, LogChunk, LogLine, ReadQuery
+from batch_backend.model.errors import BatchError, NotFound, Unreachable
+from batch_backend.model.logs import OUTPUT, LogChunk, LogLine, RawQuery, ReadQuery
+from batch_backend.model.params import format_params
 from batch_backend.model.queries import MAX_PAGE, TaskQuery
+from batch_backend.model.results import GrepQuery
 from batch_backend.model.states import Level, Stream
 from batch_backend.model.targets import format_ranges
 from batch_backend.model.views import Target, TaskRow
 from batch_tui import formatting
-from batch_tui.cli import output
-from batch_tui.cli.options import INDEX, job_argument, task_ranges, with_client
+from batch_tui.cli import grep, output
+from batch_tui.cli.options import INDEX, ParsedType, complete_job, task_ranges, where_option, with_client
+from batch_tui.job_options import parse_pattern
 
 _JSON_KEYS = {"time", "stream", "level", "text"}
+_CONFLICTS = {
+    "--raw": ("--grep", "--tag", "--json", "--level", "--tail", "--stream system"),
+    "--grep": ("--follow", "--tail"),
+    "--all-attempts": ("--attempt",),
+}
+_MAX_PATTERN_LENGTH = 10_000
 
 
 class _Printer:
     """A `_Printer` writes logs as JSON, as plain text in a pipe, or with a gutter on a terminal."""
 
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, as_json: bool, *, tagged: bool) -> None:
         self.plain = not as_json and not output.on_terminal()
         self.printed = False
+        self.altered: tuple[TaskRow, int | None] | None = None
+        """This is the first task, with its attempt, whose output held bytes that are not text."""
         self._as_json = as_json
+        self._tagged = tagged
+        self._is_mid_line = False
         self._colour = not os.environ.get("NO_COLOR")
         self._pieces: dict[Stream, list[LogLine]] = {}
 
     def heading(self, text: str) -> None:
         """Print a heading. In a pipe it goes to stderr, so that stdout holds only the tasks' output."""
-        if not self._as_json:
+        if not (self._as_json or self._tagged):
             click.secho(f"==> {text} <==", bold=True if self._colour else None, err=self.plain)
 
-    def chunk(self, chunk: LogChunk, task: int) -> None:
+    def chunk(self, chunk: LogChunk, job: str, task: TaskRow) -> None:
+        tag = grep.tag(job, task.index, task.params) if self._tagged else ""
         lines = self._whole_lines(chunk.lines)
-        text = chunk.text + "".join(self._format(line, task, chunk.attempt) for line in lines)
+        text = self._with_tags(chunk.text, tag) if tag else chunk.text
+        text += "".join(self._format(line, task, chunk.attempt, tag) for line in lines)
+        if chunk.altered and not self.altered:
+            self.altered = (task, chunk.attempt)
         self.printed |= bool(text)
         sys.stdout.buffer.write(text.encode())
         sys.stdout.buffer.flush()
+
+    def _with_tags(self, text: str, tag: str) -> str:
+        """Return plain text with the tag before each line. A huge line may go on from the last chunk."""
+        if not text:
+            return ""
+        opening = "" if self._is_mid_line else tag
+        self._is_mid_line = not text.endswith("\n")
+        return opening + text[:-1].replace("\n", f"\n{tag}") + text[-1]
 
     def _whole_lines(self, lines: list[LogLine]) -> Iterator[LogLine]:
         """Yield the lines, with the pieces of a huge one joined, even across chunks."""
@@ -54,21 +80,26 @@ class _Printer:
             else:
                 yield line
 
-    def _format(self, line: LogLine, task: int, attempt: int | None) -> str:
+    def _format(self, line: LogLine, task: TaskRow, attempt: int | None, tag: str) -> str:
         if self._as_json:
             unclosed = line.model_dump_json(include=_JSON_KEYS).removesuffix("}")
-            return f'{unclosed},"task":{task},"attempt":{attempt}}}\n'
+            params = f',"params":{json.dumps(task.params)}' if tag else ""
+            return f'{unclosed},"task":{task.index},"attempt":{attempt}{params}}}\n'
         glyph, colour = formatting.gutter(line)
         if not self._colour:
-            return f"{glyph} {line.text}\n"
+            return f"{glyph} {tag}{line.text}\n"
         if glyph != " ":
             glyph = click.style(glyph, fg=colour)
-        return f"{glyph} {line.styled or line.text}\n"
+        tag = tag and click.style(tag, fg="cyan")
+        return f"{glyph} {tag}{line.styled or line.text}\n"
 
 
-def _tasks(client: Client, target: Target, follow: bool) -> Iterator[TaskRow]:
+def _tasks(client: Client, target: Target, where: Sequence[str], follow: bool) -> Iterator[TaskRow]:
     """Yield the target's tasks one by one. Runs of tasks that never ran are skipped, unless following."""
     ranges = format_ranges(task_ranges(target))
+    if where:
+        yield from client.tasks(target.job, TaskQuery(text=ranges, where=list(where), limit=MAX_PAGE))
+        return
     for row in client.tasks(target.job, TaskQuery(text=ranges, fold=True, limit=MAX_PAGE)):
         if row.failure is not None:
             continue
@@ -104,14 +135,101 @@ def _follow(client: Client, printer: _Printer, job: str, task: TaskRow, query: R
             printer.heading(f"{job}.{task.index}, attempt {attempt}")
         wanted = {"attempt": attempt, "tail": query.tail if attempt == first else None}
         for chunk in client.read_log(job, task.index, query.model_copy(update=wanted)):
-            printer.chunk(chunk, task.index)
+            printer.chunk(chunk, job, task)
         if query.attempt is not None:
             return
         attempt += 1
 
 
+def _is_several(target: Target) -> bool:
+    return (sum(map(len, task_ranges(target))) if target.tasks else target.task_count) > 1
+
+
+def _print_logs(
+    client: Client, printer: _Printer, target: Target, where: Sequence[str], query: ReadQuery
+) -> None:
+    """Print the logs of the target's tasks, one after another."""
+    several = _is_several(target)
+    found = False
+    for task in _tasks(client, target, where, query.wait):
+        if several and not query.wait and task.tries <= (query.attempt or 0):
+            continue
+        found = True
+        if several:
+            printer.heading(f"{target.job}.{task.index} {format_params(task.params)}".rstrip())
+        if query.wait:
+            _follow(client, printer, target.job, task, query)
+        else:
+            for chunk in client.read_log(target.job, task.index, query):
+                printer.chunk(chunk, target.job, task)
+    if query.attempt is not None and not found:
+        raise NotFound(f"no task of {target.job} has an attempt {query.attempt}; attempts count from 0")
+
+
+def _print_raw(client: Client, target: Target, where: Sequence[str], query: RawQuery) -> None:
+    """Print the exact bytes of one stream of the target's tasks, one after another."""
+    several = _is_several(target)
+    gaps = []
+    for task in _tasks(client, target, where, query.wait):
+        if query.wait and not _await_attempt(client, target.job, task.index, query.attempt or 0):
+            continue
+        if several and not query.wait and task.tries <= (query.attempt or 0):
+            continue
+        for chunk in client.read_raw(target.job, task.index, query):
+            sys.stdout.buffer.write(chunk.data)
+            sys.stdout.buffer.flush()
+            if chunk.missing:
+                gaps.append(f"{chunk.missing:,} bytes of {target.job}.{task.index}")
+    if gaps:
+        raise BatchError(f"this is not the whole output: {gaps[0]} were cut, as its log was over log_cap.")
+
+
+def _note_altered_bytes(client: Client, printer: _Printer, job: str, stream: str | None) -> None:
+    if not printer.altered:
+        return
+    task, attempt = printer.altered
+    options = "".join(
+        [
+            f" --stream {stream}" if stream == Stream.STDERR else "",
+            f" --attempt {attempt}" if attempt is not None and attempt < task.tries - 1 else "",
+            "" if client.engine == "local" else f" --on {client.engine}",
+        ]
+    )
+    output.note(
+        "note: bytes that are not text were replaced. "
+        f"`batch-tui logs {job}.{task.index} --raw{options}` prints {stream or 'stdout'} exactly."
+    )
+
+
+def _explain_no_output(client: Client, target: Target, where: Sequence[str]) -> None:
+    task = target.tasks[0][0] if target.tasks and not _is_several(target) else None
+    if where:
+        first = next(_tasks(client, target, where, follow=False), None)
+        if first is None:
+            output.note("No task matches.")
+            return
+        task = first.index
+    output.note(f"No output. {client.why(target.job, task).text}")
+
+
+def _check_options(ref: str | None, given: dict[str, object]) -> None:
+    """Refuse options that do not go together. `given` has the value of each by its flag."""
+    for flag, others in _CONFLICTS.items():
+        for other in others:
+            if given[flag] and given[other]:
+                raise click.UsageError(f"{flag} does not go with {other}.")
+    if given["--grep"]:
+        return
+    if ref is None:
+        raise click.UsageError("give a JOB, or --grep REGEX to search every job.")
+    for flag in ("--ignore-case", "--all-attempts"):
+        if given[flag]:
+            raise click.UsageError(f"{flag} is for --grep.")
+
+
 @click.command()
-@job_argument("ref", "JOB[.TASK]")
+@click.argument("ref", metavar="[JOB[.TASK]]", required=False, shell_complete=complete_job)
+@where_option
 @click.option(
     "--attempt", type=INDEX, metavar="N", help="Which attempt, counting from 0.  [default: the last]"
 )
@@ -130,46 +248,91 @@ def _follow(client: Client, printer: _Printer, job: str, task: TaskRow, query: R
 @click.option(
     "-f", "--follow", is_flag=True, help="Keep printing until the task has finished, through any retries."
 )
+@click.option(
+    "--grep",
+    "pattern",
+    type=ParsedType("regex", parse_pattern),
+    help="Only the lines that match, each with its task; exit 1 if none does. With no JOB, search all jobs.",
+)
+@click.option("-i", "--ignore-case", is_flag=True, help="With --grep, take upper and lower case as the same.")
+@click.option(
+    "--all-attempts", is_flag=True, help="With --grep, search every attempt, and not only the last."
+)
+@click.option("--tag", is_flag=True, help="Put the task, its parameters and a tab before each line.")
+@click.option(
+    "--raw", is_flag=True, help="Print the exact bytes of one stream: stdout, unless --stream says."
+)
 @with_client
 def logs(
     client: Client,
     as_json: bool,
-    ref: str,
+    ref: str | None,
+    where: tuple[str, ...],
     attempt: int | None,
     stream: str | None,
     level: str,
     tail: int | None,
     follow: bool,
-) -> None:
-    """Show the output of a job or a task.
+    pattern: str | None,
+    ignore_case: bool,
+    all_attempts: bool,
+    tag: bool,
+    raw: bool,
+) -> int | None:
+    """Show or search the output of a job or a task.
 
     Lines of stdout and stderr are shown in the order in which they came, and several tasks one after
     another. A line's level is judged from its text, never from its stream. --json prints one object
     for each line.
+
+    \b
+      batch-tui logs 41.7 --follow
+      batch-tui logs sweep --where seed=3 --tag --tail 1
+      batch-tui logs sweep -i --grep 'nan|out of memory'
+      batch-tui logs 41.7 --raw > part7.gz
     """
-    target = client.resolve(ref)
-    printer = _Printer(as_json)
+    given: dict[str, object] = {
+        "--raw": raw,
+        "--grep": pattern is not None,
+        "--tag": tag,
+        "--json": as_json,
+        "--level": level != Level.DEBUG,
+        "--tail": tail is not None,
+        "--stream system": stream == Stream.SYSTEM,
+        "--follow": follow,
+        "--attempt": attempt is not None,
+        "--all-attempts": all_attempts,
+        "--ignore-case": ignore_case,
+    }
+    _check_options(ref, given)
     streams = [Stream(stream)] if stream else list(OUTPUT)
+    if pattern is not None:
+        if len(pattern) > _MAX_PATTERN_LENGTH:
+            raise click.UsageError(f"the pattern is longer than {_MAX_PATTERN_LENGTH:,} characters.")
+        search = GrepQuery(
+            pattern=pattern,
+            job=ref,
+            where=list(where),
+            ignore_case=ignore_case,
+            all_attempts=all_attempts,
+            attempt=attempt,
+            streams=streams,
+            level=Level(level),
+        )
+        return None if grep.print_matches(client, search, as_json=as_json) else 1
+    assert ref is not None
+    target = client.resolve(ref)
+    if raw:
+        wanted = {"stream": streams[0], "attempt": attempt, "wait": follow}
+        _print_raw(client, target, where, RawQuery.model_validate(wanted))
+        return None
+    printer = _Printer(as_json, tagged=tag)
     query = ReadQuery(
         attempt=attempt, streams=streams, level=Level(level), tail=tail, wait=follow, plain=printer.plain
     )
-    task_count = sum(map(len, task_ranges(target))) if target.tasks else target.task_count
-    several = task_count > 1
-    found = False
-    for task in _tasks(client, target, follow):
-        if several and not follow and task.tries <= (attempt or 0):
-            continue
-        found = True
-        if several:
-            printer.heading(f"{target.job}.{task.index}")
-        if follow:
-            _follow(client, printer, target.job, task, query)
-        else:
-            for chunk in client.read_log(target.job, task.index, query):
-                printer.chunk(chunk, task.index)
-    if attempt is not None and not found:
-        raise NotFound(f"no task of {target.job} has an attempt {attempt}; attempts count from 0")
+    _print_logs(client, printer, target, where, query)
+    _note_altered_bytes(client, printer, target.job, stream)
     filtered = stream or tail == 0 or level != Level.DEBUG
     if not (printer.printed or filtered or as_json):
-        why = client.why(target.job, target.tasks[0][0] if target.tasks and not several else None)
-        output.note(f"No output. {why.text}")
+        _explain_no_output(client, target, where)
+    return None

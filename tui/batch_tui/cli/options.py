@@ -9,8 +9,10 @@ import click
 from click.shell_completion import CompletionItem
 
 from batch_backend.client import Client
+from batch_backend.model.base import suggest
 from batch_backend.model.errors import BadInput, BatchError, Unreachable
-from batch_backend.model.queries import JobQuery
+from batch_backend.model.queries import JobQuery, TaskQuery
+from batch_backend.model.states import State
 from batch_backend.model.units import parse_duration, parse_size
 from batch_backend.model.views import Target
 from batch_tui.cli import engine_option
@@ -38,7 +40,31 @@ SIZE = ParsedType("size", parse_size)
 INDEX = click.IntRange(0, 2**31)
 
 
-def _inherited(name: str, default: object) -> Any:
+def _parse_states(text: str) -> list[State]:
+    names = [name.strip().upper() for name in text.split(",")]
+    for name in names:
+        if name not in State.__members__:
+            known = ", ".join(State)
+            raise ValueError(f"there is no state '{name}'.{suggest(name, State)} The states: {known}")
+    return [State(name) for name in names]
+
+
+state_option = click.option(
+    "--state",
+    type=ParsedType("state", _parse_states),
+    multiple=True,
+    help="Only rows in these states, such as failed,held.",
+)
+where_option = click.option(
+    "--where",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="Only the tasks with this value of a parameter. Repeatable: a task must match every name, "
+    "with any of the values given for it.",
+)
+
+
+def inherited(name: str, default: object) -> Any:
     """Return an option's value wherever it was given: `quota --json set` as well as `quota set --json`."""
     context: click.Context | None = click.get_current_context()
     while context:
@@ -59,8 +85,8 @@ def with_client(callback: Callback) -> Callback:
     @engine_option
     @functools.wraps(callback)
     def call(engine: str, as_json: bool, **arguments: Any) -> Any:
-        with Client(engine=_inherited("engine", "local")) as client:
-            status = callback(client=client, as_json=_inherited("as_json", False), **arguments)
+        with Client(engine=inherited("engine", "local")) as client:
+            status = callback(client=client, as_json=inherited("as_json", False), **arguments)
             if status is None and client.engine != "local" and (stale := client.overview().stale):
                 since = stale.since.astimezone().strftime("%Y-%m-%d %H:%M:%S")
                 raise Unreachable(f"this is stale, as {client.engine} stood at {since}: {stale.error}")
@@ -93,6 +119,11 @@ def whole_job(client: Client, ref: str) -> Target:
     if target.tasks:
         raise BadInput(f"this takes a whole job; write {target.job}, not {ref}")
     return target
+
+
+def param_names(client: Client, job: str) -> list[str]:
+    """Return the names of a job's parameters. Its first task is quicker to get than its details."""
+    return [name for task in client.task_page(job, TaskQuery(limit=1)).rows for name in task.params]
 
 
 def task_ranges(target: Target) -> list[range]:

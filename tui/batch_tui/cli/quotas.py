@@ -80,7 +80,13 @@ def _report(quota: Quota, as_json: bool) -> None:
 @click.argument("limit")
 @with_client
 def set_limit(client: Client, as_json: bool, name: str, limit: str) -> None:
-    """Set a quota's limit. It applies at once, and outlasts a restart."""
+    """Set a quota's limit. It applies at once, and outlasts a restart.
+
+    \b
+      batch-tui quota set CPUS 6
+      batch-tui quota set MEMORY_MIB 16G
+      batch-tui quota set LICENCES 2
+    """
     try:
         amount = parse_amount(name, limit)
     except ValueError as error:

@@ -1,50 +1,50 @@
 """This module holds the commands that print a table of rows: `jobs` and `tasks`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 import click
 
 from batch_backend.client import Client
 from batch_backend.model.base import suggest
+from batch_backend.model.errors import BadInput
+from batch_backend.model.params import format_params
 from batch_backend.model.queries import MAX_PAGE, JobQuery, TaskQuery
 from batch_backend.model.states import State
 from batch_backend.model.targets import format_ranges
+from batch_backend.model.text import clip, one_line
+from batch_backend.model.units import plural
 from batch_backend.model.views import JobRow, TaskRow
 from batch_tui import formatting
 from batch_tui.cli import output
-from batch_tui.cli.options import INDEX, Callback, ParsedType, job_argument, task_ranges, with_client
+from batch_tui.cli.options import (
+    INDEX,
+    Callback,
+    job_argument,
+    param_names,
+    state_option,
+    task_ranges,
+    where_option,
+    with_client,
+)
 
 _DEFAULT_ROWS = 100
 _JOBS_PER_PAGE = 500
 
 
-def _parse_states(text: str) -> list[State]:
-    names = [name.strip().upper() for name in text.split(",")]
-    for name in names:
-        if name not in State.__members__:
-            known = ", ".join(State)
-            raise ValueError(f"there is no state '{name}'.{suggest(name, State)} The states: {known}")
-    return [State(name) for name in names]
-
-
 def _filter_options(callback: Callback) -> Callback:
-    state = click.option(
-        "--state",
-        type=ParsedType("state", _parse_states),
-        multiple=True,
-        help="Only rows in these states, such as failed,held.",
-    )
     problems = click.option("--problems", is_flag=True, help="Only what failed, is held or was skipped.")
-    limit_help = f"Show at most N rows, or all for 0.  [default: {_DEFAULT_ROWS}; with --json, all]"
+    limit_help = (
+        f"Show at most N rows, or all for 0.  [default: {_DEFAULT_ROWS}; with --json or --print, all]"
+    )
     limit = click.option("--limit", type=INDEX, metavar="N", help=limit_help)
-    return state(problems(limit(callback)))
+    return state_option(problems(limit(callback)))
 
 
-def _max_rows(limit: int | None, as_json: bool) -> int | None:
+def _max_rows(limit: int | None, is_for_a_program: bool) -> int | None:
     """Return how many rows to print, or None for all."""
     if limit is None:
-        return None if as_json else _DEFAULT_ROWS
+        return None if is_for_a_program else _DEFAULT_ROWS
     return limit or None
 
 
@@ -84,7 +84,12 @@ def _task_cells(task: TaskRow) -> list[output.Cell]:
 def jobs(
     client: Client, as_json: bool, state: tuple[list[State], ...], problems: bool, limit: int | None
 ) -> None:
-    """List jobs, newest first, each with why it waits or failed."""
+    """List jobs, newest first, each with why it waits or failed.
+
+    \b
+      batch-tui jobs --problems
+      batch-tui jobs --state running,queued --json
+    """
     max_rows = _max_rows(limit, as_json)
     states = list(chain.from_iterable(state))
     rows = client.jobs(JobQuery(states=states, problems=problems, limit=_page_size(max_rows, _JOBS_PER_PAGE)))
@@ -102,31 +107,100 @@ def jobs(
     _note_rows_left_out(rows, limit)
 
 
+def _print_tasks(rows: list[TaskRow]) -> None:
+    header = ["TASK", "STATE", "EXIT", "TRY", "TIME", "WHY"]
+    table = list(map(_task_cells, rows))
+    if any(task.params for task in rows):
+        # In a pipe the parameters come last, so that every other column has the same place for every job.
+        place = 1 if output.on_terminal() else len(header)
+        header.insert(place, "PARAMS")
+        for cells, task in zip(table, rows, strict=True):
+            cells.insert(place, format_params(task.params))
+    output.print_table(header, table, right=("TASK", "EXIT", "TIME"), wrapped=["PARAMS"])
+
+
+def _check_parameter(client: Client, job: str, name: str) -> None:
+    names = param_names(client, job)
+    if name not in names:
+        known = f" Its parameters are {', '.join(names)}." if names else " It has none."
+        raise BadInput(
+            one_line(f"job {job} has no parameter '{clip(name, 80)}'.{suggest(name, names) or known}")
+        )
+
+
+def _print_values(rows: Iterable[TaskRow], name: str, null: bool) -> None:
+    """Print one parameter of each task. Nothing is printed if a reader would split a value in two."""
+    is_exact = not output.on_terminal()
+    values = []
+    for task in rows:
+        value = task.params[name]
+        if is_exact and not null and ("\n" in value or "\r" in value):
+            raise BadInput(
+                f"the {name} of task {task.index} holds a line end, so it would be read as another value. "
+                "Give --null, both here and to the command that reads the values."
+            )
+        values.append(value if is_exact else one_line(value))
+    end = "\0" if null and is_exact else "\n"
+    output.write("".join(value + end for value in values))
+    if blank := sum(not (value if null else value.strip()) for value in values):
+        output.note(f"note: {name} is blank for {plural(blank, 'task')}, and `run` leaves out blank lines.")
+
+
 @click.command()
 @job_argument("job", "JOB")
+@where_option
 @_filter_options
+@click.option(
+    "--print",
+    "printed",
+    metavar="NAME",
+    help="Print only this parameter, exactly, on a line for each task. A line of --each is called item.",
+)
+@click.option("--null", is_flag=True, help="With --print, end each value with a NUL byte, for `run --null`.")
 @with_client
 def tasks(
-    client: Client, as_json: bool, job: str, state: tuple[list[State], ...], problems: bool, limit: int | None
+    client: Client,
+    as_json: bool,
+    job: str,
+    where: tuple[str, ...],
+    state: tuple[list[State], ...],
+    problems: bool,
+    limit: int | None,
+    printed: str | None,
+    null: bool,
 ) -> None:
-    """List a job's tasks.
+    """List a job's tasks, with their parameters.
 
     On a terminal, failures come first, grouped by cause, and consecutive tasks in the same state share
-    a row.
+    a row. With --where or --state, each task has its own.
+
+    \b
+      batch-tui tasks sweep --where model=cnn --state failed
+      batch-tui tasks zip --state failed --print f | batch-tui run --each - -- ./repair.sh {}
     """
+    if printed is not None and as_json:
+        raise click.UsageError("give either --print or --json.")
+    if null and printed is None:
+        raise click.UsageError("--null is for --print.")
     target = client.resolve(job)
-    max_rows = _max_rows(limit, as_json)
+    is_for_a_program = as_json or printed is not None
+    max_rows = _max_rows(limit, is_for_a_program)
     query = TaskQuery(
         states=list(chain.from_iterable(state)),
         problems=problems,
+        where=list(where),
         text=format_ranges(task_ranges(target)),
-        fold=output.on_terminal() and not (as_json or state or target.tasks),
+        fold=output.on_terminal() and not (is_for_a_program or state or where or target.tasks),
         limit=_page_size(max_rows, MAX_PAGE),
     )
     rows = client.tasks(target.job, query)
-    if as_json:
+    if printed is not None:
+        _check_parameter(client, target.job, printed)
+        _print_values(islice(rows, max_rows), printed, null)
+    elif as_json:
         output.print_json_rows(islice(rows, max_rows))
-        return
-    cells = map(_task_cells, islice(rows, max_rows))
-    output.print_table(("TASK", "STATE", "EXIT", "TRY", "TIME", "WHY"), cells, right=("TASK", "EXIT", "TIME"))
-    _note_rows_left_out(rows, limit)
+    elif (listed := list(islice(rows, max_rows))) or not output.on_terminal():
+        _print_tasks(listed)
+        _note_rows_left_out(rows, limit)
+    else:
+        output.note("No task matches.")

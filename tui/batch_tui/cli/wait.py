@@ -71,6 +71,9 @@ def wait(client: Client, as_json: bool, job: str, timeout: float | None) -> int:
     """Wait until a job ends; exit 0 only if it succeeded.
 
     If you interrupt this command, the job goes on.
+
+    \b
+      batch-tui wait 41 --timeout 2h
     """
     row = wait_for(client, whole_job(client, job).job, timeout)
     if as_json:

@@ -54,11 +54,17 @@ def read_google_job(document: Document, default_name: str, folder: str) -> Submi
     """Check a parsed job file and return its submission. `default_name` is for a job with no name."""
     if isinstance(document.data, dict):
         document.data.pop("$schema", None)  # for editors
-    return submission_of(validate(schema.GoogleJob, document), document, default_name, folder)
+    job = validate(schema.GoogleJob, document)
+    return submission_of(job, document, default_name, folder, reads_files=True)
 
 
-def submission_of(job: schema.GoogleJob, document: Document, default_name: str, folder: str) -> Submission:
-    """Return the submission for a job that fits the schema. `document` gives faults their lines."""
+def submission_of(
+    job: schema.GoogleJob, document: Document, default_name: str, folder: str, *, reads_files: bool = False
+) -> Submission:
+    """Return the submission for a job that fits the schema. `document` gives faults their lines.
+
+    Parameters that come from files are refused without `reads_files`, as they could stall the daemon.
+    """
     if len(job.task_groups) > 1:
         raise document.refusal(("taskGroups", 1), "a job has one task group; make this a job of its own")
     group = job.task_groups[0]
@@ -83,13 +89,18 @@ def submission_of(job: schema.GoogleJob, document: Document, default_name: str, 
     kept_note = _note_on_fields(marked, KEPT, "Kept, but of no effect here")
     ignored_note = _note_on_fields(marked, OUTPUT_ONLY, "Ignored, as output only")
     notes = [*document.notes, kept_note, ignored_note, *_notes(job), *_placeholders(document, marked, KEPT)]
-    return Submission(
+    submission = Submission(
         spec=spec,
         task_variables=per_task or None,
         notes=[note for note in notes if note],
         kept_note=kept_note,
         problems=_placeholders(document, marked, LITERAL),
     )
+    if not (group.params or group.table):
+        return submission
+    from batch_backend.formats.google.params import with_params
+
+    return with_params(submission, group, document, reads_files=reads_files)
 
 
 def _spec(job: schema.GoogleJob, name: str, folder: str, kept: dict[str, Any]) -> JobSpec:
@@ -113,6 +124,8 @@ def _spec(job: schema.GoogleJob, name: str, folder: str, kept: dict[str, Any]) -
         in_order=group.scheduling_policy == "IN_ORDER",
         gang=group.gang,
         fail_fast=group.fail_fast,
+        creates=group.creates,
+        fail_on=group.fail_on or None,
         priority=job.priority,
         after=list(_dependencies(job)),
         needs=needs,

@@ -3,6 +3,7 @@
 docs/job-files.md says what each does. A `FieldMark`, such as KEPT, says what becomes of a field's value.
 """
 
+import re
 import shlex
 from typing import Annotated, Any, Literal, Self
 
@@ -22,6 +23,7 @@ from batch_backend.formats.google.values import (
     Map,
     Message,
     OptionalList,
+    ParamValues,
     RequiredList,
     WholeNumber,
     one_of,
@@ -248,6 +250,19 @@ class TaskGroup(Message):
     # These are our own fields.
     gang: Flag = False
     fail_fast: Flag = False
+    params: Map[ParamValues]
+    table: Text = ""
+    creates: OptionalList[Annotated[Text, Field(min_length=1)]]
+    fail_on: Text = ""
+
+    @field_validator("fail_on")
+    @classmethod
+    def _check_pattern(cls, text: str) -> str:
+        try:
+            re.compile(text)
+        except (re.error, RecursionError, OverflowError) as error:
+            raise ValueError(f"is not a regular expression: {error}") from None
+        return text
 
 
 class CloudLoggingOption(Message):

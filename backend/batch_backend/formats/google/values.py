@@ -163,6 +163,34 @@ def _quantity_reader(expected: str, read: Callable[[str], object], pattern: str)
     return _ScalarReader(lambda value: read(_quantity(value, expected)), forms=forms)
 
 
+def _param_values(value: object) -> object:
+    is_list = isinstance(value, list) and all(isinstance(entry, str) for entry in value)
+    is_glob = isinstance(value, dict) and list(value) == ["glob"] and isinstance(value["glob"], str)
+    if is_null(value) or not value:
+        raise ValueError("has no values; write them like [a, b] or 1..10")
+    if isinstance(value, list) and not is_list:
+        raise ValueError("each value should be text; put one that holds brackets or ': ' in quotes")
+    if isinstance(value, dict) and not is_glob:
+        raise ValueError("should be a list, a range such as 1..10, '@FILE' or {glob: 'data/*.csv'}")
+    return value
+
+
+_TEXT_FORMS = {"type": ["string", "number", "boolean"]}
+_PARAM_FORMS = [
+    _TEXT_FORMS,
+    {"type": "array", "items": _TEXT_FORMS, "minItems": 1},
+    {
+        "type": "object",
+        "properties": {"glob": _TEXT_FORMS},
+        "required": ["glob"],
+        "additionalProperties": False,
+    },
+]
+ParamValues = Annotated[
+    list[str] | dict[str, str] | str, _ScalarReader(_param_values, forms={"anyOf": _PARAM_FORMS})
+]
+"""The values of a parameter: a list, `{glob: PATTERN}`, or text as `--param` takes it."""
+
 Flag = Annotated[bool, _ScalarReader(_flag, forms={"enum": [True, False, "true", "false"]})]
 WholeNumber = Annotated[int, whole_number()]
 Duration = Annotated[float, _quantity_reader("a duration", parse_duration, r"^([\d.]+ ?(ms|[smhd])? ?)+$")]
