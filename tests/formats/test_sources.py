@@ -106,6 +106,7 @@ def test_a_table_as_spreadsheets_save_it_gives_the_same_tasks(text):
     ("data", "message"),
     [
         (b"", "the table is empty"),
+        (b"```csv\na,b\n1,2\n```\n", "line 1: remove this Markdown code fence"),
         (b"a,b\n", "needs 1 to 10,000,000 rows"),
         (b"a,b\n1,2\n3,4,5\n6,7\n", "t.csv, line 3: this row has 3 cells, but the header on line 1 has 2"),
         (b'a,b\n1,2\n"3,4\n5,6\n', "t.csv, line 3: this row cannot be read"),
@@ -122,3 +123,22 @@ def test_a_table_that_is_not_clear_is_refused_with_its_line(data, message):
 
 def test_a_table_of_one_column_keeps_its_values_whole():
     assert read_table(b"sample\na;b\nc\n", "t.csv").columns == {"sample": ["a;b", "c"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("sample,dose\n,mg\na,1\nb,2.5\n", "line 2 looks like units"),
+        (
+            "Details,,Values\nsample,file,dose\na,a.fq,1\nb,b.fq,2\n",
+            "line 2 looks like units or a second header",
+        ),
+        ("sample,dose\na,1\nb,2\nTotal,3\n", "line 4 looks like a total"),
+    ],
+)
+def test_a_row_that_is_probably_no_task_gets_a_note(text, words):
+    assert words in read_table(text.encode(), "t.csv").notes[0]
+
+
+def test_a_missing_number_in_the_first_row_gets_no_note():
+    assert read_table(b"sample,dose\na,\nb,2\nc,3\n", "t.csv").notes == []

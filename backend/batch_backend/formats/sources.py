@@ -182,6 +182,8 @@ def commands(path: str, folder: str = "", *, null: bool = False) -> Source:
     notes = []
     if any(line.endswith("\\") for line in lines):
         notes.append(f"A line of {source} ends with a backslash, but each line is a task of its own.")
+    if any("\xa0" in line for line in lines):
+        notes.append(f"A line of {source} holds a no-break space, at which a shell does not split words.")
     return values(COMMAND_NAME, lines)._replace(notes=notes)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +18,8 @@ from batch_backend.model.units import plural
 _DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma"}
 """Where two fit equally well the first wins, because a value is likelier to hold a comma than a tab."""
 _ROWS_SAMPLED = 100
+_NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9]([eE][-+]?[0-9]+)?")
+_TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 
 
 class _Row(NamedTuple):
@@ -59,6 +62,8 @@ def read_table(data: bytes, source: str) -> Table:
     """Return the table in a file. Raise `BadInput`, with the line and the cause, if it is not clear."""
     check_list_file(data, source, "save it as CSV in UTF-8")
     text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", errors="surrogateescape").read()
+    if text.startswith("```"):
+        raise refusal(source, "remove this Markdown code fence, and the one at the end", 1)
     layouts = [layout for delimiter in _DELIMITERS if (layout := _layout(text, delimiter))]
     if not layouts:
         raise refusal(source, "the table is empty; it needs a header, and a row for each task")
@@ -82,6 +87,7 @@ def read_table(data: bytes, source: str) -> Table:
     if not 1 <= len(rows) <= MAX_TASKS:
         raise refusal(source, f"the table needs 1 to {MAX_TASKS:,} rows below its header", header.line)
     notes += _make_even(rows, layout, source)
+    notes += _notes_on_odd_rows(rows, source)
     return _named_columns(rows, header, source, notes)
 
 
@@ -149,6 +155,23 @@ def _make_even(rows: list[_Row], layout: _Layout, source: str) -> list[str]:
         return []
     others = f" and {len(short_lines) - 1:,} more" if len(short_lines) > 1 else ""
     return [f"{source}: line {short_lines[0]}{others} had too few cells, so the missing values are empty."]
+
+
+def _notes_on_odd_rows(rows: list[_Row], source: str) -> Iterator[str]:
+    """Note a first or a last row that is probably no task. It may well be one, and so it is kept."""
+    if len(rows) < 3:
+        return
+    first, *others = rows[:_ROWS_SAMPLED]
+    above_numbers = [
+        cell
+        for column, cell in enumerate(first.cells)
+        if all(_NUMBER.fullmatch(row.cells[column]) for row in others)
+    ]
+    remedy = "but becomes a task. To leave it out, remove it or begin it with #."
+    if any(above_numbers) and not any(_NUMBER.fullmatch(cell.strip()) for cell in above_numbers):
+        yield f"{source}: line {first.line} looks like units or a second header, {remedy}"
+    if _TOTAL.fullmatch(rows[-1].cells[0].strip()):
+        yield f"{source}: line {rows[-1].line} looks like a total, {remedy}"
 
 
 def _named_columns(rows: list[_Row], header: _Row, source: str, notes: list[str]) -> Table:
