@@ -188,17 +188,17 @@ def _note_altered_bytes(client: Client, printer: _Printer, job: str, stream: str
     if not printer.altered:
         return
     task, attempt = printer.altered
-    options = "".join(
-        [
-            f" --stream {stream}" if stream == Stream.STDERR else "",
-            f" --attempt {attempt}" if attempt is not None and attempt < task.tries - 1 else "",
-            "" if client.engine == "local" else f" --on {client.engine}",
-        ]
-    )
-    output.note(
-        "note: bytes that are not text were replaced. "
-        f"`batch-tui logs {job}.{task.index} --raw{options}` prints {stream or 'stdout'} exactly."
-    )
+    if stream is None:
+        query = ReadQuery(attempt=attempt, streams=[Stream.STDERR], plain=True)
+        is_in_stderr = next(client.read_log(job, task.index, query)).altered
+        stream = Stream.STDERR if is_in_stderr else Stream.STDOUT
+    options = f" --stream {stream}" if stream == Stream.STDERR else ""
+    if attempt is not None and attempt < task.tries - 1:
+        options += f" --attempt {attempt}"
+    if client.engine != "local":
+        options += f" --on {client.engine}"
+    suggested = f"`batch-tui logs {job}.{task.index} --raw{options}`"
+    output.note(f"note: bytes that are not text were replaced. {suggested} prints {stream} exactly.")
 
 
 def _explain_no_output(client: Client, target: Target, where: Sequence[str]) -> None:
