@@ -13,17 +13,20 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote
 
+from pydantic import ValidationError
+
 from batch_backend import __version__
 from batch_backend.connection import Connection, default_home
 from batch_backend.home import Home
 from batch_backend.model import logs, queries, views
-from batch_backend.model.base import Request
-from batch_backend.model.errors import Unreachable
+from batch_backend.model.base import Request, first_problem
+from batch_backend.model.errors import BadInput, Unreachable
 from batch_backend.model.results import (
     MAX_RESULT_PAGE,
     GrepPage,
@@ -34,7 +37,9 @@ from batch_backend.model.results import (
 )
 from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action
+from batch_backend.model.steering import JobChange
 from batch_backend.model.text import one_line
+from batch_backend.model.usage import Timeline, TimelineQuery, UsageHistory
 
 if TYPE_CHECKING:
     from batch_backend.model.serving import Submitter
@@ -45,9 +50,16 @@ _Query = TypeVar("_Query", bound=queries.PageQuery)
 
 def _params(query: Request) -> dict[str, Any]:
     stated = query.model_dump(exclude_defaults=True)
-    if "where" in stated:
-        stated["where"] = [one_line(condition) for condition in stated["where"]]
-    return {key: one_line(value) if isinstance(value, str) else value for key, value in stated.items()}
+    return {key: _param(value) for key, value in stated.items()}
+
+
+def _param(value: object) -> object:
+    """Return a value in a form that a URL can carry."""
+    if isinstance(value, list):
+        return list(map(_param, value))
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return one_line(value) if isinstance(value, str) else value
 
 
 class Client:
@@ -175,6 +187,16 @@ class Client:
             self._get(f"{self._path(job)}/usage", {} if task is None else {"task": task})
         )
 
+    def usage_history(self, job: str, task: int | None = None, attempt: int | None = None) -> UsageHistory:
+        """Return the CPU and memory over time of a whole job, or of a task's attempt: by default its last."""
+        params = {name: value for name, value in (("task", task), ("attempt", attempt)) if value is not None}
+        return UsageHistory.model_validate(self._get(f"{self._path(job)}/usage/history", params))
+
+    def timeline(self, job: str, query: TimelineQuery | None = None) -> Timeline:
+        """Return when the job's tasks waited and ran."""
+        params = _params(query or TimelineQuery())
+        return Timeline.model_validate(self._get(f"{self._path(job)}/timeline", params))
+
     def quotas(self) -> list[views.Quota]:
         return list(map(views.Quota.model_validate, self._get("/quotas")))
 
@@ -225,15 +247,17 @@ class Client:
         failure: int | None = None,
         where: Sequence[str] = (),
         force: bool = False,
+        change: JobChange | None = None,
         preview: bool = False,
     ) -> list[views.ActionResult]:
-        """Cancel, retry, hold, release or delete each `JOB[.TASK]`. See `ActionRequest` for the options."""
+        """Do one action, such as a cancel, to each `JOB[.TASK]`. See `ActionRequest` for the options."""
         request = queries.ActionRequest(
             action=action,
             targets=list(targets),
             failure=failure,
             where=list(where),
             force=force,
+            change=change,
             preview=preview,
         )
         # A second retry or release could run a task once more than was meant, and a remote engine cannot
@@ -244,6 +268,29 @@ class Client:
             "POST", f"{self._root}/actions", params, request, repeatable=repeatable
         )
         return [views.ActionResult.model_validate(result) for result in results]
+
+    def edit(self, *jobs: str, **change: Any) -> list[views.ActionResult]:
+        """Change jobs that are already submitted. The keywords are the fields of `JobChange`."""
+        try:
+            return self.act(Action.EDIT, *jobs, change=JobChange(**change))
+        except ValidationError as error:
+            raise BadInput(first_problem(error)) from None
+
+    def pause(self, *targets: str, where: Sequence[str] = ()) -> list[views.ActionResult]:
+        """Freeze the running tasks of each `JOB[.TASK]`, and start no more of them."""
+        return self.act(Action.PAUSE, *targets, where=where)
+
+    def resume(self, *targets: str, where: Sequence[str] = ()) -> list[views.ActionResult]:
+        """Let each paused `JOB[.TASK]` go on."""
+        return self.act(Action.RESUME, *targets, where=where)
+
+    def pause_all(self) -> views.ActionResult:
+        """Pause every job, and those that are submitted before `resume_all`."""
+        return views.ActionResult.model_validate(self._post("/paused", queries.PauseRequest(paused=True)))
+
+    def resume_all(self) -> views.ActionResult:
+        """Resume everything that is paused."""
+        return views.ActionResult.model_validate(self._post("/paused", queries.PauseRequest(paused=False)))
 
     def set_limit(self, name: str, limit: float | None) -> views.Quota:
         """Set the limit of a quota. None goes back to the default."""

@@ -6,6 +6,7 @@ from typing import Protocol
 from batch_backend.model import logs, queries, views
 from batch_backend.model.results import GrepQuery, JsonObject, MetricSeries, ResultQuery
 from batch_backend.model.spec import Submission
+from batch_backend.model.usage import Timeline, TimelineQuery, UsageHistory
 
 
 class Engine(Protocol):
@@ -31,6 +32,10 @@ class Engine(Protocol):
     async def graph(self, job: str) -> views.Graph: ...
     async def why(self, job: str, task: int | None) -> views.Why: ...
     async def usage(self, job: str, task: int | None) -> views.Usage: ...
+    async def usage_history(self, job: str, task: int | None, attempt: int | None) -> UsageHistory:
+        """Return the use of the whole job, or of one attempt of a task: by default its last."""
+
+    async def timeline(self, job: str, query: TimelineQuery) -> Timeline: ...
 
     async def submit(self, submission: Submission) -> views.Submitted:
         """Return only when the job is safely stored."""
@@ -45,6 +50,7 @@ class Engine(Protocol):
         daemon died in between. That matters because a second cancel of a DAG also stops its FINAL node.
         """
 
+    async def set_paused(self, request: queries.PauseRequest) -> views.ActionResult: ...
     async def reproduce(self, job: str, task: int) -> views.Reproduction: ...
     async def prune(self, request: queries.PruneRequest) -> views.Pruned: ...
     async def quotas(self) -> list[views.Quota]: ...

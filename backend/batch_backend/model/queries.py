@@ -2,17 +2,19 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from batch_backend.model.base import Request
 from batch_backend.model.spec import Amount
 from batch_backend.model.states import Action, State
+from batch_backend.model.steering import JobChange
 
 MAX_PAGE = 2000
 Index = Annotated[int, Field(ge=0, lt=2**62)]
 
 JobOrder = Literal["newest", "oldest", "name", "state", "longest"]
-TaskOrder = Literal["index", "state", "slowest"]
+TaskOrder = Literal["index", "state", "slowest", "cpu", "memory"]
+"""By `cpu` or `memory`, the running tasks that use most come first."""
 
 
 class PageQuery(Request):
@@ -28,7 +30,7 @@ class PageQuery(Request):
     lead: Annotated[int, Field(ge=-1, lt=2**62)] = 0
     states: list[State] = Field(default_factory=list)
     problems: bool = False
-    """List only what failed, is held or was skipped, or has such tasks."""
+    """List only what failed, is held, was skipped or is flagged, or has such tasks."""
     text: str = ""
 
 
@@ -38,6 +40,14 @@ class JobQuery(PageQuery):
     order: JobOrder = "newest"
     parent: Annotated[str, Field(pattern="^[0-9]{1,18}$")] | None = None
     """A DAG's id lists its nodes. Otherwise no nodes are listed."""
+    since: AwareDatetime | None = None
+    """List only the jobs that are unfinished, or that ended at or after this moment."""
+    ended_after: AwareDatetime | None = None
+    """List only the jobs that have ended, and did so after this moment."""
+    name: Annotated[str, Field(max_length=1000)] = ""
+    """List only the jobs whose whole name matches this pattern, with `*`, `?` and `[a-z]` as in a shell."""
+    labels: list[Annotated[str, Field(pattern="^[^=]+=")]] = Field(default_factory=list)
+    """List only the jobs that have all of these labels, each written `NAME=VALUE`."""
 
 
 class TaskQuery(PageQuery):
@@ -70,8 +80,19 @@ class ActionRequest(Request):
     """Act only on those of the targets' tasks that have these parameters, as in a `TaskQuery`."""
     force: bool = False
     """A retry also runs the tasks that succeeded again, even if the files that they create exist."""
+    change: JobChange | None = None
+    """This is what an edit changes, or what a retry changes before it runs the tasks again."""
     preview: bool = False
     """Say what the action would apply to, and do nothing."""
+
+
+class PauseRequest(Request):
+    """A `PauseRequest` pauses or resumes the whole engine, with the jobs that are submitted meanwhile.
+
+    Resuming also resumes what was paused one by one.
+    """
+
+    paused: bool
 
 
 class LimitRequest(Request):

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_serializer, model_validator
+from pydantic import AfterValidator, AwareDatetime, Field, field_serializer, model_validator
 
 from batch_backend.model.base import Request
 from batch_backend.model.htcondor import Dag, Description, Node
@@ -66,6 +66,7 @@ Variables = dict[Annotated[str, AfterValidator(_check_variable_name)], Text]
 QuotaName = Annotated[str, AfterValidator(quota_name)]
 Amount = Annotated[float, Field(ge=0, le=MAX_AMOUNT)]
 Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
+JobName = Annotated[str, AfterValidator(_check_job_name)]
 Count = Annotated[int, Field(ge=1, le=2**31)]
 ExitCode = Annotated[int, Field(ge=0, le=2**31)]
 
@@ -246,7 +247,7 @@ class JobSpec(Request):
     are for each task, and durations are in seconds.
     """
 
-    name: Annotated[str, AfterValidator(_check_job_name)]
+    name: JobName
     runnables: Annotated[list[Runnable], Field(min_length=1)]
     folder: Text
     """The absolute path of the folder in which tasks run."""
@@ -293,6 +294,10 @@ class JobSpec(Request):
 
     It is an id or a name when submitted, and always an id once stored.
     """
+    not_before: AwareDatetime | None = None
+    """No task starts before this moment."""
+    notify: Annotated[Text, Field(min_length=1)] | None = None
+    """A shell line to run when the job ends, in place of the setting `on_finish`."""
 
     needs: dict[QuotaName, Amount] = Field(default_factory=dict)
     """Amounts by quota name. With no CPUS here, the scheduler chooses: 1, or less to fit."""
@@ -303,6 +308,12 @@ class JobSpec(Request):
 
     timeout: Seconds | None = None
     """The time limit of an attempt."""
+    stall_timeout: Seconds | None = None
+    """An attempt that has used no CPU and printed nothing for this long is stopped, and has failed."""
+    enforce_memory: bool = False
+    """Whether an attempt is stopped, and has failed, when its processes pass the memory that it needs."""
+    grow: Annotated[float, Field(gt=1, le=1000)] | None = None
+    """A retry after running out of memory or time gets this many times more of it."""
     fail_on: Annotated[str, Field(min_length=1), AfterValidator(_check_pattern)] | None = None
     """An attempt that prints a line with a match of this regular expression is stopped, and has failed."""
     retries: Annotated[int, Field(ge=0, le=2**31)] = 0

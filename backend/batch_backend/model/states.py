@@ -111,6 +111,8 @@ class Reason(StrEnum):
     DEPENDENCY = "DEPENDENCY"
     PARALLELISM = "PARALLELISM"
     BACKOFF = "BACKOFF"
+    NOT_BEFORE = "NOT_BEFORE"
+    PAUSED = "PAUSED"
     DISK_FULL = "DISK_FULL"
     RECOVERING = "RECOVERING"
     QUEUED = "QUEUED"
@@ -123,7 +125,21 @@ class Reason(StrEnum):
     CANCELLED = "CANCELLED"
     SKIPPED = "SKIPPED"
     FAILED = "FAILED"
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
+    """It failed, and there is evidence that it ran out of memory."""
+    STALLED = "STALLED"
+    """It failed because it was stopped for using no CPU and printing nothing."""
     SUCCEEDED = "SUCCEEDED"
+
+
+class Flag(StrEnum):
+    """A `Flag` marks a running task that may need a person's attention."""
+
+    SILENT = "SILENT"
+    SLOW = "SLOW"
+    """It has run far longer than its siblings did."""
+    OVER_MEMORY = "OVER_MEMORY"
+    """It uses more memory than it asked for."""
 
 
 class Verdict(StrEnum):
@@ -142,6 +158,9 @@ class Action(StrEnum):
     HOLD = "hold"
     RELEASE = "release"
     DELETE = "delete"
+    EDIT = "edit"
+    PAUSE = "pause"
+    RESUME = "resume"
 
 
 class Stream(StrEnum):

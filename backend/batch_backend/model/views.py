@@ -8,7 +8,8 @@ from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field
 
 from batch_backend.model.base import Model
 from batch_backend.model.spec import JobSpec
-from batch_backend.model.states import Action, EventType, Level, Outcome, Reason, State, Verdict
+from batch_backend.model.states import Action, EventType, Flag, Level, Outcome, Reason, State, Verdict
+from batch_backend.model.usage import JobUsage, Measurement, Suggestion
 
 
 class Holder(Model):
@@ -62,7 +63,16 @@ class JobRow(Model):
     create_time: datetime
     start_time: datetime | None = None
     end_time: datetime | None = None
+    running_seconds: float | None = None
+    """This is the time in which any of its tasks ran, over all retries, and without pauses."""
+    rate: float | None = None
+    """While it runs, this is how many tasks have lately finished in a second."""
     remaining_seconds: float | None = None
+    """This is how long it is expected to go on running."""
+    flags: dict[Flag, int] = Field(default_factory=dict)
+    """This counts its running tasks that have each flag."""
+    paused: bool = False
+    """This is whether it, or any of its tasks, is paused. Then there is something to resume."""
     parent: str | None = None
     """This is the DAG that it is a node of."""
     node_count: int = 0
@@ -99,6 +109,9 @@ class TaskRow(Model):
     max_tries: int = 1
     seconds: float | None = None
     percent: int | None = None
+    usage: Measurement | None = None
+    """This is set for a running task, once it has been measured."""
+    flags: list[Flag] = Field(default_factory=list)
     count: int = 1
     failure: int | None = None
     """This is the id of the failure group that the row stands for."""
@@ -215,6 +228,11 @@ class JobDetail(JobRow):
     failures: list[Failure]
     nodes: list[NodeRow] = Field(default_factory=list)
     log_bytes: int
+    usage: JobUsage | None = None
+    """This is None if nothing was measured."""
+    advice: list[str] = Field(default_factory=list)
+    """These are the texts of `suggestions`."""
+    suggestions: list[Suggestion] = Field(default_factory=list)
 
     @field_validator("spec", mode="wrap")
     @classmethod
@@ -306,6 +324,9 @@ class Quota(Model):
     limit: float | None
     """None means unlimited."""
     usage: float
+    """This is what running tasks have reserved."""
+    measured: float | None = None
+    """This is what they really use, in the quota's unit, if that can be measured."""
     holders: list[Holder]
     waiters: list[Waiter]
     """These are the first few, in the order in which they would start."""
@@ -353,6 +374,12 @@ class Overview(Model):
     quotas: list[Quota]
     alert: str | None = None
     """This is why nothing at all can start."""
+    paused: bool = False
+    """This is whether the whole engine is paused."""
+    flags: dict[Flag, int] = Field(default_factory=dict)
+    """This counts the running tasks of all jobs that have each flag."""
+    settings_error: str | None = None
+    """This says what is wrong with the settings file, and where. The last good settings stay in force."""
     stale: Stale | None = None
 
 
@@ -404,7 +431,7 @@ class ActionResult(Model):
     stopped: int = 0
     """This counts the running tasks that are stopped."""
     tasks: int = 0
-    """This counts the other tasks that are dropped, rerun, held or released."""
+    """This counts the other tasks that are dropped, rerun, held, released, paused or resumed."""
     kept: int = 0
     """This counts the finished tasks, which stay as they are."""
     frees: dict[str, float] = Field(default_factory=dict)

@@ -11,6 +11,7 @@ from batch_backend.engines.registry import Registry
 from batch_backend.model import logs, queries, results, views
 from batch_backend.model.base import to_json
 from batch_backend.model.spec import Submission
+from batch_backend.model.usage import Timeline, TimelineQuery, UsageHistory
 
 router = APIRouter(prefix="/v1/engines/{name}")
 
@@ -77,6 +78,11 @@ async def act(
     return _exact_json(await engine.act(request, request_id))
 
 
+@router.post("/paused")
+async def set_paused(engine: NamedEngine, request: queries.PauseRequest) -> views.ActionResult:
+    return await engine.set_paused(request)
+
+
 @router.post("/prune")
 async def prune(engine: NamedEngine, request: queries.PruneRequest) -> views.Pruned:
     return await engine.prune(request)
@@ -115,6 +121,18 @@ async def why(engine: NamedEngine, job: str, task: int | None = None) -> views.W
 @router.get("/jobs/{job}/usage")
 async def usage(engine: NamedEngine, job: str, task: int | None = None) -> views.Usage:
     return await engine.usage(job, task)
+
+
+@router.get("/jobs/{job}/usage/history")
+async def usage_history(
+    engine: NamedEngine, job: str, task: int | None = None, attempt: queries.Index | None = None
+) -> UsageHistory:
+    return await engine.usage_history(job, task, attempt)
+
+
+@router.get("/jobs/{job}/timeline", response_model=Timeline)
+async def timeline(engine: NamedEngine, job: str, query: Annotated[TimelineQuery, Query()]) -> Response:
+    return _exact_json(await engine.timeline(job, query))
 
 
 @router.get("/jobs/{job}/tasks", response_model=views.Page[views.TaskRow])

@@ -14,6 +14,7 @@ from batch_backend.model.errors import BadInput, NotFound
 from batch_backend.model.params import TaskParams
 from batch_backend.model.queries import ActionRequest
 from batch_backend.model.states import Action
+from batch_backend.model.steering import RETRY_FIELDS
 from batch_backend.model.targets import format_ranges, ranges_of, select
 from batch_backend.model.text import clip, one_line
 from batch_backend.model.views import ActionResult
@@ -28,6 +29,9 @@ NOTHING_TO_DO = {
     Action.HOLD: "has nothing waiting that is not held",
     Action.RELEASE: "is not held",
     Action.DELETE: "has not finished; cancel it first, or wait for it",
+    Action.EDIT: "already has these settings",
+    Action.PAUSE: "has nothing running or waiting that is not paused",
+    Action.RESUME: "is not paused",
 }
 
 _JobId = TypeVar("_JobId", bound=Hashable)
@@ -88,9 +92,25 @@ def new_reports(request: ActionRequest) -> list[ActionReport]:
     """Return a report for each distinct target, in order."""
     if request.force and request.action != Action.RETRY:
         raise BadInput(f"only a retry can be forced, and not a {request.action}")
-    if request.where and request.action == Action.DELETE:
-        raise BadInput("only a whole job can be deleted, and not the tasks with some parameters")
+    if request.where and request.action in (Action.DELETE, Action.EDIT):
+        done = "deleted" if request.action == Action.DELETE else "edited"
+        raise BadInput(f"only a whole job can be {done}, and not the tasks with some parameters")
+    _check_change(request)
     return [ActionReport(ref) for ref in dict.fromkeys(request.targets)]
+
+
+def _check_change(request: ActionRequest) -> None:
+    stated = request.change.stated.keys() if request.change else set()
+    if request.action == Action.EDIT:
+        if not stated:
+            raise BadInput("an edit needs something to change")
+        if "variables" in stated:
+            raise BadInput("only a retry can set variables")
+        for one, other in (("parallelism", "parallelism_by"), ("priority", "to_front")):
+            if one in stated and other in stated:
+                raise BadInput(f"an edit takes either {one} or {other}")
+    elif unfit := stated - (RETRY_FIELDS if request.action == Action.RETRY else set()):
+        raise BadInput(f"a {request.action} cannot change {join_names(sorted(unfit))}; an edit can")
 
 
 def in_failure_group(named: list[range] | None, group: list[int]) -> list[range]:

@@ -40,6 +40,7 @@ from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action
 from batch_backend.model.text import one_line
 from batch_backend.model.units import MIB
+from batch_backend.model.usage import Timeline, TimelineQuery, UsageHistory
 from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import LimitChanged
@@ -195,6 +196,15 @@ class LocalEngine:
 
     async def reproduce(self, job: str, task: int) -> views.Reproduction:
         raise BadInput(f"task {self._job(job, task).id}.{task} cannot be reproduced on this engine")
+
+    async def set_paused(self, request: queries.PauseRequest) -> views.ActionResult:
+        raise BadInput("the local engine cannot be paused as a whole")
+
+    async def usage_history(self, job: str, task: int | None, attempt: int | None) -> UsageHistory:
+        raise BadInput("the local engine keeps no history of usage")
+
+    async def timeline(self, job: str, query: TimelineQuery) -> Timeline:
+        raise BadInput("the local engine has no timeline")
 
     async def prune(self, request: queries.PruneRequest) -> views.Pruned:
         return await self.housekeeper.prune(request)

@@ -35,6 +35,7 @@ from batch_backend.model.slips import notes_on_slips
 from batch_backend.model.spec import Dependency, Submission
 from batch_backend.model.states import State, Verdict
 from batch_backend.model.text import one_line
+from batch_backend.model.usage import Timeline, TimelineQuery, UsageHistory
 
 _MAX_EXPLAINED_AT_ONCE = 20
 
@@ -295,6 +296,15 @@ class RemoteEngine:
         if not submission:
             raise BadInput(f"job {found.id} was not submitted from here, so its environment is not known")
         return await self._driver.reproduce(found, task, submission)
+
+    async def set_paused(self, request: queries.PauseRequest) -> views.ActionResult:
+        raise BadInput(f"{self.info.name} cannot be paused as a whole")
+
+    async def usage_history(self, job: str, task: int | None, attempt: int | None) -> UsageHistory:
+        raise BadInput(f"{self.info.name} keeps no history of usage")
+
+    async def timeline(self, job: str, query: TimelineQuery) -> Timeline:
+        raise BadInput(f"{self.info.name} has no timeline")
 
     async def prune(self, request: queries.PruneRequest | None) -> views.Pruned:
         return await pruning.prune(self._mirror, self._driver, self._settings.retention, request)
