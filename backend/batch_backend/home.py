@@ -68,6 +68,7 @@ class Home:
         self.database = self.path / "state.db"
         self.ballast = self.path / "ballast"
         self.journal = self.path / "runner.journal"
+        self.claims = self.path / "claims"
         self.diagnostics = self.path / "daemon.log"
         self.daemon_lock = Lock(self.path / "daemon.lock")
         self.runner_lock = Lock(self.path / "runner.lock")

@@ -19,7 +19,7 @@ def main() -> None:
     for descriptor in (lock, listener):
         os.set_inheritable(descriptor, False)
     Lock.sign(lock)
-    Runner(home.journal, socket.socket(fileno=listener)).serve()
+    Runner(home.journal, home.claims, socket.socket(fileno=listener)).serve()
 
 
 if __name__ == "__main__":

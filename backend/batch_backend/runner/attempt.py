@@ -8,12 +8,14 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from batch_backend.logs.layout import LogPaths
+from batch_backend.model.cause_codes import CauseCode
 from batch_backend.model.states import TIME_LIMIT_EXIT
 from batch_backend.model.units import format_duration, format_size
 from batch_backend.runner import commands, containers, submit_file
 from batch_backend.runner.barrier import Barriers
 from batch_backend.runner.capture import Capture
 from batch_backend.runner.cleanup import CleanupCommand, CleanupQueue
+from batch_backend.runner.line_watch import MAX_SEARCH_SECONDS, LineWatch
 from batch_backend.runner.loop import Callback, Loop, Timer
 from batch_backend.runner.processes import Exit, Sessions, signal_group
 from batch_backend.runner.protocol import MARKER, ContainerStep, Grant, OutcomeName, Plan, Result
@@ -45,6 +47,7 @@ class _Ending(NamedTuple):
     exit_code: int | None = None
     signal: int | None = None
     detail: str | None = None
+    code: CauseCode | None = None
 
 
 def _exited(outcome: OutcomeName, status: int) -> _Ending:
@@ -101,6 +104,10 @@ class RunningAttempt:
         """Set while any container may be left."""
         self._export_offsets: list[str] = []
         """Where each step's output begins, as the `STEP=OFFSET` arguments of the export command."""
+        self._watch: LineWatch | None = None
+        if pattern := plan.get("fail_on"):
+            self._watch = LineWatch(pattern, self._on_fatal_line, self._on_slow_pattern)
+            self._capture.on_output = self._watch.feed
 
     def begin(self) -> None:
         if limit := self.plan["timeout"]:
@@ -222,7 +229,7 @@ class RunningAttempt:
     def _apply_exit(self, leader: _Leader, status: int) -> None:
         step = self.plan["steps"][leader.step]
         if "launch" in self.plan and (held := submit_file.take_hold(self.plan["launch"])):
-            self._abort(_Ending("HELD", held.exit_code, detail=held.reason))
+            self._abort(_Ending("HELD", held.exit_code, detail=held.reason, code=held.code))
         elif leader.timed_out:
             detail = f"{step['label']} ran over its time limit of {format_duration(step['timeout'] or 0)}"
             self._step_failed(leader.step, _Ending("FAILED", TIME_LIMIT_EXIT, detail=detail))
@@ -257,6 +264,22 @@ class RunningAttempt:
     def _on_step_timeout(self, pid: int) -> None:
         self._leaders[pid].timed_out = True
         self._terminate([pid])
+
+    def _on_fatal_line(self, line: str) -> None:
+        self._host.note(self, "error", "it printed a line that matches --fail-on")
+        self._overrule(_Ending("FAILED", 1, detail=line or "it printed an empty line", code="fail-on"))
+
+    def _on_slow_pattern(self) -> None:
+        limit = format_duration(MAX_SEARCH_SECONDS)
+        detail = f"the pattern of --fail-on took over {limit} to search its output, and needs to be simpler"
+        self._overrule(_Ending("HELD", detail=detail))
+
+    def _overrule(self, ending: _Ending) -> None:
+        """End for what the output holds, even if the steps have exited since. An earlier stop stands."""
+        earlier = self._ending
+        if not earlier or (earlier.outcome == "FAILED" and earlier.exit_code != TIME_LIMIT_EXIT):
+            self._ending = ending
+            self._later(0, partial(self._abort, ending))  # not now, as a pipe is being read
 
     # Ending
 
@@ -336,6 +359,9 @@ class RunningAttempt:
         """Start the next cleanup command, or finish if none is left. This is called again after each."""
         if self._cleanup.busy:
             return
+        if self._watch:
+            self._capture.catch_up()
+            self._watch.close()
         if container := self._container:
             self._container = None
             self._remove_containers(container, None, self._finish_if_empty)
@@ -395,6 +421,8 @@ class RunningAttempt:
             peak_memory_mib=round(self._peak_memory_mib, 1),
             log_bytes=self._capture.stored,
         )
+        if ending.code:
+            result["code"] = ending.code
         self._host.ended(self, result)
 
     def _later(self, seconds: float, callback: Callback) -> Timer:

@@ -8,6 +8,7 @@ import fcntl
 import os
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -96,6 +97,8 @@ class Capture:
         self._unmarked_loss = [0, 0]
         self.lost = 0
         """Bytes that the disk had no room for."""
+        self.on_output: Callable[[int, memoryview], None] | None = None
+        """This is given the stream and the bytes of each read, once they are stored."""
         stdout_reader, stdout_writer = os.pipe()
         stderr_reader, stderr_writer = os.pipe()
         self._readers = (stdout_reader, stderr_reader)
@@ -158,6 +161,8 @@ class Capture:
             missing = max(0, len(data) - (file.length - before))
             self._unmarked_loss[stream] += missing
             self.lost += missing
+        if self.on_output:
+            self.on_output(stream, data)
         return len(data)
 
     def _mark(self, stream: int) -> None:

@@ -2,8 +2,10 @@
 
 import errno
 import os
+import re
 import shutil
 import signal
+from contextlib import suppress
 
 from batch_backend.runner.protocol import Plan, Step
 
@@ -18,10 +20,22 @@ class CannotExecute(Exception):
         self.exit_code = 127 if missing else 126
         if not missing:
             super().__init__(f"cannot execute {program}: {error.strerror}")
+        elif "/" in program and _first_line(program).endswith(b"\r\n"):
+            super().__init__(
+                f"{program} has Windows line ends (CRLF); convert it, for instance with dos2unix"
+            )
         elif "/" in program and os.path.exists(program):
             super().__init__(f"no such command: the interpreter on the first line of {program}")
+        elif re.search(r"[\s|<>;&]", program):
+            super().__init__(f"no such command: {program}. Did you mean --shell?")
         else:
             super().__init__(f"no such command: {program}")
+
+
+def _first_line(path: str) -> bytes:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.readline(4096)
+    return b""
 
 
 def arguments(plan: Plan, number: int, search_path: str) -> list[str]:

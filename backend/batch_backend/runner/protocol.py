@@ -8,6 +8,8 @@ A runner outlives upgrades of the daemon, so a field may be added here but none 
 import json
 from typing import Literal, NotRequired, TypedDict
 
+from batch_backend.model.cause_codes import CauseCode
+
 MARKER = "BATCH_TUI_ATTEMPT"
 """This variable in a task's environment tells the attempt's processes from all others."""
 
@@ -96,6 +98,10 @@ class Plan(TypedDict):
     files: NotRequired[dict[str, str]]
     """These files are written before the first step. Each key is a path, and its value the text."""
     launch: NotRequired[SubmitFileRun]
+    fail_on: NotRequired[str]
+    """An attempt that prints a line with a match of this regular expression is stopped, and has failed."""
+    success_exit: NotRequired[int]
+    """Outputs are kept after this exit code, in place of 0."""
 
 
 class Grant(TypedDict):
@@ -110,6 +116,10 @@ class Grant(TypedDict):
     """This is always None. A 0.1.0 runner needs the key, and would put its text in the place of `{}`."""
     folder: NotRequired[str]
     """The attempt runs in this folder and not in the plan's. It is made if need be."""
+    creates: NotRequired[list[str]]
+    """These are the absolute paths of its outputs. If all are finished, it is not started."""
+    force: NotRequired[bool]
+    """It is started even if its outputs are finished."""
     plan: NotRequired[Plan]
     """This replaces the job's plan, where each task has its own."""
     refusal: NotRequired[str]
@@ -164,15 +174,18 @@ class Result(TypedDict):
     cpu_seconds: float
     peak_memory_mib: float
     log_bytes: int
+    code: NotRequired[CauseCode]
+    """This says what kind of cause `detail` describes."""
 
 
-RecordType = Literal["starting", "spawned", "resumed", "note", "ended", "withdrawn"]
+RecordType = Literal["starting", "spawned", "resumed", "note", "ended", "withdrawn", "awaits", "needless"]
 
 
 class Record(TypedDict):
     """A record is one thing that happened to one attempt.
 
-    `starting` is on disk before anything is spawned. `ended` and `withdrawn` are final.
+    `starting` is on disk before anything is spawned. `ended` and `withdrawn` are final, and so is `needless`,
+    which says that the attempt was not started because its outputs exist.
     """
 
     seq: int
@@ -183,6 +196,8 @@ class Record(TypedDict):
     """The pid and the start time of a new process group's leader."""
     note: NotRequired[tuple[str, str]]
     """The level and the text of a line for the attempt's system log."""
+    path: NotRequired[str]
+    """The output that it `awaits`, because another attempt is writing it."""
     result: NotRequired[Result]
     successor: NotRequired[int]
     """The standby attempt that takes over what the ended one held."""

@@ -5,8 +5,9 @@ import signal
 import socket
 import sys
 import time
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from batch_backend.runner import processes, submit_file
 from batch_backend.runner.arguments import filled
@@ -27,6 +28,10 @@ from batch_backend.runner.protocol import (
     Result,
     Start,
 )
+from batch_backend.runner.submit_file import HoldRequest
+
+if TYPE_CHECKING:
+    from batch_backend.runner.task_files import Preparation, TaskFiles
 
 _REPORT_DELAY = 0.02
 _PLENTY_ON_STANDBY = 16
@@ -42,34 +47,38 @@ class _Granted(NamedTuple):
     barriers: Barriers | None
 
 
-def _obstacle(plan: Plan, grant: Grant) -> str | None:
+def _obstacle(plan: Plan, grant: Grant) -> HoldRequest | None:
     """Enter the attempt's folder, and return why it cannot be started, if that can be seen beforehand."""
     try:
         os.chdir(plan["folder"])
     except OSError as error:
-        return f"its folder {plan['folder']} cannot be entered: {error.strerror}"
+        return HoldRequest(None, f"its folder {plan['folder']} cannot be entered: {error.strerror}")
     if refusal := grant.get("refusal"):
-        return refusal
+        return HoldRequest(None, refusal)
     if grant["item"] is not None:
-        return "it was granted by the daemon of an older batch-tui, which the next command replaces"
+        return HoldRequest(None, "it was granted by an older daemon, which the next command replaces")
     return submit_file.missing_file(plan["launch"]) if "launch" in plan else None
 
 
 class Runner:
     """The runner starts the attempts that the daemon grants, and records what becomes of each.
 
-    An attempt is on standby until it is promoted or a sibling ends, then due, and then running.
-    Everything happens on one thread, in the turns of `Loop`.
+    An attempt is on standby until it is promoted or a sibling ends, then due, and then running. One with
+    outputs or a folder of its own is prepared before it runs. Everything but that work on files happens on
+    one thread, in the turns of `Loop`.
     """
 
-    def __init__(self, journal: Path, listener: socket.socket) -> None:
+    def __init__(self, journal: Path, claims: Path, listener: socket.socket) -> None:
         self.loop = Loop()
         self.sessions = processes.Sessions()
         self._journal = Journal(journal)
         self._link = Link(self.loop, listener, self._hello, self._on_order)
+        self._claims_folder = claims
+        self._has_used_files = False
         self._highest_id = 0
         self._standby: dict[int, _Granted] = {}
         self._due: dict[int, _Granted] = {}
+        self._preparing: dict[int, _Granted] = {}
         self._running: dict[int, RunningAttempt] = {}
         self._by_session: dict[int, RunningAttempt] = {}
         self._report_timer: Timer | None = None
@@ -77,6 +86,20 @@ class Runner:
         """Whether a record is waiting that the daemon should hear of at once."""
         self._quitting = False
         self._signals, self._signal_sink = os.pipe()
+
+    @cached_property
+    def _files(self) -> "TaskFiles":
+        """Return the `TaskFiles`. It is loaded late, to keep the runner small for jobs that need none."""
+        from batch_backend.runner.task_files import TaskFiles
+
+        self._has_used_files = True
+        return TaskFiles(self.loop, self._claims_folder)
+
+    @property
+    def _has_work(self) -> bool:
+        if self._running or self._due or self._preparing:
+            return True
+        return self._has_used_files and bool(self._files.workers.pending) and not self._quitting
 
     def serve(self) -> None:
         """Run until no daemon is connected, no attempt is left and every record is on disk."""
@@ -91,7 +114,7 @@ class Runner:
         while True:
             self._start_due()
             self._report()
-            if not (self._running or self._due) and (self._quitting or not self._link.connected):
+            if not self._has_work and (self._quitting or not self._link.connected):
                 if self._journal.durable() or self._quitting:
                     return
                 self.loop.later(1, lambda: None)  # the disk is full, so try it again in a second
@@ -100,7 +123,7 @@ class Runner:
     # Orders
 
     def _hello(self) -> Hello:
-        live = [*self._running, *self._due, *self._standby]
+        live = [*self._running, *self._preparing, *self._due, *self._standby]
         records = list(self._journal.unacknowledged)
         return Hello(
             pid=os.getpid(),
@@ -139,6 +162,8 @@ class Runner:
             self._close_unstarted(self._standby.pop(attempt_id), "withdrawn")
         elif op == "stop" and attempt_id in self._due:
             self._close_unstarted(self._due.pop(attempt_id), "withdrawn")
+        elif op == "stop" and attempt_id in self._preparing:
+            self._close_unstarted(self._preparing.pop(attempt_id), "withdrawn")
         elif op == "stop" and attempt_id in self._running:
             self._running[attempt_id].stop("CANCELLED")
 
@@ -150,8 +175,28 @@ class Runner:
             if not self._due:
                 return
             oldest = next(iter(self._due))
-            self._start(self._due.pop(oldest))
+            granted = self._due.pop(oldest)
+            if "creates" in granted.grant or "folder" in granted.grant:
+                self._preparing[oldest] = granted
+                self._files.prepare(granted.plan, granted.grant, partial(self._on_prepared, granted))
+            else:
+                self._start(granted)
         self.loop.later(0, lambda: None)  # more are due, so the next turn must not wait
+
+    def _on_prepared(self, granted: _Granted, preparation: "Preparation") -> None:
+        plan, grant, _ = granted
+        if preparation.verdict == "in use":
+            self._record(grant["id"], "awaits", path=preparation.detail)
+            return
+        del self._preparing[grant["id"]]
+        if preparation.verdict == "impossible":
+            self._cannot_start(granted, HoldRequest(None, preparation.detail))
+        elif preparation.verdict == "outputs exist":
+            self._record_end(plan, grant["id"], "needless")
+        else:
+            if folder := grant.get("folder"):
+                plan = {**plan, "folder": folder, "environment": plan["environment"] | {"PWD": folder}}
+            self._start(granted._replace(plan=plan))
 
     def _start(self, granted: _Granted) -> None:
         if obstacle := _obstacle(granted.plan, granted.grant):
@@ -164,26 +209,30 @@ class Runner:
             processes.make_room_for(len(self._running) + 1)
             attempt = RunningAttempt(self, granted.plan, granted.grant, granted.barriers)
         except OSError as error:
-            self._cannot_start(granted, f"it could not be started: {error.strerror}")
+            self._cannot_start(granted, HoldRequest(None, f"it could not be started: {error.strerror}"))
             return
         self._running[attempt.id] = attempt
         attempt.begin()
         os.chdir("/")  # keep no folder busy
 
-    def _cannot_start(self, granted: _Granted, detail: str) -> None:
+    def _cannot_start(self, granted: _Granted, hold: HoldRequest) -> None:
         result = Result(
             outcome="HELD",
             exit_code=None,
             signal=None,
-            detail=detail,
+            detail=hold.reason,
             seconds=0,
             cpu_seconds=0,
             peak_memory_mib=0,
             log_bytes=0,
         )
+        if hold.code:
+            result["code"] = hold.code
         self._close_unstarted(granted, "ended", result=result)
 
     def _close_unstarted(self, granted: _Granted, kind: RecordType, **fields: Any) -> None:
+        if self._has_used_files:
+            self._files.drop(granted.grant["id"])
         self._record(granted.grant["id"], kind, **fields)
         self._urgent = True
         if granted.barriers:
@@ -202,19 +251,34 @@ class Runner:
         self._record(attempt.id, "note", note=(level, text))
 
     def ended(self, attempt: RunningAttempt, result: Result) -> None:
-        del self._running[attempt.id]
         for session in attempt.sessions:
             if self._by_session.get(session) is attempt:
                 del self._by_session[session]
-        successor = self._next_on_standby(attempt.plan["job"])
-        if successor and result["outcome"] in ("SUCCEEDED", "FAILED"):
-            self._due[successor] = self._standby.pop(successor)
-            self._record(attempt.id, "ended", result=result, successor=successor)
+        if "creates" in attempt.grant:
+            self._files.conclude(attempt.plan, attempt.id, result, partial(self._close, attempt))
+        else:
+            self._close(attempt, result, [])
+
+    def _close(self, attempt: RunningAttempt, result: Result, warnings: list[str]) -> None:
+        del self._running[attempt.id]
+        for text in warnings:
+            self.note(attempt, "warning", text)
+        if result["outcome"] in ("SUCCEEDED", "FAILED"):
+            self._record_end(attempt.plan, attempt.id, "ended", result=result)
         else:
             self._record(attempt.id, "ended", result=result)
             self._urgent = True
         if attempt.barriers:
             attempt.barriers.leave(attempt.grant["task"])
+
+    def _record_end(self, plan: Plan, attempt_id: int, kind: RecordType, **fields: Any) -> None:
+        """Record that an attempt is over, and start a sibling from standby in its place, if there is one."""
+        if successor := self._next_on_standby(plan["job"]):
+            self._due[successor] = self._standby.pop(successor)
+            fields["successor"] = successor
+        else:
+            self._urgent = True
+        self._record(attempt_id, kind, **fields)
 
     def _next_on_standby(self, job: int) -> int | None:
         for attempt_id, granted in self._standby.items():
@@ -257,7 +321,8 @@ class Runner:
 
     def _quit(self) -> None:
         self._quitting = True
-        unstarted = [*self._standby.values(), *self._due.values()]
+        unstarted = [*self._standby.values(), *self._due.values(), *self._preparing.values()]
+        self._preparing.clear()
         self._standby.clear()
         self._due.clear()
         for granted in unstarted:

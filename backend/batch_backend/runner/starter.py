@@ -33,7 +33,7 @@ def _open(path: str | None, flags: int) -> int:
     try:
         return os.open(path or os.devnull, flags, 0o666)
     except OSError as error:
-        raise Held(f"cannot open {path}: {error.strerror}") from None
+        raise Held("cannot-open", f"cannot open {path}: {error.strerror}") from None
 
 
 def _why_not_executable(program: str, error: OSError) -> str:
@@ -52,7 +52,9 @@ def _spawn(arguments: list[str], environment: dict[str, str], streams: list[int]
         reset = (signal.SIGPIPE, signal.SIGXFSZ)
         return os.posix_spawn(arguments[0], arguments, environment, file_actions=actions, setsigdef=reset)
     except OSError as error:
-        raise Held(f"cannot execute {arguments[0]}: {_why_not_executable(arguments[0], error)}") from None
+        raise Held(
+            "cannot-execute", f"cannot execute {arguments[0]}: {_why_not_executable(arguments[0], error)}"
+        ) from None
 
 
 def _write(descriptor: int, data: bytes) -> None:
@@ -124,7 +126,7 @@ def _run_task(run: SubmitFileRun, arguments: list[str], environment: dict[str, s
     elif not was_stopped:
         scratch.fetch(status)
         if write_error:
-            raise Held(f"output could not be written to its file: {write_error}", status)
+            raise Held("output-transfer", f"output could not be written to its file: {write_error}", status)
     return status
 
 
@@ -147,9 +149,10 @@ def main() -> None:
     try:
         status = _run_task(run, arguments, environment, scratch)
     except (Held, OSError, ValueError) as error:
-        held = error if isinstance(error, Held) else Held(f"it could not be started: {error}")
+        held = error if isinstance(error, Held) else Held(None, f"it could not be started: {error}")
         with open(f"{scratch.path}.held", "w") as file:
-            json.dump([held.status, held.reason], file)
+            code = [held.code] if "--with-code" in sys.argv[3:] else []  # a 0.1.0 runner takes just two
+            json.dump([held.status, held.reason, *code], file)
         status = 1
     finally:
         scratch.clear()

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from batch_backend.model.cause_codes import CauseCode
 from batch_backend.runner.protocol import SubmitFileRun
 
 # Without `site`, so that it starts in a few milliseconds and no variable of the job's can disturb it.
@@ -15,25 +16,26 @@ _PACKAGES = str(Path(__file__).parents[2])
 
 
 class HoldRequest(NamedTuple):
-    """With this the starter asks for its task to be held. `exit_code` is the program's, if it ran."""
+    """This asks for a task to be held. `exit_code` is the program's, if it ran."""
 
     exit_code: int | None
     reason: str
+    code: CauseCode | None = None
 
 
-def missing_file(run: SubmitFileRun) -> str | None:
+def missing_file(run: SubmitFileRun) -> HoldRequest | None:
     """Return which file or folder is missing, if any. Checking beforehand costs the task no launch."""
     if not os.path.isdir(run["folder"]):
-        return f"there is no initialdir {run['folder']}"
+        return HoldRequest(None, f"there is no initialdir {run['folder']}", "no-initialdir")
     inputs = [run["stdin"]]
     if transfer := run["transfer"]:
         inputs += [transfer["executable"], *transfer["inputs"]]
     for name in inputs:
         if name and not os.path.exists(path := os.path.join(run["folder"], name)):
-            return f"input file {path} is missing"
+            return HoldRequest(None, f"input file {path} is missing", "input-transfer")
     for output in (run["stdout"], run["stderr"]):
         if output and not os.path.isdir(parent := os.path.dirname(output)):
-            return f"cannot open {output}: there is no folder {parent}"
+            return HoldRequest(None, f"cannot open {output}: there is no folder {parent}", "cannot-open")
     return None
 
 
@@ -44,7 +46,7 @@ def starter_command(run: SubmitFileRun, arguments: list[str], environment: dict[
     take_hold(run)  # discard one that an earlier attempt left
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
         json.dump([run, arguments, environment], file)
-    return [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, _PACKAGES, path]
+    return [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, _PACKAGES, path, "--with-code"]
 
 
 def take_hold(run: SubmitFileRun) -> HoldRequest | None:
@@ -53,6 +55,5 @@ def take_hold(run: SubmitFileRun) -> HoldRequest | None:
         path = Path(f"{run['scratch']}.held")
         text = path.read_text()
         path.unlink()
-        code, reason = json.loads(text)
-        return HoldRequest(code, reason)
+        return HoldRequest(*json.loads(text)[: len(HoldRequest._fields)])
     return None

@@ -4,13 +4,15 @@ import json
 import os
 from contextlib import suppress
 
+from batch_backend.model.cause_codes import CauseCode
 from batch_backend.runner.protocol import SubmitFileRun, Transfer
 
 
 class Held(Exception):
     """The task must be held until a person puts something right. `status` is the program's, if it ran."""
 
-    def __init__(self, reason: str, status: int | None = None) -> None:
+    def __init__(self, code: CauseCode | None, reason: str, status: int | None = None) -> None:
+        self.code = code
         self.reason = reason
         self.status = status
 
@@ -88,7 +90,9 @@ class Scratch:
         try:
             _copy(source, target)
         except OSError as error:
-            raise Held(f"input file {source} could not be sent: {error.strerror or error}") from None
+            raise Held(
+                "input-transfer", f"input file {source} could not be sent: {error.strerror or error}"
+            ) from None
 
     def fetch(self, status: int) -> None:
         """Copy the outputs back. Raise `Held` if one is missing or cannot be copied."""
@@ -115,7 +119,7 @@ class Scratch:
             except OSError as error:
                 faults.append(f"output file {name} could not be brought back: {error.strerror or error}")
         if faults and status >= 0:  # a signal says more than the files that it left unwritten
-            raise Held(faults[0], status)
+            raise Held("output-transfer", faults[0], status)
 
     def keep(self) -> None:
         """Leave the folder for the next attempt, which goes on from the checkpoint."""

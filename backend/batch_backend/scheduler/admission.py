@@ -6,9 +6,10 @@ from typing import NamedTuple
 from batch_backend.model.quotas import CPUS, DISK_QUOTAS, GPUS, MEMORY, is_gpu_quota
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Reason
-from batch_backend.scheduler import explain, fitting, job_state
+from batch_backend.scheduler import explain, fitting, following, job_state
 from batch_backend.scheduler.entities import ONE, Job
 from batch_backend.scheduler.messages import QuotaShortfall, Wait
+from batch_backend.scheduler.phases import Phase
 from batch_backend.scheduler.state import SchedulerState
 
 _DISK_SPACE = "disk"
@@ -37,6 +38,11 @@ def forecast(state: SchedulerState, job: Job) -> Wait:
         return Wait(Reason.SKIPPED)
     if job.progress.held:
         return Wait(Reason.HELD)
+    if job.spec.after_each:
+        earlier = following.earlier_phases(state, job)
+        if not earlier.counts[Phase.SUCCEEDED]:
+            reason = Reason.DEPENDENCY if earlier.unfinished else Reason.SKIPPED
+            return Wait(reason, jobs=[int(job.spec.after_each)])
     wait = explain.why_not_started(state, job)
     if wait.reason == Reason.STARTING and (shortage := fitting.shortage(state, job)):
         return Wait(Reason.STOCKOUT, shortage=shortage)

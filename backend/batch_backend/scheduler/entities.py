@@ -4,9 +4,11 @@
 load as its default. `Shortage` and `GangFailure` are stored by position.
 """
 
+from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from batch_backend.model.cause_codes import CauseCode
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Outcome, Reason, State
 from batch_backend.scheduler.task_phases import TaskPhases
@@ -36,6 +38,7 @@ class Hold(NamedTuple):
 
     kind: Literal["launch-limit", "lost-too-often", "cannot-start", "no-output"]
     detail: str = ""
+    code: CauseCode | None = None
 
 
 class GangFailure(NamedTuple):
@@ -58,6 +61,8 @@ class AttemptResult:
     cpu_seconds: float | None = None
     peak_memory_mib: float | None = None
     log_bytes: int = 0
+    code: CauseCode | None = None
+    """This says what kind of cause `detail` describes. The history does not keep it."""
 
 
 @dataclass(slots=True)
@@ -90,6 +95,8 @@ class Attempt:
     stopping: bool = False
     """The runner has been told to stop it."""
     result: AttemptResult | None = None
+    awaited_output: str | None = None
+    """Until it begins, it waits for another attempt that is writing this path."""
 
 
 @dataclass(slots=True)
@@ -186,6 +193,10 @@ class Progress:
     """Each unmet dependency is a job's id, and how that job must end."""
     skipped_by: int | None = None
     """This is the job whose end made a dependency impossible to meet."""
+    followers: list[int] = field(default_factory=list)
+    """These jobs follow this one task by task, with `after_each`. Some may have been deleted."""
+    forced: list[int] = field(default_factory=list)
+    """These are the start and the stop of each range of tasks that run even if their outputs exist."""
 
     not_before: float | None = None
     """This is when the whole job's back-off ends, after a stock-out or a gang's failure."""
@@ -260,6 +271,10 @@ class Job:
     def has_ended(self) -> bool:
         """Return whether nothing is left of it to run, even if its recorded state does not say so yet."""
         return self.progress.node.stage == "ended" if self.progress.node else not self.phases.unfinished
+
+    def is_forced(self, index: int) -> bool:
+        """Return whether the task is to run even if its outputs exist."""
+        return bisect_right(self.progress.forced, index) % 2 == 1
 
     @property
     def node_retries_left(self) -> int:

@@ -26,6 +26,8 @@ def explain_job(state: SchedulerState, job: Job) -> Wait:
         waiting = islice((task for task in job.tasks.values() if task.not_before), _MAX_BACKOFFS_EXAMINED)
         soonest = min(waiting, key=lambda task: task.not_before or 0, default=None)
         return Wait(Reason.BACKOFF, task=soonest, until=soonest.not_before if soonest else None)
+    if (index := phases.first(Phase.BLOCKED)) is not None:
+        return explain_task(state, job, index)
     if (index := phases.first(Phase.HELD)) is not None:
         culprit = next((task for task in job.tasks.values() if task.hold), None)
         return Wait(Reason.HELD, task=culprit or state.peek_task(job, index))

@@ -47,7 +47,9 @@ def own_obstacle(state: SchedulerState, job: Job) -> Wait | None:
 
 
 def task_obstacle(state: SchedulerState, job: Job, index: int) -> Wait | None:
-    """Return the task's hold or back-off, if it is in one."""
+    """Return the task's hold, back-off or wait for an earlier task, if it is in one."""
+    if job.phases[index] == Phase.BLOCKED:
+        return Wait(Reason.DEPENDENCY, jobs=[int(job.spec.after_each or 0)])
     if job.phases[index] == Phase.HELD:
         return Wait(Reason.HELD, task=state.peek_task(job, index))
     if job.phases[index] == Phase.BACKOFF:

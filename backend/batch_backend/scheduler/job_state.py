@@ -1,7 +1,7 @@
 """This module derives a job's state from its tasks, and passes its end on to the jobs that come after it."""
 
 from batch_backend.model.states import State, satisfies
-from batch_backend.scheduler import stopping
+from batch_backend.scheduler import following, stopping
 from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import UNFINISHED, WAITING, Phase
@@ -43,6 +43,7 @@ def settle(state: SchedulerState, job: Job) -> None:
     progress = job.progress
     if progress.waiting_on:
         _check_dependencies(state, job)
+    following.pass_on_moves(state, job)
     if graph.is_dag(job):
         nodes.finish_extras(state, job)
     if progress.node:
@@ -60,6 +61,8 @@ def settle(state: SchedulerState, job: Job) -> None:
         progress.ended = state.now
         progress.not_before = None
         progress.stockouts = 0
+        if progress.state == State.SUCCEEDED:
+            progress.forced = []
         if progress.stopped_by != "stockout":
             progress.shortage = None
     else:
@@ -100,10 +103,11 @@ def review_dependencies(state: SchedulerState, job: Job) -> tuple[list[tuple[int
 def _check_dependencies(state: SchedulerState, job: Job) -> None:
     """Skip the job while a dependency cannot be met. A dependency that was met once stays met."""
     progress = job.progress
+    was_skipped = progress.skipped_by is not None
     progress.waiting_on, progress.skipped_by = review_dependencies(state, job)
     if graph.is_dag(job):
         return  # its first nodes have the same dependencies
     if progress.skipped_by is not None:
         stopping.finish_waiting(state, job, None, WAITING, Phase.SKIPPED)
-    else:
+    elif was_skipped or not job.spec.after_each:
         job.phases.move((Phase.SKIPPED,), Phase.HELD if progress.held else Phase.READY)

@@ -18,6 +18,9 @@ class Archive(Protocol):
     def dependents(self, job_id: int) -> Sequence[int]:
         """Return the ids of the jobs that come after this one."""
 
+    def earlier_runs(self, job_id: int) -> Sequence[tuple[int, int]]:
+        """Return the last runs of the deleted job that this one follows task by task."""
+
 
 class Capacity(NamedTuple):
     """A `Capacity` is what the machine could really supply at the moment of an event."""
@@ -65,6 +68,8 @@ class ActionRequested(NamedTuple):
     job: int
     tasks: Sequence[range] | None = None
     """None means the whole job."""
+    force: bool = False
+    """A retry also takes the tasks that succeeded, and runs them even if their outputs exist."""
 
 
 class LimitChanged(NamedTuple):
@@ -119,7 +124,22 @@ class Withdrawn(NamedTuple):
     attempt: int
 
 
-AttemptEvent = Began | Spawned | Resumed | Reconnected | Ended | Withdrawn
+class AwaitsOutput(NamedTuple):
+    """This event says that an attempt cannot begin while another is writing one of its outputs."""
+
+    attempt: int
+    path: str
+
+
+class OutputsFound(NamedTuple):
+    """This event says that an attempt was not begun, because all that its task creates is there."""
+
+    attempt: int
+    successor: int | None = None
+    """This is the standby attempt that the runner started in its place."""
+
+
+AttemptEvent = Began | Spawned | Resumed | Reconnected | Ended | Withdrawn | AwaitsOutput | OutputsFound
 Event = JobSubmitted | Prepared | ActionRequested | LimitChanged | AttemptEvent
 
 

@@ -5,8 +5,10 @@ from batch_backend.scheduler import event_log, stopping
 from batch_backend.scheduler.entities import Attempt, AttemptResult, GangFailure, Hold, Job, Task
 from batch_backend.scheduler.messages import (
     AttemptEvent,
+    AwaitsOutput,
     Began,
     Ended,
+    OutputsFound,
     Reconnected,
     Resumed,
     Spawned,
@@ -43,6 +45,10 @@ def on_report(state: SchedulerState, event: AttemptEvent) -> None:
             state.edit_task(job, attempt.task).reconnects += 1
         case Withdrawn():
             _on_withdrawn(state, job, attempt)
+        case AwaitsOutput():
+            attempt.awaited_output = event.path
+        case OutputsFound():
+            _on_outputs_found(state, job, attempt, event.successor)
         case Ended():
             _on_ended(state, job, attempt, event)
 
@@ -73,10 +79,29 @@ def _on_began(state: SchedulerState, job: Job, attempt: Attempt, time: float) ->
         event_log.began_regardless(job, attempt.task)
 
 
-def _on_withdrawn(state: SchedulerState, job: Job, attempt: Attempt) -> None:
+def _forget(state: SchedulerState, job: Job, attempt: Attempt) -> None:
+    """Close an attempt that never began. It leaves no trace in the history."""
     state.close_attempt(job, attempt)
     del state.decisions.attempts[attempt.id]
     state.decisions.withdrawn.append(attempt)
+
+
+def _pass_quota_on(state: SchedulerState, job: Job, attempt: Attempt, successor: int | None) -> None:
+    if successor in job.standby and attempt.needs is not None:
+        state.hold_quota(job, job.standby[successor], attempt.needs)
+    if attempt.gpus:
+        _retry_gpu_waiters(state)
+
+
+def _on_outputs_found(state: SchedulerState, job: Job, attempt: Attempt, successor: int | None) -> None:
+    _forget(state, job, attempt)
+    _pass_quota_on(state, job, attempt, successor)
+    _note_pace(job, 0)  # so that a stretch of such tasks goes through standby
+    _finish(state, job, attempt, Phase.SUCCEEDED)
+
+
+def _on_withdrawn(state: SchedulerState, job: Job, attempt: Attempt) -> None:
+    _forget(state, job, attempt)
     if job.phases[attempt.task] == Phase.CANCELLING:
         _finish(state, job, attempt, Phase.CANCELLED)
     elif job.spec.gang:
@@ -89,13 +114,10 @@ def _on_withdrawn(state: SchedulerState, job: Job, attempt: Attempt) -> None:
 def _on_ended(state: SchedulerState, job: Job, attempt: Attempt, event: Ended) -> None:
     result = attempt.result = event.result
     attempt.ended = event.time
-    if job.spec.success_exit and result.outcome in (Outcome.SUCCEEDED, Outcome.FAILED):
+    if job.spec.success_exit and not result.code and result.outcome in (Outcome.SUCCEEDED, Outcome.FAILED):
         result.outcome = Outcome.SUCCEEDED if result.exit_code == job.spec.success_exit else Outcome.FAILED
     state.close_attempt(job, attempt)
-    if event.successor in job.standby and attempt.needs is not None:
-        state.hold_quota(job, job.standby[event.successor], attempt.needs)
-    if attempt.gpus:
-        _retry_gpu_waiters(state)
+    _pass_quota_on(state, job, attempt, event.successor)
 
     task = state.edit_task(job, attempt.task)
     task.attempts = attempt.index + 1
@@ -122,13 +144,17 @@ def _measure(job: Job, attempt: Attempt, result: AttemptResult) -> None:
     progress.log_bytes += result.log_bytes
     if result.seconds is None:
         return
-    recent = progress.recent_seconds
-    progress.recent_seconds = result.seconds if recent is None else 0.75 * recent + 0.25 * result.seconds
+    _note_pace(job, result.seconds)
     if result.outcome == Outcome.SUCCEEDED:
         progress.successes += 1
         progress.success_seconds += result.seconds
         if attempt.index > 0:
             progress.retried_successes += 1
+
+
+def _note_pace(job: Job, seconds: float) -> None:
+    recent = job.progress.recent_seconds
+    job.progress.recent_seconds = seconds if recent is None else 0.75 * recent + 0.25 * seconds
 
 
 def _retry_gpu_waiters(state: SchedulerState) -> None:
@@ -159,7 +185,9 @@ def retry_delay(job: Job, failures: int) -> float:
 def _policy_hold(job: Job, task: Task, result: AttemptResult | None) -> Hold | None:
     """Return why the task must be held instead of run again, if it must."""
     if result and result.outcome == Outcome.HELD:
-        return Hold("cannot-start" if result.exit_code is None else "no-output", result.detail or "")
+        return Hold(
+            "cannot-start" if result.exit_code is None else "no-output", result.detail or "", result.code
+        )
     if out_of_launches(job, task):
         return Hold("launch-limit")
     return Hold("lost-too-often") if task.lost_in_a_row >= MAX_LOST_IN_A_ROW else None

@@ -1,7 +1,7 @@
 """This module carries out what people ask for: cancel, retry, hold and release."""
 
 from batch_backend.model.states import Action, State
-from batch_backend.scheduler import job_state, outcomes, stopping
+from batch_backend.scheduler import following, job_state, outcomes, stopping
 from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import ActionRequested, Effect
@@ -10,6 +10,7 @@ from batch_backend.scheduler.state import SchedulerState
 from batch_backend.scheduler.stopping import Selection
 
 _RERUN = (Phase.FAILED, Phase.CANCELLED)
+_HOLDABLE = (Phase.READY, Phase.BACKOFF, Phase.BLOCKED)
 
 
 def on_request(state: SchedulerState, request: ActionRequested) -> Effect:
@@ -17,7 +18,14 @@ def on_request(state: SchedulerState, request: ActionRequested) -> Effect:
     job = state.edit_job(request.job)
     if not job:
         return Effect()
+    if request.action == Action.RETRY and request.force and _may_force(job):
+        return _retry(state, job, _widen(job, request.tasks), force=True)
     return _carry_out(state, job, request.action, request.tasks)
+
+
+def _may_force(job: Job) -> bool:
+    """Return whether a retry may be forced. What has succeeded in a DAG stays done."""
+    return not job.spec.dag and not job.belongs_to_dag
 
 
 def _carry_out(state: SchedulerState, job: Job, action: Action, selection: Selection) -> Effect:
@@ -74,7 +82,7 @@ def _on_node(state: SchedulerState, job: Job, action: Action, selection: Selecti
     return effect
 
 
-def preview(job: Job, action: Action, selection: Selection) -> Effect:
+def preview(job: Job, action: Action, selection: Selection, force: bool = False) -> Effect:
     """Return what a request would do, without doing it, so that a confirmation can say so."""
     selection = _widen(job, selection)
 
@@ -87,9 +95,9 @@ def preview(job: Job, action: Action, selection: Selection) -> Effect:
         case Action.CANCEL:
             effect = Effect(stopped=count(*LIVE), moved=count(*WAITING, Phase.STANDBY))
         case Action.RETRY:
-            effect = Effect(moved=count(*_rerun_phases(job)))
+            effect = Effect(moved=count(*_rerun_phases(job, force and _may_force(job))))
         case Action.HOLD:
-            effect = Effect(moved=count(Phase.READY, Phase.BACKOFF, Phase.STANDBY))
+            effect = Effect(moved=count(*_HOLDABLE, Phase.STANDBY))
         case Action.RELEASE:
             effect = Effect(moved=count(Phase.HELD))
         case Action.DELETE:
@@ -118,21 +126,25 @@ def _cancel(state: SchedulerState, job: Job, selection: Selection) -> Effect:
     return effect
 
 
-def _rerun_phases(job: Job) -> tuple[Phase, ...]:
+def _rerun_phases(job: Job, force: bool) -> tuple[Phase, ...]:
     """Return the phases of the tasks that a retry would run again. A gang reruns whole, once it has ended."""
     if job.progress.stopped_by and job.phases.counts[Phase.CANCELLING]:
         return ()
     if not job.spec.gang:
-        return _RERUN
-    if job.phases.count(*_RERUN) and not job.phases.unfinished:
+        return (*_RERUN, Phase.SUCCEEDED) if force else _RERUN
+    if (force or job.phases.count(*_RERUN)) and not job.phases.unfinished:
         return (*_RERUN, Phase.SUCCEEDED)
     return ()
 
 
-def _retry(state: SchedulerState, job: Job, selection: Selection) -> Effect:
+def _retry(state: SchedulerState, job: Job, selection: Selection, force: bool = False) -> Effect:
     progress = job.progress
     held = progress.held and not progress.state.finished
-    spans = stopping.move(job, selection, _rerun_phases(job), Phase.HELD if held else Phase.READY)
+    spans = stopping.move(job, selection, _rerun_phases(job, force), Phase.HELD if held else Phase.READY)
+    if spans and force and job.spec.creates:
+        earlier = map(range, progress.forced[::2], progress.forced[1::2])
+        forced = following.merged([*earlier, *spans])
+        progress.forced = [edge for span in forced for edge in (span.start, span.stop)]
     if spans:
         progress.held = held
         progress.stopped_by = progress.setback = None
@@ -151,7 +163,7 @@ def _hold(state: SchedulerState, job: Job, selection: Selection) -> Effect:
         return effect
     for task in stopping.open_tasks(state, job, selection, (Phase.BACKOFF,)):
         task.not_before = None
-    effect.moved = sum(map(len, stopping.move(job, selection, (Phase.READY, Phase.BACKOFF), Phase.HELD)))
+    effect.moved = sum(map(len, stopping.move(job, selection, _HOLDABLE, Phase.HELD)))
     for attempt in job.standby.values():
         if stopping.selects(selection, attempt.task) and not (attempt.held or attempt.stopping):
             attempt.held = True

@@ -110,6 +110,10 @@ class SchedulerState:
         job = self.jobs[job_id] = self.draft(job_id, spec, held)
         for other, _ in job.progress.waiting_on:
             self.new_dependents.setdefault(other, []).append(job_id)
+        if spec.after_each and (earlier := self.edit_job(int(spec.after_each))):
+            earlier.progress.followers.append(job_id)
+            self.track(earlier)
+            job.phases.moves = [(range(spec.task_count), Phase.READY, Phase.READY)]  # so that all are checked
         return self.edit(job)
 
     def track(self, job: Job) -> None:
@@ -118,6 +122,8 @@ class SchedulerState:
         job.demand = self.ledger.demand(job.spec)
         if job.progress.announced_below and job.phases.trail is None:
             job.phases.trail = []
+        if (job.spec.after_each or job.progress.followers) and job.phases.moves is None:
+            job.phases.moves = []
 
     def touch(self, job: Job) -> None:
         """Mark a job that is in memory as changed, so that it is settled and stored."""

@@ -19,7 +19,7 @@ class TaskPhases:
     each phase.
     """
 
-    __slots__ = ("changes", "counts", "phases", "size", "starts", "trail")
+    __slots__ = ("changes", "counts", "moves", "phases", "size", "starts", "trail")
 
     def __init__(self, size: int, stored: Iterable[tuple[int, int]]) -> None:
         """Take the number of tasks, and the first index and the phase of each run, in order."""
@@ -36,6 +36,8 @@ class TaskPhases:
         """These runs are yet to be stored, by first index. None means that no run starts there now."""
         self.trail: list[tuple[range, Phase, Phase]] | None = None
         """If this is a list, each move is added to it: the tasks, their old phase and their new one."""
+        self.moves: list[tuple[range, Phase, Phase]] | None = None
+        """This is like `trail`, but for `following`, where `trail` is for the event log."""
 
     def __getitem__(self, index: int) -> Phase:
         return _PHASES[self.phases[bisect_right(self.starts, index) - 1]]
@@ -82,6 +84,8 @@ class TaskPhases:
             raise InvalidTransition(f"tasks {tasks} cannot go from {old.name} to {new.name}")
         if self.trail is not None:
             self.trail.append((tasks, old, new))
+        if self.moves is not None:
+            self.moves.append((tasks, old, new))
         self.counts[old] -= len(tasks)
         self.counts[new] += len(tasks)
         # At each end of the tasks, either split their run or merge with a neighbour in the new phase.

@@ -20,20 +20,20 @@ _ATTEMPT = TypeAdapter(Attempt)
 _RUNS_WORTH_CACHING = 50
 _MAX_CACHED_JOBS = 64
 _TASK_COLUMNS = """task, attempts, failures, lost_in_a_row, launch_allowance, not_before,
-    hold_kind, hold_detail, dispatches, launches, exceptions, reconnects, checkpoint_resumes"""
+    hold_kind, hold_detail, dispatches, launches, exceptions, reconnects, checkpoint_resumes, hold_code"""
 
 
 def _task(row: Sequence[Any]) -> Task:
-    """Return the task in a row of `_TASK_COLUMNS`. They are its fields in order, with two for its hold."""
+    """Return the task in a row of `_TASK_COLUMNS`. They are its fields in order, but for its hold."""
     hold_kind, hold_detail = row[6:8]
-    fields = list(row)
-    fields[6:8] = [Hold(hold_kind, hold_detail) if hold_kind else None]
+    *fields, hold_code = row
+    fields[6:8] = [Hold(hold_kind, hold_detail, hold_code) if hold_kind else None]
     return Task(*fields)
 
 
 def _task_row(job: int, task: Task) -> tuple[object, ...]:
     """Return the job's id, whether the task is open, and then the values of `_TASK_COLUMNS`."""
-    hold_kind, hold_detail = task.hold or (None, None)
+    hold_kind, hold_detail, hold_code = task.hold or (None, None, None)
     return (
         job,
         task.open,
@@ -50,6 +50,7 @@ def _task_row(job: int, task: Task) -> tuple[object, ...]:
         task.exceptions,
         task.reconnects,
         task.checkpoint_resumes,
+        hold_code,
     )
 
 
@@ -79,6 +80,10 @@ class StateStore:
 
     def dependents(self, job_id: int) -> list[int]:
         return self._db.column("SELECT job FROM dependencies WHERE on_job = ?", job_id)
+
+    def earlier_runs(self, job_id: int) -> list[tuple[int, int]]:
+        query = "SELECT first, phase FROM earlier_runs WHERE job = ? ORDER BY first"
+        return self._db.run(query, job_id).fetchall()
 
     def tasks(self, job_id: int, span: range) -> dict[int, Task]:
         """Return the tasks in the span that something has happened to, by index."""
@@ -145,7 +150,7 @@ class StateStore:
         self._db.run_many("DELETE FROM runs WHERE job = ? AND first = ?", gone)
         self._db.run_many("REPLACE INTO runs VALUES (?, ?, ?)", changed)
         self._db.run_many(
-            f"REPLACE INTO tasks (job, open, {_TASK_COLUMNS}) VALUES ({placeholders(15)})",
+            f"REPLACE INTO tasks (job, open, {_TASK_COLUMNS}) VALUES ({placeholders(16)})",
             (_task_row(job_id, task) for (job_id, _), task in decisions.tasks.items()),
         )
         self._save_attempts(decisions.attempts.values(), decisions.withdrawn)

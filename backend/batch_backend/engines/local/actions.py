@@ -43,7 +43,7 @@ _RECENT_REQUESTS = "recent_actions"
 _APPLIES_TO: dict[Action, tuple[Phase, ...]] = {
     Action.CANCEL: tuple(UNFINISHED),
     Action.RETRY: (Phase.FAILED, Phase.CANCELLED),
-    Action.HOLD: (Phase.READY, Phase.BACKOFF, Phase.STANDBY),
+    Action.HOLD: (Phase.READY, Phase.BACKOFF, Phase.STANDBY, Phase.BLOCKED),
     Action.RELEASE: (Phase.HELD,),
     Action.DELETE: tuple(Phase),
 }
@@ -137,7 +137,9 @@ class LocalActions:
         self, request: ActionRequest, request_id: str | None, targets: list[_LocalTarget]
     ) -> list[Effect]:
         """Return the effect on each target: as foreseen for a preview, and as stored for a repeat."""
-        foreseen = [requests.preview(target.job, request.action, target.tasks) for target in targets]
+        foreseen = [
+            requests.preview(target.job, request.action, target.tasks, request.force) for target in targets
+        ]
         if request.preview or not targets:
             return foreseen
         if request.action == Action.DELETE:
@@ -164,7 +166,9 @@ class LocalActions:
                 latest = [*recent.items(), (request_id, applied)][-REQUESTS_REMEMBERED:]
                 store.state.set_meta(_RECENT_REQUESTS, json.dumps(dict(latest)))
 
-        events = [ActionRequested(request.action, target.job.id, target.tasks) for target in targets]
+        events = [
+            ActionRequested(request.action, target.job.id, target.tasks, request.force) for target in targets
+        ]
         decisions = self._dispatcher.decide(events, record, ballast=BALLAST_BYTES)
         for target, effect in zip(targets, decisions.effects, strict=True):
             if (

@@ -6,3 +6,6 @@ CREATE TABLE earlier_runs (job INTEGER, first INTEGER, phase INTEGER NOT NULL, P
 
 -- For a wait for quota: a list of each quota's name, limit, usage and wanted amount.
 ALTER TABLE events ADD COLUMN shortfalls TEXT;
+
+-- The runner's code for the cause of a hold.
+ALTER TABLE tasks ADD COLUMN hold_code TEXT;

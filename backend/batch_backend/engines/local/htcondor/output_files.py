@@ -12,18 +12,25 @@ from batch_backend.engines.local.htcondor.procs import ProcPlanner, cluster_of
 from batch_backend.formats.htcondor import rescue
 from batch_backend.formats.htcondor.eventlog import EventRecords, Execution, RequestedResources
 from batch_backend.formats.htcondor.words import Fault
+from batch_backend.model.cause_codes import CauseCode
 from batch_backend.model.htcondor import Dag
 from batch_backend.model.quotas import CPUS, GPUS, MEMORY
 from batch_backend.model.states import Level, Outcome
-from batch_backend.scheduler.entities import Attempt, Hold, Job
+from batch_backend.scheduler.entities import Attempt, Job
 from batch_backend.scheduler.messages import DagEnded, Decisions, Enqueued, Moved, PostEnded
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
 from batch_backend.store.database import CannotWrite
 from batch_backend.store.history import NewEvent
 from batch_backend.store.outbox import PendingWrite
 
-# These are HTCondor's HoldReasonCodes. The runner reports a hold as text, so they go by how that begins.
-_HOLD_CODES = {"cannot execute": 6, "cannot open": 7, "output": 12, "input": 13, "there is no initialdir": 14}
+# These are HTCondor's HoldReasonCodes.
+_HOLD_CODES: dict[CauseCode | None, int] = {
+    "cannot-execute": 6,
+    "cannot-open": 7,
+    "output-transfer": 12,
+    "input-transfer": 13,
+    "no-initialdir": 14,
+}
 _HELD_BY_USER = 1
 _HELD_BY_POLICY = 3
 
@@ -135,7 +142,7 @@ class OutputFiles:
                 )
         if notice.new == Phase.HELD:
             if hold := self._context.state.peek_task(job, index).hold:
-                yield entry.held(hold.detail or hold.kind, _hold_code(hold))
+                yield entry.held(hold.detail or hold.kind, _HOLD_CODES.get(hold.code, _HELD_BY_POLICY))
             else:
                 yield entry.held("via batch-tui hold", _HELD_BY_USER)
         elif notice.new not in UNFINISHED:
@@ -203,13 +210,6 @@ def _earliest_attempts(decisions: Decisions) -> dict[tuple[int, int], Attempt]:
     """Return each task's earliest attempt, by job and task. One decision may end it and grant the next."""
     latest_first = sorted(decisions.attempts.values(), key=lambda attempt: -attempt.id)
     return {(attempt.job, attempt.task): attempt for attempt in latest_first}
-
-
-def _hold_code(hold: Hold) -> int:
-    for start, code in _HOLD_CODES.items():
-        if hold.detail.startswith(start):
-            return code
-    return _HELD_BY_POLICY
 
 
 def _requested(job: Job) -> RequestedResources:

@@ -123,6 +123,10 @@ class Planner:
             logs=str(self._home.logs(job.id)),
             log_cap=self._settings.log_cap,
         )
+        if spec.fail_on:
+            plan["fail_on"] = spec.fail_on
+        if spec.creates and spec.success_exit:
+            plan["success_exit"] = spec.success_exit
         self._add_vm_features(plan, spec, inherited, stated)
         commands = None
         has_axes = spec.params or (captured.has_inputs and not spec.submit_file)  # there, items fill macros
@@ -199,6 +203,9 @@ class Planner:
             grant["variables"] |= commands.variables(params)
             if job.spec.task_folder:
                 grant["folder"] = commands.folder(params)
+            if job.spec.creates:
+                grant["creates"] = commands.outputs(params)
+                grant["force"] = job.is_forced(attempt.task)
         if job.spec.submit_file:
             try:
                 grant["plan"] = self._submit_files.plan(job, plan, attempt.task)

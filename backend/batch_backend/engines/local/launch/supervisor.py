@@ -17,6 +17,7 @@ from batch_backend.engines.local.machine import boot_id
 from batch_backend.home import listen
 from batch_backend.model.states import EventType, Level, Outcome
 from batch_backend.model.text import one_line
+from batch_backend.runner.claims import settle_leftover
 from batch_backend.runner.features import FEATURES, features_of, restrict
 from batch_backend.runner.journal import read_journal
 from batch_backend.runner.protocol import (
@@ -40,6 +41,7 @@ log = logging.getLogger(__name__)
 _BALLAST = BALLAST_BYTES * 3 // 4
 _MAX_HELLO_BYTES = 2**30
 _EXIT_TIMEOUT = 5.0
+_CLAIM_TIMEOUT = 10.0
 
 
 def _scheduler_event(record: Record) -> Event | None:
@@ -55,6 +57,10 @@ def _scheduler_event(record: Record) -> Event | None:
             return messages.Resumed(attempt)
         case "withdrawn":
             return messages.Withdrawn(attempt)
+        case "awaits":
+            return messages.AwaitsOutput(attempt, one_line(record["path"]))
+        case "needless":
+            return messages.OutputsFound(attempt, record.get("successor"))
         case "ended":
             result = _attempt_result(record["result"])
             return messages.Ended(attempt, record["time"], result, record.get("successor"))
@@ -71,6 +77,7 @@ def _attempt_result(result: Result) -> AttemptResult:
         cpu_seconds=result["cpu_seconds"],
         peak_memory_mib=result["peak_memory_mib"],
         log_bytes=result["log_bytes"],
+        code=result.get("code"),
     )
 
 
@@ -286,6 +293,17 @@ class Supervisor:
             Control(op="promote", ids=[attempt.id for attempt in holders if not attempt.began]),
         ]
 
+    async def _settle_claims(self) -> None:
+        """Set aside what lost attempts wrote. A claim that is left is settled when a task needs its path."""
+        for file in list(self._home.claims.glob("*.claim")):
+            try:
+                await asyncio.wait_for(asyncio.to_thread(settle_leftover, file), _CLAIM_TIMEOUT)
+            except TimeoutError:
+                log.warning("the outputs of lost attempts are on a file system that does not answer")
+                return
+            except OSError as error:
+                log.warning("the output of a lost attempt could not be set aside: %s", error)
+
     async def _recover(self) -> None:
         """Apply the journal of a runner that is gone, and record what it left running as lost (rule 10)."""
         await self._apply_records(read_journal(self._home.journal))
@@ -301,6 +319,7 @@ class Supervisor:
             self._dispatcher.tick()
             await self._end_processes(lost)
         await self._remove_containers(lost)
+        await self._settle_claims()
         cause = "the machine restarted" if rebooted else "its runner died"
         now = time.time()
         for attempt in lost:

@@ -120,7 +120,7 @@ class LocalExplainer:
                 grace = format_duration(self._context.settings.kill_grace)
                 return Words(f"Being stopped: it was sent TERM, and gets KILL after {grace}.", "stopping")
             case Reason.STARTING:
-                return Words("It fits, and is being started.", "starting")
+                return _starting(job, index)
             case Reason.RUNNING:
                 return Words("Running; nothing waits.", "")
             case Reason.SUCCEEDED:
@@ -277,6 +277,15 @@ class LocalExplainer:
 
     def _last_attempt(self, job: Job, index: int) -> PastAttempt | None:
         return self._context.store.history.last_attempts(job.id, range(index, index + 1)).get(index)
+
+
+def _starting(job: Job, index: int | None) -> Words:
+    for attempt in job.holders.values():
+        if index in (None, attempt.task) and attempt.awaited_output and not attempt.began:
+            return Words(
+                f"Waits for another task, which is writing {attempt.awaited_output}.", "output in use"
+            )
+    return Words("It fits, and is being started.", "starting")
 
 
 def _holder_words(waiter: Job, holder: views.Holder) -> str:
