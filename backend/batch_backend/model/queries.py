@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import AwareDatetime, Field
 
 from batch_backend.model.base import Request
-from batch_backend.model.spec import Amount
+from batch_backend.model.fields import Amount
 from batch_backend.model.states import Action, State
 from batch_backend.model.steering import JobChange
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from batch_backend.model.base import Model, Request
-from batch_backend.model.spec import Text, Variables
+from batch_backend.model.fields import Text, Variables
 
 
 class Submitter(Request):

@@ -1,234 +1,53 @@
 """This module defines what a job is. A command line and a job file both become a `JobSpec`."""
 
 import re
-import shlex
 import uuid
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, AwareDatetime, Field, field_serializer, model_validator
+from pydantic import AwareDatetime, Field, field_serializer, model_validator
 
 from batch_backend.model.base import Request
+from batch_backend.model.fields import (
+    Amount,
+    Count,
+    ExitCode,
+    JobName,
+    Pattern,
+    QuotaName,
+    Seconds,
+    SiteOptions,
+    Text,
+    Values,
+    Variables,
+)
 from batch_backend.model.htcondor import Dag, Description, Node
 from batch_backend.model.inputs import TaskInput
-from batch_backend.model.limits import MAX_AMOUNT, MAX_NAME_LENGTH, MAX_NODES, MAX_SECONDS, MAX_TASKS
+from batch_backend.model.limits import MAX_NAME_LENGTH, MAX_NODES, MAX_SECONDS, MAX_TASKS
 from batch_backend.model.params import Axis, TaskParams, check_axes, combinations
-from batch_backend.model.quotas import GPUS, SKIP_QUOTA_LABEL, quota_name
+from batch_backend.model.quotas import GPUS, SKIP_QUOTA_LABEL
+from batch_backend.model.runnables import Container, NativeFile, Runnable, Secret, Secrets, Volume
 
-_HALF_CHARACTER = re.compile(r"[\ud800-\udc7f\udd00-\udfff]")
-"""This matches a lone surrogate, except for those that stand for bytes that are not UTF-8."""
-
-
-def _check_text(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("holds a NUL byte, which no program can be given")
-    if not text.isascii() and _HALF_CHARACTER.search(text):
-        raise ValueError("holds half of a surrogate pair, which no program can be given")
-    return text
-
-
-def _check_variable_name(text: str) -> str:
-    if not text or "=" in text:
-        raise ValueError("a variable's name cannot be empty or hold '='")
-    return _check_text(text)
-
-
-def _check_job_name(text: str) -> str:
-    if not text.strip() or not text.isprintable() or len(text) > MAX_NAME_LENGTH:
-        raise ValueError(f"a name is 1 to {MAX_NAME_LENGTH} printable characters")
-    if re.fullmatch(r"\d+(\.[\d,-]+)?", text):
-        raise ValueError(f"'{text}' would be taken for an id; put a letter in the name")
-    return text
-
-
-def _check_values(values: list[str]) -> list[str]:
-    _check_text("".join(values))  # at once, as a table may have millions
-    return values
-
-
-def _check_pattern(text: str) -> str:
-    try:
-        re.compile(text)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise ValueError(f"is not a regular expression: {error}") from None
-    return _check_text(text)
+__all__ = [
+    "Container",
+    "Dependency",
+    "JobSpec",
+    "NativeFile",
+    "Runnable",
+    "Secret",
+    "Secrets",
+    "SiteOptions",
+    "Submission",
+    "Variables",
+    "Volume",
+    "name_from",
+]
 
 
 def name_from(hint: str) -> str:
     """Make a valid job name out of a program's or a file's name."""
     name = "".join(filter(str.isprintable, hint)).strip()[: MAX_NAME_LENGTH - 4] or "job"
     return f"job-{name}" if re.fullmatch(r"[\d.,-]+", name) else name
-
-
-Text = Annotated[str, AfterValidator(_check_text)]
-"""Text that can be given to a program, as an argument, a path or a variable's value."""
-Variables = dict[Annotated[str, AfterValidator(_check_variable_name)], Text]
-QuotaName = Annotated[str, AfterValidator(quota_name)]
-Amount = Annotated[float, Field(ge=0, le=MAX_AMOUNT)]
-Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
-JobName = Annotated[str, AfterValidator(_check_job_name)]
-Count = Annotated[int, Field(ge=1, le=2**31)]
-ExitCode = Annotated[int, Field(ge=0, le=2**31)]
-
-
-def image_name(text: str) -> str:
-    """Return the text if it can name a container image, and raise `ValueError` if not."""
-    if not text or text.startswith("-") or len(text.split()) > 1:
-        raise ValueError("name an image, such as docker.io/library/busybox")
-    return text
-
-
-class Container(Request):
-    """A `Container` is an image that docker or podman runs.
-
-    It sees the job's stated variables and the `BATCH_` ones, never the submitter's.
-    """
-
-    image: Annotated[Text, AfterValidator(image_name)]
-    entrypoint: Text | None = None
-    arguments: list[Text] = Field(default_factory=list)
-    """They replace the image's CMD."""
-    options: list[Text] = Field(default_factory=list)
-    """Flags of `docker run`."""
-    volumes: list[Text] = Field(default_factory=list)
-    """Each is `HOST:INSIDE[:ro]`.
-
-    With none, the container has every volume of the job, at that volume's path.
-    """
-    block_network: bool = False
-    in_folder: bool = False
-    """Whether the task's folder is mounted at the same path, and the container starts there as the submitter.
-    """
-
-
-class Volume(Request):
-    """A `Volume` is remote storage that a task expects at `path`."""
-
-    kind: Literal["gcs", "nfs", "disk"]
-    remote: Text
-    """`BUCKET/PATH`, `SERVER:/PATH` or a device's name."""
-    path: Text
-    options: list[Text] = Field(default_factory=list)
-    """Options of the mount, such as `ro`."""
-    folder: Text | None = None
-    """The local folder that is used in its place. The local engine fills this in."""
-
-    @property
-    def label(self) -> str:
-        """Return the volume's name as messages give it."""
-        return f"gs://{self.remote}" if self.kind == "gcs" else self.remote
-
-    @property
-    def read_only(self) -> bool:
-        return "ro" in re.split(r"[\s,]+", " ".join(self.options))
-
-
-class Secret(Request):
-    """A `Secret` refers to a value that a task gets in a variable, and that the spec never holds."""
-
-    name: Text
-    """Its name in Google's Secret Manager."""
-    source: Text | None = None
-    """The submitter's variable that holds the value here. The local engine fills this in."""
-
-
-Secrets = dict[Annotated[str, AfterValidator(_check_variable_name)], Secret]
-
-
-def _check_site_option(text: str) -> str:
-    if not re.fullmatch(r"\+?[A-Za-z][\w.-]*", text, re.ASCII):
-        raise ValueError("name an option as sbatch does, without its dashes, or as a submit file does")
-    return text
-
-
-def _check_site_value(text: str) -> str:
-    if not text.isprintable() or text.endswith("\\"):
-        raise ValueError("an option's value is one line")
-    return text
-
-
-SiteOptions = dict[
-    Annotated[str, AfterValidator(_check_site_option)], Annotated[str, AfterValidator(_check_site_value)]
-]
-
-
-class NativeFile(Request):
-    """A `NativeFile` is an sbatch script, a submit file or a DAG that only the cluster reads."""
-
-    kind: Literal["slurm", "submit", "dag"]
-    path: Text
-    """The path from the job's folder. It is empty if the cluster does not say."""
-    summary: str
-    """What to show as the job's command."""
-    text: Text | None = None
-    """The content, if it did not come from a file."""
-    force: bool = False
-    """Whether a DAG starts over, ignoring its rescue files."""
-
-
-class Runnable(Request):
-    """A `Runnable` is one step of an attempt.
-
-    Exactly one of `command`, `shell`, `script`, `script_path`, `container`, `barrier`, `htcondor` and
-    `native` is set, except that `htcondor` may have a `container` beside it.
-    """
-
-    command: Annotated[list[Text], Field(min_length=1)] | None = None
-    """An argument list, run as it is."""
-    shell: Text | None = None
-    """A line for `bash -c`."""
-    script: Text | None = None
-    """A script's text. Its first line may name an interpreter; otherwise `/bin/sh` runs it."""
-    script_path: Text | None = None
-    """The path of a script."""
-    container: Container | None = None
-    barrier: str | None = None
-    """The step waits until every task of the job has come this far. The text is only a label."""
-    htcondor: Description | None = None
-    """A submit file. If it names an image, `container` is set too."""
-    native: NativeFile | None = None
-
-    name: str | None = None
-    variables: Variables = Field(default_factory=dict)
-    """Variables for this step, on top of the job's."""
-    secrets: Secrets = Field(default_factory=dict)
-    ignore_exit_status: bool = False
-    """If set, a failure of this step does not fail the task."""
-    background: bool = False
-    """If set, the next step starts at once."""
-    always_run: bool = False
-    """If set, the step runs even after an earlier one has failed."""
-    timeout: Seconds | None = None
-    """The time limit of this step, in seconds."""
-
-    @model_validator(mode="after")
-    def _check_one_kind(self) -> Self:
-        kinds = (
-            self.command,
-            self.shell,
-            self.script,
-            self.script_path,
-            self.htcondor or self.container,
-            self.barrier,
-            self.native,
-        )
-        if sum(kind is not None for kind in kinds) != 1:
-            raise ValueError("give exactly one of command, shell, script, scriptPath, container and barrier")
-        return self
-
-    @property
-    def summary(self) -> str:
-        """Return what the step runs, as text to show."""
-        if file := self.htcondor or self.native:
-            return file.summary
-        if self.command:
-            return shlex.join(self.command)
-        if container := self.container:
-            entrypoint = [container.entrypoint] if container.entrypoint else []
-            return shlex.join([container.image, *entrypoint, *container.arguments])
-        if self.barrier is not None:
-            return f"barrier {self.barrier}".strip()
-        return (self.shell or self.script or self.script_path or "").strip()
 
 
 class Dependency(Request):
@@ -314,7 +133,7 @@ class JobSpec(Request):
     """Whether an attempt is stopped, and has failed, when its processes pass the memory that it needs."""
     grow: Annotated[float, Field(gt=1, le=1000)] | None = None
     """A retry after running out of memory or time gets this many times more of it."""
-    fail_on: Annotated[str, Field(min_length=1), AfterValidator(_check_pattern)] | None = None
+    fail_on: Pattern | None = None
     """An attempt that prints a line with a match of this regular expression is stopped, and has failed."""
     retries: Annotated[int, Field(ge=0, le=2**31)] = 0
     """How many more attempts a task gets after failures."""
@@ -420,7 +239,7 @@ class Submission(Request):
     """The umask that tasks run with."""
     items: list[Text] | None = None
     """A line for each task, from `--each`."""
-    param_values: dict[str, Annotated[list[str], AfterValidator(_check_values)]] = Field(default_factory=dict)
+    param_values: dict[str, Values] = Field(default_factory=dict)
     """The values of each parameter of `spec.params`, one for each row of its axis. A range needs none."""
     task_variables: list[Variables] | None = None
     """Variables for each task, from `taskEnvironments`."""

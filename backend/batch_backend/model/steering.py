@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from batch_backend.model.base import Request
+from batch_backend.model.fields import Amount, JobName, Variables
 from batch_backend.model.limits import MAX_SECONDS
-from batch_backend.model.spec import Amount, JobName, Variables
 
 RETRY_FIELDS = frozenset({"timeout", "cpus", "memory_mib", "variables"})
 """A retry can change these fields of a `JobChange`. An edit can change all but `variables`."""

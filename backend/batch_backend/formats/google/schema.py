@@ -32,9 +32,10 @@ from batch_backend.formats.google.values import (
 )
 from batch_backend.formats.google.wire import JOB_STATES, MESSAGE_TYPES, TASK_STATES
 from batch_backend.formats.parsing import PLACEHOLDER
+from batch_backend.model.fields import Text, Variables
 from batch_backend.model.limits import MAX_TASKS
 from batch_backend.model.quotas import quota_name
-from batch_backend.model.spec import Text, Variables, image_name
+from batch_backend.model.runnables import image_name
 from batch_backend.model.units import parse_amount
 
 WITHHELD = "(withheld)"
