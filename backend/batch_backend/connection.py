@@ -17,6 +17,7 @@ from batch_backend import __version__
 from batch_backend.home import Home
 from batch_backend.model.base import to_json
 from batch_backend.model.errors import BY_HTTP_STATUS, BadInput, Unreachable
+from batch_backend.model.times import describe_own_zone
 
 _MAX_TRIES = 5
 _OUTDATED = 426
@@ -62,7 +63,11 @@ class Connection:
             self._client = self._client or httpx.Client(
                 transport=httpx.HTTPTransport(uds=self.home.daemon_socket, verify=False),
                 base_url="http://daemon",
-                headers={"batch-tui-version": __version__, "content-type": "application/json"},
+                headers={
+                    "batch-tui-version": __version__,
+                    "batch-tui-zone": describe_own_zone(),
+                    "content-type": "application/json",
+                },
                 timeout=self._timeout,
                 trust_env=False,
             )

@@ -115,8 +115,8 @@ def listed_commands_fields(path: str) -> dict[str, Any]:
 
 
 def copy_fields(spec: JobSpec) -> dict[str, Any]:
-    """Return the fields for a copy of a job. It has the same parameters, but waits for no other job."""
-    return dict(spec) | {"after": [], "after_each": None}
+    """Return the fields for a copy of a job. It has the same parameters, but waits for no job or time."""
+    return dict(spec) | {"after": [], "after_each": None, "not_before": None}
 
 
 def command_fields(*, command: list[str] | None = None, shell: str | None = None) -> dict[str, Any]:

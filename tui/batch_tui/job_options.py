@@ -4,16 +4,24 @@ The flags of `run`, `submit` and `resubmit` and the fields of the submit dialog 
 `JOB_OPTIONS`, and `drafts` applies their values. To add an option, add a row.
 """
 
-import re
 import shlex
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from batch_backend.model.quotas import BUILT_IN, CPUS, GPUS, MEMORY, quota_name
+from batch_backend.model.quotas import BUILT_IN, CPUS, GPUS, MEMORY
 from batch_backend.model.spec import Dependency
+from batch_backend.model.times import parse_start_time
 from batch_backend.model.units import format_number, parse_amount, parse_duration
-
-_WHOLE_NUMBER = re.compile(r"[+-]?(\d{1,18}|\d{1,3}([,_]\d{3}){1,5})")
+from batch_tui.option_values import (
+    integer_parser,
+    parse_assignment,
+    parse_exit_codes,
+    parse_factor,
+    parse_integer,
+    parse_need,
+    parse_pattern,
+    parse_time_limit,
+)
 
 
 def _split_at_commas(text: str) -> list[str]:
@@ -69,58 +77,8 @@ class TypedSource(NamedTuple):
     text: str
 
 
-def parse_assignment(text: str) -> dict[str, str]:
-    """Read `NAME=VALUE` as a dict with that one entry."""
-    name, equals, value = text.partition("=")
-    if not name or not equals:
-        raise ValueError("write it as NAME=VALUE")
-    return {name: value}
-
-
-def _integer(text: str) -> int:
-    if not _WHOLE_NUMBER.fullmatch(text.strip()):
-        raise ValueError(f"'{text}' is not a whole number")
-    return int(text.replace(",", ""))
-
-
-def _integer_from(lowest: int, highest: int | None = None) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        number = _integer(text)
-        if number < lowest or (highest is not None and number > highest):
-            end = "up" if highest is None else f"to {highest}"
-            raise ValueError(f"'{text}' is not a whole number from {lowest} {end}")
-        return number
-
-    return parse
-
-
-def _time_limit(text: str) -> float:
-    if seconds := parse_duration(text):
-        return seconds
-    raise ValueError("a time limit must be more than 0; leave it out to have none")
-
-
-def parse_pattern(text: str) -> str:
-    """Return the text if it is a regular expression."""
-    try:
-        re.compile(text)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise ValueError(f"'{text}' is not a regular expression: {error}") from None
-    return text
-
-
-def _exit_codes(text: str) -> list[int]:
-    if not re.fullmatch(r"\s*[0-9]{1,9}([\s,]+[0-9]{1,9})*\s*", text):
-        raise ValueError(f"'{text}' is not an exit code; write it like 2 or 2,64")
-    return [int(code) for code in re.findall("[0-9]+", text)]
-
-
-def _need(text: str) -> dict[str, float]:
-    name, equals, amount = text.partition("=")
-    if not equals:
-        raise ValueError(f"'{text}' has no amount; write it like LICENCES=2")
-    name = quota_name(name.strip())
-    return {name: parse_amount(name, amount)}
+def _write_seconds(seconds: float) -> str:
+    return f"{format_number(seconds)}s"
 
 
 def _write_needs(needs: dict[str, float]) -> str:
@@ -272,10 +230,21 @@ _TABLE = [
     _after_option("--after-any", "any", "ended, in any way"),
     _after_option("--after-failure", "failure", "failed"),
     JobOption(
+        "--at",
+        "Start no sooner than this: 22:00 (the next one), +2h, or an ISO time such as 2027-01-31T22:00.",
+        field="not_before",
+        parse=parse_start_time,
+        metavar="TIME",
+        for_files=True,
+        label="Start at",
+        placeholder="22:00 or +2h",
+        write=lambda _: "",  # a copy starts at once
+    ),
+    JobOption(
         "--priority",
         "Jobs with a higher number start first.  [default: 0]",
         field="priority",
-        parse=_integer,
+        parse=parse_integer,
         metavar="N",
         for_files=True,
         label="Priority",
@@ -285,7 +254,7 @@ _TABLE = [
         "--tasks",
         "Run N tasks. Each finds its number, from 0, in BATCH_TASK_INDEX.",
         field="task_count",
-        parse=_integer_from(1),
+        parse=integer_parser(1),
         metavar="N",
         label="Tasks",
         placeholder="1",
@@ -294,7 +263,7 @@ _TABLE = [
         "--parallel",
         "Run at most N tasks at a time.",
         field="parallelism",
-        parse=_integer_from(1),
+        parse=integer_parser(1),
         metavar="N",
         label="At a time",
         placeholder="all that fit",
@@ -311,7 +280,7 @@ _TABLE = [
         "--retries",
         "Retry a failed task up to N times.",
         field="retries",
-        parse=_integer_from(0),
+        parse=integer_parser(0),
         metavar="N",
         label="Retries",
         placeholder="0",
@@ -327,7 +296,7 @@ _TABLE = [
         "--unless-exit",
         "Do not retry a task that exits with this code.",
         field="unless_exit",
-        parse=_exit_codes,
+        parse=parse_exit_codes,
         metavar="CODE",
         repeatable=True,
         label="Unless exit",
@@ -338,31 +307,57 @@ _TABLE = [
         "--timeout",
         "Stop an attempt after this long, such as 90s or 2h. It fails with exit code 50005.",
         field="timeout",
-        parse=_time_limit,
+        parse=parse_time_limit,
         metavar="DURATION",
         label="Time limit",
         placeholder="none",
-        write=lambda seconds: f"{format_number(seconds)}s",
+        write=_write_seconds,
+    ),
+    JobOption(
+        "--stall-timeout",
+        "Stop an attempt that has used no CPU and printed nothing for this long. It has then failed.",
+        field="stall_timeout",
+        parse=parse_time_limit,
+        metavar="DURATION",
+        label="Stall limit",
+        placeholder="none",
+        write=_write_seconds,
+    ),
+    JobOption(
+        "--enforce-memory",
+        "Stop an attempt whose processes together use more than --memory. It has then failed.",
+        field="enforce_memory",
+        label="enforce memory",
+    ),
+    JobOption(
+        "--grow",
+        "Give a retry this many times more memory or time, if that is what the task ran out of.",
+        field="grow",
+        parse=parse_factor,
+        metavar="FACTOR",
+        label="Grow",
+        placeholder="such as 2",
+        write=format_number,
     ),
     JobOption(
         "--max-launches",
         "Launch a task at most N times, for whatever reason; after that, hold it.",
         field="max_launches",
-        parse=_integer_from(1),
+        parse=integer_parser(1),
         metavar="N",
     ),
     JobOption(
         "--checkpoint-exit",
         "When a task exits with this code, start it again at once. That is not a failure.",
         field="checkpoint_exit",
-        parse=_integer_from(1, 255),
+        parse=integer_parser(1, 255),
         metavar="CODE",
     ),
     JobOption(
         "--need",
         "Each task needs this much of a named quota, such as LICENCES=2.",
         field="needs",
-        parse=_need,
+        parse=parse_need,
         metavar="NAME=N",
         repeatable=True,
         label="Quotas",
@@ -378,6 +373,17 @@ _TABLE = [
         metavar="REGEX",
         label="Fail on",
         placeholder="a REGEX in the output",
+        per_row=2,
+    ),
+    JobOption(
+        "--notify",
+        "Run this shell line when the job ends, in place of the setting on_finish.",
+        field="notify",
+        parse=str,
+        metavar="COMMAND",
+        for_files=True,
+        label="Notify",
+        placeholder="a COMMAND for the end",
         per_row=2,
     ),
     JobOption(

@@ -14,6 +14,7 @@ from batch_backend.model.states import Level
 from batch_backend.model.targets import format_ranges, ranges_of
 from batch_backend.model.text import clip, inert, one_line
 from batch_backend.model.units import MIB, format_amount, format_duration, format_number, format_size, plural
+from batch_backend.model.usage import Measurement
 from batch_backend.model.views import (
     AttemptRow,
     Event,
@@ -133,6 +134,12 @@ def _policies(spec: JobSpec) -> Iterator[str]:
         yield "fail fast"
     if spec.timeout:
         yield f"time limit {format_duration(spec.timeout)}"
+    if spec.stall_timeout:
+        yield f"stopped if stalled for {format_duration(spec.stall_timeout)}"
+    if spec.enforce_memory:
+        yield "memory enforced"
+    if spec.grow:
+        yield f"a retry gets {format_number(spec.grow)} times the memory or time that ran out"
     if spec.fail_on:
         yield f"fails on output that matches {one_line(spec.fail_on)}"
     if spec.retries:
@@ -166,10 +173,16 @@ def _job_facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
         yield "Folder", one_line(formatting.task_folder(spec))
     if not job.node_count:
         yield "Each task", formatting.amounts(job.needs)
+    if usage := job.usage:
+        peak = format_size(usage.peak_memory_mib * MIB)
+        yield "Used", f"{format_duration(usage.cpu_seconds)} of CPU in all, at most {peak} for a task"
+    yield "Advice", "\n".join(job.advice)
     yield "Node of", job.parent
     yield "Policy", ", ".join(_policies(spec))
     yield "After", ", ".join(f"{dependency.job} ({dependency.when})" for dependency in spec.after)
     yield "After each", spec.after_each and f"task of job {spec.after_each}"
+    yield "Not before", formatting.local_time(spec.not_before) if spec.not_before else None
+    yield "Notify", spec.notify and one_line(spec.notify)
     captured = [f"{job.captured_variables} captured at submit"] if job.captured_variables else []
     yield "Variables", one_line(", ".join([*captured, *spec.variables]))
     yield "Labels", one_line(", ".join(f"{key}={value}" for key, value in spec.labels.items()))
@@ -202,6 +215,16 @@ def _attempt_row(attempt: AttemptRow, needs: dict[str, float]) -> GridRow:
     return str(attempt.index), started, cpu, memory, attempt.summary
 
 
+def measurement_text(usage: Measurement) -> str:
+    """Return a measurement in words, such as `98% CPU, 413M of memory`."""
+    parts = [f"{usage.cpu_percent:.0f}% CPU", f"{format_size(usage.memory_mib * MIB)} of memory"]
+    if usage.gpu_percent is not None:
+        parts.append(f"{usage.gpu_percent:.0f}% GPU")
+    if usage.gpu_memory_mib is not None:
+        parts.append(f"{format_size(usage.gpu_memory_mib * MIB)} of GPU memory")
+    return ", ".join(parts)
+
+
 def task_report(task: TaskDetail) -> Iterator[RenderableType]:
     """Yield the parts of a task's report. The first is its heading."""
     counters = [
@@ -215,7 +238,14 @@ def task_report(task: TaskDetail) -> Iterator[RenderableType]:
     params = "\n".join(format_params({name: value}, 4000) for name, value in task.params.items())
     is_item_alone = task.item is not None and len(task.params) <= 1
     inputs = ("Item", one_line(task.item or "")) if is_item_alone else ("Parameters", params)
-    yield _facts([inputs, ("Needs", formatting.amounts(task.needs)), ("Counters", ", ".join(counters))])
+    yield _facts(
+        [
+            inputs,
+            ("Needs", formatting.amounts(task.needs)),
+            ("Uses now", measurement_text(task.usage) if task.usage else None),
+            ("Counters", ", ".join(counters)),
+        ]
+    )
     attempts = [_attempt_row(attempt, task.needs) for attempt in task.attempts]
     yield from _section("Attempts", attempts, ("#", "STARTED", "CPU TIME", "PEAK MEMORY", "RESULT"))
     yield from _section("Events", [_event_row(event) for event in task.events])

@@ -17,6 +17,7 @@ from batch_backend.model.base import Model, dotted, to_json
 from batch_backend.model.errors import BadInput, BatchError
 from batch_backend.model.serving import Call, Reply
 from batch_backend.model.text import inert, one_line
+from batch_backend.model.times import reader_zone, zone_from
 from batch_backend.model.views import DaemonStatus, EngineInfo
 from batch_backend.server import routes
 
@@ -31,6 +32,13 @@ async def _refuse_newer_client(
     """Refuse a client that is newer than this daemon. It then replaces the daemon, which harms no task."""
     if _version_numbers(batch_tui_version) > _version_numbers(__version__):
         raise HTTPException(426, f"this daemon is version {__version__}")
+
+
+async def _use_readers_zone(
+    batch_tui_zone: Annotated[str | None, Header(pattern=r"^-?[0-7]?[0-9]{1,4}( \S{1,300})?$")] = None,
+) -> None:
+    """Have the clock times in this request's sentences written in the client's time zone."""
+    reader_zone.set(zone_from(batch_tui_zone) if batch_tui_zone else None)
 
 
 class Refusal(Model):
@@ -55,7 +63,9 @@ def create_app(
     """Return the application. `request_stop` is called when a client asks the daemon to stop."""
     app = FastAPI(title="batch-tui", version=__version__, docs_url=None, redoc_url=None, responses=_ERRORS)
     app.state.registry = registry
-    app.include_router(routes.router, dependencies=[Depends(_refuse_newer_client)])
+    app.include_router(
+        routes.router, dependencies=[Depends(_refuse_newer_client), Depends(_use_readers_zone)]
+    )
 
     @app.get("/v1/engines", dependencies=[Depends(_refuse_newer_client)])
     async def engines() -> list[EngineInfo]:

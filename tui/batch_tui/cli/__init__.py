@@ -21,12 +21,16 @@ _MODULES_BY_COMMAND = {
     "why": "cli.describe",
     "logs": "cli.logs",
     "results": "cli.results",
+    "usage": "cli.usage",
     "reproduce": "cli.reproduce",
     "wait": "cli.wait",
     "cancel": "cli.actions",
     "retry": "cli.actions",
     "hold": "cli.actions",
     "release": "cli.actions",
+    "edit": "cli.steering",
+    "pause": "cli.steering",
+    "resume": "cli.steering",
     "delete": "cli.actions",
     "prune": "cli.actions",
     "quota": "cli.quotas",
@@ -35,6 +39,23 @@ _MODULES_BY_COMMAND = {
     "demo": "demo",
     "completion": "cli.completion",
 }
+_OTHER_WORDS = {
+    "jobs": "ls list status ps queue squeue condor_q",
+    "run": "add exec srun",
+    "submit": "sbatch qsub condor_submit",
+    "cancel": "kill stop abort scancel qdel condor_rm",
+    "delete": "rm remove",
+    "prune": "clean",
+    "retry": "restart rerun requeue",
+    "logs": "tail follow cat output grep",
+    "describe": "show info inspect",
+    "edit": "update set modify parallel rename",
+    "pause": "suspend freeze",
+    "resume": "start continue unpause",
+    "hold": "stash",
+    "usage": "top stats seff",
+}
+"""These are what other tools call each command. They are only suggested, and never taken for it."""
 _INTERRUPTED = 130
 
 engine_option = click.option(
@@ -44,6 +65,13 @@ engine_option = click.option(
     metavar="ENGINE",
     help="Where the jobs run: local, slurm, htcondor or an engine in config.toml.  [default: local]",
 )
+
+
+def _suggest_command(typed: str) -> str:
+    from batch_backend.model.base import suggest
+
+    meant = [command for command, words in _OTHER_WORDS.items() if typed.lower() in words.split()]
+    return suggest(meant[0] if meant else typed, _MODULES_BY_COMMAND)
 
 
 class _LazyGroup(click.Group):
@@ -73,11 +101,7 @@ class _LazyGroup(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in _MODULES_BY_COMMAND and not ctx.resilient_parsing:
-            from batch_backend.model.base import suggest
-
-            raise click.UsageError(
-                f"there is no command '{args[0]}'.{suggest(args[0], _MODULES_BY_COMMAND)}", ctx
-            )
+            raise click.UsageError(f"there is no command '{args[0]}'.{_suggest_command(args[0])}", ctx)
         return super().resolve_command(ctx, args)
 
 

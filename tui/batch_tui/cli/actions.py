@@ -1,20 +1,54 @@
 """This module holds the commands that act on jobs, and `prune`. None of them asks for confirmation."""
 
+from functools import partial
+from typing import Any
+
 import click
 
 from batch_backend.client import Client
 from batch_backend.model.errors import BadInput
 from batch_backend.model.queries import PruneRequest
+from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.states import Action
-from batch_backend.model.units import format_size, plural
+from batch_backend.model.steering import JobChange
+from batch_backend.model.units import format_size, parse_amount, plural
 from batch_backend.model.views import ActionResult, Storage
 from batch_tui.cli import output
-from batch_tui.cli.options import DURATION, INDEX, SIZE, job_argument, where_option, with_client
+from batch_tui.cli.options import (
+    DURATION,
+    INDEX,
+    SIZE,
+    Callback,
+    ParsedType,
+    job_argument,
+    where_option,
+    with_client,
+)
+from batch_tui.cli.wait import exit_status, wait_for
+from batch_tui.drafts import validated
+from batch_tui.option_values import parse_assignment
 
 _targets = job_argument("targets", "JOB[.TASK]...", many=True)
 
 
-def _report(results: list[ActionResult], as_json: bool) -> int:
+def limit_options(callback: Callback) -> Callback:
+    """Add the options that both `edit` and `retry` have. They are named as the fields of `JobChange`."""
+    timeout = click.option(
+        "--timeout", type=DURATION, help="The new time limit of an attempt, running or not, or 0 for none."
+    )
+    cpus = click.option(
+        "--cpus", type=ParsedType("n", partial(parse_amount, CPUS)), help="CPUs for each later attempt."
+    )
+    memory = click.option(
+        "--memory",
+        "memory_mib",
+        type=ParsedType("size", partial(parse_amount, MEMORY)),
+        help="Memory for each later attempt, such as 4G.",
+    )
+    return timeout(cpus(memory(callback)))
+
+
+def report_results(results: list[ActionResult], as_json: bool) -> int:
     """Print what became of each target, and return the exit status."""
     if as_json:
         output.print_json(results)
@@ -41,7 +75,7 @@ def cancel(client: Client, as_json: bool, targets: tuple[str, ...], where: tuple
       batch-tui cancel 41 42.3-9
       batch-tui cancel sweep --where lr=0.1
     """
-    return _report(client.act(Action.CANCEL, *targets, where=where), as_json)
+    return report_results(client.act(Action.CANCEL, *targets, where=where), as_json)
 
 
 @click.command()
@@ -56,6 +90,14 @@ def cancel(client: Client, as_json: bool, targets: tuple[str, ...], where: tuple
 @click.option(
     "--force", is_flag=True, help="Run tasks that succeeded again too, even if the files they create exist."
 )
+@limit_options
+@click.option(
+    "--env",
+    type=ParsedType("name=value", parse_assignment),
+    multiple=True,
+    help="Set an environment variable from now on. Its value is never shown. Repeatable.",
+)
+@click.option("--wait", is_flag=True, help="Wait until the jobs end; exit 1 unless all succeeded.")
 @with_client
 def retry(
     client: Client,
@@ -64,17 +106,36 @@ def retry(
     failure: int | None,
     where: tuple[str, ...],
     force: bool,
+    env: tuple[dict[str, str], ...],
+    wait: bool,
+    **limits: Any,
 ) -> int:
     """Run failed or cancelled tasks again, in the same job.
 
     Jobs and tasks that were skipped because of them are queued again. Earlier attempts keep their logs.
+    A new time limit, need or variable applies to the whole job from now on.
 
     \b
       batch-tui retry 41
       batch-tui retry sweep --where model=cnn
       batch-tui retry --force 41.7
+      batch-tui retry 41 --memory 8G --timeout 2h --wait
     """
-    return _report(client.act(Action.RETRY, *targets, failure=failure, where=where, force=force), as_json)
+    variables = {name: value for pair in env for name, value in pair.items()}
+    change = validated(lambda: JobChange(variables=variables or None, **limits))
+    results = client.act(
+        Action.RETRY,
+        *targets,
+        failure=failure,
+        where=where,
+        force=force,
+        change=change if change.stated else None,
+    )
+    status = report_results(results, as_json)
+    if wait:
+        retried = dict.fromkeys(result.job for result in results if result.applied and result.job)
+        status = max(status, exit_status(wait_for(client, list(retried))))
+    return status
 
 
 @click.command()
@@ -88,7 +149,7 @@ def hold(client: Client, as_json: bool, targets: tuple[str, ...], where: tuple[s
       batch-tui hold 41
       batch-tui hold sweep --where model=cnn
     """
-    return _report(client.act(Action.HOLD, *targets, where=where), as_json)
+    return report_results(client.act(Action.HOLD, *targets, where=where), as_json)
 
 
 @click.command()
@@ -104,7 +165,7 @@ def release(client: Client, as_json: bool, targets: tuple[str, ...], where: tupl
       batch-tui release 41
       batch-tui release sweep --where model=cnn
     """
-    return _report(client.act(Action.RELEASE, *targets, where=where), as_json)
+    return report_results(client.act(Action.RELEASE, *targets, where=where), as_json)
 
 
 @click.command()
@@ -116,7 +177,7 @@ def delete(client: Client, as_json: bool, targets: tuple[str, ...]) -> int:
     \b
       batch-tui delete 41 42
     """
-    return _report(client.act(Action.DELETE, *targets), as_json)
+    return report_results(client.act(Action.DELETE, *targets), as_json)
 
 
 def space_used(storage: Storage) -> str:

@@ -71,7 +71,7 @@ def _print_holders(answer: Why) -> None:
     rows = [_holder_row(short.quota, holder) for short in answer.shortfalls for holder in short.holders]
     if rows:
         click.echo()
-        output.print_table(("QUOTA", "HELD BY", "AMOUNT", "FOR", "SINCE", "FREED BY"), rows, right=["AMOUNT"])
+        output.print_table(("QUOTA", "USED BY", "AMOUNT", "FOR", "SINCE", "FREED BY"), rows, right=["AMOUNT"])
 
 
 @click.command()

@@ -20,7 +20,7 @@ from batch_backend.model.views import Target, TaskRow
 from batch_tui import formatting
 from batch_tui.cli import grep, output
 from batch_tui.cli.options import INDEX, ParsedType, complete_job, task_ranges, where_option, with_client
-from batch_tui.job_options import parse_pattern
+from batch_tui.option_values import parse_pattern
 
 _JSON_KEYS = {"time", "stream", "level", "text"}
 _CONFLICTS = {
@@ -322,6 +322,8 @@ def logs(
         return None if grep.print_matches(client, search, as_json=as_json) else 1
     assert ref is not None
     target = client.resolve(ref)
+    if follow:
+        output.exit_when_reader_leaves()
     if raw:
         wanted = {"stream": streams[0], "attempt": attempt, "wait": follow}
         _print_raw(client, target, where, RawQuery.model_validate(wanted))

@@ -1,8 +1,9 @@
 """This module holds the options, arguments and value types that several commands share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import click
@@ -13,9 +14,11 @@ from batch_backend.model.base import suggest
 from batch_backend.model.errors import BadInput, BatchError, Unreachable
 from batch_backend.model.queries import JobQuery, TaskQuery
 from batch_backend.model.states import State
+from batch_backend.model.times import parse_past_time
 from batch_backend.model.units import parse_duration, parse_size
 from batch_backend.model.views import Target
 from batch_tui.cli import engine_option
+from batch_tui.option_values import parse_assignment
 
 Callback = Callable[..., Any]
 """A callback is the function behind a click command."""
@@ -37,6 +40,7 @@ class ParsedType(click.ParamType):  # type: ignore[type-arg]  # generic only in 
 
 DURATION = ParsedType("duration", parse_duration)
 SIZE = ParsedType("size", parse_size)
+PAST_TIME = ParsedType("time", parse_past_time)
 INDEX = click.IntRange(0, 2**31)
 
 
@@ -62,6 +66,30 @@ where_option = click.option(
     help="Only the tasks with this value of a parameter. Repeatable: a task must match every name, "
     "with any of the values given for it.",
 )
+
+
+def job_filter_options(callback: Callback) -> Callback:
+    """Add the options that pick jobs, and pass their values as `filters`: the keywords of a `JobQuery`."""
+
+    @click.option(
+        "--since",
+        type=PAST_TIME,
+        help="Leave out the jobs that ended before this: 2h (ago), 8:00, today, yesterday or an ISO time.",
+    )
+    @click.option("--name", metavar="PATTERN", help="Only the jobs with such a name, such as 'sweep-*'.")
+    @click.option(
+        "--label",
+        type=ParsedType("name=value", parse_assignment),
+        multiple=True,
+        help="Only the jobs with this label. Repeatable.",
+    )
+    @functools.wraps(callback)
+    def call(since: datetime | None, name: str | None, label: tuple[dict[str, str], ...], **rest: Any) -> Any:
+        labels = [f"{key}={value}" for pair in label for key, value in pair.items()]
+        given = {"since": since, "name": (name or "")[:1000], "labels": labels}
+        return callback(filters={key: value for key, value in given.items() if value}, **rest)
+
+    return call
 
 
 def inherited(name: str, default: object) -> Any:
@@ -106,11 +134,19 @@ def complete_job(_ctx: click.Context, _param: click.Parameter, typed: str) -> li
     return []
 
 
-def job_argument(name: str, metavar: str, *, many: bool = False) -> Callable[[Callback], Callback]:
+def job_argument(
+    name: str, metavar: str, *, many: bool = False, required: bool = True
+) -> Callable[[Callback], Callback]:
     """Return a decorator that adds an argument which names a job, or with `many` several."""
     return click.argument(
-        name, metavar=metavar, nargs=-1 if many else 1, required=True, shell_complete=complete_job
+        name, metavar=metavar, nargs=-1 if many else 1, required=required, shell_complete=complete_job
     )
+
+
+def check_named_or_all(targets: Sequence[str], everything: bool) -> None:
+    """Refuse a command line that has both jobs and --all, or neither."""
+    if bool(targets) == everything:
+        raise click.UsageError("give either one or more jobs, or --all.")
 
 
 def whole_job(client: Client, ref: str) -> Target:

@@ -1,7 +1,9 @@
 """This module prints replies: tables on a terminal, tab-separated text in a pipe, and JSON on request."""
 
 import os
+import select
 import sys
+import threading
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -22,6 +24,18 @@ _GAP = "  "
 
 def on_terminal() -> bool:
     return sys.stdout.isatty()
+
+
+def exit_when_reader_leaves() -> None:
+    """End the process as soon as stdout is a pipe that nobody reads, even with nothing to write."""
+    poller = select.poll()
+    poller.register(1, select.POLLERR | select.POLLHUP)
+
+    def watch() -> None:
+        poller.poll()
+        os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def note(text: str) -> None:

@@ -60,8 +60,14 @@ def quota(client: Client, as_json: bool) -> None:
     if as_json:
         output.print_json(quotas)
         return
-    rows = map(_row, quotas)
-    output.print_table(("QUOTA", "LIMIT", "USAGE", "HELD BY", "WAITING"), rows, right=("LIMIT", "USAGE"))
+    rows = list(map(_row, quotas))
+    if not output.on_terminal():  # programs read this header
+        output.print_table(("QUOTA", "LIMIT", "USAGE", "HELD BY", "WAITING"), rows)
+        return
+    for row, shown in zip(rows, quotas, strict=True):
+        row.insert(3, "" if shown.measured is None else format_number(round(shown.measured, 1)))
+    header = ("QUOTA", "LIMIT", "RESERVED", "MEASURED", "USED BY", "WAITING")
+    output.print_table(header, rows, right=("LIMIT", "RESERVED", "MEASURED"))
 
 
 def _report(quota: Quota, as_json: bool) -> None:

@@ -6,7 +6,8 @@ Most of their options are rows of `job_options.JOB_OPTIONS`.
 import os
 import shutil
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,14 +19,15 @@ from batch_backend.model.limits import MAX_FILE_BYTES
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import Verdict
 from batch_backend.model.text import one_line
-from batch_backend.model.units import format_number, plural
+from batch_backend.model.units import format_duration, format_number, plural
 from batch_backend.model.views import DryRun
-from batch_tui import drafts
+from batch_tui import drafts, formatting
 from batch_tui.cli import output
 from batch_tui.cli.options import Callback, ParsedType, complete_job, job_argument, whole_job, with_client
 from batch_tui.cli.wait import exit_status, wait_for
 from batch_tui.gc_pause import gc_paused
-from batch_tui.job_options import JOB_OPTIONS, JobOption, TypedSource, parse_assignment
+from batch_tui.job_options import JOB_OPTIONS, JobOption, TypedSource
+from batch_tui.option_values import parse_assignment
 
 if TYPE_CHECKING:
     from batch_backend.formats.sources import Source
@@ -105,10 +107,25 @@ def _send(client: Client, submission: Submission, values: drafts.OptionValues, a
     if as_json:
         output.print_json(job)
     else:
-        click.echo(job.id)
-    for note in job.notes:
+        click.echo(job.id, err="follow" in values)
+    for note in (*job.notes, *_start_notes(submission.spec)):
         output.note(f"note: {note}")
-    return exit_status(wait_for(client, job.id)) if "wait" in values else 0
+    if "follow" in values:
+        from batch_tui.cli.follow import follow_job
+
+        return follow_job(client, job.id)
+    return exit_status(wait_for(client, [job.id])) if "wait" in values else 0
+
+
+def _start_notes(spec: JobSpec) -> Iterator[str]:
+    """Yield how `--at` was understood, so that a slip shows now and not tomorrow."""
+    if spec.not_before:
+        seconds = spec.not_before.timestamp() - time.time()
+        when = formatting.local_time(spec.not_before)
+        if seconds > 0:
+            yield f"it starts no sooner than {when}, in {format_duration(seconds)}."
+        else:
+            yield f"{when} has passed, so it may start at once."
 
 
 def _print_dry_run(forecast: DryRun, spec: JobSpec) -> None:
@@ -190,6 +207,13 @@ def _read_sources(typed: list[TypedSource], values: drafts.OptionValues, runs_in
 @click.argument("command", nargs=-1, metavar="-- COMMAND...")
 @click.option("--shell", metavar="TEXT", help="Run a shell line, with bash -c, in place of COMMAND.")
 @_job_options(for_files=False)
+@click.option(
+    "-f",
+    "--follow",
+    is_flag=True,
+    help="Wait, and print the output as it comes; the id goes to stderr. The lines of several tasks are "
+    "tagged. With one task, exit as it does.",
+)
 @with_client
 def run(
     client: Client,
@@ -219,6 +243,10 @@ def run(
     and the shell never takes it for code.
     """
     values = drafts.given_values(options)
+    if as_json and "follow" in values:
+        raise click.UsageError(
+            "--follow does not go with --json; `logs --follow --json` prints lines as JSON."
+        )
     fields = _command_fields(command, shell, typed_sources)
     runs_in = drafts.working_folder(values.get("folder"))
     if typed_sources and (task_folder := drafts.task_folder(values.get("folder", ""))):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from typing import Any, get_args
 
 import click
 
@@ -9,11 +10,11 @@ from batch_backend.client import Client
 from batch_backend.model.base import suggest
 from batch_backend.model.errors import BadInput
 from batch_backend.model.params import format_params
-from batch_backend.model.queries import MAX_PAGE, JobQuery, TaskQuery
+from batch_backend.model.queries import MAX_PAGE, JobQuery, TaskOrder, TaskQuery
 from batch_backend.model.states import State
 from batch_backend.model.targets import format_ranges
 from batch_backend.model.text import clip, one_line
-from batch_backend.model.units import plural
+from batch_backend.model.units import MIB, format_size, plural
 from batch_backend.model.views import JobRow, TaskRow
 from batch_tui import formatting
 from batch_tui.cli import output
@@ -21,6 +22,7 @@ from batch_tui.cli.options import (
     INDEX,
     Callback,
     job_argument,
+    job_filter_options,
     param_names,
     state_option,
     task_ranges,
@@ -33,7 +35,9 @@ _JOBS_PER_PAGE = 500
 
 
 def _filter_options(callback: Callback) -> Callback:
-    problems = click.option("--problems", is_flag=True, help="Only what failed, is held or was skipped.")
+    problems = click.option(
+        "--problems", is_flag=True, help="Only what failed, is held, was skipped or is flagged."
+    )
     limit_help = (
         f"Show at most N rows, or all for 0.  [default: {_DEFAULT_ROWS}; with --json or --print, all]"
     )
@@ -80,19 +84,28 @@ def _task_cells(task: TaskRow) -> list[output.Cell]:
 
 @click.command()
 @_filter_options
+@job_filter_options
 @with_client
 def jobs(
-    client: Client, as_json: bool, state: tuple[list[State], ...], problems: bool, limit: int | None
+    client: Client,
+    as_json: bool,
+    state: tuple[list[State], ...],
+    problems: bool,
+    limit: int | None,
+    filters: dict[str, Any],
 ) -> None:
     """List jobs, newest first, each with why it waits or failed.
 
     \b
       batch-tui jobs --problems
+      batch-tui jobs --since yesterday --name 'sweep-*'
       batch-tui jobs --state running,queued --json
     """
     max_rows = _max_rows(limit, as_json)
     states = list(chain.from_iterable(state))
-    rows = client.jobs(JobQuery(states=states, problems=problems, limit=_page_size(max_rows, _JOBS_PER_PAGE)))
+    rows = client.jobs(
+        JobQuery(states=states, problems=problems, limit=_page_size(max_rows, _JOBS_PER_PAGE), **filters)
+    )
     if as_json:
         output.print_json_rows(islice(rows, max_rows))
         return
@@ -100,23 +113,33 @@ def jobs(
     if cells or not output.on_terminal():
         header = ("ID", "NAME", "STATE", "DONE", "TIME", "WHY")
         output.print_table(header, cells, right=("ID", "DONE", "TIME"))
-    elif states or problems:
+    elif states or problems or filters:
         output.note("No job matches.")
     else:
         output.note("No jobs yet. Try: batch-tui run -- echo hello")
     _note_rows_left_out(rows, limit)
 
 
+def _usage_cells(task: TaskRow) -> list[output.Cell]:
+    if not task.usage:
+        return ["", ""]
+    return [f"{task.usage.cpu_percent:.0f}%", format_size(task.usage.memory_mib * MIB)]
+
+
 def _print_tasks(rows: list[TaskRow]) -> None:
     header = ["TASK", "STATE", "EXIT", "TRY", "TIME", "WHY"]
     table = list(map(_task_cells, rows))
+    if output.on_terminal() and any(task.usage for task in rows):
+        header[-1:-1] = ["CPU", "MEMORY"]
+        for cells, task in zip(table, rows, strict=True):
+            cells[-1:-1] = _usage_cells(task)
     if any(task.params for task in rows):
         # In a pipe the parameters come last, so that every other column has the same place for every job.
         place = 1 if output.on_terminal() else len(header)
         header.insert(place, "PARAMS")
         for cells, task in zip(table, rows, strict=True):
             cells.insert(place, format_params(task.params))
-    output.print_table(header, table, right=("TASK", "EXIT", "TIME"), wrapped=["PARAMS"])
+    output.print_table(header, table, right=("TASK", "EXIT", "TIME", "CPU", "MEMORY"), wrapped=["PARAMS"])
 
 
 def _check_parameter(client: Client, job: str, name: str) -> None:
@@ -151,6 +174,13 @@ def _print_values(rows: Iterable[TaskRow], name: str, null: bool) -> None:
 @where_option
 @_filter_options
 @click.option(
+    "--sort",
+    "order",
+    type=click.Choice(get_args(TaskOrder), case_sensitive=False),
+    default="index",
+    help="Put the tasks in this order. By cpu or memory, the running tasks that use most come first.",
+)
+@click.option(
     "--print",
     "printed",
     metavar="NAME",
@@ -166,13 +196,14 @@ def tasks(
     state: tuple[list[State], ...],
     problems: bool,
     limit: int | None,
+    order: TaskOrder,
     printed: str | None,
     null: bool,
 ) -> None:
     """List a job's tasks, with their parameters.
 
     On a terminal, failures come first, grouped by cause, and consecutive tasks in the same state share
-    a row. With --where or --state, each task has its own.
+    a row. With --where, --state or --sort, each task has its own.
 
     \b
       batch-tui tasks sweep --where model=cnn --state failed
@@ -190,7 +221,10 @@ def tasks(
         problems=problems,
         where=list(where),
         text=format_ranges(task_ranges(target)),
-        fold=output.on_terminal() and not (is_for_a_program or state or where or target.tasks),
+        order=order,
+        fold=output.on_terminal()
+        and order == "index"
+        and not (is_for_a_program or state or where or target.tasks),
         limit=_page_size(max_rows, MAX_PAGE),
     )
     rows = client.tasks(target.job, query)

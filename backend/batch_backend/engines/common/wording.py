@@ -2,12 +2,12 @@
 
 import re
 import signal
-import time
 from datetime import UTC, datetime
 from typing import NamedTuple, overload
 
 from batch_backend.model.quotas import short_name
 from batch_backend.model.states import TIME_LIMIT_EXIT, Outcome
+from batch_backend.model.times import reader_zone
 from batch_backend.model.units import format_amount
 
 _LATEST_TIME = 2.5e11
@@ -128,7 +128,7 @@ def short_amount(name: str, amount: float) -> str:
 
 
 def clock_words(seconds: float, now: float) -> str:
-    """Return a time on the local clock: with seconds if it is near, and with its date if it is far."""
+    """Return a time on the reader's clock: with seconds if it is near, and with its date if it is far."""
     distance = abs(seconds - now)
     if distance < 120:
         style = "%H:%M:%S"
@@ -136,7 +136,7 @@ def clock_words(seconds: float, now: float) -> str:
         style = "%H:%M"
     else:
         style = "%Y-%m-%d %H:%M"
-    return time.strftime(style, time.localtime(seconds))
+    return to_datetime(seconds).astimezone(reader_zone.get()).strftime(style)
 
 
 def join_names(names: list[str], limit: int = 3) -> str:
