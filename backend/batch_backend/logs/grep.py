@@ -30,6 +30,8 @@ _NOT_CONTROLS = b"\t\n" + bytes(range(0x20, 0x7F)) + bytes(range(0x80, 0x100))
 _COLOUR = re.compile(rb"\x1b\[[0-9;:]*+m")
 _SEES_PAST_A_LINE = re.compile(r"\\[AZsDWnx0-9uUN]|\[\^|\(\?(?!:|P<|i\))|[*+?}]\+|[\x00-\x1f]")
 """A pattern with none of this can be looked for in many lines at once, which is quicker."""
+_PLAIN_WORDS = re.compile(r"[A-Za-z0-9 _=:,;/<>@#%&!~'\"|-]*")
+"""Such a pattern is only words with bars between them, which bytes' own `find` rules out sooner still."""
 
 
 class Search(NamedTuple):
@@ -64,6 +66,15 @@ class _Searcher:
         self._in_lines = None
         if not _SEES_PAST_A_LINE.search(search.pattern):
             self._in_lines = re.compile(search.pattern, search.flags | re.MULTILINE).search
+        self._words = search.pattern.encode().split(b"|") if _PLAIN_WORDS.fullmatch(search.pattern) else []
+
+    def _lacks_the_words(self, data: bytes) -> bool:
+        if not self._words:
+            return False
+        if not self._search.flags & re.IGNORECASE:
+            return not any(word in data for word in self._words)
+        lowered = data.lower()
+        return not any(word.lower() in lowered for word in self._words)
 
     def starts(self, data: bytes) -> list[int]:
         """Return where each matching line starts."""
@@ -72,6 +83,8 @@ class _Searcher:
         if data.translate(None, _NOT_CONTROLS):
             plain = _COLOUR.sub(b"", data).replace(b"\r\n", b"\n")
             needs_cleaning = bool(plain.translate(None, _NOT_CONTROLS))
+        if not needs_cleaning and self._lacks_the_words(plain):
+            return []
         text = decode(plain.removesuffix(b"\n"))
         if needs_cleaning:
             text = "\n".join(line if line.isprintable() else clean(line).text for line in text.split("\n"))

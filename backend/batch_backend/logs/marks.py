@@ -43,7 +43,9 @@ class Marks:
         starts: list[int] = []
         for offset in offsets:
             if not starts or (offset >= starts[-1] and len(starts) == _BATCH):
-                first = bisect_right(self, offset, key=lambda mark: mark.offsets[stream]) - 1
+                first = 0
+                if self._count >= _BATCH:
+                    first = bisect_right(self, offset, key=lambda mark: mark.offsets[stream]) - 1
                 marks = self._read(max(0, first), _BATCH)
                 starts = [mark.offsets[stream] for mark in marks]
             mark = marks[bisect_right(starts, offset) - 1]
