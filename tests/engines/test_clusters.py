@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -83,34 +82,30 @@ def test_our_daemon_is_killed_between_submitting_and_recording(on, when):
     assert on.lines("ran") == ["x"]
 
 
-def test_one_query_an_interval_however_many_look_and_none_when_nobody_does(on):
-    on.options(interval=0.5)
+def test_one_query_an_interval_however_many_look(on):
+    """test_poller.py checks the pace of polls, and that they stop when nobody looks."""
+    on.options(interval="1h")
     for _ in range(3):
         on.run("true", hold=True, task_count=20)
 
     def look(_):
         with Client(on.home, on.engine) as client:
-            for _ in islice(client.changes(0.2), 15):
+            for _ in islice(client.changes(0.05), 3):
                 for job in client.jobs():
                     client.describe_job(job.id)
                     client.why(job.id)
                     client.quotas()
 
-    look(0)
-    began = time.monotonic()
+    on.client.stop_daemon()
+    look(0)  # the first poll that lists a job asks more about it
+    on.client.stop_daemon()
     before = Counter(on.cluster.calls())
+    on.box.ends(on.box.run("true"))  # the daemon is busy, but nobody asks about the cluster
+    assert Counter(on.cluster.calls()) == before
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(look, range(4)))
     calls = Counter(on.cluster.calls()) - before
-    intervals = (time.monotonic() - began) / 0.5  # a slow machine only loosens this bound
-    assert 0 < max(calls.values()) <= intervals + 1, calls
-
-    def four_intervals_pass_with_no_call():
-        calls = on.cluster.calls()
-        on.box.ends(on.box.run("sleep 2"))  # the daemon is busy, but nobody asks about the cluster
-        return on.cluster.calls() == calls
-
-    until(four_intervals_pass_with_no_call)  # the last poll may still be under way
+    assert set(calls.values()) == {1}, calls
 
 
 def test_gauges_name_the_holders_and_a_waiting_job_gives_the_numbers(on):

@@ -1,6 +1,6 @@
 """These tests check Slurm's own jobs, and its traps."""
 
-import time
+from datetime import timedelta
 
 import pytest
 
@@ -76,7 +76,7 @@ def test_a_script_goes_to_slurm_untouched_and_a_retry_requeues_it(on):
 def test_pending_reasons_in_plain_words(on):
     failed = sbatch(on, "--wrap", "false")
     on.ends(failed, "FAILED")
-    on.reaches(sbatch(on, "-c4", "-t30", "--wrap", on.gate()), "RUNNING")
+    holder = on.reaches(sbatch(on, "-c4", "-t30", "--wrap", on.gate()), "RUNNING")
     waiting = sbatch(on, "-c2", "--wrap", "true")
     for options, words in {
         ("-c99", "--mem=1"): "Wants 99 cpu on one machine, and the most that any in main has is 4 cpu",
@@ -87,7 +87,8 @@ def test_pending_reasons_in_plain_words(on):
         ("-H",): "Held by request",
     }.items():
         on.says(sbatch(on, *options, "--wrap", "true"), words)
-    assert on.says(waiting, "expects it to start by").expected_start.timestamp() > time.time() + 25 * 60
+    estimate = on.says(waiting, "expects it to start by").expected_start
+    assert estimate > holder.start_time + timedelta(minutes=25)
     on.tool("scontrol", "hold", waiting)
     on.says(waiting, "administrator")
 

@@ -129,7 +129,8 @@ def test_failures_are_grouped_and_retry_makes_a_new_job_of_them(gcp):
     assert torn.exit_code == 2
     assert torn.line == "error: shard 1 is torn"
     assert other.tasks == [4]
-    assert gcp.cli("why", "1").stdout == "3 of 5 tasks failed, 2 with exit 2: error: shard 1 is torn.\n"
+    why = gcp.cli("why", "1").stdout
+    assert why == "3 of 5 tasks failed, 2 with exit 2: error: shard 1 is torn. They have V=b and V=d.\n"
 
     assert "makes a new job" in gcp.client.act("retry", "1", preview=True)[0].message
     assert (

@@ -5,7 +5,6 @@ import json
 import re
 import threading
 import time
-from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -260,29 +259,34 @@ def test_old_rows_are_shown_as_stale_and_no_rows_as_an_error(cloud):
         cloud.client.act("cancel", "a")
 
 
-def test_it_is_asked_once_an_interval_and_only_while_somebody_looks(cloud):
+def test_it_is_not_asked_until_somebody_looks_and_then_again_and_again(cloud):
     cloud.add("a", "RUNNING")
     (engine,) = (engine for engine in cloud.client.engines() if engine.name == "gcp")
     assert engine.kind == "google"
     assert engine.host == "p/us-central1"
     assert not cloud.asked
 
-    def listen():
-        listeners = [cloud.client.changes(0.05) for _ in range(3)]
-        for listener in listeners:
-            next(listener)
-        until(lambda: cloud.client.overview() and len(cloud.calls(LIST)) >= 5)
-        times = [call.time for call in cloud.calls(LIST)]
-        # The interval runs from one answer to the next request, so no load can shorten these gaps.
-        assert all(later - earlier >= 0.2 for earlier, later in pairwise(times))
-        cloud.add("a", "SUCCEEDED")
-        assert next(change.ended for change in listeners[0] if change.ended)[0].name == "a"
+    listeners = [cloud.client.changes(0.05) for _ in range(3)]
+    for listener in listeners:
+        next(listener)
+    until(lambda: len(cloud.calls(LIST)) >= 3, "polls that no read has asked for")
+    cloud.add("a", "SUCCEEDED")
+    assert next(change.ended for change in listeners[0] if change.ended)[0].name == "a"
 
-    listen()  # its streams close as it returns
-    until(lambda: time.time() - cloud.asked[-1].time > 1.5, "the polling to stop")
+
+def test_many_readers_share_one_request_an_interval(cloud):
+    cloud.settings(interval="1h")
+    cloud.add("a", "RUNNING")
+    cloud.client.start_daemon()
+    listeners = [cloud.client.changes(0.05) for _ in range(3)]
+    for listener in listeners * 3:
+        next(listener)
+        assert [job.name for job in cloud.client.jobs()] == ["a"]
+    assert len(cloud.calls(LIST)) == 1
 
 
 def test_an_engine_that_hangs_stalls_nothing_else_and_goes_stale(cloud):
+    cloud.settings(stale_after=1, timeout="1m")
     cloud.add("a", "RUNNING")
     cloud.client.job("a")
     release = threading.Event()
@@ -292,7 +296,7 @@ def test_an_engine_that_hangs_stalls_nothing_else_and_goes_stale(cloud):
         next(listener)
         until(lambda: not cloud.faults)
         cloud.box.reaches(cloud.box.run("true"), "SUCCEEDED")
-        assert until(lambda: cloud.client.overview().stale).error == "gcp did not answer within 10s"
+        assert until(lambda: cloud.client.overview().stale).error == "gcp did not answer within 1s"
         assert cloud.client.job("a").state == "RUNNING"
     finally:
         release.set()

@@ -35,6 +35,10 @@ class ClusterSubmission(NamedTuple):
     """How many submissions of this job came before."""
     original: RemoteJob | None = None
     """The job that it is a copy of."""
+    earlier: RemoteJob | None = None
+    """The job that `after_each` names."""
+    force: bool = False
+    """Whether the tasks run even if their files exist."""
 
     @property
     def spec(self) -> JobSpec:
@@ -86,6 +90,8 @@ class ClusterAdapter(ABC):
     """The variable by which its tools find the cluster."""
     fixed_size: bool
     """Whether the machines that it lists are all that it will ever have."""
+    has_gates = False
+    """Whether the cluster itself starts or skips each task of an `after_each` job as soon as it can."""
     tools: Tools
 
     def __init__(self, options: ClusterOptions, root: Path) -> None:
@@ -136,8 +142,10 @@ class ClusterAdapter(ABC):
     async def rerun(self, selection: Selection) -> Submission | None:
         """Retry tasks of a native job in place, or else return a new job that does so."""
 
-    async def renew_dependency(self, job: RemoteJob, parents: Sequence[Parent]) -> None:
-        """Keep the job waiting for its parents, which have new submit ids since a retry."""
+    async def renew_dependency(
+        self, selection: Selection, parents: Sequence[Parent], earlier: RemoteJob | None
+    ) -> None:
+        """Have these waiting tasks wait for just these parents and this earlier job, as they now stand."""
         return
 
     def expected_logs(self, job: RemoteJob, task: int) -> Sequence[str]:

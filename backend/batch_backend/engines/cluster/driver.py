@@ -58,6 +58,7 @@ class ClusterDriver(Driver):
         self.interval = adapter.options.interval
         self.log_interval = min(1.0, self.interval)
         self.timeout = 5 * adapter.options.timeout
+        self.stale_after = adapter.options.stale_after
         self._adapter = adapter
         self._submitter = ClusterSubmitter(adapter)
         self._operator = Operator(adapter, self._submitter)
@@ -81,6 +82,10 @@ class ClusterDriver(Driver):
         for job, answer in waiting:
             jobs[job.key] = with_why(job, analyses.get(job.key, answer.why))
         return Snapshot(jobs=list(jobs.values()), quotas=quotas, memo=memo)
+
+    async def follow_up(self, mirror: Mirror) -> None:
+        if not self._adapter.has_gates:
+            await self._operator.advance_stages(mirror)
 
     async def _refresh_machines(self, jobs: Sequence[RemoteJob]) -> None:
         running = {job.key: job.counts.get(State.RUNNING) for job in jobs if job.state == State.RUNNING}

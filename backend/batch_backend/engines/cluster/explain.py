@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from batch_backend.engines.cluster import stages
 from batch_backend.engines.cluster.capacity import Machine, why_no_room
 from batch_backend.engines.cluster.memos import job_memo
 from batch_backend.engines.common.wording import clock_words, join_names
@@ -38,10 +39,10 @@ def unfinished_parents(spec: JobSpec, by_id: Callable[[str], RemoteJob | None]) 
     return parents
 
 
-def waits_for(parents: Sequence[Parent]) -> views.Why | None:
-    """Return the reason of a job that waits for these parents, or None if there are none."""
+def waits_for(parents: Sequence[Parent], earlier: RemoteJob | None) -> views.Why | None:
+    """Return the reason of a job that waits for these parents and follows `earlier`, if it has to wait."""
     if not parents:
-        return None
+        return stages.why_waiting(earlier) if earlier and not earlier.state.finished else None
     text = join_names([f"{job.id} {job.spec.name} to {_VERBS[when]}" for when, job in parents])
     note = f"after {', '.join(parent.job.id for parent in parents)}"
     return views.Why(reason=Reason.DEPENDENCY, text=f"Waits for {text}.", note=note)
@@ -70,7 +71,7 @@ class ClusterExplainer:
         """Return why the job waits. Its memo must have `waits`."""
         memo = job_memo(job)
         after = [(dependency.when, dependency.job) for dependency in job.spec.after]
-        key = (memo["waits"], memo["pool"], *job.needs.items(), *after)
+        key = (memo["waits"], memo["pool"], job.spec.after_each, *job.needs.items(), *after)
         if key not in self._cache:
             stated = views.Why.model_validate_json(memo["waits"] or "")
             self._cache[key] = self._improve(stated, job)
@@ -78,7 +79,8 @@ class ClusterExplainer:
 
     def _improve(self, stated: views.Why, job: RemoteJob) -> WaitExplanation:
         if stated.reason == Reason.DEPENDENCY:
-            why = waits_for(unfinished_parents(job.spec, self._by_id.get))
+            earlier = self._by_id.get(job.spec.after_each or "")
+            why = waits_for(unfinished_parents(job.spec, self._by_id.get), earlier)
             return WaitExplanation(why or stated, has_room=False)
         why = why_no_room(job.needs, job_memo(job)["pool"], self._machines, self._quotas)
         if not why or (stated.reason == Reason.NEVER_FITS and why.reason != Reason.NEVER_FITS):

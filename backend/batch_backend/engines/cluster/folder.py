@@ -18,7 +18,8 @@ class JobFolder:
 
     Every job has `receipt-N`, with what the cluster printed at each submission. A scripted job also has
     the files of `script.job_files`, `orders`, and in `tasks/`: `INDEX.journal`, `INDEX.ATTEMPT.out`,
-    `INDEX.ATTEMPT.err` and `INDEX.cluster`, which takes what the cluster itself prints.
+    `INDEX.ATTEMPT.err` and `INDEX.cluster`, which takes what the cluster itself prints. With `fail_on`,
+    `INDEX.ATTEMPT.match` and `INDEX.ATTEMPT.over` pass between the processes of the script.
     """
 
     def __init__(self, root: Path, request_id: str) -> None:

@@ -3,16 +3,21 @@
 A line is `MILLISECONDS SUBMIT_ID KIND WORDS...`, where the kind and its words are one of:
 
     began ATTEMPT HOST
-    ended ATTEMPT OUTCOME [EXIT_CODE]
+    ended ATTEMPT OUTCOME [EXIT_CODE [FAULT TEXT]]
+    found
     resumed
     note LEVEL TEXT
-    held CAUSE
+    held CAUSE [PATH]
     done STATE
+
+A fault is `missing`, with the path of an output, or `match`, with a line that matches `fail_on`.
+`found` means that the task's files existed, so that it made no attempt.
 """
 
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from batch_backend.engines.cluster.rows import event
 from batch_backend.engines.common.wording import exit_words, to_datetime
@@ -22,6 +27,20 @@ from batch_backend.model.text import one_line
 from batch_backend.model.units import format_duration
 
 _MAX_RESUME_EVENTS = 20
+
+
+class Fault(NamedTuple):
+    """A `Fault` fails an attempt whatever its exit code."""
+
+    cause: str
+    line: str
+
+
+def _fault(kind: str, words: list[str]) -> Fault:
+    text = one_line(" ".join(words))
+    if kind == "missing":
+        return Fault("exit 0", f"it did not create {text}")
+    return Fault("a line that matches --fail-on", text)
 
 
 @dataclass
@@ -35,6 +54,11 @@ class TaskJournal:
     """How the task ended under the submit id that was asked about, if that is the journal's last line."""
     held: str | None = None
     """Why the task had itself held, on the same condition."""
+    held_path: str = ""
+    found: bool = False
+    """Whether it found that its files existed, since its last attempt."""
+    fault: Fault | None = None
+    """Why the last attempt failed, if its exit code does not tell."""
 
     _last_submit_id: str = ""
 
@@ -47,6 +71,8 @@ class TaskJournal:
         self._last_submit_id = submit_id
         if kind == "began":
             number = int(words[0])
+            self.found = False
+            self.fault = None
             self._lose_last_if(Outcome.RUNNING)
             self.attempts += map(unrecorded, range(len(self.attempts), number))
             self.attempts.append(
@@ -56,9 +82,16 @@ class TaskJournal:
         elif kind == "ended":
             code = int(words[2]) if len(words) > 2 else None
             last = ended(self.attempts.pop(), Outcome(words[1]), when, code)
+            if len(words) > 3:
+                self.fault = _fault(words[3], words[4:])
+                last.summary += f": {self.fault.line}"
             self.attempts.append(last)
             level = Level.ERROR if last.outcome == Outcome.FAILED else Level.INFO
             self.events.append(event(when, f"Attempt {last.index}: {last.summary}", level))
+        elif kind == "found":
+            self.found = True
+            self._lose_last_if(Outcome.RUNNING)
+            self.events.append(event(when, "Not run, as the files that it creates exist"))
         elif kind == "resumed":
             self.resumes += 1
             if self.resumes <= _MAX_RESUME_EVENTS:
@@ -67,6 +100,7 @@ class TaskJournal:
             self.events.append(event(when, one_line(" ".join(words[1:])), Level(words[0])))
         elif kind == "held":
             self.held = words[0]
+            self.held_path = one_line(" ".join(words[1:]))
         elif kind == "done":
             self.verdict = State(words[0])
 
@@ -105,13 +139,13 @@ def ended(
 def read_journal(path: str, submit_id: str) -> TaskJournal:
     """Return the journal, with the attempts of every submit id but the verdict of this one alone."""
     journal = TaskJournal()
-    with suppress(OSError), open(path, errors="replace") as file:
+    with suppress(OSError), open(path, errors="replace", newline="\n") as file:
         for line in file:
             # A worker may die in the middle of a line.
             if not line.endswith("\n"):
                 break
             with suppress(ValueError, IndexError):
-                milliseconds, written_under, kind, *words = line.split()
+                milliseconds, written_under, kind, *words = line[:-1].split(" ")
                 journal.add(to_datetime(int(milliseconds) / 1000), written_under, kind, words)
                 if written_under != submit_id:
                     journal.verdict = journal.held = None

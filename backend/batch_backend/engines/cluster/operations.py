@@ -3,8 +3,10 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
+from batch_backend.engines.cluster import stages
 from batch_backend.engines.cluster.adapter import ClusterAdapter, Selection, by_submit_id
 from batch_backend.engines.cluster.explain import unfinished_parents
 from batch_backend.engines.cluster.jobs import is_scripted, script_folder, with_tasks
@@ -21,13 +23,14 @@ from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.engines.remote.tables import tasks_within
 from batch_backend.engines.remote.wording import task_why
 from batch_backend.model.errors import BatchError
-from batch_backend.model.states import Action, State
+from batch_backend.model.states import Action, Reason, State
 from batch_backend.model.targets import merged
 from batch_backend.model.units import plural
 
 _ORDER_IF_SEEN = {Action.CANCEL: "cancel", Action.HOLD: None, Action.RELEASE: "release"}
 _ORDER_IF_UNSEEN = {Action.CANCEL: "drop", Action.HOLD: "hold", Action.RELEASE: "release"}
 """The cluster cannot act on a task that it has yet to make, so task.sh obeys these when that starts."""
+_FAILURES = (State.FAILED, State.CANCELLED, State.SKIPPED)
 _PAST_TENSE = {Action.CANCEL: "cancelled", Action.HOLD: "held", Action.RELEASE: "released"}
 _DAG_STATE_AFTER = {
     Action.CANCEL: (State.CANCELLING, State.CANCELLED),
@@ -37,9 +40,27 @@ _DAG_STATE_AFTER = {
 """An action on a whole DAG has taken once the DAG is in one of these states, whatever its nodes show."""
 
 
-def _select(action: Action, job: RemoteJob, spans: list[range] | None) -> Selection:
-    parts = [(span, tasks) for span, tasks in tasks_within(job, spans) if tasks.state in APPLIES_TO[action]]
+def _select(action: Action, job: RemoteJob, spans: list[range] | None, *, force: bool = False) -> Selection:
+    states = APPLIES_TO[action] | ({State.SUCCEEDED} if force else set())
+    parts = [(span, tasks) for span, tasks in tasks_within(job, spans) if tasks.state in states]
     return Selection(job, parts, whole=spans is None)
+
+
+def _waiting(job: RemoteJob, parts: stages.Parts) -> Selection:
+    """Return those of the parts that have yet to start."""
+    waiting = [(span, tasks) for span, tasks in parts if tasks.state in (State.PENDING, State.HELD)]
+    return Selection(job, waiting, whole=False)
+
+
+def _count(selection: Selection) -> int:
+    return sum(len(span) for span, _ in selection.parts)
+
+
+def _keeps_parallelism(selection: Selection) -> bool:
+    """Return whether the job stays within its limit if these tasks are submitted beside its others."""
+    job = selection.job
+    unfinished = sum(count for state, count in job.counts.items() if not state.finished)
+    return not unfinished or unfinished + _count(selection) <= job.spec.width
 
 
 def _orders(action: Action, selection: Selection) -> Iterator[Order]:
@@ -74,6 +95,13 @@ def _deletion(job: RemoteJob) -> ActionOutcome:
     return ActionOutcome(True, "forgotten here, with the logs that we keep")
 
 
+class _Revival(NamedTuple):
+    """A `_Revival` names the jobs whose skipped tasks a retry brought back, and those where it could not."""
+
+    revived: list[str]
+    left: list[str]
+
+
 class Operator:
     """An `Operator` carries out actions on one cluster, one request at a time."""
 
@@ -93,11 +121,40 @@ class Operator:
             for target in targets:
                 job = mirror.jobs.get(target.job.key, target.job)
                 try:
-                    message = await self._retry(_select(action, job, target.tasks), mirror)
+                    selection = _select(action, job, target.tasks, force=target.force)
+                    message = await self._retry(selection, mirror, force=target.force)
                     outcomes.append(ActionOutcome(True, message))
                 except BatchError as error:
                     outcomes.append(ActionOutcome(False, str(error)))
             return outcomes
+
+    async def advance_stages(self, mirror: Mirror) -> None:
+        """Skip or start the waiting tasks whose earlier task has ended, where the cluster would be slow to.
+
+        Jobs end rightly without this, as the cluster starts every task once the earlier job has ended.
+        """
+        async with self._acting:
+            for job in list(mirror.jobs.values()):
+                if not job.state.finished and (earlier := mirror.by_id(job.spec.after_each or "")):
+                    with suppress(BatchError):  # the next poll tries again
+                        await self._advance(job, earlier, mirror)
+
+    async def _advance(self, job: RemoteJob, earlier: RemoteJob, mirror: Mirror) -> None:
+        doomed = _waiting(job, stages.following(job, earlier, _FAILURES.__contains__))
+        if doomed.parts:
+            orders = job_memo(job).get("orders", [])
+            skips = [
+                list(Order("skip", submit_id, first=span.start, last=span[-1]))
+                for submit_id, spans in by_submit_id(doomed.parts).items()
+                for span in spans
+            ]
+            if new := [skip for skip in skips if skip not in orders]:
+                await self._save_orders({job.key: [*orders, *new]}, mirror)
+            await self._adapter.apply(Action.CANCEL, [doomed])
+        free = stages.following(job, earlier, lambda state: state == State.SUCCEEDED)
+        late = [(span, tasks) for span, tasks in free if tasks.why and tasks.why.reason == Reason.DEPENDENCY]
+        if late and not unfinished_parents(job.spec, mirror.by_id):
+            await self._adapter.renew_dependency(_waiting(job, late), [], None)
 
     async def _save_orders(self, orders: dict[str, list[list[Any]]], mirror: Mirror) -> None:
         """Replace the orders of the jobs with these keys: in the mirror, and where task.sh reads them."""
@@ -171,28 +228,43 @@ class Operator:
             return ActionOutcome(False, f"not {done}: by then it was {instead}")
         return ActionOutcome(True, f"{plural(changed, 'task')} {done}")
 
-    async def _retry(self, selection: Selection, mirror: Mirror) -> str:
+    async def _retry(self, selection: Selection, mirror: Mirror, *, force: bool) -> str:
         """Retry the tasks, and return the message that says how."""
         job = selection.job
-        count = sum(len(span) for span, _ in selection.parts)
+        count = _count(selection)
         if not count:
             return "it has just been retried"
         if not _was_scripted_here(job, mirror):
+            if force and job.spec.dag:
+                raise BatchError(
+                    "--force: DAGMan reruns only what is left; `batch-tui resubmit` starts it over"
+                )
             new = await self._retry_native(selection, mirror)
             if new:
                 return f"what is left of it runs as the new job {new.id}"
             return f"{plural(count, 'task')} requeued"
-        unfinished = sum(tasks for state, tasks in job.counts.items() if not state.finished)
-        if unfinished and unfinished + count > job.spec.width:
+        earlier = mirror.by_id(job.spec.after_each or "")
+        selection = selection._replace(parts=stages.runnable(selection.parts, job, earlier))
+        count = _count(selection)
+        if not count:
+            raise BatchError(f"the tasks that these follow did not succeed; retry job {job.spec.after_each}")
+        if not _keeps_parallelism(selection):
             raise BatchError(
                 "its limit on parallelism could not be kept; retry when its other tasks have ended"
             )
         if problem := next(dependency_problems(job.spec, mirror), None):
             raise BatchError(problem)
-        submit_id = await self._submit_again(selection, mirror)
+        submit_id = await self._submit_again(selection, mirror, force=force)
         message = f"{plural(count, 'task')} will run again, as {self._adapter.title}'s job {submit_id}"
-        if revived := await self._revive_dependents(job, mirror):
-            message += f"; so will {join_names(revived)}"
+        revival = _Revival([], [])
+        await self._revive_dependents(job, mirror, revival)
+        if revival.revived:
+            message += f"; so will {join_names(revival.revived)}"
+        if revival.left:
+            message += (
+                f"; the skipped tasks of {join_names(revival.left)} would pass its limit on parallelism, "
+                "so retry it when its others have ended"
+            )
         return message
 
     async def _retry_native(self, selection: Selection, mirror: Mirror) -> RemoteJob | None:
@@ -209,7 +281,7 @@ class Operator:
         await mirror.put(job)
         return job
 
-    async def _submit_again(self, selection: Selection, mirror: Mirror) -> str:
+    async def _submit_again(self, selection: Selection, mirror: Mirror, *, force: bool = False) -> str:
         """Submit the tasks again, and return their new submit id. Here they stay part of the same job."""
         submission = await mirror.submission(selection.job)
         assert submission
@@ -217,7 +289,7 @@ class Operator:
         plan = self._submitter.plan(submission, mirror)
         spans = merged(span for span, _ in selection.parts)
         submit_id = await self._submitter.send(
-            plan._replace(tasks=spans, number=plan.folder.count_receipts())
+            plan._replace(tasks=spans, number=plan.folder.count_receipts(), force=force)
         )
 
         job = mirror.jobs.get(selection.job.key, selection.job)
@@ -229,25 +301,30 @@ class Operator:
         await mirror.put(_revised(with_tasks(job.model_copy(update={"end_time": None}), ranges)))
         return submit_id
 
-    async def _revive_dependents(self, job: RemoteJob, mirror: Mirror) -> list[str]:
-        """Bring back the jobs that were skipped because of this one, and return their ids and names.
+    async def _revive_dependents(self, job: RemoteJob, mirror: Mirror, revival: _Revival) -> None:
+        """Bring back the tasks that were skipped because of this job, and add their jobs to `revival`.
 
-        The jobs that still wait for it are kept waiting.
+        The tasks that still wait for it are kept waiting.
         """
         keys = [
             key
             for key, other in mirror.jobs.items()
-            if any(dependency.job == job.id for dependency in other.spec.after)
+            if job.id in (other.spec.after_each, *(dependency.job for dependency in other.spec.after))
         ]
-        revived = []
         for key in keys:
             child = mirror.jobs[key]
             if not _was_scripted_here(child, mirror) or any(dependency_problems(child.spec, mirror)):
                 continue
-            if child.state == State.SKIPPED:
-                await self._submit_again(_select(Action.RETRY, child, None), mirror)
-                revived.append(f"{child.id} {child.spec.name}")
-                revived += await self._revive_dependents(child, mirror)
-            elif child.state in (State.QUEUED, State.HELD):
-                await self._adapter.renew_dependency(child, unfinished_parents(child.spec, mirror.by_id))
-        return revived
+            earlier = mirror.by_id(child.spec.after_each or "")
+            parts = list(tasks_within(child, None))
+            if (waiting := _waiting(child, parts)).parts:
+                parents = unfinished_parents(child.spec, mirror.by_id)
+                await self._adapter.renew_dependency(waiting, parents, earlier)
+            parts = [(span, tasks) for span, tasks in parts if tasks.state == State.SKIPPED]
+            skipped = Selection(child, stages.runnable(parts, child, earlier), whole=False)
+            if skipped.parts and not _keeps_parallelism(skipped):
+                revival.left.append(f"{child.id} {child.spec.name}")
+            elif skipped.parts:
+                await self._submit_again(skipped, mirror)
+                revival.revived.append(f"{child.id} {child.spec.name}")
+                await self._revive_dependents(child, mirror, revival)

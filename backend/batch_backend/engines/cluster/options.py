@@ -36,3 +36,5 @@ class ClusterOptions(BaseModel):
     """Seconds between polls."""
     timeout: Annotated[Duration, Field(gt=0)] = 30
     """Seconds that one call of a program may take."""
+    stale_after: Annotated[Duration, Field(gt=0)] = 10
+    """Seconds for which a reader waits for a poll, before it is given old rows."""

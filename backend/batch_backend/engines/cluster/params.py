@@ -35,7 +35,7 @@ def _assignments(placeholders: list[Placeholder], values: Mapping[str, str]) -> 
     return " ".join(f"{found.variable}={quote(found.value(values))}" for found in placeholders)
 
 
-def row_arithmetic(params: TaskParams, position: int) -> str:
+def _row_arithmetic(params: TaskParams, position: int) -> str:
     """Return the shell arithmetic that gives a task's row of the axis at this position."""
     return f"index / {params.stride(position)} % {params.axes[position].count}"
 
@@ -57,7 +57,7 @@ class ParamCode:
         """Return the shell function `set_params`. It fails if a file of values cannot be read."""
         commands = []
         for position, axis, placeholders in self._named_axes():
-            row = row_arithmetic(self._params, position)
+            row = _row_arithmetic(self._params, position)
             if numbers := _countable(axis):
                 commands += [_number_assignment(found, numbers, row) for found in placeholders]
             else:

@@ -68,7 +68,7 @@ class Order(NamedTuple):
     """
 
     verb: str
-    """cancel, hold or release; drop, which cancels a task that is not made yet; or allow."""
+    """cancel, hold or release; drop, which cancels a task that is not made yet; allow; or skip."""
     submit_id: str
     first: int
     last: int

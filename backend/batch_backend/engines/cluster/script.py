@@ -7,8 +7,9 @@ from importlib.resources import files
 from shlex import quote
 from typing import NamedTuple
 
+from batch_backend.engines.cluster import patterns, stages
 from batch_backend.engines.cluster.params import ParamCode
-from batch_backend.model.inputs import PARAM_PREFIX, PART_PREFIX, job_variables
+from batch_backend.model.inputs import INCOMPLETE_SUFFIX, PARAM_PREFIX, PART_PREFIX, job_variables
 from batch_backend.model.placeholders import shell_word
 from batch_backend.model.spec import Runnable, Submission
 from batch_backend.model.task_commands import Step, TaskCommands
@@ -17,6 +18,8 @@ GRACE = 10
 """Seconds between TERM and KILL."""
 HOLD_STATUS = 199
 """The script exits with this to be held, and for no other reason."""
+FORCE = "force"
+"""With this as its last argument, the script runs the task even if its files exist."""
 _INPUTS_PER_FILE = 1000
 """task.sh has this number too."""
 _SHELL_VARIABLES = re.compile(
@@ -37,6 +40,16 @@ class Dialect(NamedTuple):
     """A word that gives the task's submit id."""
     hold: str
     """A command that has the task held, if exiting with `HOLD_STATUS` is not enough."""
+
+
+class ScriptPlace(NamedTuple):
+    """A `ScriptPlace` says where a job's script is to run."""
+
+    dialect: Dialect
+    here: str
+    """The path of the job's folder."""
+    earlier: str = ""
+    """The path of the folder of the job that `after_each` names."""
 
 
 def is_exportable(name: str) -> bool:
@@ -74,9 +87,11 @@ def _flags(runnable: Runnable) -> str:
     return ",".join(name for name, is_set in flags.items() if is_set) or "plain"
 
 
-def _heading(submission: Submission, commands: TaskCommands, here: str, dialect: Dialect) -> str:
+def _heading(submission: Submission, commands: TaskCommands, place: ScriptPlace) -> str:
     """Return the part of the script that is particular to the job. task.sh follows it."""
     spec = submission.spec
+    dialect, here, earlier = place
+    fail_on = patterns.translate(spec.fail_on) if spec.fail_on else None
     step_limits = [str(_milliseconds(runnable.timeout)) for runnable in spec.runnables]
     settings = {
         "here": quote(here),
@@ -95,6 +110,11 @@ def _heading(submission: Submission, commands: TaskCommands, here: str, dialect:
         "step_limit": f"({' '.join(step_limits)})",
         "step_flags": f"({' '.join(map(_flags, spec.runnables))})",
         "param_variables": f"({' '.join(found.variable for found in commands.placeholders)})",
+        "incomplete": INCOMPLETE_SUFFIX,
+        "ascii_pattern": patterns.quoted(fail_on.for_ascii) if fail_on else "",
+        "utf8_pattern": patterns.quoted(fail_on.for_utf8) if fail_on else "",
+        "earlier_folder": quote(earlier),
+        "earlier_index": quote(stages.earlier_index(spec)) if earlier else "",
         "grace": GRACE,
         "hold_status": HOLD_STATUS,
     }
@@ -153,23 +173,25 @@ def _input_files(submission: Submission) -> dict[str, str]:
     return texts
 
 
-def script_files(submission: Submission, here: str, dialect: Dialect) -> dict[str, str]:
-    """Return job.sh and the runnables' own scripts, by name. `here` is the path of the job's folder."""
-    commands = TaskCommands(submission.spec, submission.task_params.axes)
-    body = files(__package__).joinpath("task.sh").read_text()
-    texts = {"job.sh": _heading(submission, commands, here, dialect) + body}
-    for number, runnable in enumerate(submission.spec.runnables):
+def script_files(submission: Submission, place: ScriptPlace) -> dict[str, str]:
+    """Return job.sh and the runnables' own scripts, by name."""
+    spec = submission.spec
+    commands = TaskCommands(spec, submission.task_params.axes)
+    parts = {"outputs.sh": spec.creates, "fail_on.sh": spec.fail_on, "task.sh": True}
+    body = "".join(files(__package__).joinpath(name).read_text() for name, needed in parts.items() if needed)
+    texts = {"job.sh": _heading(submission, commands, place) + body}
+    for number, runnable in enumerate(spec.runnables):
         if runnable.script is not None:
             texts[f"runnable-{number}"] = commands.steps[number].code or ""
     return texts
 
 
-def job_files(submission: Submission, here: str, dialect: Dialect) -> dict[str, str]:
+def job_files(submission: Submission, place: ScriptPlace) -> dict[str, str]:
     """Return every file that a scripted job needs, by its path within the job's folder."""
     params = submission.task_params
     commands = TaskCommands(submission.spec, params.axes)
     return {
-        **script_files(submission, here, dialect),
+        **script_files(submission, place),
         "environment": _environment_file(submission, commands),
         **_input_files(submission),
         **ParamCode(params, commands.placeholders).files(),

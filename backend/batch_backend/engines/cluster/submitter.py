@@ -12,7 +12,7 @@ from batch_backend.engines.cluster.adapter import ClusterAdapter, ClusterSubmiss
 from batch_backend.engines.cluster.capacity import why_no_room
 from batch_backend.engines.cluster.explain import unfinished_parents, waits_for
 from batch_backend.engines.cluster.folder import JobFolder
-from batch_backend.engines.cluster.jobs import with_tasks
+from batch_backend.engines.cluster.jobs import script_folder, with_tasks
 from batch_backend.engines.cluster.memos import JobMemo
 from batch_backend.engines.cluster.rows import make_why
 from batch_backend.engines.cluster.tasks import HELD_BY_REQUEST, unseen_tasks
@@ -94,13 +94,28 @@ class ClusterSubmitter:
             parents=unfinished_parents(spec, mirror.by_id),
             environment=environment | adapter.options.environment,
             original=mirror.by_id(submission.copy_of or ""),
+            earlier=mirror.by_id(spec.after_each or ""),
+        )
+
+    def _earlier_folder(self, plan: ClusterSubmission) -> JobFolder | None:
+        earlier = plan.earlier
+        return script_folder(self._adapter.root, earlier.request_id, earlier.spec) if earlier else None
+
+    def _place(self, plan: ClusterSubmission) -> script.ScriptPlace:
+        earlier = self._earlier_folder(plan)
+        return script.ScriptPlace(
+            self._adapter.dialect, here=str(plan.folder.path), earlier=str(earlier.path) if earlier else ""
         )
 
     def _problems(self, plan: ClusterSubmission, mirror: Mirror) -> Iterator[str]:
         adapter = self._adapter
         spec = plan.spec
-        yield from support.problems(plan.submission, adapter.title)
         yield from dependency_problems(spec, mirror)
+        if plan.earlier and not self._earlier_folder(plan):
+            yield (
+                f"afterEach: job {plan.earlier.id} runs a file of {adapter.title}'s own, so nothing records "
+                "how each of its tasks ended; use --after"
+            )
         yield from adapter.problems(plan)
         if native := spec.native:
             if not (native.text or os.path.isfile(os.path.join(spec.folder, native.path))):
@@ -122,11 +137,12 @@ class ClusterSubmitter:
         adapter = self._adapter
         spec = submission.spec
         plan = self.plan(submission, mirror)
+        unsupported = await asyncio.to_thread(list, support.problems(submission, adapter.title))
         forecast = views.DryRun(
             verdict=Verdict.STARTS_NOW,
             task_count=spec.task_count,
             needs={} if spec.native else spec.needs | {CPUS: support.cpus(spec)},
-            problems=list(dict.fromkeys(self._problems(plan, mirror))),
+            problems=list(dict.fromkeys([*unsupported, *self._problems(plan, mirror)])),
             notes=[*submission.notes, *support.notes(spec)],
         )
         if forecast.problems:
@@ -146,7 +162,7 @@ class ClusterSubmitter:
         if submission.hold:
             forecast.why = make_why(Reason.HELD, "It would be held until `batch-tui release`.", "held")
         else:
-            forecast.why = waits_for(plan.parents) or no_room or forecast.why
+            forecast.why = waits_for(plan.parents, plan.earlier) or no_room or forecast.why
         if forecast.why:
             forecast.verdict = Verdict.WOULD_WAIT
         return forecast
@@ -156,13 +172,13 @@ class ClusterSubmitter:
         submit = self._adapter.submit_command(plan)
         files = dict(submit.files)
         if not plan.spec.native:
-            files |= script.script_files(plan.submission, str(plan.folder.path), self._adapter.dialect)
+            files |= script.script_files(plan.submission, self._place(plan))
         text = f"cd {shlex.quote(submit.folder)}\n"
         text += "".join(f"{shlex.join(command)}\n" for command in (submit.before, submit.command) if command)
         return text + "".join(f"\n# {plan.folder.path / name}\n{content}" for name, content in files.items())
 
     def _write_job_files(self, plan: ClusterSubmission) -> None:
-        files = script.job_files(plan.submission, str(plan.folder.path), self._adapter.dialect)
+        files = script.job_files(plan.submission, self._place(plan))
         plan.folder.write(files | {"orders": plan.folder.read("orders")})
 
     async def submit(self, submission: Submission, mirror: Mirror) -> RemoteJob:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from batch_backend.engines.cluster import patterns
 from batch_backend.engines.cluster.script import is_exportable
 from batch_backend.engines.common.support import SupportedFields, field_names, unsupported_fields
 from batch_backend.formats.google.resources import is_hardware_quota
@@ -11,7 +12,7 @@ from batch_backend.model.spec import JobSpec, Runnable, Submission
 
 SET_IN_THE_FILE = "the file is passed on untouched, so set this in the file"
 
-_SUBMISSION_FIELDS = "spec environment named_variables umask copy_of hold notes problems request_id"
+_SUBMISSION_FIELDS = "spec environment named_variables umask copy_of hold notes kept_note problems request_id"
 _SPEC_FIELDS = "name runnables folder task_count priority after labels site"
 _NATIVE: SupportedFields = {
     Submission: field_names(_SUBMISSION_FIELDS),
@@ -23,7 +24,7 @@ _SCRIPTED: SupportedFields = {
     JobSpec: field_names(
         f"{_SPEC_FIELDS} variables parallelism in_order fail_fast needs disk_gb timeout retries "
         "retry_delay unless_exit only_exit max_launches checkpoint_exit kept hardware "
-        "params task_folder"
+        "params task_folder creates fail_on after_each"
     ),
     Runnable: field_names(
         "command shell script script_path name variables ignore_exit_status background always_run timeout"
@@ -42,7 +43,10 @@ _ADVICE = {
 
 
 def problems(submission: Submission, cluster: str) -> Iterator[str]:
-    """Yield each reason for which any cluster would refuse the job. `cluster` is the name to use."""
+    """Yield each reason for which any cluster would refuse the job. `cluster` is the name to use.
+
+    This can be slow, so it belongs in a thread.
+    """
     spec = submission.spec
     for field in unsupported_fields(submission, _NATIVE if spec.native else _SCRIPTED):
         advice = SET_IN_THE_FILE if spec.native else _ADVICE.get(field.name, "leave it out")
@@ -51,6 +55,11 @@ def problems(submission: Submission, cluster: str) -> Iterator[str]:
         yield f"gpus: {cluster} hands out whole GPUs only"
     if spec.checkpoint_exit and any(runnable.background for runnable in spec.runnables):
         yield f"checkpointExitCode: not on {cluster} together with a background runnable"
+    if spec.fail_on and not spec.native:
+        try:
+            patterns.translate(spec.fail_on)
+        except patterns.Untranslatable as error:
+            yield f"failOn: on {cluster} the pattern is matched by bash, where {error}"
     names = {name for runnable in spec.runnables for name in runnable.variables}
     names.update(*(submission.task_variables or ()))
     for name in sorted(names):

@@ -1,20 +1,31 @@
 # This script runs one task: its attempts, and the steps (runnables) of each. It needs only bash and coreutils.
 # The lines above it were written for this job: a function for each step, and the settings.
+# Between those and this are outputs.sh and fail_on.sh, if the job needs them.
 # What happens is added to the task's journal, which is still there when the cluster has forgotten the job.
 
 stem=$here/tasks/$index
 timeout=$(type -P timeout)
+marked=   # whether the outputs have our markers
 groups=() # the process groups of the attempt's steps, as `kill` takes them
-stopped=  # who asked the task to stop: "cluster", or a "sibling" that failed in a fail-fast job
+stopped=  # who asked the task to stop: "cluster", a "match" in its output, or a "sibling" that failed
+[[ ${!#} == force ]] && force=1 || force= # whether to run even if the task's files exist
 
 now() { date +%s%3N; }
 seconds() { printf '%d.%03d' $(($1 / 1000)) $(($1 % 1000)); }
+shown() { printf %s "${1#"$folder"/}"; }
 mkdir_as_job() { (umask "$job_umask" && mkdir -p -- "$@"); }
 
 # record KIND WORDS... adds one line to the journal.
 record() {
     local text=$*
     printf '%s\n' "$(now) $submit_id ${text//$'\n'/\\n}" >> "$stem.journal"
+}
+
+# last_record STEM prints the last line of a task's journal, without its time.
+last_record() {
+    local line
+    [[ -e $1.journal ]] && line=$(tail -n 1 "$1.journal")
+    printf %s "${line#* }"
 }
 
 # finish STATE STATUS records how the task ended, and exits.
@@ -36,6 +47,7 @@ last_order() {
 
 # hold CAUSE [PATH] has the cluster hold the task, and exits.
 hold() {
+    [[ $marked ]] && set_aside_outputs
     record held "$@"
     hold_this_task
     exit "$hold_status"
@@ -101,6 +113,13 @@ start_step() {
 await_step() {
     [[ $stopped ]] || wait "${pid[$1]}" 2> /dev/null
     status=$?
+    # A step that has only just started leads no group yet, so it is told by itself.
+    if [[ $stopped == match ]] && kill -TERM "${pid[$1]}"; then
+        ((exit_code)) || exit_code=143
+    elif [[ $stopped == match ]] && ((exit_code == 0)); then
+        wait "${pid[$1]}"
+        exit_code=$?
+    fi
     if ((limit[$1] && (status == 124 || status == 137) && $(now) - began[$1] >= limit[$1])); then
         status=50005
     fi
@@ -191,6 +210,28 @@ claim_attempt() {
     ((max_launches)) && sync "$stem.$attempt.out" "$here/tasks"
 }
 
+# finish_if_done deals with what an attempt that was killed has left, and ends the task if its files exist.
+finish_if_done() {
+    await_other_writers
+    [[ $stopped ]] && return
+    set_aside_outputs
+    if [[ ! $force ]] && ((failures == 0)) && outputs_are_done; then
+        record found
+        finish SUCCEEDED 0
+    fi
+}
+
+enter_task_folder() {
+    [[ $task_folder ]] || return
+    mkdir_as_job "$task_folder" && cd -- "$task_folder" || hold no-task-folder "$(shown "$task_folder")"
+}
+
+# follows_a_success fails if the task follows one of an earlier job, and that did not succeed.
+follows_a_success() {
+    [[ -d $earlier_folder ]] || return 0
+    [[ $(last_record "$earlier_folder/tasks/$((earlier_index))") =~ ^[0-9]+" done SUCCEEDED"$ ]]
+}
+
 may_retry() {
     ((failures <= retries)) && [[ " $unless_exit " != *" $exit_code "* ]] &&
         [[ $only_exit == any || " $only_exit " == *" $exit_code "* ]]
@@ -203,10 +244,10 @@ pause() {
 }
 
 trap 'stopped=cluster' TERM INT
-trap 'stopped=${stopped:-sibling}' USR1
+trap '[[ $stopped == cluster ]] || stopped=sibling' USR1
 
 # A cluster that missed the end of a task starts it again.
-[[ $(tail -n 1 "$stem.journal" 2> /dev/null) == *" $submit_id done SUCCEEDED" ]] && exit 0
+[[ $(last_record "$stem") == "$submit_id done SUCCEEDED" ]] && exit 0
 if ((fail_fast)); then
     [[ -e $here/failed-$submit_id ]] && finish CANCELLED 1
     (while sleep 2; do [[ -e $here/failed-$submit_id ]] && kill -USR1 $$; done) &> /dev/null &
@@ -214,13 +255,12 @@ if ((fail_fast)); then
 fi
 [[ $(last_order drop) ]] && finish CANCELLED 1
 [[ $(last_order hold release) == hold* && ! -e $stem.journal ]] && hold asked
+follows_a_success || finish SKIPPED 1
 cd -- "$folder" || hold no-folder
 set_params || hold no-params
 set_paths
-if [[ $task_folder ]]; then
-    [[ $task_folder == /* ]] || task_folder=$folder/$task_folder
-    mkdir_as_job "$task_folder" && cd -- "$task_folder" || hold no-task-folder "$task_folder"
-fi
+[[ $task_folder == [^/]* ]] && task_folder=$folder/$task_folder
+((${#outputs[@]})) && place_outputs
 
 # The attempts that failed before the cluster interrupted the task have used up retries too.
 failures=0
@@ -232,19 +272,27 @@ if [[ -e $stem.journal ]]; then
 fi
 
 while [[ ! $stopped ]]; do
+    ((${#outputs[@]})) && finish_if_done
+    [[ $stopped ]] && break
+    enter_task_folder
+    ((${#outputs[@]})) && mark_outputs
     claim_attempt
+    fault= # why the attempt has failed, whatever its exit code
+    [[ $ascii_pattern ]] && start_watchers
     run_attempt
+    [[ $ascii_pattern ]] && end_watchers
+    ((${#outputs[@]})) && close_outputs
     if [[ $interrupted ]]; then
         record ended "$attempt" CANCELLED
-    elif ((exit_code == 0)); then
+    elif ((exit_code == 0)) && [[ ! $fault ]]; then
         record ended "$attempt" SUCCEEDED 0
         finish SUCCEEDED 0
     else
-        record ended "$attempt" FAILED "$exit_code"
+        record ended "$attempt" FAILED "$exit_code" ${fault:+"$fault"}
         ((failures++))
         if ! may_retry; then
             ((fail_fast)) && : > "$here/failed-$submit_id"
-            finish FAILED $((exit_code > 255 || exit_code == hold_status ? 1 : exit_code))
+            finish FAILED $((exit_code == 0 || exit_code > 255 || exit_code == hold_status ? 1 : exit_code))
         fi
         # The delay doubles each time, up to eight times the first.
         ((retry_delay)) && pause $((retry_delay << (failures > 4 ? 3 : failures - 1)))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import groupby, pairwise
 
+from batch_backend.engines.cluster import stages
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.journal import TaskJournal, ended, read_journal, unrecorded
 from batch_backend.engines.cluster.memos import TaskMemo, job_memo, submit_id_of, task_memo
@@ -12,6 +13,7 @@ from batch_backend.engines.cluster.rows import Listing, Order, Row, event, make_
 from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.remote.records import RemoteJob, TaskRange, merge_task_ranges
 from batch_backend.model import views
+from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Outcome, Reason, State
 from batch_backend.model.units import plural
 
@@ -32,6 +34,7 @@ _CANCELLED_BY_REQUEST = make_why(Reason.CANCELLED, "Cancelled by request.", "by 
 _FAIL_FAST = make_why(
     Reason.CANCELLED, "Cancelled, as another task failed and the job is fail-fast.", "fail-fast"
 )
+_FILES_EXIST = make_why(Reason.SUCCEEDED, "Not run, as the files that it creates exist.", "already done")
 
 
 def unseen_tasks(submit_id: str, span: range) -> TaskRange:
@@ -75,6 +78,10 @@ class TaskReconciler:
         self._old = old
         self._folder = folder
         self._orders = [Order(*stored) for stored in job_memo(old).get("orders", ())] if old else []
+
+    @property
+    def _spec(self) -> JobSpec:
+        return self._old.spec if self._old else self._listing.spec
 
     @cached_property
     def _journalled(self) -> set[int]:
@@ -125,6 +132,12 @@ class TaskReconciler:
     def _was_cancelled(self, submit_id: str, index: int) -> bool:
         return self._last_order(submit_id, index, "cancel", "drop") is not None
 
+    def _as_ordered(self, row: Row, index: int) -> Row:
+        """Return the row as skipped, if we had the cluster cancel the task for that reason."""
+        if not self._last_order(row.submit_id, index, "skip"):
+            return row
+        return row._replace(state=State.SKIPPED, why=stages.why_skipped(self._spec))
+
     def _listed(self, row: Row, span: range) -> TaskRange:
         """Return the record of tasks that the queue or the history lists."""
         old = self._old.task(span.start) if self._old else None
@@ -139,6 +152,8 @@ class TaskReconciler:
             row = row._replace(why=_CANCELLED_BY_REQUEST)
         elif cancelled and row.state == State.RUNNING and row.end:
             row = row._replace(state=State.CANCELLING)
+        if row.state == State.CANCELLED:
+            row = self._as_ordered(row, span.start)
         memo = TaskMemo(wave=row.submit_id)
         if row.handle:
             memo["handle"] = row.handle
@@ -189,7 +204,7 @@ class TaskReconciler:
             row = self._listing.unmade[submit_id]
             if self._last_order(submit_id, span.start, "hold", "release") == "hold":
                 return row._replace(state=State.HELD, why=HELD_BY_REQUEST)
-        return row
+        return self._as_ordered(row, span.start)
 
     def _add_journal(self, tasks: TaskRange, row: Row) -> None:
         """Complete the record of a scripted task from its journal."""
@@ -208,13 +223,19 @@ class TaskReconciler:
             if journal.verdict == State.CANCELLED:
                 by_request = self._was_cancelled(row.submit_id, tasks.first)
                 tasks.why = _CANCELLED_BY_REQUEST if by_request else _FAIL_FAST
+            elif journal.verdict == State.SKIPPED:
+                tasks.why = stages.why_skipped(self._spec)
+            elif journal.found:
+                tasks.why = _FILES_EXIST
+            elif journal.fault and journal.verdict == State.FAILED:
+                tasks.cause, tasks.line = journal.fault
         elif journal.held and row.state in (State.HELD, State.FAILED):
             tasks.why = self._why_held(journal)
             memo["held"] = journal.held
         elif row.state == State.FAILED and not tasks.attempts and not row.cause:
             tasks.cause = "a failure to start"
             tasks.advice = f" Workers must be able to write to {self._folder.path}; see the setting `folder`."
-        if tasks.attempts:
+        if tasks.attempts and not journal.found and tasks.state != State.SKIPPED:
             _settle_last_attempt(tasks, row)
 
         stated = row.counters or views.Counters()
@@ -236,7 +257,7 @@ class TaskReconciler:
         return began is not None and began.timestamp() > self._listing.polled_at - _CLOCK_SKEW
 
     def _why_held(self, journal: TaskJournal) -> views.Why:
-        spec = self._old.spec if self._old else self._listing.spec
+        spec = self._spec
         if journal.held == "asked":
             return HELD_BY_REQUEST
         if journal.held == "launch-limit":
@@ -245,7 +266,12 @@ class TaskReconciler:
                 f"{spec.max_launches}. If it is safe to run once more, `batch-tui release` it."
             )
             return make_why(Reason.HELD, text, "launch limit")
-        fault = "write its log" if journal.held == "cannot-write" else f"enter the folder {spec.folder!r}"
+        fault = {
+            "cannot-write": "write its log",
+            "no-params": "read the task's parameters from the job's folder",
+            "no-task-folder": f"make or enter the folder {journal.held_path}",
+            "no-output": f"write in the folder of {journal.held_path}",
+        }.get(journal.held or "", f"enter the folder {spec.folder!r}")
         text = f"Held: the worker cannot {fault}. Fix that, then `batch-tui release` it."
         return make_why(Reason.HELD, text, "cannot start")
 

@@ -24,6 +24,7 @@ from batch_backend.formats.google.wire import Json
 from batch_backend.formats.validation import validate
 from batch_backend.model import views
 from batch_backend.model.errors import BadInput, BatchError, Unreachable
+from batch_backend.model.params import TaskParams
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import Action, Reason, State, Verdict
 from batch_backend.model.units import plural
@@ -82,6 +83,7 @@ class GoogleDriver(Driver):
         self.scope = self._parent
         self.interval = options.interval
         self.log_interval = options.interval / 3
+        self.stale_after = options.stale_after
         self._whole_list_due = float("-inf")
         self._task_listings: dict[str, _TaskListing] = {}
         """The last one of each job, by key."""
@@ -194,6 +196,12 @@ class GoogleDriver(Driver):
             google_memo(job)["listed"] = google_memo(job)["digest"]
         return job
 
+    async def listed_params(self, job: RemoteJob) -> TaskParams | None:
+        if job.gone:
+            return None
+        raw = await self._rest.call("GET", self._path(job))
+        return await asyncio.to_thread(jobs.params_of, raw, job.spec)
+
     def logs_together(self, job: RemoteJob) -> bool:
         return fetched_together(job)
 
@@ -246,8 +254,7 @@ class GoogleDriver(Driver):
     async def _with_its_inputs(self, submission: Submission, original: RemoteJob) -> Submission:
         """Return the submission with the inputs of a job made elsewhere, which only Google has."""
         raw = await self._rest.call("GET", self._path(original))
-        environments = raw["taskGroups"][0].get("taskEnvironments", ())
-        inputs = [environment.get("variables", {}) for environment in environments]
+        inputs = jobs.task_variables(raw)
         if inputs and len(inputs) != submission.spec.task_count:
             raise BadInput(
                 f"it has an input for each of its {len(inputs)} tasks, so a copy must have as many"
@@ -308,7 +315,8 @@ class GoogleDriver(Driver):
     async def _retry(self, target: ActionTarget, mirror: Mirror) -> str:
         job = target.job
         spec = job.spec
-        spans = target.tasks or [tasks.indexes for tasks in job.tasks if tasks.state in _RETRIED]
+        states = (*_RETRIED, State.SUCCEEDED) if target.force else _RETRIED
+        spans = target.tasks or [tasks.indexes for tasks in job.tasks if tasks.state in states]
         indexes = [index for span in spans for index in span]
         whole = spec.gang or spec.hosts_file or len(indexes) == spec.task_count
         if whole and not job.state.finished:

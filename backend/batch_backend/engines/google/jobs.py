@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from batch_backend.engines.common.inputs import NO_PARAMS, shown_params
 from batch_backend.engines.google import events, machines
 from batch_backend.engines.google.memos import GoogleMemo, google_memo
 from batch_backend.engines.remote.records import RemoteJob, TaskRange, merge_task_ranges
@@ -19,6 +20,9 @@ from batch_backend.formats.google.wire import JOB_STATES, TASK_STATES, Json, enu
 from batch_backend.model import views
 from batch_backend.model.base import dotted
 from batch_backend.model.errors import BadInput
+from batch_backend.model.inputs import ITEM, PARAM_PREFIX, PART_PREFIX
+from batch_backend.model.params import TaskParams
+from batch_backend.model.placeholders import ITEM_NAME
 from batch_backend.model.spec import JobSpec, Runnable, name_from
 from batch_backend.model.states import Outcome, Reason, State
 from batch_backend.model.text import one_line
@@ -88,6 +92,28 @@ def _spec(raw: Json) -> JobSpec:
         task_count=count,
         kept={UNREADABLE: True},
     )
+
+
+def task_variables(raw: Json) -> list[dict[str, str]]:
+    """Return the variables of each task, or nothing if the job has no taskEnvironments."""
+    environments = (raw.get("taskGroups") or [{}])[0].get("taskEnvironments", ())
+    return [environment.get("variables", {}) for environment in environments]
+
+
+def _param_name(variable: str) -> str:
+    """Return the parameter that a variable stands for. A retry of a job of ours has our own variables."""
+    if variable.startswith(PARAM_PREFIX):
+        return variable.removeprefix(PARAM_PREFIX).lower()
+    return ITEM_NAME if variable == ITEM else variable
+
+
+def params_of(raw: Json, spec: JobSpec) -> TaskParams:
+    """Return the job's taskEnvironments as parameters."""
+    rows = [
+        {_param_name(name): value for name, value in variables.items() if not name.startswith(PART_PREFIX)}
+        for variables in task_variables(raw)
+    ]
+    return shown_params(spec, NO_PARAMS, lambda task: rows[task] if task < len(rows) else None)
 
 
 def _task_state(name: str, job: State) -> State:

@@ -36,6 +36,8 @@ class GoogleOptions(BaseModel):
     """Seconds between polls."""
     timeout: Annotated[Duration, Field(gt=0)] = 20
     """Seconds that one request may take."""
+    stale_after: Annotated[Duration, Field(gt=0)] = 10
+    """Seconds for which a reader waits for a poll, before it is given old rows."""
     log_reads_per_minute: Annotated[int, Field(ge=1)] = 50
     """Google allows a project 60 in all."""
 

@@ -92,7 +92,7 @@ def _clauses(action: Action, selection: Selection) -> Iterator[str]:
                 yield f"ClusterId == {cluster}{only_if} && ProcId >= 0"
             else:  # with no ProcId, this reaches the factory too
                 yield f"ClusterId == {cluster}"
-        if action == Action.CANCEL and job.spec.after and job.request_id is not None:
+        if action == Action.CANCEL and (job.spec.after or job.spec.after_each) and job.request_id is not None:
             yield f'{GATE} =?= "{uid(job.request_id)}"'
     else:
         index = "ProcId" if job.spec.native else INDEX
@@ -115,6 +115,7 @@ class HTCondor(ClusterAdapter):
     dialect = submit.DIALECT
     config_variable = "CONDOR_CONFIG"
     fixed_size = False
+    has_gates = True
 
     def __init__(self, options: ClusterOptions, root: Path) -> None:
         super().__init__(options, root)

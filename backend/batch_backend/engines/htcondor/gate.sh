@@ -1,7 +1,8 @@
 # This script is a gate: it waits for the jobs that one job (the child) comes after, and then lets the
 # child be matched, or removes it. It runs beside the schedd, as a small job of its own, because outside
 # a DAG, HTCondor cannot make one job wait for another.
-# The lines above it were written for this child: the settings, and `wait_for_all`, which calls `after`.
+# The lines above it were written for this child: the settings, and `keep_gate`, which calls `after` for each
+# parent, and then `open_for_all` or `open_for_each`.
 
 # The gate is submitted first, so the child's id is not in its receipt yet.
 for _ in {1..300}; do
@@ -47,5 +48,52 @@ after() {
     exit 0
 }
 
-wait_for_all
-keep_trying condor_qedit "$child" "$ready" true
+open_for_all() { keep_trying condor_qedit "$child" "$ready" true; }
+
+# sort_waiting_tasks CONSTRAINT FOLDER ARITHMETIC sets `to_open` and `to_skip` to the ids of the child's waiting
+# tasks whose earlier task has ended, and `waiting` to all of them. It fails if the schedd does not answer.
+sort_waiting_tasks() {
+    local factories queued id index earlier factory last written_under outcome is_queued=()
+    waiting=$(condor_q "$child" -constraint "$ready =?= false && JobStatus != 3" -af:j "$index_attribute") || return
+    # The queries go in the order in which a task passes through, so that none is missed as it moves on.
+    factories=$(condor_q -factory -constraint "$1" -af ClusterId) || return
+    queued=$(condor_q -constraint "$1" -af "$index_attribute") || return
+    for earlier in $queued; do is_queued[earlier]=1; done
+    to_open=() to_skip=()
+    while read -r id index; do
+        earlier=$(($3))
+        [[ $id && ! ${is_queued[earlier]} ]] || continue
+        last=
+        [[ -e $2/tasks/$earlier.journal ]] && last=$(tail -n 1 "$2/tasks/$earlier.journal")
+        read -r _ written_under outcome <<< "$last"
+        # A factory may have yet to make the task, unless that has run under the same or a later submit id.
+        for factory in $factories; do
+            ((${written_under:-0} >= factory)) || continue 2
+        done
+        if [[ $outcome == "done SUCCEEDED" || ! -d $2 ]]; then
+            to_open+=("$id")
+        else
+            to_skip+=("$id")
+        fi
+    done <<< "$waiting"
+}
+
+# open_for_each ID CONSTRAINT FOLDER ARITHMETIC lets each task of the child be matched once its own task of the
+# earlier job has succeeded, and removes it if that ends otherwise. The arithmetic gives that task from `index`.
+open_for_each() {
+    local first factory
+    while factory=$(condor_q -factory "$child" -af ClusterId) || factory=unknown; do
+        if sort_waiting_tasks "${@:2}"; then
+            [[ $waiting || $factory ]] || return
+            for ((first = 0; first < ${#to_open[@]}; first += 500)); do
+                condor_qedit "${to_open[@]:first:500}" "$ready" true
+            done
+            for ((first = 0; first < ${#to_skip[@]}; first += 500)); do
+                condor_rm -reason "${skip_mark}its task of job $1 did not succeed" "${to_skip[@]:first:500}"
+            done
+        fi
+        sleep "$interval"
+    done
+}
+
+keep_gate

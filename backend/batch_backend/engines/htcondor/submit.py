@@ -8,16 +8,17 @@ from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from pathlib import Path
 
-from batch_backend.engines.cluster import support
+from batch_backend.engines.cluster import stages, support
 from batch_backend.engines.cluster.adapter import ClusterAdapter, ClusterSubmission, SubmitCommand
 from batch_backend.engines.cluster.explain import Parent
 from batch_backend.engines.cluster.jobs import script_folder
-from batch_backend.engines.cluster.script import GRACE, HOLD_STATUS, Dialect, uid
+from batch_backend.engines.cluster.script import FORCE, GRACE, HOLD_STATUS, Dialect, uid
 from batch_backend.engines.htcondor.ads import GATE, INDEX, READY, REQUEST
 from batch_backend.engines.htcondor.reasons import SKIP_MARK
 from batch_backend.formats.native import default_name
 from batch_backend.model.quotas import GPUS, MEMORY
 from batch_backend.model.spec import NativeFile
+from batch_backend.model.states import State
 
 DIALECT = Dialect(task="$1", submit_id="$2", hold=":")
 _RESERVED_COMMANDS = re.compile(
@@ -59,6 +60,10 @@ def _lines(commands: Mapping[str, object]) -> list[str]:
     return [f"{name} = {value}" for name, value in commands.items() if value is not None]
 
 
+def _has_gate(plan: ClusterSubmission) -> bool:
+    return bool(plan.parents or (plan.earlier and plan.earlier.state != State.SUCCEEDED))
+
+
 def _submit_file(plan: ClusterSubmission, defaults: Mapping[str, str]) -> str:
     """Return the submit file of a scripted job."""
     spec = plan.spec
@@ -68,7 +73,7 @@ def _submit_file(plan: ClusterSubmission, defaults: Mapping[str, str]) -> str:
     requirements = []
     if stated := site.pop("requirements", None):
         requirements.append(f"({stated})")
-    if plan.parents:
+    if _has_gate(plan):
         requirements.append(f"(MY.{READY})")
     hold = None
     if plan.submission.hold:
@@ -77,7 +82,7 @@ def _submit_file(plan: ClusterSubmission, defaults: Mapping[str, str]) -> str:
     limits = ", ".join(f"{name}:{amount:g}" for name, amount in support.named_needs(spec).items())
     ours = {
         "executable": "job.sh",
-        "arguments": "$(task) $(Cluster)",
+        "arguments": f"$(task) $(Cluster) {FORCE}" if plan.force else "$(task) $(Cluster)",
         "output": "tasks/$(task).cluster",
         "error": "tasks/$(task).cluster",
         "log": "events",
@@ -95,7 +100,7 @@ def _submit_file(plan: ClusterSubmission, defaults: Mapping[str, str]) -> str:
         "requirements": " && ".join(requirements) or None,
         f"+{REQUEST}": _tag(plan),
         f"+{INDEX}": "$(task)",
-        f"+{READY}": "false" if plan.parents else None,
+        f"+{READY}": "false" if _has_gate(plan) else None,
     }
     # Our commands overrule the engine's site options, and the job's own overrule ours.
     of_the_job = {name.lower() for name in spec.site if name.lower() in site}
@@ -118,6 +123,18 @@ def _wait_for(parent: Parent, root: Path) -> str:
     return shlex.join(words)
 
 
+def _last_step(plan: ClusterSubmission, root: Path) -> str:
+    """Return the call by which gate.sh lets the job's tasks be matched."""
+    earlier = plan.earlier
+    folder = script_folder(root, earlier.request_id, earlier.spec) if earlier else None
+    if not earlier or not folder:
+        return "open_for_all"
+    constraint = f'{REQUEST} == "{folder.path.name}"'
+    return shlex.join(
+        ["open_for_each", earlier.id, constraint, str(folder.path), stages.earlier_index(plan.spec)]
+    )
+
+
 def _gate_files(plan: ClusterSubmission, adapter: ClusterAdapter) -> dict[str, str]:
     """Return the script and the submit file of the job's gate, by name."""
     tools = adapter.tools
@@ -129,14 +146,16 @@ def _gate_files(plan: ClusterSubmission, adapter: ClusterAdapter) -> dict[str, s
         "receipt": plan.receipt,
         "interval": f"{adapter.options.interval:g}",
         "ready": READY,
+        "index_attribute": INDEX,
         "skip_mark": SKIP_MARK,
     }
     script = [
         "#!/bin/bash",
         *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
         *(f"{name}={shlex.quote(value)}" for name, value in settings.items()),
-        "wait_for_all() {",
+        "keep_gate() {",
         *(f"    {_wait_for(parent, adapter.root)}" for parent in plan.parents),
+        f"    {_last_step(plan, adapter.root)}",
         "}\n",
         files(__package__).joinpath("gate.sh").read_text(),
     ]
@@ -191,7 +210,7 @@ def submit_command(plan: ClusterSubmission, adapter: ClusterAdapter) -> SubmitCo
         return SubmitCommand([*command, native_path(native)], plan.spec.folder)
     texts = {"job.sub": _submit_file(plan, adapter.options.site)}
     submit_gate = None
-    if plan.parents:
+    if _has_gate(plan):
         # The gate goes first: a job that had none would wait for ever.
         texts |= _gate_files(plan, adapter)
         submit_gate = ["condor_submit", "gate.sub"]

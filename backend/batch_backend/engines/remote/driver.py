@@ -51,6 +51,8 @@ class Driver(ABC):
     """This many seconds pass between polls, while somebody looks or waits."""
     log_interval = 1.0
     timeout = 60.0
+    stale_after = 10.0
+    """A reader waits this many seconds for a poll before it is given old rows."""
     whole_jobs_only: frozenset[Action] = frozenset()
     caveats: Mapping[Action, str] = {}
     """These say what a person should know before confirming an action."""
@@ -69,6 +71,10 @@ class Driver(ABC):
 
         An unfinished job that is left out becomes UNKNOWN; a finished one is kept.
         """
+
+    async def follow_up(self, mirror: Mirror) -> None:
+        """Act on what the mirror has just learnt from a poll. No two of these calls overlap."""
+        return
 
     async def inspect(self, job: RemoteJob) -> RemoteJob:
         """Return the job with what a poll leaves out. This is asked once a poll at most, of jobs in view."""

@@ -10,7 +10,7 @@ from batch_backend.engines.common.targets import no_such_job, no_such_task, spli
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.log_fetcher import LogFetcher
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.poller import POLL_TIMEOUT, Poller
+from batch_backend.engines.remote.poller import Poller
 from batch_backend.engines.remote.records import RemoteJob, TaskRange, attempt_key
 from batch_backend.model.errors import BatchError, Unreachable
 from batch_backend.model.states import State
@@ -77,7 +77,7 @@ class Finder:
         raise no_such_task(job.id, index, indexes)
 
     async def detailed(self, ref: str) -> RemoteJob:
-        """Return the job with its tasks. Fall back on cached tasks after 10 s; with none cached, wait."""
+        """Return the job with its tasks. If the engine is slow, fall back on any cached tasks."""
         job = await self.job(ref)
         inspection = self._inspections.get(job.key)
         if not inspection or (inspection.task.done() and inspection.after_poll != self._poller.successes):
@@ -85,7 +85,7 @@ class Finder:
             inspection.task = self._poller.background.start(
                 "inspecting a job", self._inspect(job, inspection)
             )
-        await asyncio.wait([inspection.task], timeout=POLL_TIMEOUT if job.tasks else None)
+        await asyncio.wait([inspection.task], timeout=self._driver.stale_after if job.tasks else None)
         job = self._mirror.jobs.get(job.key, job)
         if not job.tasks and inspection.error:
             raise Unreachable(inspection.error)

@@ -11,7 +11,7 @@ from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.log_copy import LogCopy, read_notes
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.poller import POLL_TIMEOUT, Poller, back_off
+from batch_backend.engines.remote.poller import Poller, back_off
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.logs import tail
 from batch_backend.logs.layout import LogPaths
@@ -24,6 +24,8 @@ from batch_backend.model.states import Level, Stream
 from batch_backend.model.text import one_line
 from batch_backend.model.views import AttemptRow
 
+_READ_TIMEOUT = 10.0
+"""A command waits this long for a fetch, and the copying goes on for this long after it last asked."""
 _WINDOW_TIMEOUT = 2.0
 """A screen waits this long for the first fetch. What comes later reaches it as growth."""
 _GROWTH_TIMEOUT = 0.2
@@ -89,7 +91,7 @@ class LogFetcher:
             name = self._copy_name(job, task)
             copy = await asyncio.to_thread(LogCopy, self.mirror.log_folder(job), name, self._settings.log_cap)
             fetch.more = not copy.complete
-            while fetch.more and time.monotonic() - fetch.wanted_at < POLL_TIMEOUT:
+            while fetch.more and time.monotonic() - fetch.wanted_at < _READ_TIMEOUT:
                 fetch.more = await self._poller.call(self._driver.fetch_log(job, task, copy))
                 await asyncio.to_thread(copy.commit)
         except Exception as error:
@@ -187,7 +189,7 @@ class RemoteTaskLog(TaskLog):
         if not job:
             return
         if isinstance(query, logs.ReadQuery):
-            await self._fetcher.fetch(job, self._task, POLL_TIMEOUT)
+            await self._fetcher.fetch(job, self._task, _READ_TIMEOUT)
             while query.tail is not None and not query.cursor and self._status.running:
                 await self._fetcher.fetch(job, self._task, _WINDOW_TIMEOUT)  # the tail is not here yet
             self._was_fetching = bool(self._status.running)

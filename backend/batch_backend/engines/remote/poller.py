@@ -20,10 +20,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-POLL_TIMEOUT = 10.0
-"""A reader waits this long for the engine before it is given old rows."""
-_OVERDUE_AFTER = POLL_TIMEOUT + 0.01
-"""A timer may fire a little early. After this long, a poll surely counts as slow."""
+_TIMER_SLACK = 0.01
+"""A timer may fire this many seconds early."""
 _MAX_BACK_OFF_INTERVALS = 12
 
 
@@ -47,8 +45,10 @@ class Poller:
         self._created = time.time()
         self._began = self._ended = -math.inf
         self._running_poll: asyncio.Task[None] | None = None
+        self._following_up: asyncio.Task[None] | None = None
         self._followers = 0
         self._polling_loop: asyncio.Task[None] | None = None
+        self._overdue_after = driver.stale_after + _TIMER_SLACK
 
     async def call(self, work: Awaitable[T]) -> T:
         """Await any call of the driver, within its time limit."""
@@ -71,8 +71,8 @@ class Poller:
     def stale(self) -> views.Stale | None:
         """Return why the mirror is out of date, if it is."""
         error = self._error
-        if not error and self._running_poll and time.monotonic() - self._began >= POLL_TIMEOUT:
-            error = self._no_answer(POLL_TIMEOUT)
+        if not error and self._running_poll and time.monotonic() - self._began >= self._driver.stale_after:
+            error = self._no_answer(self._driver.stale_after)
         if not error:
             return None
         return views.Stale(since=to_datetime(self._mirror.polled_at or self._created), error=error)
@@ -95,7 +95,7 @@ class Poller:
         kept_fresh = self._followers and self._due_in > -2 * self._driver.interval
         if self._due_in <= 0 and not kept_fresh:
             poll = self._start_poll()
-            await asyncio.wait([poll], timeout=max(0, self._began + _OVERDUE_AFTER - time.monotonic()))
+            await asyncio.wait([poll], timeout=max(0, self._began + self._overdue_after - time.monotonic()))
 
     async def ensure_loaded(self) -> None:
         """Do as `freshen` does, but raise if the engine has never answered, rather than show no jobs."""
@@ -123,11 +123,14 @@ class Poller:
     async def _poll(self) -> None:
         feed = self._mirror.feed
         error = None
-        overdue = asyncio.get_running_loop().call_later(_OVERDUE_AFTER, feed.publish)
+        overdue = asyncio.get_running_loop().call_later(self._overdue_after, feed.publish)
         try:
             snapshot = await self.call(self._driver.poll(self._mirror))
             await self._mirror.merge(snapshot, self._began)
             self.successes += 1
+            if not self._following_up or self._following_up.done():
+                work = self._driver.follow_up(self._mirror)
+                self._following_up = self.background.start(f"following up on {self._name}", work)
         except Exception as failure:
             error = self.explain(failure)
         finally:

@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,10 @@ from batch_backend.engines.cluster.capacity import Amounts, Machine
 from batch_backend.engines.cluster.driver import cluster_driver
 from batch_backend.engines.cluster.explain import Parent, estimate_words
 from batch_backend.engines.cluster.jobs import JobCache, MirrorSnapshot
-from batch_backend.engines.cluster.memos import PollMemo, job_memo, submit_id_of
+from batch_backend.engines.cluster.memos import PollMemo, job_memo
 from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.rows import make_why
+from batch_backend.engines.cluster.script import FORCE
 from batch_backend.engines.cluster.tools import CommandRefused, Tools, unreadable
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.records import RemoteJob
@@ -76,7 +78,8 @@ def _minutes(limit: str) -> float:
 def _task_ids(selection: Selection) -> list[str]:
     """Return the selected tasks as Slurm's tools name them."""
     spans = by_submit_id(selection.parts)
-    if not job_memo(selection.job).get("array"):
+    job = selection.job
+    if not job_memo(job).get("array", job.spec.task_count > 1):  # the queue may not have listed it yet
         return list(spans)
     return [f"{submit_id}_[{format_ranges(spans[submit_id])}]" for submit_id in spans]
 
@@ -196,7 +199,9 @@ class Slurm(ClusterAdapter):
 
     async def forecast(self, plan: ClusterSubmission, forecast: views.DryRun) -> None:
         native = plan.spec.native
-        unhindered = plan._replace(parents=[], submission=plan.submission.model_copy(update={"hold": False}))
+        unhindered = plan._replace(
+            parents=[], earlier=None, submission=plan.submission.model_copy(update={"hold": False})
+        )
         command = ["sbatch", "--test-only", *sbatch.arguments(unhindered, self.options.site)]
         stdin = None
         if not native:
@@ -233,7 +238,8 @@ class Slurm(ClusterAdapter):
         spec = plan.spec
         script = str(plan.folder.path / "job.sh")
         if not spec.native:
-            return SubmitCommand([*command, script], str(plan.folder.path))
+            arguments = [FORCE] if plan.force else []
+            return SubmitCommand([*command, script, *arguments], str(plan.folder.path))
         if spec.native.text:
             return SubmitCommand([*command, script], spec.folder, files={"job.sh": spec.native.text})
         return SubmitCommand([*command, os.path.join(spec.folder, spec.native.path)], spec.folder)
@@ -270,8 +276,10 @@ class Slurm(ClusterAdapter):
             cause = "no longer has it" if forgotten else f"will not requeue it ({error.complaint})"
             raise BatchError(f"Slurm {cause}; `batch-tui resubmit` runs it anew") from None
 
-    async def renew_dependency(self, job: RemoteJob, parents: Sequence[Parent]) -> None:
-        dependency = sbatch.dependency(parents)
-        waiting = {submit_id_of(tasks) for tasks in job.tasks if tasks.state in (State.PENDING, State.HELD)}
-        for submit_id in waiting:
-            await self.tools.run("scontrol", "update", f"JobId={submit_id}", f"Dependency={dependency}")
+    async def renew_dependency(
+        self, selection: Selection, parents: Sequence[Parent], earlier: RemoteJob | None
+    ) -> None:
+        dependency = f"Dependency={sbatch.dependency(parents, earlier)}"
+        commands = [["scontrol", "update", f"JobId={tasks}", dependency] for tasks in _task_ids(selection)]
+        with suppress(CommandRefused):  # some of them have started since the last poll
+            await self.tools.run_all(commands)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from batch_backend.engines.cluster import support
+from batch_backend.engines.cluster import stages, support
 from batch_backend.engines.cluster.adapter import ClusterSubmission, by_submit_id
 from batch_backend.engines.cluster.explain import Parent
 from batch_backend.engines.cluster.memos import job_memo
@@ -51,9 +51,18 @@ def _unfinished(job: RemoteJob) -> dict[str, list[range]]:
     return by_submit_id([(tasks.indexes, tasks) for tasks in job.tasks if not tasks.state.finished])
 
 
-def dependency(parents: Sequence[Parent]) -> str:
-    """Return the value of --dependency that waits for these parents."""
+def dependency(parents: Sequence[Parent], earlier: RemoteJob | None) -> str:
+    """Return the value of --dependency that waits for these parents, and for the earlier job's tasks.
+
+    By itself, aftercorr judges a task that Slurm has forgotten by its whole array, and would cancel tasks
+    that should run. So a task also starts once the earlier job has ended, and task.sh decides.
+    """
     conditions = []
+    if earlier and (submit_ids := list(_unfinished(earlier))):
+        conditions.append(":".join(["afterany", *submit_ids]))
+        # Slurm cannot mix "or" with "and".
+        if len(submit_ids) == 1 and earlier.spec.task_count > 1 and not parents:
+            return f"aftercorr:{submit_ids[0]}?{conditions[0]}"
     for when, job in parents:
         if when == "failure" and State.FAILED in job.counts:
             when = "any"
@@ -88,6 +97,13 @@ def problems(plan: ClusterSubmission, defaults: Mapping[str, str]) -> Iterator[s
                 f"after: job {job.id} runs in several parts since a retry, and Slurm cannot wait for one "
                 "to fail"
             )
+    if plan.earlier and not stages.is_one_to_one(spec):
+        yield (
+            "afterEach: Slurm pairs tasks by their index, so the job cannot have parameters of its own too; "
+            "give those to the earlier job, or use --after"
+        )
+    if plan.earlier and plan.parents and not plan.earlier.state.finished:
+        yield "afterEach: Slurm cannot wait for single tasks and for a whole job at once; leave out --after"
     if not native and "\\" in str(plan.folder.path):
         yield f"Slurm cannot write logs under {plan.folder.path}; set `folder` to a path with no backslash"
 
@@ -142,8 +158,8 @@ def arguments(plan: ClusterSubmission, defaults: Mapping[str, str]) -> list[str]
         options = {**defaults, **ours}
     if spec.priority:
         options["nice"] = -spec.priority
-    if plan.parents:
-        options |= {"dependency": dependency(plan.parents), "kill-on-invalid-dep": "yes"}
+    if conditions := dependency(plan.parents, plan.earlier):
+        options |= {"dependency": conditions, "kill-on-invalid-dep": "yes"}
     if plan.submission.hold:
         options["hold"] = ""
     options |= spec.site
