@@ -11,15 +11,17 @@ import pytest
 from batch_backend.formats.settings import read_settings
 from batch_tui.cli import cli
 from batch_tui.keys import Keymap
+from tests.test_transcripts import TRANSCRIPTS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES_NOT_TYPED = [page for page in PAGES if page not in TRANSCRIPTS]
 
 
-def blocks(language, containing=""):
+def blocks(language, containing="", pages=PAGES):
     """Return the manual's code blocks in this language that contain some text, as test parameters."""
     found = []
-    for page in PAGES:
+    for page in pages:
         texts = re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
         for number, text in enumerate(texts):
             if containing in text:
@@ -27,17 +29,26 @@ def blocks(language, containing=""):
     return found
 
 
-@pytest.mark.parametrize("script", blocks("sh", "batch-tui "))
-def test_a_shell_example_runs(box, script):
+def scripts(page):
+    """Return the page's shell examples that use batch-tui, in order."""
+    return [
+        text for text in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL) if "batch-tui " in text
+    ]
+
+
+@pytest.mark.parametrize("page", filter(scripts, PAGES), ids=lambda page: page.stem)
+def test_the_examples_of_a_page_run(box, page):
     shutil.copytree(ROOT / "examples", box.folder / "examples")
     box.prepare()
     environment = box.environment | {"TMPDIR": str(box.folder)}
-    done = subprocess.run(["bash", "-ec", script], cwd=box.folder, env=environment, capture_output=True)
-    assert done.returncode == 0, done.stderr
-    assert list(box.client.jobs())
+    for script in scripts(page):
+        jobs_before = {job.id for job in box.client.jobs()}
+        done = subprocess.run(["bash", "-ec", script], cwd=box.folder, env=environment, capture_output=True)
+        assert done.returncode == 0, (script, done.stderr)
+        assert {job.id for job in box.client.jobs()} != jobs_before, script
 
 
-@pytest.mark.parametrize("session", blocks("console", "$ batch-tui"))
+@pytest.mark.parametrize("session", blocks("console", "$ batch-tui", PAGES_NOT_TYPED))
 def test_the_options_in_a_console_example_exist(session, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "data").mkdir()

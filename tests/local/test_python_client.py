@@ -10,11 +10,14 @@ from batch_backend.client import Client
 from batch_backend.model.errors import Unreachable
 
 
-def test_the_example_in_the_manual_runs(box, pytestconfig):
-    page = (pytestconfig.rootpath / "docs" / "python-client.md").read_text()
-    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    printed = subprocess.check_output([sys.executable, "-c", example], env=box.environment, text=True)
+def test_the_examples_in_the_manual_run(box, pytestconfig):
+    page = (pytestconfig.rootpath / "docs" / "how-to" / "scripting.md").read_text()
+    squares, sweep = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    printed = subprocess.check_output([sys.executable, "-c", squares], env=box.environment, text=True)
     assert printed.split() == ["SUCCEEDED", "0", "1", "4", "9"]
+    printed = subprocess.check_output([sys.executable, "-c", sweep], env=box.environment, text=True)
+    assert printed.splitlines()[0] == "{'w': '3', 'h': '7'} {'area': 21.0}"
+    assert len(printed.splitlines()) == 4
 
 
 def test_a_submission_sent_twice_makes_one_job(box):
