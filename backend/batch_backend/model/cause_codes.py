@@ -10,5 +10,7 @@ CauseCode = Literal[
     "no-initialdir",
     "not-created",
     "fail-on",
+    "out-of-memory",
+    "stalled",
 ]
-"""The first five hold a submit file's task. The last two fail an attempt whatever its exit code."""
+"""The first five hold a submit file's task. The others fail an attempt whatever its exit code."""

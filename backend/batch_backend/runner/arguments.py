@@ -1,15 +1,20 @@
-"""This module fills a task's values into the argument lists of a plan."""
+"""This module makes the plan of one attempt from that of its job."""
 
 from collections.abc import Mapping
 
-from batch_backend.runner.protocol import Plan, Step
+from batch_backend.runner.protocol import Grant, Plan, Step
 
 
-def filled(plan: Plan, variables: Mapping[str, str]) -> Plan:
-    """Return the plan as it is for the attempt that was granted these variables."""
-    if not any("templates" in step for step in plan["steps"]):
-        return plan
-    return {**plan, "steps": [_filled_step(step, variables) for step in plan["steps"]]}
+def plan_of(job_plan: Plan, grant: Grant) -> Plan:
+    """Return the plan with the grant's time and memory, and its variables filled into the argument lists."""
+    plan = grant.get("plan", job_plan)
+    if "timeout" in grant:
+        plan = {**plan, "timeout": grant["timeout"]}
+    if "memory_mib" in grant:
+        plan = {**plan, "memory_mib": grant["memory_mib"]}
+    if any("templates" in step for step in plan["steps"]):
+        plan = {**plan, "steps": [_filled_step(step, grant["variables"]) for step in plan["steps"]]}
+    return plan
 
 
 def _filled_step(step: Step, variables: Mapping[str, str]) -> Step:

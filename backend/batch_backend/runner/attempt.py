@@ -5,19 +5,21 @@ import signal
 import time
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from batch_backend.logs.layout import LogPaths
-from batch_backend.model.cause_codes import CauseCode
-from batch_backend.model.states import TIME_LIMIT_EXIT
 from batch_backend.model.units import format_duration, format_size
-from batch_backend.runner import commands, containers, submit_file
+from batch_backend.runner import commands, containers, endings, submit_file
 from batch_backend.runner.barrier import Barriers
 from batch_backend.runner.capture import Capture
 from batch_backend.runner.cleanup import CleanupCommand, CleanupQueue
+from batch_backend.runner.clock import Clock
+from batch_backend.runner.endings import Ending, exited
 from batch_backend.runner.line_watch import MAX_SEARCH_SECONDS, LineWatch
+from batch_backend.runner.live_container import LiveContainer
 from batch_backend.runner.loop import Callback, Loop, Timer
-from batch_backend.runner.processes import Exit, Sessions, signal_group
+from batch_backend.runner.members import Members
+from batch_backend.runner.processes import Exit, Sessions
 from batch_backend.runner.protocol import MARKER, ContainerStep, Grant, OutcomeName, Plan, Result
 
 _LINGER = 2.0
@@ -40,23 +42,6 @@ class Host(Protocol):
     def ended(self, attempt: "RunningAttempt", result: Result) -> None: ...
 
 
-class _Ending(NamedTuple):
-    """This is how an attempt ends, without the figures of what it used."""
-
-    outcome: OutcomeName
-    exit_code: int | None = None
-    signal: int | None = None
-    detail: str | None = None
-    code: CauseCode | None = None
-
-
-def _exited(outcome: OutcomeName, status: int) -> _Ending:
-    """Return the ending of a process. As in a shell, a signal gives the exit code 128 + its number."""
-    if status >= 0:
-        return _Ending(outcome, exit_code=status)
-    return _Ending(outcome, exit_code=128 - status, signal=-status)
-
-
 @dataclass
 class _Leader:
     """A leader is the first process of a step, which leads a session of its own."""
@@ -73,7 +58,8 @@ class RunningAttempt:
     """A running attempt starts its steps in order, and ends only when none of its processes is left.
 
     After the last step, or a stop, it winds down: its processes get TERM and then KILL, the cleanup
-    commands run, and the result goes to the runner.
+    commands run, and the result goes to the runner. All its timers run on its own clock, which stands still
+    while it is frozen.
     """
 
     def __init__(self, host: Host, plan: Plan, grant: Grant, barriers: Barriers | None) -> None:
@@ -82,23 +68,23 @@ class RunningAttempt:
         self.grant = grant
         self.barriers = barriers
         self.sessions: list[int] = []
+        self.began = time.monotonic()
+        self.clock = Clock(host.loop)
+        self.members = Members(host.loop, host.sessions)
+        self.log_paths = LogPaths.of(plan["logs"], grant["task"], grant["attempt"])
+        self.reaped_cpu_seconds = 0.0
+        self.finished = False
         self._host = host
-        self._began = time.monotonic()
         self._next_step = 0
         self._leaders: dict[int, _Leader] = {}
-        self._groups: dict[int, int] = {}
-        """The session of each process group that may still have members."""
-        self._timers: list[Timer] = []
-        self._ending: _Ending | None = None
+        self._time_limit: Timer | None = None
+        self._ending: Ending | None = None
         """The first thing that went wrong. A stop overrules it."""
         self._last_status: int | None = None
         self._winding_down = False
         self._polling = False
-        self._finished = False
-        self._cpu_seconds = 0.0
         self._peak_memory_mib = 0.0
-        self._log_paths = LogPaths.of(plan["logs"], grant["task"], grant["attempt"])
-        self._capture = Capture(host.loop, self._log_paths, plan["log_cap"])
+        self._capture = Capture(host.loop, self.log_paths, plan["log_cap"])
         self._cleanup = CleanupQueue(host.loop, self._capture.writers, self._track, self._warn)
         self._container: ContainerStep | None = None
         """Set while any container may be left."""
@@ -109,24 +95,61 @@ class RunningAttempt:
             self._watch = LineWatch(pattern, self._on_fatal_line, self._on_slow_pattern)
             self._capture.on_output = self._watch.feed
 
+    @property
+    def printed(self) -> int:
+        """Return a count of bytes that rises whenever the attempt prints."""
+        return self._capture.stored + self._capture.capped + self._capture.lost
+
+    @property
+    def can_stall(self) -> bool:
+        """Return whether a step is meant to be working now, in processes that can all be measured."""
+        in_foreground = (
+            not self.plan["steps"][leader.step]["background"] for leader in self._leaders.values()
+        )
+        return any(in_foreground) and self.members.are_all_visible
+
     def begin(self) -> None:
-        if limit := self.plan["timeout"]:
-            detail = f"ran over its time limit of {format_duration(limit)}"
-            self._later(limit, partial(self._abort, _Ending("FAILED", TIME_LIMIT_EXIT, detail=detail)))
+        self.set_time_limit(self.grant.get("timeout", self.plan["timeout"]))
         self._run_next_steps()
 
     def stop(self, outcome: OutcomeName, detail: str | None = None) -> None:
-        self._abort(_Ending(outcome, detail=detail))
+        self._abort(Ending(outcome, detail=detail))
+
+    def stop_by_guard(self, ending: Ending) -> None:
+        """Fail the attempt, by the signal that the ending names."""
+        if not self._winding_down:
+            self._abort(ending)
+            if ending.signal == signal.SIGKILL:
+                self.members.signal(self.sessions, signal.SIGKILL)
+
+    def set_time_limit(self, limit: float | None) -> None:
+        """Replace the time limit, which counts from the attempt's start."""
+        if self._time_limit:
+            self._time_limit.cancel()
+        if limit and not self.finished:
+            ending = endings.timed_out(limit)
+            self._time_limit = self.clock.later(limit - self.clock.seconds, partial(self._abort, ending))
+
+    def freeze(self) -> None:
+        """Stop its processes and its clock. One that is already ending is left to end."""
+        if not self.clock.is_stopped and not self._winding_down:
+            self.clock.stop()
+            self.members.freeze()
+
+    def thaw(self) -> None:
+        if self.clock.is_stopped and not self.finished:
+            self.clock.go_on()
+            self.members.thaw()
 
     def reaped(self, child: Exit) -> None:
         """Take the exit of a runnable, or of an orphan that one left."""
         if child.pid == self._cleanup.pid:
             self._cleanup.reaped(child.status)
             return
-        self._cpu_seconds += child.cpu_seconds
+        self.reaped_cpu_seconds += child.cpu_seconds
         self._peak_memory_mib = max(self._peak_memory_mib, child.peak_memory_mib)
         leader = self._leaders.pop(child.pid, None)
-        self._forget_empty_groups()
+        self.members.forget_empty()
         if leader:
             if leader.timer:
                 leader.timer.cancel()
@@ -145,6 +168,9 @@ class RunningAttempt:
         """Start steps until one has to be waited for. After a failure, only `always_run` steps start."""
         steps = self.plan["steps"]
         while self._next_step < len(steps) and not self._winding_down:
+            if self.clock.is_stopped:
+                self.clock.later(0, self._run_next_steps)
+                return
             number = self._next_step
             step = steps[number]
             self._next_step += 1
@@ -161,8 +187,8 @@ class RunningAttempt:
 
     def _on_barrier(self, label: str, missing: int | None) -> None:
         if missing is not None:
-            self._fail(_Ending("FAILED", 1, detail=f"task {missing} ended before it reached {label}"))
-        self._later(0, self._run_next_steps)
+            self._fail(Ending("FAILED", 1, detail=f"task {missing} ended before it reached {label}"))
+        self.clock.later(0, self._run_next_steps)
 
     def _start_step(self, number: int) -> bool:
         """Start the step, and return whether it is now running."""
@@ -170,16 +196,20 @@ class RunningAttempt:
         try:
             pid = self._spawn(number)
         except commands.CannotExecute as error:
-            self._step_failed(number, _Ending("FAILED", error.exit_code, detail=str(error)))
+            self._step_failed(number, Ending("FAILED", error.exit_code, detail=str(error)))
             return False
         except (OSError, ValueError) as error:
-            self._abort(_Ending("HELD", detail=f"{step['label']} could not be started: {error}"))
+            self._abort(Ending("HELD", detail=f"{step['label']} could not be started: {error}"))
             return False
-        leader = _Leader(step=number, began=time.monotonic())
+        leader = _Leader(step=number, began=self.clock.seconds)
         self._leaders[pid] = leader
         if step["timeout"]:
-            leader.timer = self._later(step["timeout"], partial(self._on_step_timeout, pid))
-        self._groups[pid] = pid
+            leader.timer = self.clock.later(step["timeout"], partial(self._on_step_timeout, pid))
+        live_container = None
+        if container := step.get("container"):
+            label = containers.label(self.grant["variables"][MARKER], number)
+            live_container = LiveContainer(self._host.loop, container, label, self._warn)
+        self.members.add(pid, live_container)
         self._track(pid)
         return True
 
@@ -229,16 +259,15 @@ class RunningAttempt:
     def _apply_exit(self, leader: _Leader, status: int) -> None:
         step = self.plan["steps"][leader.step]
         if "launch" in self.plan and (held := submit_file.take_hold(self.plan["launch"])):
-            self._abort(_Ending("HELD", held.exit_code, detail=held.reason, code=held.code))
+            self._abort(Ending("HELD", held.exit_code, detail=held.reason, code=held.code))
         elif leader.timed_out:
-            detail = f"{step['label']} ran over its time limit of {format_duration(step['timeout'] or 0)}"
-            self._step_failed(leader.step, _Ending("FAILED", TIME_LIMIT_EXIT, detail=detail))
+            self._step_failed(leader.step, endings.timed_out(step["timeout"] or 0, step["label"]))
         elif status == self.plan["checkpoint_exit"]:
-            pause = leader.began + _MIN_RESUME_INTERVAL - time.monotonic()
-            self._later(pause, partial(self._resume, leader.step))
+            pause = leader.began + _MIN_RESUME_INTERVAL - self.clock.seconds
+            self.clock.later(pause, partial(self._resume, leader.step))
             return
         elif status:
-            self._step_failed(leader.step, _exited("FAILED", status))
+            self._step_failed(leader.step, exited("FAILED", status))
         if not step["background"]:
             self._run_next_steps()
 
@@ -248,7 +277,7 @@ class RunningAttempt:
             if not self._start_step(number) and not self.plan["steps"][number]["background"]:
                 self._run_next_steps()
 
-    def _step_failed(self, number: int, ending: _Ending) -> None:
+    def _step_failed(self, number: int, ending: Ending) -> None:
         step = self.plan["steps"][number]
         what = ending.detail or f"{step['label']} exited with {ending.exit_code}"
         if step["ignore_exit_status"]:
@@ -258,7 +287,7 @@ class RunningAttempt:
             self._host.note(self, "error", what)
         self._fail(ending)
 
-    def _fail(self, ending: _Ending) -> None:
+    def _fail(self, ending: Ending) -> None:
         self._ending = self._ending or ending
 
     def _on_step_timeout(self, pid: int) -> None:
@@ -267,31 +296,31 @@ class RunningAttempt:
 
     def _on_fatal_line(self, line: str) -> None:
         self._host.note(self, "error", "it printed a line that matches --fail-on")
-        self._overrule(_Ending("FAILED", 1, detail=line or "it printed an empty line", code="fail-on"))
+        self._overrule(Ending("FAILED", 1, detail=line or "it printed an empty line", code="fail-on"))
 
     def _on_slow_pattern(self) -> None:
         limit = format_duration(MAX_SEARCH_SECONDS)
         detail = f"the pattern of --fail-on took over {limit} to search its output, and needs to be simpler"
-        self._overrule(_Ending("HELD", detail=detail))
+        self._overrule(Ending("HELD", detail=detail))
 
-    def _overrule(self, ending: _Ending) -> None:
+    def _overrule(self, ending: Ending) -> None:
         """End for what the output holds, even if the steps have exited since. An earlier stop stands."""
-        earlier = self._ending
-        if not earlier or (earlier.outcome == "FAILED" and earlier.exit_code != TIME_LIMIT_EXIT):
+        if not self._ending or self._ending.is_own_failure:
             self._ending = ending
-            self._later(0, partial(self._abort, ending))  # not now, as a pipe is being read
+            self._host.loop.later(0, partial(self._abort, ending))  # not now, as a pipe is being read
 
     # Ending
 
-    def _abort(self, ending: _Ending) -> None:
+    def _abort(self, ending: Ending) -> None:
         """Run no more steps and end what is running. If the steps were already over, their result stands."""
-        if self._finished:
+        if self.finished:
             return
         if not self._winding_down:
             if ending.outcome == "FAILED":
                 self._fail(ending)
             else:
                 self._ending = ending
+        self.thaw()
         self._winding_down = True
         for leader in self._leaders.values():
             leader.stopped_by_us = True
@@ -302,57 +331,43 @@ class RunningAttempt:
         """End the background steps, as the others are over. Leftover processes get a moment to finish."""
         if self._winding_down:
             return
+        self.thaw()
         self._winding_down = True
         for leader in self._leaders.values():
             leader.stopped_by_us = True
         self._terminate(list(self._leaders))
         self._finish_if_empty()
-        if not self._finished:
-            self._later(_LINGER, self._end_leftovers)
+        if not self.finished:
+            self.clock.later(_LINGER, self._end_leftovers)
 
     def _end_leftovers(self) -> None:
-        self._forget_empty_groups()
+        self.members.forget_empty()
         ended_by_itself = self._ending is None or self._ending.outcome == "FAILED"
-        if ended_by_itself and self._groups and not self._leaders:
+        if ended_by_itself and self.members.are_left and not self._leaders:
             self._warn("stopping the processes that it left running")
         self._terminate(self.sessions[:])
 
     def _terminate(self, sessions: list[int]) -> None:
-        if sessions and self._signal(sessions, signal.SIGTERM):
-            self._later(self.plan["kill_grace"], partial(self._kill, sessions))
+        if sessions and self.members.signal(sessions, signal.SIGTERM):
+            self.clock.later(self.plan["kill_grace"], partial(self._kill, sessions))
 
     def _kill(self, sessions: list[int]) -> None:
-        if self._signal(sessions, signal.SIGKILL):
+        if self.members.signal(sessions, signal.SIGKILL):
             grace = format_duration(self.plan["kill_grace"])
             self._warn(f"still running {grace} after TERM, so it was sent KILL")
 
-    def _signal(self, sessions: list[int], number: int) -> bool:
-        """Signal every process group of these sessions, and return whether any had a member."""
-        # Only a session with a live group is searched: the number of a dead one may be in new use.
-        self._forget_empty_groups()
-        for session in set(self._groups.values()).intersection(sessions):
-            self._groups |= dict.fromkeys(self._host.sessions.groups_in(session), session)
-        reached = False
-        for group, session in self._groups.items():
-            if session in sessions and signal_group(group, number):
-                reached = True
-        return reached
-
-    def _forget_empty_groups(self) -> None:
-        self._groups = {group: session for group, session in self._groups.items() if signal_group(group, 0)}
-
     def _finish_if_empty(self) -> None:
-        if not self._winding_down or self._finished:
+        if not self._winding_down or self.finished:
             return
-        if not self._leaders and not self._groups:
+        if not self._leaders and not self.members.are_left:
             self._clean_up()
         elif not self._polling:
             self._polling = True
-            self._later(_POLL_INTERVAL, self._poll)
+            self.clock.later(_POLL_INTERVAL, self._poll)
 
     def _poll(self) -> None:
         self._polling = False
-        self._forget_empty_groups()
+        self.members.forget_empty()
         self._finish_if_empty()
 
     def _clean_up(self) -> None:
@@ -372,7 +387,7 @@ class RunningAttempt:
 
     def _export_output(self) -> None:
         self._capture.catch_up()
-        which_log = [self._log_paths.stem, str(self.grant["task"]), str(self.grant["attempt"])]
+        which_log = [self.log_paths.stem, str(self.grant["task"]), str(self.grant["attempt"])]
         export = CleanupCommand(
             purpose="copy the output to logsPath",
             arguments=[*self.plan["export"], *which_log, *self._export_offsets],
@@ -400,33 +415,26 @@ class RunningAttempt:
         self._host.note(self, "warning", text)
 
     def _finish(self) -> None:
-        self._finished = True
-        for timer in self._timers:
-            timer.cancel()
+        self.finished = True
+        self.clock.stop()
         self._capture.close()
         if capped := self._capture.capped:
             self._warn(f"over the log cap: {format_size(capped)} cut from the middle")
         if lost := self._capture.lost:
             self._host.note(self, "error", f"the disk was full: {format_size(lost)} of output is missing")
-        ending = self._ending or _Ending("SUCCEEDED", 0)
+        ending = self._ending or Ending("SUCCEEDED", 0)
         if ending.outcome == "CANCELLED" and self._last_status is not None:
-            ending = _exited("CANCELLED", self._last_status)
+            ending = exited("CANCELLED", self._last_status)
         result = Result(
             outcome=ending.outcome,
             exit_code=ending.exit_code,
             signal=ending.signal,
             detail=ending.detail,
-            seconds=round(time.monotonic() - self._began, 4),
-            cpu_seconds=round(self._cpu_seconds, 4),
+            seconds=round(self.clock.seconds, 4),
+            cpu_seconds=round(self.reaped_cpu_seconds, 4),
             peak_memory_mib=round(self._peak_memory_mib, 1),
             log_bytes=self._capture.stored,
         )
         if ending.code:
             result["code"] = ending.code
         self._host.ended(self, result)
-
-    def _later(self, seconds: float, callback: Callback) -> Timer:
-        self._timers = [timer for timer in self._timers if timer.pending]
-        timer = self._host.loop.later(seconds, callback)
-        self._timers.append(timer)
-        return timer

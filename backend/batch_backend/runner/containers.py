@@ -7,10 +7,9 @@ carries labels, by which it is found again whatever name its job gives it.
 import os
 from collections.abc import Iterable
 
-from batch_backend.runner.protocol import MARKER, ContainerStep
+from batch_backend.runner.protocol import DEVICES, MARKER, ContainerStep
 
 _LABEL = "batch-tui"
-_DEVICES = "CUDA_VISIBLE_DEVICES"
 _REMOVE = """runtime=$1; shift
 for label; do
     found=$("$runtime" ps --all --quiet --filter "label=$label") || exit
@@ -30,10 +29,10 @@ def arguments(container: ContainerStep, number: int, words: list[str], granted: 
     """
     marker = granted[MARKER]
     # Only the granted GPUs are inside, and there they count from 0.
-    inside = {name: value for name, value in granted.items() if name not in (MARKER, _DEVICES)}
+    inside = {name: value for name, value in granted.items() if name not in (MARKER, DEVICES)}
     flags = [f"--env={name}={value}" for name, value in (container["variables"] | inside).items()]
     flags += [f"--env={name}" for name in container["secrets"]]  # by name: arguments are public
-    flags += _gpu_flags(granted.get(_DEVICES, container["gpus"]), container["podman"])
+    flags += _gpu_flags(granted.get(DEVICES, container["gpus"]), container["podman"])
     if container["in_folder"]:
         flags += [f"--volume={os.getcwd()}:{os.getcwd()}", f"--workdir={os.getcwd()}", "--interactive"]
     cleanup = ["--rm", "--stop-timeout=0", f"--label={label(marker)}", f"--label={label(marker, number)}"]

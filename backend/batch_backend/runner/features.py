@@ -7,7 +7,7 @@ new key only for the jobs that use it, so that an older runner can still run all
 
 from typing import get_args
 
-from batch_backend.runner.arguments import filled
+from batch_backend.runner.arguments import plan_of
 from batch_backend.runner.protocol import Grant, Hello, Op, Order, Plan, Start, Step
 
 FEATURES = frozenset(
@@ -30,6 +30,14 @@ _FEATURES_OF_0_1_0 = """
     grant.id grant.task grant.attempt grant.variables grant.item grant.plan grant.refusal
 """
 
+_ONLY_FOR_THE_HISTORY = frozenset({"plan.cpus", "plan.memory_mib", "grant.memory_mib"})
+"""A runner that ignores these keys still runs the job rightly."""
+
+TOO_OLD_TO_STEER = (
+    "its running tasks belong to the runner of an older batch-tui, which can neither pause them "
+    "nor change their time limit. That runner is replaced when they have ended"
+)
+
 _TOO_OLD = (
     "the running tasks belong to the runner of an older batch-tui, which cannot run this job. "
     "That runner is replaced when they have ended"
@@ -51,7 +59,7 @@ def restrict(order: Order, features: frozenset[str]) -> Order | None:
         return None
     if order["op"] != "start":
         return order
-    if "step.templates" in _needed_features(order) - features:
+    if {"step.templates", "grant.timeout"} & (_needed_features(order) - features):
         order = _with_a_plan_for_each_grant(order)
     if _needed_features(order) <= features:
         return order
@@ -70,10 +78,11 @@ def restrict(order: Order, features: frozenset[str]) -> Order | None:
 
 
 def _with_a_plan_for_each_grant(order: Start) -> Start:
-    """Return the order with its templates filled in, which is longer but needs nothing new of a runner."""
-    grants: list[Grant] = [
-        {**grant, "plan": filled(order["plan"], grant["variables"])} for grant in order["grants"]
-    ]
+    """Return the order with each attempt's own plan, which is longer but needs nothing new of a runner."""
+    grants = [grant.copy() for grant in order["grants"]]
+    for grant in grants:
+        grant["plan"] = plan_of(order["plan"], grant)
+        grant.pop("timeout", None)
     return Start(op="start", mode=order["mode"], plan=_empty_plan(order["plan"]), grants=grants)
 
 
@@ -83,7 +92,7 @@ def _needed_features(order: Start) -> set[str]:
     for plan in plans:
         needed |= {f"plan.{key}" for key in plan}
         needed |= {f"step.{key}" for step in plan["steps"] for key in step}
-    return needed
+    return needed - _ONLY_FOR_THE_HISTORY
 
 
 def _empty_plan(plan: Plan) -> Plan:

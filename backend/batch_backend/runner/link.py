@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable
 
 from batch_backend.runner.loop import Loop
-from batch_backend.runner.protocol import Hello, LineBuffer, Order, encode
+from batch_backend.runner.protocol import Hello, LineBuffer, Order, Readings, encode
 
 
 class Link:
@@ -27,6 +27,7 @@ class Link:
         self._outgoing = bytearray()
         self._congested = False
         """Whether the socket would not take everything, so that the loop watches it for room."""
+        self.wants_readings = False
         loop.watch(listener.fileno(), self.accept)
 
     @property
@@ -44,6 +45,12 @@ class Link:
     def queue(self, line: bytes) -> None:
         if self._peer:
             self._outgoing += line
+
+    def offer(self, readings: Readings) -> None:
+        """Send the readings, unless the daemon has not asked for them or is behind with its reading."""
+        if self.wants_readings and not self._congested:
+            self.queue(encode(readings))
+            self.flush()
 
     def flush(self) -> None:
         if not self._peer or not self._outgoing:
@@ -80,6 +87,7 @@ class Link:
             self._loop.unwatch(self._peer.fileno())
             self._peer.close()
         self._peer = None
+        self.wants_readings = False
         self._lines = LineBuffer()
         self._outgoing = bytearray()
         self._congested = False

@@ -14,6 +14,8 @@ from typing import NamedTuple
 _PR_SET_CHILD_SUBREAPER = 36
 _SESSIONS_FRESH_FOR = 0.05
 _START_TIME_FIELD = 19
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGES_PER_MIB = 2**20 // resource.getpagesize()
 _MAXRSS_PER_MIB = 2**20 if sys.platform == "darwin" else 2**10
 
 DESCRIPTORS_PER_ATTEMPT = 8
@@ -29,6 +31,19 @@ class Exit(NamedTuple):
     """The exit code, or minus the signal."""
     cpu_seconds: float
     peak_memory_mib: float
+
+
+class Status(NamedTuple):
+    """This is what /proc/PID/stat says about a live process."""
+
+    parent: int
+    session: int
+    start_time: int
+    faults: int
+    cpu_seconds: float
+    """This includes the children that it has waited for."""
+    virtual_bytes: int
+    resident_mib: float
 
 
 def _stat(pid: int) -> list[bytes]:
@@ -47,6 +62,29 @@ def start_time(pid: int) -> int | None:
     """Return when the process began, in ticks since boot. This tells it from a later one with its pid."""
     fields = _stat(pid)
     return int(fields[_START_TIME_FIELD]) if fields else None
+
+
+def read_status(pid: int) -> Status | None:
+    """Return the status of the process, or None if it is gone."""
+    if not (fields := _stat(pid)):
+        return None
+    return Status(
+        parent=int(fields[1]),
+        session=int(fields[3]),
+        start_time=int(fields[_START_TIME_FIELD]),
+        faults=int(fields[7]) + int(fields[9]),
+        cpu_seconds=sum(map(int, fields[11:15])) / _TICKS_PER_SECOND,
+        virtual_bytes=int(fields[20]),
+        resident_mib=int(fields[21]) / _PAGES_PER_MIB,
+    )
+
+
+def arguments_of_parent(pid: int) -> bytes:
+    """Return the command line of the process's parent, or nothing if it cannot be read."""
+    if status := read_status(pid):
+        with suppress(OSError), open(f"/proc/{status.parent}/cmdline", "rb") as file:
+            return file.read()
+    return b""
 
 
 def adopt_orphans() -> None:

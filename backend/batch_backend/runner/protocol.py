@@ -1,6 +1,6 @@
 """This module defines what the daemon and the runner send each other: one JSON object a line.
 
-The runner opens with `Hello`. After that the daemon sends orders, and the runner sends records.
+The runner opens with `Hello`. After that the daemon sends orders, and the runner sends records and readings.
 A runner outlives upgrades of the daemon, so a field may be added here but none may change its meaning.
 `features` keeps what was added from reaching an older runner.
 """
@@ -12,6 +12,8 @@ from batch_backend.model.cause_codes import CauseCode
 
 MARKER = "BATCH_TUI_ATTEMPT"
 """This variable in a task's environment tells the attempt's processes from all others."""
+DEVICES = "CUDA_VISIBLE_DEVICES"
+"""This variable of a grant lists the attempt's GPUs."""
 
 
 class ContainerStep(TypedDict):
@@ -102,6 +104,13 @@ class Plan(TypedDict):
     """An attempt that prints a line with a match of this regular expression is stopped, and has failed."""
     success_exit: NotRequired[int]
     """Outputs are kept after this exit code, in place of 0."""
+    cpus: NotRequired[float]
+    """This is what each attempt asked for. It only goes into the history of its use."""
+    memory_mib: NotRequired[float]
+    enforce_memory: NotRequired[bool]
+    """An attempt whose processes together pass `memory_mib` is killed, and has failed."""
+    stall_timeout: NotRequired[float]
+    """An attempt that uses no CPU and prints nothing for this long is stopped, and has failed."""
 
 
 class Grant(TypedDict):
@@ -120,6 +129,10 @@ class Grant(TypedDict):
     """These are the absolute paths of its outputs. If all are finished, it is not started."""
     force: NotRequired[bool]
     """It is started even if its outputs are finished."""
+    timeout: NotRequired[float | None]
+    """This replaces the plan's, as when it has grown after a failure."""
+    memory_mib: NotRequired[float]
+    """This replaces the plan's likewise."""
     plan: NotRequired[Plan]
     """This replaces the job's plan, where each task has its own."""
     refusal: NotRequired[str]
@@ -136,17 +149,33 @@ class Start(TypedDict):
     grants: list[Grant]
 
 
-ControlOp = Literal["promote", "withdraw", "stop"]
+ControlOp = Literal["promote", "withdraw", "stop", "freeze", "thaw"]
 
 
 class Control(TypedDict):
     """This order acts on attempts that the runner already has.
 
     `promote` starts, and `withdraw` drops, attempts that are still on standby. `stop` ends any attempt.
+    `freeze` stops an attempt's processes and its clock until `thaw`; one that has not begun begins frozen.
+    Repeating an order does no harm.
     """
 
     op: ControlOp
     ids: list[int]
+
+
+class Limit(TypedDict):
+    """This order replaces the time limit of attempts. It counts from their start, and None is no limit."""
+
+    op: Literal["limit"]
+    ids: list[int]
+    seconds: float | None
+
+
+class Subscribe(TypedDict):
+    """This order asks for `Readings`, now and after every pass, for as long as the connection lasts."""
+
+    op: Literal["subscribe"]
 
 
 class Acknowledge(TypedDict):
@@ -156,8 +185,8 @@ class Acknowledge(TypedDict):
     seq: int
 
 
-Order = Start | Control | Acknowledge
-Op = Literal["start", ControlOp, "ack"]
+Order = Start | Control | Limit | Subscribe | Acknowledge
+Op = Literal["start", ControlOp, "limit", "subscribe", "ack"]
 
 OutcomeName = Literal["SUCCEEDED", "FAILED", "CANCELLED", "HELD", "LOST"]
 
@@ -171,6 +200,7 @@ class Result(TypedDict):
     detail: str | None
     """The cause in words, where the runner knows better than the task's own output."""
     seconds: float
+    """This leaves out the time for which it was frozen."""
     cpu_seconds: float
     peak_memory_mib: float
     log_bytes: int
@@ -203,6 +233,29 @@ class Record(TypedDict):
     """The standby attempt that takes over what the ended one held."""
 
 
+class Reading(TypedDict):
+    """A reading is what all the processes of one running attempt were measured to use."""
+
+    id: int
+    cpu_percent: float
+    """This is the mean since the reading before. One busy core is 100."""
+    cpu_seconds: float
+    memory_mib: float
+    peak_memory_mib: float
+    gpu_percent: float | None
+    gpu_memory_mib: float | None
+    silent_seconds: float
+    """It has printed nothing for this long, not counting time for which it was frozen."""
+
+
+class Readings(TypedDict):
+    """These are the readings of one pass. They replace all earlier ones, and are not journalled."""
+
+    type: Literal["readings"]
+    time: float
+    attempts: list[Reading]
+
+
 class Hello(TypedDict):
     """This is the runner's first line. An open attempt that is in neither list never reached it."""
 
@@ -216,7 +269,7 @@ class Hello(TypedDict):
 _JSON = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
-def encode(message: Order | Record | Hello) -> bytes:
+def encode(message: Order | Record | Readings | Hello) -> bytes:
     return _JSON.encode(message).encode() + b"\n"
 
 

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from batch_backend.runner import processes, submit_file
-from batch_backend.runner.arguments import filled
+from batch_backend.runner.arguments import plan_of
 from batch_backend.runner.attempt import RunningAttempt
 from batch_backend.runner.barrier import Barriers
 from batch_backend.runner.features import FEATURES
 from batch_backend.runner.journal import Journal
 from batch_backend.runner.link import Link
 from batch_backend.runner.loop import Loop, Timer
+from batch_backend.runner.meter import Meter
 from batch_backend.runner.protocol import (
     ControlOp,
     Grant,
@@ -64,8 +65,8 @@ class Runner:
     """The runner starts the attempts that the daemon grants, and records what becomes of each.
 
     An attempt is on standby until it is promoted or a sibling ends, then due, and then running. One with
-    outputs or a folder of its own is prepared before it runs. Everything but that work on files happens on
-    one thread, in the turns of `Loop`.
+    outputs or a folder of its own is prepared before it runs. Everything but that work on files, and the
+    reading of /proc for the `Meter`, happens on one thread, in the turns of `Loop`.
     """
 
     def __init__(self, journal: Path, claims: Path, listener: socket.socket) -> None:
@@ -81,6 +82,8 @@ class Runner:
         self._preparing: dict[int, _Granted] = {}
         self._running: dict[int, RunningAttempt] = {}
         self._by_session: dict[int, RunningAttempt] = {}
+        self._frozen_before_start: set[int] = set()
+        self._meter = Meter(self.loop, self._running, self._link.offer)
         self._report_timer: Timer | None = None
         self._urgent = False
         """Whether a record is waiting that the daemon should hear of at once."""
@@ -116,6 +119,7 @@ class Runner:
             self._report()
             if not self._has_work and (self._quitting or not self._link.connected):
                 if self._journal.durable() or self._quitting:
+                    self._meter.close()
                     return
                 self.loop.later(1, lambda: None)  # the disk is full, so try it again in a second
             self.loop.turn()
@@ -140,6 +144,12 @@ class Runner:
             self._journal.acknowledge(order["seq"])
         elif order["op"] == "start":
             self._accept(order)
+        elif order["op"] == "subscribe":
+            self._link.wants_readings = True
+            self._link.offer(self._meter.latest)
+        elif order["op"] == "limit":
+            for attempt_id in order["ids"]:
+                self._set_time_limit(attempt_id, order["seconds"])
         else:
             self._reap()  # what has already exited keeps its own result
             for attempt_id in order["ids"]:
@@ -151,11 +161,14 @@ class Runner:
         for grant in order["grants"]:
             if grant["id"] > self._highest_id and not self._quitting:
                 self._highest_id = grant["id"]
-                plan = filled(grant.pop("plan", order["plan"]), grant["variables"])
+                plan = plan_of(order["plan"], grant)
+                grant.pop("plan", None)
                 queue[grant["id"]] = _Granted(plan, grant, barriers)
 
     def _control(self, op: ControlOp, attempt_id: int) -> None:
-        if op == "promote":
+        if op in ("freeze", "thaw"):
+            self._set_frozen(attempt_id, op == "freeze")
+        elif op == "promote":
             if granted := self._standby.pop(attempt_id, None):
                 self._due[attempt_id] = granted
         elif attempt_id in self._standby:
@@ -166,6 +179,26 @@ class Runner:
             self._close_unstarted(self._preparing.pop(attempt_id), "withdrawn")
         elif op == "stop" and attempt_id in self._running:
             self._running[attempt_id].stop("CANCELLED")
+
+    def _unstarted(self, attempt_id: int) -> _Granted | None:
+        return self._standby.get(attempt_id) or self._due.get(attempt_id) or self._preparing.get(attempt_id)
+
+    def _set_frozen(self, attempt_id: int, frozen: bool) -> None:
+        if attempt := self._running.get(attempt_id):
+            if frozen:
+                attempt.freeze()
+            else:
+                attempt.thaw()
+        elif frozen and self._unstarted(attempt_id):
+            self._frozen_before_start.add(attempt_id)
+        else:
+            self._frozen_before_start.discard(attempt_id)
+
+    def _set_time_limit(self, attempt_id: int, seconds: float | None) -> None:
+        if attempt := self._running.get(attempt_id):
+            attempt.set_time_limit(seconds)
+        elif granted := self._unstarted(attempt_id):
+            granted.grant["timeout"] = seconds
 
     # Starting
 
@@ -192,6 +225,7 @@ class Runner:
         if preparation.verdict == "impossible":
             self._cannot_start(granted, HoldRequest(None, preparation.detail))
         elif preparation.verdict == "outputs exist":
+            self._frozen_before_start.discard(grant["id"])
             self._record_end(plan, grant["id"], "needless")
         else:
             if folder := grant.get("folder"):
@@ -212,6 +246,10 @@ class Runner:
             self._cannot_start(granted, HoldRequest(None, f"it could not be started: {error.strerror}"))
             return
         self._running[attempt.id] = attempt
+        self._meter.wake()
+        if attempt.id in self._frozen_before_start:
+            self._frozen_before_start.remove(attempt.id)
+            attempt.freeze()
         attempt.begin()
         os.chdir("/")  # keep no folder busy
 
@@ -231,6 +269,7 @@ class Runner:
         self._close_unstarted(granted, "ended", result=result)
 
     def _close_unstarted(self, granted: _Granted, kind: RecordType, **fields: Any) -> None:
+        self._frozen_before_start.discard(granted.grant["id"])
         if self._has_used_files:
             self._files.drop(granted.grant["id"])
         self._record(granted.grant["id"], kind, **fields)
@@ -251,6 +290,7 @@ class Runner:
         self._record(attempt.id, "note", note=(level, text))
 
     def ended(self, attempt: RunningAttempt, result: Result) -> None:
+        self._meter.conclude(attempt, result)
         for session in attempt.sessions:
             if self._by_session.get(session) is attempt:
                 del self._by_session[session]

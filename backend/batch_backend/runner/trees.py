@@ -1,0 +1,223 @@
+"""This module measures the process trees of all running attempts in one pass over /proc.
+
+A pass runs in a thread, because the kernel takes milliseconds for each GiB to say which pages are shared.
+"""
+
+import os
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from batch_backend.runner.processes import Status, read_status
+
+_SHARE_FOR_PAGES = 0.005
+"""This share of a core is spent on telling shared pages from private ones."""
+_MAX_SAVED_SECONDS = 0.2
+
+
+class Subject(NamedTuple):
+    """A subject is an attempt to be measured."""
+
+    id: int
+    roots: Collection[int]
+    """These are the pids of its sessions' leaders, dead or alive, and of its containers' first processes."""
+    memory_limit_mib: float | None
+
+
+class TreeUse(NamedTuple):
+    """This is what the live processes of one attempt use."""
+
+    pids: frozenset[int]
+    cpu_seconds: float
+    """This includes the children that they have waited for."""
+    memory_mib: float
+    """A figure above the subject's limit is never an estimate."""
+
+
+@dataclass(slots=True)
+class _Process:
+    """This is a process of the machine, as it was last read. Only those of attempts are read again."""
+
+    pid: int
+    inode: int
+    """The inode of its folder in /proc changes when its pid is reused."""
+    status: Status
+    owner: int | None = None
+    shared_mib: float | None = None
+    """This much of its resident memory is others' share of pages, if its pages have ever been counted."""
+
+    @property
+    def memory_mib(self) -> float:
+        return max(0.0, self.status.resident_mib - (self.shared_mib or 0))
+
+
+@dataclass(slots=True)
+class _Tree:
+    """A tree is the live processes of one attempt."""
+
+    processes: list[_Process] = field(default_factory=list)
+    counted_at: float = 0.0
+    has_changed: bool = True
+    """This is whether its pages may have changed since they were counted."""
+
+    def count_pages(self) -> None:
+        for process in self.processes:
+            process.shared_mib = _shared_mib(process)
+        self.counted_at = time.monotonic()
+        self.has_changed = False
+
+    @property
+    def memory_mib(self) -> float:
+        """Return its memory. A new process may share all of its own, so it counts only once that is known."""
+        if not self.counted_at:
+            return max(process.memory_mib for process in self.processes)
+        return sum(process.memory_mib for process in self.processes if process.shared_mib is not None)
+
+
+def _shared_mib(process: _Process) -> float:
+    """Return a process's resident memory less its proportional set size."""
+    try:
+        with open(f"/proc/{process.pid}/smaps_rollup", "rb", buffering=0) as file:
+            proportional_kib = int(file.read(4096).partition(b"\nPss:")[2].split(None, 1)[0])
+    except (ProcessLookupError, IndexError):  # it has exited
+        return process.status.resident_mib
+    except OSError:  # it is gone, or another user's, or the kernel is older than 4.14
+        return 0.0 if os.path.exists(f"/proc/{process.pid}") else process.status.resident_mib
+    return process.status.resident_mib - proportional_kib / 1024
+
+
+class Trees:
+    """`Trees` know which process is whose. A process stays with its attempt when its parent has gone.
+
+    Counting pages is costly, so it is done only for trees that have changed, and within a budget. In between,
+    a process is taken to share as much as it last did.
+    """
+
+    def __init__(self) -> None:
+        self._processes: dict[int, _Process] = {}
+        """Parents come before their children."""
+        self._trees: dict[int, _Tree] = {}
+        self._saved_seconds = _MAX_SAVED_SECONDS
+        self._saved_at = time.monotonic()
+        self.cost = 0.0
+        """The last pass took this much CPU time, apart from what came out of the budget."""
+
+    def measure(self, subjects: Sequence[Subject]) -> dict[int, TreeUse]:
+        """Return the use of each subject that has a process, by its id."""
+        began = time.thread_time()
+        self._list_processes()
+        members = self._members(subjects)
+        self._trees = {owner: self._trees.get(owner) or _Tree() for owner in members}
+        cpu_seconds = {owner: self._read(tree, members[owner]) for owner, tree in self._trees.items()}
+        self._trees = {owner: tree for owner, tree in self._trees.items() if tree.processes}
+        budgeted = self._count_pages_within_budget()
+        uses = {
+            subject.id: TreeUse(
+                pids=frozenset(process.pid for process in tree.processes),
+                cpu_seconds=cpu_seconds[subject.id],
+                memory_mib=_memory_mib(tree, subject.memory_limit_mib),
+            )
+            for subject in subjects
+            if (tree := self._trees.get(subject.id))
+        }
+        self.cost = time.thread_time() - began - budgeted
+        return uses
+
+    def _list_processes(self) -> None:
+        """Forget the processes that have gone, and read the new ones."""
+        inodes: dict[int, int] = {}
+        with suppress(FileNotFoundError), os.scandir("/proc") as entries:
+            inodes = {int(entry.name): entry.inode() for entry in entries if entry.name.isdigit()}
+        known = self._processes = {pid: process for pid, process in self._processes.items() if pid in inodes}
+        new = []
+        for pid, inode in inodes.items():
+            old = known.get(pid)
+            if old and old.inode == inode:
+                continue
+            status = read_status(pid)
+            if old and status and old.status.start_time == status.start_time:
+                old.inode = inode
+                continue
+            known.pop(pid, None)
+            if status:
+                new.append(_Process(pid=pid, inode=inode, status=status))
+        new.sort(key=lambda process: process.status.start_time)
+        known.update((process.pid, process) for process in new)
+
+    def _members(self, subjects: Sequence[Subject]) -> dict[int, list[_Process]]:
+        """Return the processes of each subject that has any."""
+        owner_of_root = {root: subject.id for subject in subjects for root in subject.roots}
+        wanted = {subject.id for subject in subjects}
+        members: dict[int, list[_Process]] = {}
+        for process in self._processes.values():
+            if process.owner is None:
+                process.owner = (
+                    owner_of_root.get(process.pid)
+                    or owner_of_root.get(process.status.session)
+                    or self._owner_of_parent(process)
+                )
+            if process.owner in wanted:
+                members.setdefault(process.owner, []).append(process)
+        return members
+
+    def _owner_of_parent(self, process: _Process) -> int | None:
+        parent = self._processes.get(process.status.parent)
+        return parent.owner if parent and parent.status.start_time <= process.status.start_time else None
+
+    def _read(self, tree: _Tree, members: list[_Process]) -> float:
+        """Bring the tree up to date, and return the CPU time of its processes."""
+        living = []
+        cpu_seconds = 0.0
+        for process in members:
+            if not (status := read_status(process.pid)):
+                continue
+            if status.faults != process.status.faults or status.resident_mib != process.status.resident_mib:
+                tree.has_changed = True
+            process.status = status
+            cpu_seconds += status.cpu_seconds
+            if not self._borrows_memory(process):
+                living.append(process)
+        if [process.pid for process in living] != [process.pid for process in tree.processes]:
+            tree.has_changed = True
+        tree.processes = living
+        return cpu_seconds
+
+    def _borrows_memory(self, process: _Process) -> bool:
+        """Return whether the process is between vfork and exec, and so shows its parent's memory."""
+        parent = self._processes.get(process.status.parent)
+        if not parent or parent.owner != process.owner:
+            return False
+        is_as_large = parent.status.virtual_bytes == process.status.virtual_bytes
+        return is_as_large and parent.status.resident_mib == process.status.resident_mib
+
+    def _count_pages_within_budget(self) -> float:
+        """Count the pages of changed trees, the stalest first. Return the CPU time that this took."""
+        now = time.monotonic()
+        earned = (now - self._saved_at) * _SHARE_FOR_PAGES
+        budget = min(self._saved_seconds + earned, _MAX_SAVED_SECONDS)
+        began = time.thread_time()
+        changed = [tree for tree in self._trees.values() if tree.has_changed]
+        for tree in sorted(changed, key=lambda tree: tree.counted_at):
+            if time.thread_time() - began >= budget:
+                break
+            tree.count_pages()
+        spent = time.thread_time() - began
+        self._saved_seconds = budget - spent
+        self._saved_at = now
+        return spent
+
+
+def _memory_mib(tree: _Tree, limit_mib: float | None) -> float:
+    """Return the tree's memory, counted afresh whatever the budget if it could be over the limit."""
+    if limit_mib is None or sum(process.status.resident_mib for process in tree.processes) <= limit_mib:
+        return tree.memory_mib
+    if tree.has_changed:
+        tree.count_pages()
+    first = tree.memory_mib
+    if first <= limit_mib:
+        return first
+    # If a process exits during a count, its share of the pages is counted again with those that remain.
+    tree.count_pages()
+    return min(first, tree.memory_mib)
