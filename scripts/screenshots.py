@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from batch_tui import samples  # noqa: E402
-from tests.dashboard.driving import SMALL, WIDE, Person, dashboard  # noqa: E402
+from tests.dashboard.driving import SMALL, WIDE, Person, dashboard, fill  # noqa: E402
 from tests.sandbox import Sandbox  # noqa: E402
 from tests.test_tutorial import steps as tutorial_steps  # noqa: E402
 
@@ -67,13 +67,17 @@ async def tour(box: Sandbox) -> dict[str, str]:
         await visit("graph", person, "d", "holds up the rest")
         await person.press("1")
         await visit("cancel", person, "c", "Frees")
-        await visit("quotas", person, "u", "HELD BY")
+        await visit("quotas", person, "u", "USED BY")
         await visit("help", person, "?", "Submit an edited copy")
         await person.press("s")
-        await person.press(*"./score.py --shard $BATCH_TASK_INDEX")
-        await person.press("down", "down", "down", *"train", "down", "down", "8", "down", "4")
+        await person.press(*"./score.py --shard {shard}")
+        await fill(person, after="train", param="shard=1..8", parallel="4")
         await shoot("submit", person, "Would wait", "--parallel 4")
-        await person.press("escape", "j", "j", "enter")
+        await person.press("escape", "j", "j", "R")
+        await person.sees("accuracy")
+        await person.press(*["right"] * 5, "O")
+        await shoot("results", person, "by loss", "28 values")
+        await person.press("escape", "j", "enter")
         await visit("dag", person, "d", "holds up the rest", "b.sh")
         await person.press("escape")
         await person.is_on("diamond")

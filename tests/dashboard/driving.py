@@ -86,6 +86,13 @@ class Person:
         await self.pilot.click(offset=(line.index(words), y), times=times)
 
 
+async def fill(person, **values):
+    """Put these texts in the fields of the dialog that is open."""
+    for name, value in values.items():
+        person.app.screen.query_one(f"#{name}").value = value
+    await person.pilot.pause()
+
+
 @asynccontextmanager
 async def dashboard(box, size=WIDE, **options):
     """Open the dashboard on a sandbox, and yield a `Person` once the first rows have come."""

@@ -83,8 +83,9 @@ async def test_marks_are_acted_on_together_with_a_result_for_each(box):
         await person.sees("4 marked")
         await person.press("/", "a", "enter", "c")
         await person.sees("Cancel 3 jobs", "Hidden +2 marked rows", "Unchanged +1 done had already finished")
+        await person.sees(r"Jobs +b1 \(4\), a2 \(3\), a1 \(2\)")
         await person.press("y")
-        await person.sees("3 cancelled, 1 had already finished")
+        await person.sees("3 jobs cancelled, 1 job had already finished")
         await person.sees_no("marked")
     assert [row.state for row in box.client.jobs()] == ["CANCELLED"] * 3 + ["SUCCEEDED"]
 
@@ -94,7 +95,7 @@ async def test_marked_tasks_are_cancelled_and_their_siblings_go_on(box):
     async with dashboard(box) as person:
         await person.sees("3 ● running")
         await person.press("2", "g", "space", "j", "space", "c")
-        await person.sees(r"Targets +1\.0,2 job")
+        await person.sees("Cancel tasks of 1 job", "Tasks +0, 2")
         await person.press("y")
         await person.until(lambda: box.client.job(job).counts == {"CANCELLED": 2, "RUNNING": 2})
     assert [task.index for task in box.client.tasks(job, TaskQuery(states=["CANCELLED"]))] == [0, 2]

@@ -42,7 +42,7 @@ def test_results_are_counted_by_their_detail_however_their_messages_are_worded()
         for job in "12"
     ]
     results.append(ActionResult(target="3", job="3", name="a", applied=True, message="3 a: done"))
-    assert summaries.of_results(Action.CANCEL, results) == "2 refused, 1 cancelled"
+    assert summaries.of_results(Action.CANCEL, results) == "2 jobs refused, 1 job cancelled"
 
 
 def test_no_two_commands_share_a_key_and_none_that_destroys_is_easy_to_hit():

@@ -11,16 +11,10 @@ from batch_backend.formats import sources
 from batch_tui.screens import base
 from batch_tui.screens.submit import SubmitDialog
 from batch_tui.widgets.fields import complete_path
-from tests.dashboard.driving import SMALL, dashboard
+from tests.dashboard.driving import SMALL, dashboard, fill
 from tests.sandbox import TIMEOUT, gate
 
 pytestmark = pytest.mark.anyio
-
-
-async def fill(person, **values):
-    for name, value in values.items():
-        person.app.screen.query_one(f"#{name}").value = value
-    await person.pilot.pause()
 
 
 async def test_a_command_is_typed_previewed_submitted_and_watched(box, monkeypatch):

@@ -116,7 +116,7 @@ async def test_a_waiting_job_says_why_in_its_row_the_why_line_and_the_gauge(box)
     box.run("true", "finetune", needs={"SSD_TOTAL_GB": 118})
     async with dashboard(box) as person:
         await person.is_on("finetune.*short of 12G ssd")
-        await person.sees("limit 500, usage 394, wanted 118; held by 1 train", "394/500G ! 1 waiting")
+        await person.sees(r"limit 500, usage 394, wanted 118; \w+ by 1 train", "394/500G ! 1 waiting")
 
 
 async def test_a_progress_bar_feeds_the_rows(box):
@@ -152,4 +152,4 @@ async def test_the_mouse_selects_opens_and_presses_keys(box):
         await person.click("alpha    ", times=2)
         await person.sees("┏━ 2 Tasks")
         await person.click("u quotas")
-        await person.sees("HELD BY")
+        await person.sees("USED BY")

@@ -47,7 +47,7 @@ def test_the_pager_gets_the_whole_log_and_gives_the_screen_back(box):
         terminal.writes(r"(?s)\x1b\[\?1049h.*5000")  # back on the alternate screen, and drawn
         assert (box.folder / "paged").read_text().split() == list(map(str, range(1, 5001)))
         terminal.type("u")
-        terminal.shows("HELD BY")
+        terminal.shows("USED BY")
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def submit_pipeline(client: Client, folder: str) -> list[str]:
 def stage_demo(client: Client, folder: Path) -> None:
     """Submit every example, to run in the new `folder`. This changes limits, so use a temporary home."""
     folder.mkdir()
-    client.set_limit(CPUS, 8)  # the examples mostly sleep
+    client.set_limit(CPUS, 10)  # the examples mostly sleep
     client.set_limit("SSD_TOTAL_GB", 500)
     for name in ("attempts", "gang", "never-twice"):
         _submit(client, name, str(folder))
@@ -43,4 +43,5 @@ def stage_demo(client: Client, folder: Path) -> None:
         _submit(client, name, str(folder))
     copy = shutil.copytree(_EXAMPLES / "diamond", folder / "diamond")
     client.submit(drafts.with_environment(read_job_file(copy / "diamond.dag", str(copy))))
+    _submit(client, "sweep", str(folder))
     submit_pipeline(client, str(folder))

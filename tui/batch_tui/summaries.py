@@ -79,11 +79,12 @@ def of_endings(ended: Sequence[Ending]) -> list[Toast]:
 
 
 def of_results(action: Action, results: Sequence[ActionResult]) -> str:
-    """Return what became of an action's targets, such as "12 cancelled, 1 had already finished"."""
+    """Return what became of an action's targets, such as "3 jobs cancelled, 1 job had already finished"."""
     if len(results) == 1:
         return results[0].message
     outcomes = Counter(PAST_TENSE[action] if result.applied else result.detail for result in results)
-    parts = [f"{count:,} {outcome}" for outcome, count in outcomes.most_common(_MAX_OUTCOMES)]
+    # A bare count would read as a job's id.
+    parts = [f"{plural(count, 'job')} {outcome}" for outcome, count in outcomes.most_common(_MAX_OUTCOMES)]
     if len(outcomes) > _MAX_OUTCOMES:
         parts.append("…")
     return ", ".join(parts)

@@ -59,7 +59,8 @@ class CommandScreen(Screen[T]):
         """Bring the screen into line with whatever a command changed."""
 
     def toast(self, text: str, *, bad_news: bool = False) -> None:
-        """Show a message for a few seconds."""
+        """Show a message for a few seconds, in place of the last one, which it outdates."""
+        self.app.clear_notifications()
         self.notify(inert(text), severity="warning" if bad_news else "information", markup=False)
 
     async def open_dialog(

@@ -116,8 +116,7 @@ class ConfirmDialog(Dialog[bool]):
     def _rows(self) -> Iterator[tuple[str, str]]:
         """Yield the label and the text of each row."""
         if len(self._affected) > 1 or self._unaffected or self._aims_at_tasks:
-            names = [f"{clip(result.target, 120)} {result.name}".strip() for result in self._affected]
-            yield "Targets", _first_few(names)
+            yield self._targets()
         if examples := self._examples():
             yield "Inputs", examples
         if self._hidden_marks:
@@ -127,6 +126,13 @@ class ConfirmDialog(Dialog[bool]):
             yield "Note", caveat
         if self._unaffected:
             yield "Unchanged", summaries.of_results(self._action, self._unaffected)
+
+    def _targets(self) -> tuple[str, str]:
+        """Return the row that names the jobs, or the indexes of the tasks of the one job."""
+        if self._aims_at_tasks:
+            indexes = self._affected[0].target.partition(".")[2]
+            return "Task" if indexes.isdigit() else "Tasks", clip(indexes.replace(",", ", "), 120)
+        return "Jobs", _first_few([f"{result.name} ({result.target})" for result in self._affected])
 
     def _examples(self) -> str:
         """Return the parameters of the first few tasks that are affected, a line each."""
@@ -188,7 +194,10 @@ class ConfirmDialog(Dialog[bool]):
         if len(self._affected) > 1:
             return plural(len(self._affected), "job")
         job = f"{self._affected[0].job} {clip(self._affected[0].name, formatting.MAX_LABEL_NAME)}"
-        return f"tasks of {job}" if self._aims_at_tasks else job
+        if not self._aims_at_tasks:
+            return job
+        indexes = self._affected[0].target.partition(".")[2]
+        return f"task {indexes} of {job}" if indexes.isdigit() else f"tasks of {job}"
 
     def compose(self) -> ComposeResult:
         grid = Table.grid(padding=(0, 2))

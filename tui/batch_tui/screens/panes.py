@@ -17,6 +17,7 @@ from batch_tui.widgets.tasks_table import TasksTable
 
 _NARROW_BELOW = 110
 _MIN_JOBS_WIDTH = 44
+_MIN_TASKS_WIDTH = 38
 
 
 class LogPlace(NamedTuple):
@@ -138,10 +139,16 @@ class Panes:
             pane.repaint()
 
     def _tasks_width(self) -> int | str:
-        """Return the width of the tasks table, which takes what its parameters need while it is in use."""
-        wanted = min(self.tasks.wanted_width, self._width - _MIN_JOBS_WIDTH)
-        beside_jobs = self.table is self.tasks and not self._narrow and not self._zoomed
-        return wanted if beside_jobs and wanted > self._width * 2 // 5 else "2fr"
+        """Return the width of the tasks table. The table in use takes the width that its text needs.
+
+        The other table has no say, or the two would shift as the cursor moves from job to job.
+        """
+        if self._narrow or self._zoomed:
+            return "1fr"
+        width = self._width
+        if self.table is self.tasks:
+            return min(max(self.tasks.wanted_width, width * 2 // 5), width - _MIN_JOBS_WIDTH)
+        return max(width - max(self.jobs.wanted_width, width // 2), _MIN_TASKS_WIDTH)
 
     def _tabs(self) -> Line:
         def tab(table: JobsTable | TasksTable, command: str) -> Piece:

@@ -14,19 +14,20 @@ _ROWS_BY_KEY = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10}
 
 
 class PickerDialog(Dialog[str]):
-    """A `PickerDialog` has a text field above a list, and closes with the key of the row that is picked."""
+    """A `PickerDialog` has a text field and a list in one frame, and closes with the key of the row that is picked."""
 
     def __init__(self, session: Session, chooser: Chooser, *, placeholder: str) -> None:
         super().__init__(session)
         self._field = text_field(placeholder=placeholder)
         self._chooser = chooser
+        chooser.has_field = True
 
     def choices(self, typed: str) -> list[Choice]:
         """Return the rows to list for what has been typed."""
         raise NotImplementedError
 
     def compose(self) -> ComposeResult:
-        yield Vertical(self._field, self._chooser, id="palette")
+        yield Vertical(self._chooser, self._field, id="palette")
 
     def on_mount(self) -> None:
         self.set_focus(self._field)

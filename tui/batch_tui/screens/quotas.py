@@ -44,7 +44,7 @@ def _limit_row(quota: Quota) -> Choice:
 
 
 def _holder_rows(quota: Quota) -> Iterator[Choice]:
-    yield Choice(_row("HELD BY", "AMOUNT", "SINCE", "FREED BY"))
+    yield Choice(_row("USED BY", "AMOUNT", "SINCE", "FREED BY"))
     for holder in quota.holders:
         job = f"{holder.job} {holder.name}" + (f" ×{holder.tasks}" if holder.tasks > 1 else "")
         amount = format_amount(quota.name, holder.amount)
@@ -160,7 +160,7 @@ class QuotasDialog(Dialog[str]):
     @property
     def _selected_job(self) -> str:
         if not self._chooser.key:
-            raise BatchError("No job holds or waits for this quota.")
+            raise BatchError("No job uses or waits for this quota.")
         return self._chooser.key.split()[0]
 
     def do_open(self) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from textual import events
 
 from batch_tui.widgets.line_widget import Captions, Clicked, Pane
-from batch_tui.widgets.lines import ACCENT, CURSOR, Line, Piece, fit, restyled
+from batch_tui.widgets.lines import ACCENT, CURSOR, MUTED, Line, Piece, fit, restyled
 
 
 class Choice(NamedTuple):
@@ -26,6 +26,8 @@ class Chooser(Pane):
 
     def __init__(self, title: str, *, footer: Line | None = None) -> None:
         super().__init__()
+        self.has_field = False
+        """Whether the first row in the frame is left blank for a text field, with a rule below it."""
         self.choices: list[Choice] = []
         self.key: str | None = None
         self.tabs: Line = []
@@ -40,8 +42,12 @@ class Chooser(Pane):
         keys = self._keys()
         if self.key not in keys:
             self.key = keys[0] if keys else None
-        self.styles.height = len(choices) + 2
+        self.styles.height = len(choices) + 2 + self._rows_above
         self.repaint()
+
+    @property
+    def _rows_above(self) -> int:
+        return 2 if self.has_field else 0
 
     def _keys(self) -> list[str]:
         return [choice.key for choice in self.choices if choice.key]
@@ -62,12 +68,13 @@ class Chooser(Pane):
         return Captions([self.heading(self._title), *self.tabs], [], self.footer)
 
     def body(self, width: int, height: int) -> list[Line]:
+        height -= self._rows_above
         keys = [choice.key for choice in self.choices]
         cursor = keys.index(self.key) if self.key and self.key in keys else 0
         # Scroll as little as keeps two rows in view on either side of the cursor.
         self._top = max(self._top, cursor - height + 3)
         self._top = max(0, min(self._top, cursor - 2, len(self.choices) - height))
-        lines = []
+        lines: list[Line] = [[], [Piece("─" * width, f"{MUTED} dim")]] if self.has_field else []
         for line, key in self.choices[self._top : self._top + height]:
             if key and key == self.key:
                 lines.append(restyled(fit([Piece(" › ", f"bold {ACCENT}"), *line], width), CURSOR))
@@ -76,7 +83,8 @@ class Chooser(Pane):
         return lines
 
     def on_click(self, event: events.Click) -> None:
-        number = self._top + event.y - 1
-        if 0 < event.y <= self.page and number < len(self.choices) and (key := self.choices[number].key):
+        number = self._top + event.y - 1 - self._rows_above
+        is_on_a_row = self._rows_above < event.y <= self.page and number < len(self.choices)
+        if is_on_a_row and (key := self.choices[number].key):
             self.key = key
             self.post_message(Clicked("open"))

@@ -15,6 +15,7 @@ from batch_tui.widgets.table import Column, RowFilter, Table
 from batch_tui.widgets.viewport import PageRange
 
 _BAR_WIDTH = 10
+_MIN_NOTE_WIDTH = 18
 
 
 class JobsTable(Table[JobRow]):
@@ -123,13 +124,19 @@ class JobsTable(Table[JobRow]):
     def columns(self, width: int) -> Sequence[Column]:
         columns = [
             Column("ID", 2, 20, right=True),
-            Column("NAME", 8, max(8, width // 6)),
+            Column("NAME", 8, max(8, self.screen.size.width // 8)),
             Column("STATE", 9, 12),
         ]
         if not self.tabs:
             columns.append(Column("TASKS", _BAR_WIDTH, _BAR_WIDTH))
-        if width >= 56:
-            columns += [Column("DONE", 5, 11, right=True), Column("TIME", 5, 7, right=True)]
+        return [*columns, Column("DONE", 5, 11, right=True), Column("TIME", 5, 7, right=True)]
+
+    def fit_columns(self, columns: Sequence[Column], width: int) -> Sequence[Column]:
+        """Drop the bar, the time and the count, in this order, until the notes have some room."""
+        note_width = min(_MIN_NOTE_WIDTH, max((len(formatting.job_note(row)) for row in self.view.rows), default=0))
+        for name in ("TASKS", "TIME", "DONE"):
+            if self.width_of_columns(columns) + 1 + note_width > width:
+                columns = [column for column in columns if column.name != name]
         return columns
 
     def cells(self, row: JobRow) -> dict[str, Line]:

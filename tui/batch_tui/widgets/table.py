@@ -21,6 +21,9 @@ from batch_tui.widgets.viewport import PageRange, Viewport
 _SIDEWAYS_STEP = 8
 _MARGIN = 2
 """The cursor and the mark take this many cells at the start of a row."""
+_FRAME_AND_GAPS = 4
+_MAX_NOTE_WANTED = 64
+_SLACK = 12
 _MAX_LOADS_AWAITED = 3
 
 
@@ -85,6 +88,8 @@ class Table(Pane, Generic[Row]):
         """This replaces the title on a narrow screen, where the two tables share one place."""
         self.columns_left_out = 0
         """This counts the columns for which there is no room."""
+        self.wanted_width = 0
+        """This is the width at which the table would cut nothing off the rows in view."""
         self._widths: dict[str, int] = {}
         self._loaded_filter: RowFilter | None = None
         self._refusal = ""
@@ -150,6 +155,7 @@ class Table(Pane, Generic[Row]):
         self.view.resize(height)
         self.marks = {}
         self._widths = {}
+        self.wanted_width = 0
         self._note_shift = 0
         self.reload()
 
@@ -254,6 +260,7 @@ class Table(Pane, Generic[Row]):
             widest = max((width_of(row.get(column.name, [])) for row in cells.values()), default=0)
             # A column only ever grows, so that nothing jitters.
             self._widths[column.name] = max(self._widths.get(column.name, column.min_width), widest)
+        self._measure(columns, list(cells.values()))
         columns = self.fit_columns(columns, width)
         lines = [[Piece("  "), *self._laid_out(columns, titles)]]
         for number in view.visible:
@@ -267,6 +274,17 @@ class Table(Pane, Generic[Row]):
                 line = restyled(fit(line, width), f"{CURSOR} bold" if self.active else CURSOR)
             lines.append(line)
         return [restyled(line, "dim") for line in lines] if self.session.staleness else lines
+
+    def _measure(self, columns: Sequence[Column], rows: Sequence[dict[str, Line]]) -> None:
+        """Update `wanted_width`. It ignores a note that gets a little shorter, so that nothing jitters."""
+        widths = [
+            self.width_of_columns([column for column in columns if column.name in row])
+            + min(max(width_of(row.get("NOTE", [])), len("NOTE")), _MAX_NOTE_WANTED)
+            for row in rows
+        ]
+        needed = max(widths, default=0) + _FRAME_AND_GAPS
+        if not self.wanted_width - _SLACK <= needed <= self.wanted_width:
+            self.wanted_width = needed
 
     def column_width(self, column: Column) -> int:
         return min(self._widths[column.name], column.max_width)

@@ -56,8 +56,6 @@ class TasksTable(Table[TaskRow]):
         self._user_chose_row = False
         self.known_params: dict[str, Shortener] = {}
         """These are the parameters of the tasks that are loaded, each with how to shorten its values."""
-        self.wanted_width = 0
-        """For a job with parameters, this is the width at which the table would cut nothing."""
 
     @property
     def job_id(self) -> str | None:
@@ -76,7 +74,6 @@ class TasksTable(Table[TaskRow]):
             self._opened = None
             self._user_chose_row = False
             self.known_params = {}
-            self.wanted_width = 0
             self.row_filter = RowFilter(self.row_filter.order)
             self.start_over()
         elif before and job and job.task_count > 1 and not (self._user_chose_row or reading or self.marks):
@@ -203,8 +200,6 @@ class TasksTable(Table[TaskRow]):
             return columns
         notes = [cell_len(row.note) for row in self.view.rows if row.failure is None]
         note_width = min(max(len("NOTE"), *notes), _MAX_NOTE_WANTED)
-        groups = [width_of(self.cells(row)["NOTE"]) + 8 for row in self.view.rows if row.failure is not None]
-        self.wanted_width = max(self.wanted_width, self.width_of_columns(columns) + note_width + 3, *groups)
         others = [column for column in columns if not column.shortener]
         room = width - self.width_of_columns(others) - 1
         room -= min(note_width, max(len("NOTE"), room // 4))
