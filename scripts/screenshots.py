@@ -1,7 +1,8 @@
 """This script makes `screenshots/` again from the running demo.
 
 Run it as `.venv/bin/python scripts/screenshots.py`.
-It needs Chromium and the fonts Fira Code and Symbola (Debian: chromium, fonts-firacode, fonts-symbola).
+It needs Chromium and the fonts Fira Code, DejaVu Sans and Symbola (Debian: chromium, fonts-firacode,
+fonts-dejavu-core, fonts-symbola).
 """
 
 import asyncio
@@ -27,7 +28,7 @@ _CHROMIUM = """
 """
 _PAGE = """<meta charset="utf-8"><style>
 body {{ margin: 0 }} svg {{ display: block; width: {width}px }}
-text {{ font-family: "Fira Code", Symbola !important; font-variant-ligatures: none }}
+text {{ font-family: "Fira Code", "DejaVu Sans", Symbola !important; font-variant-ligatures: none }}
 </style>{svg}"""
 
 
@@ -77,17 +78,23 @@ async def tour(box: Sandbox) -> dict[str, str]:
         await person.sees("accuracy")
         await person.press(*["right"] * 5, "O")
         await shoot("results", person, "by loss", "28 values")
-        await person.press("escape", "j", "enter")
+        await person.press("escape", "j", "U")
+        await shoot("usage", person, "! slow", "apply:")
+        await person.press("escape", "j", "j", "enter")
         await visit("dag", person, "d", "holds up the rest", "b.sh")
         await person.press("escape")
         await person.is_on("diamond")
         await person.press("j", "j", "2", "i")
-        await shoot("details", person, "[▁-█]{8}")
+        await shoot("details", person, "Uses now")
         await person.press("escape", "1", "G", "[", ":", *"theme", "enter")
         await shoot("light", person, r"\[11✗\]", "backup supplier")
     async with dashboard(box, SMALL) as person:
         await person.press("/", *"train", "enter", "escape")
         await shoot("small", person, "following", "finetune")
+        await person.press("/", *"render", "enter", "U", "+")
+        await shoot("timeline", person, r"Timeline of \d\d of")
+        await person.press("escape", "escape", "/", *"cache", "enter", ":", *"theme", "enter", "U")
+        await shoot("usage-light", person, "used more")
     return shots
 
 

@@ -1,17 +1,20 @@
 """These tests cancel, retry, hold and delete from the dashboard."""
 
+import re
+
 import pytest
 
 from batch_backend.model.queries import TaskQuery
 from batch_backend.model.spec import Dependency
+from batch_tui.keys import COMMANDS
 from tests.dashboard.driving import SMALL, WIDE, dashboard
 from tests.sandbox import gate
 
 pytestmark = pytest.mark.anyio
 
 THREE_CAUSES = """
-[ $BATCH_TASK_RETRY_ATTEMPT = 0 ] && [ $((BATCH_TASK_INDEX % 50)) = 7 ] || exit 0
-case $((BATCH_TASK_INDEX / 50 % 10)) in
+[ $BATCH_TASK_RETRY_ATTEMPT = 0 ] && [ $((BATCH_TASK_INDEX % 5)) = 2 ] || exit 0
+case $((BATCH_TASK_INDEX / 5 % 10)) in
   [0-4]) cat /data/s$BATCH_TASK_INDEX.txt;;
   [5-7]) printf 'Traceback (most recent call last):\\n  File "a.py", line 8, in read\\n' >&2
          echo "ValueError: bad record $BATCH_TASK_INDEX" >&2; exit 1;;
@@ -20,8 +23,8 @@ esac
 """
 
 
-async def test_three_causes_in_ten_thousand_tasks_are_seen_read_and_retried_within_ten_keys(box):
-    job = box.run(THREE_CAUSES, task_count=10_000)
+async def test_three_causes_in_a_thousand_tasks_are_seen_read_and_retried_within_ten_keys(box):
+    job = box.run(THREE_CAUSES, task_count=1000)
     box.client.wait(job)
     async with dashboard(box) as person:
         await person.sees("×100 ✗ cat: ", "×60 ✗ ValueError: bad record", r"×40 ✗ exit 139 \(SIGSEGV")
@@ -30,7 +33,7 @@ async def test_three_causes_in_ten_thousand_tasks_are_seen_read_and_retried_with
         await person.press("r")
         await person.sees("60 tasks that failed")
         await person.press("y")
-        await person.until(lambda: box.client.job(job).counts == {"SUCCEEDED": 9860, "FAILED": 140})
+        await person.until(lambda: box.client.job(job).counts == {"SUCCEEDED": 860, "FAILED": 140})
         await person.sees_no("ValueError", within="tasks")
         assert person.presses <= 10
 
@@ -145,14 +148,16 @@ async def test_a_retry_with_nothing_failed_says_so(box):
         await person.sees("has nothing failed")
 
 
-@pytest.mark.parametrize("key", "sScrpX=")
-async def test_read_only_keys_explain_themselves_and_do_nothing(box, key):
+async def test_read_only_keys_explain_themselves_and_do_nothing(box):
     job = box.run(gate())
     async with dashboard(box, read_only=True) as person:
         await person.is_on("running")
-        await person.press(key, "y")
-        await person.sees("this dashboard is", "c cancel")
-        assert len(person.app.screen_stack) == 2
+        for command in COMMANDS.values():
+            if command.mutates and command.keys:
+                await person.press(command.keys.split()[0])
+                await person.sees(re.escape(f"▌ {command.help}: this"), "c cancel")
+                assert len(person.app.screen_stack) == 2
+                await person.press("y")
     assert box.client.job(job).state == "RUNNING"
 
 

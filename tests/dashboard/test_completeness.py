@@ -8,6 +8,7 @@ from batch_backend.model.states import (
     JOBS_BY_URGENCY,
     TASKS_BY_URGENCY,
     Action,
+    Flag,
     Level,
     Outcome,
     State,
@@ -21,6 +22,7 @@ from batch_tui.screens.confirm import ConfirmDialog
 from batch_tui.session import Session
 from batch_tui.widgets.bars import HEADER_COUNTS
 from batch_tui.widgets.logs import STATE_OF_OUTCOME
+from batch_tui.widgets.timeline import CELL_OF_OUTCOME
 
 
 @pytest.mark.parametrize(
@@ -29,6 +31,8 @@ from batch_tui.widgets.logs import STATE_OF_OUTCOME
         pytest.param(summaries.PAST_TENSE, Action, id="past tense"),
         pytest.param(formatting.STATES, State, id="symbols of states"),
         pytest.param(formatting.LEVELS, Level, id="symbols of levels"),
+        pytest.param(formatting.FLAGS, Flag, id="words for flags"),
+        pytest.param(CELL_OF_OUTCOME, Outcome, id="cells of a timeline"),
         pytest.param(STATE_OF_OUTCOME, Outcome, id="states of outcomes"),
     ],
 )
@@ -49,7 +53,7 @@ def test_the_header_counts_each_unfinished_or_failed_job_once():
 @pytest.mark.parametrize("action", Action)
 def test_an_action_has_a_command_a_key_and_a_confirmation(action):
     assert cli.get_command(None, action)
-    keyed_action = Action.HOLD if action == Action.RELEASE else action  # these two share a key
+    keyed_action = {Action.RELEASE: Action.HOLD, Action.RESUME: Action.PAUSE}.get(action, action)
     assert keyed_action in {command.action for command in COMMANDS.values()}
     session = Session(client=None, keymap=Keymap({}), read_only=False)
     preview = [ActionResult(target="1", job="1", applied=True, message="", tasks=1)]
@@ -58,5 +62,7 @@ def test_an_action_has_a_command_a_key_and_a_confirmation(action):
 
 def test_every_job_option_sets_a_field_of_the_spec_or_is_applied_by_name():
     assert {option.field for option in JOB_OPTIONS.values()} - {None} <= set(JobSpec.model_fields)
-    applied_by_name = {name for name, option in JOB_OPTIONS.items() if not option.field}
-    assert applied_by_name == {"folder", "each", "env", "hold", "fit"}
+    applied_by_name = {
+        name for name, option in JOB_OPTIONS.items() if not option.field and not option.is_source
+    }
+    assert applied_by_name == {"folder", "env", "hold", "fit", "null"}

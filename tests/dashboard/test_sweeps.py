@@ -8,7 +8,8 @@ import re
 import pytest
 
 from tests.dashboard.driving import SMALL, dashboard
-from tests.sandbox import Sandbox, gate
+from tests.dashboard.warm_start import WarmSandbox
+from tests.sandbox import gate
 
 pytestmark = pytest.mark.anyio
 
@@ -26,8 +27,8 @@ def run_sweep(box, line=TRAIN, seeds="1..4"):
 
 
 @pytest.fixture(scope="module")
-def sweep(tmp_path_factory):
-    box = Sandbox(tmp_path_factory.mktemp("sweep"))
+def sweep(tmp_path_factory, forker):
+    box = WarmSandbox(tmp_path_factory.mktemp("sweep"), forker)
     box.client.wait(box.run("echo read 7 reads elsewhere", "other"))
     box.client.wait(run_sweep(box))
     yield box

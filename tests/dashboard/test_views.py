@@ -49,7 +49,7 @@ async def test_details_show_attempts_counters_and_measured_use(box):
         await person.sees(r"\[1●\]")
         await person.press("2", "i")
         await person.sees(
-            "2 dispatches, 2 launches", "exit 9 after", "Attempt 1 started", "of 100M asked +[▁-█]{2}"
+            "2 dispatches, 2 launches", "exit 9 after", "Attempt 1 started", r"Uses now +\d+% CPU"
         )
         box.open()
         await person.sees("Attempt 1 succeeded")

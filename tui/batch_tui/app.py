@@ -18,9 +18,19 @@ from batch_tui import themes
 from batch_tui.gc_pause import gc_paused
 
 if TYPE_CHECKING:
+    from batch_backend.model.settings import Dashboard
     from batch_tui.session import EngineChosen, Session
 
 _TERMINAL_COLOURS = "ansi-dark"
+_SETTINGS_INTERVAL = 2.0
+_SAVE_TITLE = "\x1b[22;0t"
+_RESTORE_TITLE = "\x1b[23;0t"
+
+
+def _read_settings(home: Path) -> "Dashboard":
+    from batch_backend.formats.settings import read_settings
+
+    return read_settings(home).dashboard
 
 
 class DashboardApp(App[BatchError]):
@@ -39,6 +49,7 @@ class DashboardApp(App[BatchError]):
         self._engine = engine
         self._read_only = read_only
         self._session: Session | None = None
+        self._settings: Dashboard | None = None
         self._typed_early: list[events.Key] = []
         self.ansi_theme_dark = themes.DARK.terminal_theme()
         self.ansi_theme_light = themes.LIGHT.terminal_theme()
@@ -51,33 +62,79 @@ class DashboardApp(App[BatchError]):
         yield Static(" [b]batch-tui[/]  connecting")
 
     def on_mount(self) -> None:
+        self._send_to_terminal(_SAVE_TITLE)
+        self.watch(self, "title", self._set_window_title)
         self.call_after_refresh(self.call_later, self._open_main_screen)
+
+    def on_unmount(self) -> None:
+        self._send_to_terminal(_RESTORE_TITLE)
+
+    def _set_window_title(self, title: str) -> None:
+        self._send_to_terminal(f"\x1b]2;{title}\x07")
+
+    def _send_to_terminal(self, sequence: str) -> None:
+        if self._driver:
+            self._driver.write(sequence)
 
     async def _open_main_screen(self) -> None:
         with gc_paused():
             from batch_backend.client import Client
-            from batch_backend.formats.settings import read_settings
+            from batch_backend.model.settings import Dashboard
+            from batch_tui.background import Loader
             from batch_tui.keys import Keymap
             from batch_tui.screens.main import MainScreen
             from batch_tui.session import Session
 
         client = Client(self._home, self._engine, autostart=False)
+        session = Session(client, Keymap({}), read_only=self._read_only)
         try:
-            settings = read_settings(client.home).dashboard
-            self._session = Session(client, Keymap(settings.keys), read_only=self._read_only)
+            self._apply_settings(session, _read_settings(client.home))
         except BatchError as error:
-            self.exit(error)
-            return
-        self._ascii.enabled = settings.ascii
-        self.theme = _TERMINAL_COLOURS if self.no_color else settings.theme
-        await self.push_screen(MainScreen(self._session, at_startup=True))
+            if not client.daemon_status().running:  # a running one goes on with its last good settings
+                self.exit(error)
+                return
+            self._apply_settings(session, Dashboard())
+            session.settings_error = str(error)
+        self._session = session
+        await self.push_screen(MainScreen(session, at_startup=True))
+        self.set_interval(_SETTINGS_INTERVAL, Loader(self, self._read_settings_again).soon)
         for key in self._typed_early:
             await self.on_event(key)
+
+    def _apply_settings(self, session: "Session", settings: "Dashboard") -> None:
+        """Apply what has changed, and only that: the theme may have been switched by hand meanwhile."""
+        from batch_tui.keys import Keymap
+
+        before = self._settings
+        session.keymap = Keymap(settings.keys)
+        if not before or settings.theme != before.theme:
+            self.theme = _TERMINAL_COLOURS if self.no_color else settings.theme
+        if (not before or settings.ascii != before.ascii) and settings.ascii != self._ascii.enabled:
+            self.do_ascii()
+        self._settings = settings
+
+    async def _read_settings_again(self) -> None:
+        from batch_tui.background import off_thread
+        from batch_tui.screens.main import MainScreen
+
+        session = self._session
+        assert session
+        before = self._settings, session.settings_error
+        try:
+            self._apply_settings(session, await off_thread(_read_settings, session.client.home))
+            session.settings_error = None
+        except BatchError as error:
+            session.settings_error = str(error)
+        if (self._settings, session.settings_error) != before:
+            for screen in self.screen_stack:
+                if isinstance(screen, MainScreen):
+                    screen.repaint_all()
 
     async def on_engine_chosen(self, message: "EngineChosen") -> None:
         from batch_tui.screens.main import MainScreen
 
         self.clear_notifications()
+        self._session = message.session
         await self.switch_screen(MainScreen(message.session))
 
     async def on_event(self, event: events.Event) -> None:

@@ -11,12 +11,13 @@ from typing import NamedTuple
 from batch_backend.model.logs import LogLine
 from batch_backend.model.quotas import short_name
 from batch_backend.model.spec import JobSpec
-from batch_backend.model.states import Level, Reason, State
+from batch_backend.model.states import Flag, Level, Reason, State
 from batch_backend.model.text import clip
-from batch_backend.model.units import format_amount, format_duration
+from batch_backend.model.units import format_amount, format_duration, format_number
 from batch_backend.model.views import JobRow, TaskRow
 
 MAX_LABEL_NAME = 24
+_SECONDS_IN = {"s": 1, "min": 60, "h": 3600, "day": 86400}
 
 
 class Symbol(NamedTuple):
@@ -41,6 +42,10 @@ _JOB_STATES = {
 }
 STATES = _JOB_STATES | {state.for_task: symbol for state, symbol in _JOB_STATES.items()}
 RETRYING = Symbol("↻", "yellow")
+PAUSED = Symbol("‖", "yellow")
+FLAGGED = Symbol("!", "yellow")
+
+FLAGS = {Flag.OVER_MEMORY: "over memory", Flag.SILENT: "silent", Flag.SLOW: "slow"}
 
 LEVELS = {
     Level.DEBUG: Symbol("D", "bright_black"),
@@ -60,13 +65,15 @@ BAR_SEGMENTS = {
 
 
 def state_symbol(row: JobRow | TaskRow) -> Symbol:
+    if row.reason == Reason.PAUSED:
+        return PAUSED
     return RETRYING if row.reason == Reason.BACKOFF and row.state != State.RUNNING else STATES[row.state]
 
 
 def state_cell(row: JobRow | TaskRow) -> tuple[str, str]:
     """Return the text of a table's STATE cell, and its colour."""
     symbol = state_symbol(row)
-    return f"{symbol.glyph} {row.state.lower()}", symbol.colour
+    return f"{symbol.glyph} {'paused' if symbol == PAUSED else row.state.lower()}", symbol.colour
 
 
 def plain_state_cell(state: State) -> tuple[str, str]:
@@ -110,10 +117,15 @@ def _compact(count: int) -> str:
 
 
 def elapsed(job: JobRow) -> str:
-    """Return the time since the job started, or how long it took. It is empty before the start."""
+    """Return the time that the job has spent running. It is empty before the start.
+
+    From an engine that does not keep that time, it is the time since the start.
+    """
     if not job.start_time:
         return ""
-    seconds = ((job.end_time or datetime.now(UTC)) - job.start_time).total_seconds()
+    seconds = job.running_seconds
+    if seconds is None:
+        seconds = ((job.end_time or datetime.now(UTC)) - job.start_time).total_seconds()
     return format_duration(seconds if job.end_time else int(seconds))
 
 
@@ -128,10 +140,29 @@ def dot_separated(*parts: str) -> str:
     return " · ".join(part for part in parts if part)
 
 
+def time_left(job: JobRow) -> str:
+    return f"{format_duration(max(1, round(job.remaining_seconds)))} left" if job.remaining_seconds else ""
+
+
+def rate(job: JobRow) -> str:
+    """Return how fast the job's tasks finish, such as `4.2/min`, in the shortest time in which one does."""
+    if not job.rate:
+        return ""
+    unit, seconds = next(
+        (pair for pair in _SECONDS_IN.items() if job.rate * pair[1] >= 1), ("day", _SECONDS_IN["day"])
+    )
+    count = job.rate * seconds
+    return f"{format_number(round(count, 1 if count < 10 else 0))}/{unit}"
+
+
 def job_note(job: JobRow) -> str:
-    """Return the job's note, and the time that it has left if that is known."""
-    left = f"{format_duration(max(1, round(job.remaining_seconds)))} left" if job.remaining_seconds else ""
-    return dot_separated(job.note, left)
+    """Return the job's note and, if they are known, the time that it has left and its rate."""
+    return dot_separated(job.note, time_left(job), rate(job))
+
+
+def flag_counts(flags: Mapping[Flag, int]) -> list[str]:
+    """Return a phrase for each flag that some task has, such as `2 silent`."""
+    return [f"{flags[flag]:,} {word}" for flag, word in FLAGS.items() if flags.get(flag)]
 
 
 def task_indexes(task: TaskRow) -> str:

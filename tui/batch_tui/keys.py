@@ -30,6 +30,10 @@ class Command(NamedTuple):
     """It is turned off on an engine that lacks this action."""
 
 
+def _edit_command(name: str, keys: str, help_text: str, *, shell: str) -> Command:
+    return Command(name, keys, help_text, shell=shell, mutates=True, action=Action.EDIT)
+
+
 GROUPS = {
     "Move": [
         Command("up", "up k", "Up a row"),
@@ -63,6 +67,14 @@ GROUPS = {
             mutates=True,
             action=Action.RETRY,
         ),
+        Command(
+            "retry_with_more",
+            "M",
+            "Retry with more time or memory",
+            shell="retry --memory",
+            mutates=True,
+            action=Action.RETRY,
+        ),
         Command("reproduce", "x", "Run the task on this terminal", shell="reproduce", mutates=True),
         Command("hold", "p", "Hold or release", shell="hold, release", mutates=True, action=Action.HOLD),
         Command(
@@ -78,6 +90,22 @@ GROUPS = {
         Command("mark_all", "*", "Mark every row that the filter shows"),
         Command("sample", "", "Run the sample pipeline", shell="demo", mutates=True),
         Command("start_daemon", "", "Start the daemon", shell="daemon start"),
+    ],
+    "Steer": [
+        _edit_command("edit", "C", "Change the job's limits, needs or name", shell="edit"),
+        _edit_command("more", ">", "Run one more task at a time", shell="edit --parallel +1"),
+        _edit_command("fewer", "<", "Run one task fewer at a time", shell="edit --parallel -1"),
+        _edit_command("to_front", "b", "Bring the job to the front of the queue", shell="edit --front"),
+        _edit_command("advice", "a", "Apply the advice on what to ask for", shell="usage, edit"),
+        Command("pause", "z", "Pause or resume", shell="pause, resume", mutates=True, action=Action.PAUSE),
+        Command(
+            "pause_all",
+            "Z",
+            "Pause or resume everything",
+            shell="pause --all",
+            mutates=True,
+            action=Action.PAUSE,
+        ),
     ],
     "Find": [
         Command("find", "/", "Filter a table, or search a log"),
@@ -105,11 +133,13 @@ GROUPS = {
         Command("details", "i", "Details and history", shell="describe, why"),
         Command("results", "R", "Results: parameters and metrics", shell="results"),
         Command("metrics", "m", "Choose the metrics of the results", shell="results --metric"),
+        Command("usage", "U", "Usage: CPU, memory and a timeline", shell="usage"),
         Command("graph", "d", "Graph of dependencies"),
         Command("quotas", "u", "Quotas: who uses them and who waits", shell="quota"),
         Command("engine", "@", "Switch to another engine", shell="--on ENGINE"),
         Command("copy", "y", "Copy the id, or the lines in view"),
         Command("palette", ":", "Command palette"),
+        Command("dismiss_failures", "", "Stop counting the failures so far"),
         Command("theme", "", "Switch between the dark and light themes"),
         Command("ascii", "", "Turn ASCII-only drawing on or off"),
         Command("help", "?", "Help"),

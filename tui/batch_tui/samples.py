@@ -7,7 +7,7 @@ from pathlib import Path
 
 from batch_backend.client import Client
 from batch_backend.formats.jobfile import read_job, read_job_file
-from batch_backend.model.quotas import CPUS, SKIP_QUOTA_LABEL
+from batch_backend.model.quotas import CPUS, MEMORY, SKIP_QUOTA_LABEL
 from batch_tui import drafts
 
 _EXAMPLES = Path(__file__).with_name("examples")
@@ -35,6 +35,7 @@ def stage_demo(client: Client, folder: Path) -> None:
     """Submit every example, to run in the new `folder`. This changes limits, so use a temporary home."""
     folder.mkdir()
     client.set_limit(CPUS, 10)  # the examples mostly sleep
+    client.set_limit(MEMORY, 4096)
     client.set_limit("SSD_TOTAL_GB", 500)
     for name in ("attempts", "gang", "never-twice"):
         _submit(client, name, str(folder))
@@ -43,5 +44,6 @@ def stage_demo(client: Client, folder: Path) -> None:
         _submit(client, name, str(folder))
     copy = shutil.copytree(_EXAMPLES / "diamond", folder / "diamond")
     client.submit(drafts.with_environment(read_job_file(copy / "diamond.dag", str(copy))))
-    _submit(client, "sweep", str(folder))
+    for name in ("leak", "render", "sweep"):
+        _submit(client, name, str(folder))
     submit_pipeline(client, str(folder))

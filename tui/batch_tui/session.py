@@ -9,6 +9,7 @@ from textual.message import Message
 
 from batch_backend.client import Client
 from batch_backend.model.errors import BadInput, BatchError
+from batch_backend.model.states import State
 from batch_backend.model.views import Change, Overview
 from batch_tui.keys import Command, Keymap
 
@@ -53,6 +54,14 @@ class EngineChosen(Message):
         self.session = session
 
 
+class JobsEnded(Message):
+    """This message tells the app that jobs have ended, so that it can ring the bell."""
+
+    def __init__(self, *, any_failed: bool) -> None:
+        super().__init__()
+        self.any_failed = any_failed
+
+
 class Session:
     """A `Session` is what all the screens of one engine share: the client, the keymap and the overview.
 
@@ -66,6 +75,10 @@ class Session:
         self.overview: Overview | None = None
         self.lost: Staleness | None = None
         """This is set while the daemon does not answer."""
+        self.unseen_failures: int | None = None
+        """This counts the failed jobs that the user has not looked at. It is None until that is known."""
+        self.settings_error: str | None = None
+        """This is what the dashboard itself finds wrong with the settings."""
         self._closed = threading.Event()
 
     def for_engine(self, engine: str) -> "Session":
@@ -79,6 +92,12 @@ class Session:
         if not self.lost and self.overview and self.overview.stale:
             return Staleness(self.overview.stale.since, self.overview.stale.error)
         return self.lost
+
+    @property
+    def job_counts(self) -> dict[State, int]:
+        """Return the jobs by state, without the failures that the user has looked at."""
+        counts = self.overview.counts if self.overview else {}
+        return counts | {State.FAILED: min(self.unseen_failures or 0, counts.get(State.FAILED, 0))}
 
     @property
     def engine_label(self) -> str:

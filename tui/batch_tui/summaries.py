@@ -1,12 +1,14 @@
 """This module words the why line and the toasts."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from batch_backend.model.states import Action, State
-from batch_backend.model.units import plural
-from batch_backend.model.views import ActionResult, Ending, JobRow, TaskRow
+from batch_backend.model.text import clip, one_line
+from batch_backend.model.units import MIB, format_duration, format_size, plural
+from batch_backend.model.views import ActionResult, Ending, JobDetail, JobRow, Overview, Page, TaskRow
 from batch_tui import formatting
 
 PAST_TENSE = {
@@ -15,7 +17,12 @@ PAST_TENSE = {
     Action.HOLD: "held",
     Action.RELEASE: "released",
     Action.DELETE: "deleted",
+    Action.EDIT: "edited",
+    Action.PAUSE: "paused",
+    Action.RESUME: "resumed",
 }
+_WEEK = 7 * 86400
+_MAX_NAME = 16
 _MAX_TOASTS = 2
 _MAX_OUTCOMES = 4
 
@@ -43,13 +50,40 @@ def _progress(state: State, time: str, *remarks: str) -> str:
     return formatting.dot_separated(head, *remarks) + "."
 
 
+def _done(job: JobRow) -> str:
+    return f"{job.counts.get(State.SUCCEEDED, 0):,} of {job.task_count:,} done" if job.task_count > 1 else ""
+
+
+def _expected_end(job: JobRow) -> str:
+    """Return words such as "3m left, until about 14:05", with the day unless that is today."""
+    if not job.remaining_seconds:
+        return ""
+    if job.remaining_seconds > _WEEK:
+        return formatting.time_left(job)
+    now = datetime.now(UTC)
+    end = (now + timedelta(seconds=job.remaining_seconds)).astimezone()
+    day = "" if end.date() == now.astimezone().date() else f"{end:%a} "
+    return f"{formatting.time_left(job)}, until about {day}{end:%H:%M}"
+
+
+def totals(job: JobRow) -> list[str]:
+    """Return the facts at the top of the usage view, the most useful first."""
+    time = formatting.elapsed(job)
+    facts = [_done(job), _expected_end(job), formatting.rate(job), f"ran for {time}" if time else ""]
+    if isinstance(job, JobDetail) and job.usage:
+        facts.append(f"{format_duration(job.usage.cpu_seconds)} of CPU")
+        facts.append(f"at most {format_size(job.usage.peak_memory_mib * MIB)} a task")
+    return [fact for fact in facts if fact]
+
+
 def of_job(job: JobRow) -> Summary:
     """Return the scheduler's reason for the job's state or, if there is none, the job's progress."""
-    done = f"{job.counts.get(State.SUCCEEDED, 0):,} of {job.task_count:,} done" if job.task_count > 1 else ""
+    pace = _done(job), formatting.rate(job), _expected_end(job)
+    why_is_about_waiting = State.FAILED not in job.counts and not job.flags and not job.paused
     if not job.why:
-        text = _progress(job.state, formatting.elapsed(job), done, formatting.job_note(job))
-    elif job.state == State.RUNNING and State.FAILED not in job.counts:
-        progress = _progress(job.state, formatting.elapsed(job), done)
+        text = _progress(job.state, formatting.elapsed(job), *pace, job.note)
+    elif job.state == State.RUNNING and why_is_about_waiting:
+        progress = _progress(job.state, formatting.elapsed(job), *pace)
         text = f"{progress} The next task: {job.why[0].lower()}{job.why[1:]}"
     else:
         text = job.why
@@ -76,6 +110,40 @@ def of_endings(ended: Sequence[Ending]) -> list[Toast]:
         text = f"{formatting.STATES[job.state].glyph} {job.id} {job.name} {job.state.lower()}"
         toasts.append(Toast(text, bad_news=job.state == State.FAILED))
     return toasts
+
+
+def welcome(ended: Mapping[State, Page[JobRow]], overview: Overview, unseen_failures: int) -> str:
+    """Return the line that says what ended since the last visit, and what needs the user. It may be empty.
+
+    `ended` has the first few jobs that ended in each state, with their total.
+    """
+    endings: list[str] = []
+    for state, page in ended.items():
+        if page.total:
+            count = f"{page.total:,}" if endings else plural(page.total, "job")
+            is_named = state == State.FAILED and page.total == len(page.rows)
+            names = ", ".join(clip(job.name, _MAX_NAME) for job in page.rows)
+            endings.append(f"{count} {state.lower()}" + (f" ({names})" if is_named else ""))
+    needs = []
+    if held := overview.counts.get(State.HELD):
+        needs.append(f"{held:,} held")
+    if (earlier := unseen_failures - ended[State.FAILED].total) > 0:
+        needs.append(plural(earlier, "earlier failure"))
+    needs += formatting.flag_counts(overview.flags)
+    sentences = [f"While you were away: {', '.join(endings)}."] if endings else []
+    if needs:
+        sentences.append(f"Needs you: {', '.join(needs)}.")
+    return " ".join(sentences)
+
+
+def window_title(counts: Mapping[State, int], engine: str, *, paused: bool) -> str:
+    """Return the terminal's title. What matters most comes first, as a tab shows only its start."""
+    parts = ["paused"] if paused else []
+    for state in (State.FAILED, State.HELD, State.RUNNING, State.QUEUED):
+        if counts.get(state):
+            parts.append(f"{counts[state]:,} {state.lower()}")
+    name = "batch-tui" if engine == "local" else f"batch-tui on {one_line(engine)}"
+    return f"{', '.join(parts)} - {name}" if parts else name
 
 
 def of_results(action: Action, results: Sequence[ActionResult]) -> str:

@@ -28,6 +28,7 @@ from batch_tui.widgets.lines import KEY, Piece
 _MAX_NAMES = 12
 _MAX_EXAMPLES = 4
 _EXAMPLE_WIDTH = 50
+_HARMLESS = (Action.HOLD, Action.PAUSE, Action.RESUME)
 _DESTRUCTIVE = (Action.CANCEL, Action.DELETE)
 _COMMANDS_BY_KEY = {
     "y": "confirm",
@@ -51,8 +52,9 @@ async def confirm_and_act(
 ) -> None:
     """Ask for confirmation, apply the action, and show the outcome as a toast.
 
-    Holding one target is harmless, so that is not asked about. `hidden_marks` counts the targets that the
-    filter hides, and `unit` is "task" or "node". With `force`, a retry also runs what succeeded.
+    Holding, pausing or resuming one target is harmless, so that is not asked about. `hidden_marks` counts
+    the targets that the filter hides, and `unit` is "task" or "node". With `force`, a retry also runs what
+    succeeded.
     """
     session = screen.session
 
@@ -67,7 +69,7 @@ async def confirm_and_act(
         if confirmed:
             await screen.perform(apply)
 
-    if action == Action.HOLD and len(targets) == 1:
+    if action in _HARMLESS and len(targets) == 1:
         await apply()
         return
     preview = await off_thread(lambda: session.live_client().act(action, *targets, force=force, preview=True))
@@ -173,6 +175,13 @@ class ConfirmDialog(Dialog[bool]):
             case Action.DELETE:
                 jobs = plural(len(self._affected), "job")
                 yield "Deletes", f"{jobs} with {plural(tasks, unit)}, and every log, for good"
+            case Action.EDIT:
+                yield "Changes", plural(len(self._affected), "job")
+            case Action.PAUSE:
+                yield "Pauses", f"{plural(tasks, unit)}: those that run are frozen, and no more start"
+                yield "Keeps", "their memory and GPUs; other jobs may use their CPUs"
+            case Action.RESUME:
+                yield "Resumes", plural(tasks, f"paused {unit}")
             case _:
                 assert_never(self._action)
 

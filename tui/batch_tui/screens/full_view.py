@@ -1,4 +1,4 @@
-"""This module holds the base of the results view and the search, which cover the whole main screen."""
+"""This module holds the base of the views that cover the whole main screen: results, usage and search."""
 
 from collections.abc import Mapping
 

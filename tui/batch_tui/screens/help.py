@@ -11,19 +11,21 @@ from batch_tui.keys import GROUPS, Command
 from batch_tui.screens.text_dialog import TextDialog
 from batch_tui.widgets.lines import KEY, MUTED
 
-_GROUP_ORDER = ("Act", "Find", "Logs", "Views", "Move")
+_GROUP_ORDER = ("Act", "Steer", "Find", "Logs", "Views", "Move")
 _WIDTH_FOR_NAMES = 100
 """A narrower screen leaves out the last column, the commands' names in the settings."""
 
 _NOTES = """
 In a log, E marks an error, W a warning and D a debug line, judged by the text and not by the stream.
-The gauges show what running tasks have reserved. The details show measured use, if there is any."""
+On a gauge, ■ is in use and □ is reserved but idle. Where use is not measured, ■ is what is reserved."""
 
 
 def _legend() -> Text:
     states = [state for state in State if state == state.for_job and state != State.CANCELLING]
     symbols = {state.lower(): formatting.STATES[state] for state in states}
     symbols["waits to retry"] = formatting.RETRYING
+    symbols["paused"] = formatting.PAUSED
+    symbols["silent, slow or over its memory"] = formatting.FLAGGED
     # No-break spaces keep each entry on one line.
     return Text("  ").join(
         Text(f"{glyph} {label}".replace(" ", "\xa0"), colour) for label, (glyph, colour) in symbols.items()

@@ -1,9 +1,12 @@
 """This module holds the main screen's commands that change something."""
 
 from batch_backend.model.errors import BatchError
-from batch_backend.model.states import Action, State
+from batch_backend.model.quotas import MEMORY
+from batch_backend.model.states import TIME_LIMIT_EXIT, Action, Reason, State
+from batch_backend.model.steering import JobChange
 from batch_backend.model.targets import format_ranges, merged, ranges_of
-from batch_backend.model.views import JobRow, Submitted, TaskRow
+from batch_backend.model.usage import Suggestion
+from batch_backend.model.views import JobDetail, JobRow, Submitted, TaskRow
 from batch_tui import drafts
 from batch_tui.background import off_thread
 from batch_tui.screens.base import CommandScreen
@@ -14,6 +17,23 @@ from batch_tui.widgets.tasks_table import task_range
 
 def _is_held(row: JobRow | TaskRow) -> bool:
     return row.state == State.HELD or (isinstance(row, JobRow) and State.HELD in row.counts)
+
+
+def _is_paused(row: JobRow | TaskRow) -> bool:
+    return row.paused if isinstance(row, JobRow) else row.reason == Reason.PAUSED
+
+
+def _twice_what_ran_out(job: JobDetail, rows: list[JobRow | TaskRow]) -> Suggestion | None:
+    """Return twice the memory or the time, if that is what these rows of the job ran out of."""
+    tasks = [row for row in rows if isinstance(row, TaskRow)]
+    exit_codes = {task.exit_code for task in tasks} or {failure.exit_code for failure in job.failures}
+    if any(row.reason == Reason.OUT_OF_MEMORY for row in rows) and job.needs.get(MEMORY):
+        change = JobChange(memory_mib=2 * job.needs[MEMORY])
+        return Suggestion(text="It ran out of memory, so twice as much is filled in.", change=change)
+    if TIME_LIMIT_EXIT in exit_codes and job.spec.timeout:
+        change = JobChange(timeout=2 * job.spec.timeout)
+        return Suggestion(text="It ran out of time, so twice as much is filled in.", change=change)
+    return None
 
 
 class JobCommands:
@@ -34,6 +54,17 @@ class JobCommands:
         if not table.selected:
             raise BatchError("Nothing is selected.")
         return [table.selected]
+
+    async def _present_rows(self) -> list[JobRow | TaskRow]:
+        """Return the chosen rows as they are now, as far as they are loaded. A mark's own row may be old."""
+        rows = await self._chosen_rows()
+        loaded = {row.key: row for row in self._panes.table.view.rows}
+        return [loaded.get(row.key, row) for row in rows]
+
+    async def chosen_jobs(self) -> list[JobRow]:
+        """Return the chosen jobs or, in the tasks table, the job whose tasks it lists."""
+        jobs = [row for row in await self._present_rows() if isinstance(row, JobRow)]
+        return jobs or [self._panes.selected_job]
 
     def _targets(self, job: JobRow | None, rows: list[JobRow | TaskRow]) -> list[str]:
         """Return the `JOB[.TASK]` targets for rows of jobs, or of tasks of `job`. This blocks.
@@ -96,10 +127,33 @@ class JobCommands:
 
     async def do_hold(self) -> None:
         """Release the rows if all of them are held, or else hold them."""
-        rows = await self._chosen_rows()
-        loaded = {row.key: row for row in self._panes.table.view.rows}  # a mark's own row may be old
-        all_held = all(_is_held(loaded.get(row.key, row)) for row in rows)
+        all_held = all(map(_is_held, await self._present_rows()))
         await self._act(Action.RELEASE if all_held else Action.HOLD)
+
+    async def do_pause(self) -> None:
+        """Resume the rows if all of them are paused, or else pause them."""
+        await self._panes.table.loader.load_afresh()  # or a second press would pause them again
+        all_paused = all(map(_is_paused, await self._present_rows()))
+        await self._act(Action.RESUME if all_paused else Action.PAUSE)
+
+    async def do_retry_with_more(self) -> None:
+        from batch_tui.screens.change import ChangeDialog
+
+        rows = await self._chosen_rows()
+        table = self._panes.table
+        targets = await off_thread(self._targets, self._panes.tasks.job, rows)
+        detail = suggestion = None
+        if len(targets) == 1:
+            job = targets[0].partition(".")[0]
+            detail = await off_thread(self._session.client.describe_job, job)
+            suggestion = _twice_what_ran_out(detail, rows)
+
+        def on_close(retried: bool | None) -> None:
+            if retried:
+                table.clear_marks()
+
+        dialog = ChangeDialog(self._session, Action.RETRY, targets, detail, suggestion)
+        await self._screen.open_dialog(dialog, on_close)
 
     def _show_submitted(self, job: Submitted | None) -> None:
         if job:

@@ -6,16 +6,18 @@ from textual import events
 from textual.app import ComposeResult
 from textual.widgets import Input
 
-from batch_backend.model.states import FINISHED
+from batch_backend.model.states import FINISHED, State
 from batch_backend.model.views import Ending
 from batch_tui import summaries
 from batch_tui.background import Loader, off_thread
+from batch_tui.screens.attention import Attention
 from batch_tui.screens.base import CommandScreen
 from batch_tui.screens.job_commands import JobCommands
 from batch_tui.screens.panes import Panes
+from batch_tui.screens.steering import Steering
 from batch_tui.screens.view_commands import ViewCommands
-from batch_tui.session import ConnectionLost, DaemonChanged, Session
-from batch_tui.widgets.bars import Alert, Gauges, Header, KeyBar, WhyLine
+from batch_tui.session import ConnectionLost, DaemonChanged, JobsEnded, Session
+from batch_tui.widgets.bars import Alert, Gauges, Header, KeyBar, Welcome, WhyLine
 from batch_tui.widgets.line_widget import LineWidget, Pane
 from batch_tui.widgets.prompt import CLOSING_KEYS, Prompt
 from batch_tui.widgets.table import Table
@@ -26,8 +28,11 @@ _TABLE_HINTS = {
     "cancel": "cancel",
     "retry": "retry",
     "find": "filter",
-    "logs": "logs",
+    "usage": "usage",
     "results": "results",
+    "logs": "logs",
+    "edit": "edit",
+    "pause": "pause",
     "quotas": "quotas",
     "search": "search",
     "next_error": "next error",
@@ -47,6 +52,9 @@ _LOG_HINTS = {
     "previous_attempt": "attempt",
     "retry": "retry",
 }
+_ADVICE_PAUSE = 2.0
+_MAX_FAILURES_READ = 10_000
+"""A job's details list its failed tasks. With more than this, they are not read unasked, for its advice."""
 _COMMANDS_THAT_NEED_A_TASK = {"next_error", "previous_error", "previous_attempt", "next_attempt", "pager"}
 
 
@@ -62,12 +70,18 @@ class MainScreen(CommandScreen[None]):
         self.panes = Panes(session)
         self._job_commands = JobCommands(self, self.panes)
         self._view_commands = ViewCommands(self, self.panes)
-        self._top_bars = Header(session), Gauges(session), Alert(session)
+        self._steering = Steering(self, self._job_commands.chosen_jobs)
+        self._welcome = Welcome(session)
+        self._attention = Attention(self, self.panes, self._welcome)
+        self._top_bars = Header(session), Gauges(session), Alert(session), self._welcome
         self._why_line = WhyLine(session)
         self._key_bar = KeyBar(session)
         self._prompt = Prompt(self._key_bar)
         self._overview_loader = Loader(self, self._load_overview)
         self._toaster = Loader(self, self._toast_endings, min_pause=1.0)
+        self._advice_loader = Loader(self, self._load_advice, min_pause=_ADVICE_PAUSE)
+        self._advice: dict[str, str] = {}
+        """This has the advice, if any, for the job that was last asked about, by its id."""
         self._endings: list[Ending] = []
         self._revision: int | None = None
 
@@ -85,16 +99,21 @@ class MainScreen(CommandScreen[None]):
     def on_resize(self, event: events.Resize) -> None:
         self.panes.resize(event.size.width)
         self.after_command()
-        self.query_one(Alert).repaint()
+        for bar in self._top_bars:
+            bar.repaint()
 
     def handlers(self) -> Sequence[object]:
         panes = self.panes
         in_panes = [panes, panes.active, panes.table, panes.logs]
-        return [self, *in_panes, self._job_commands, self._view_commands, self.app]
+        commands = [self._job_commands, self._steering, self._view_commands, self._attention]
+        return [self, *in_panes, *commands, self.app]
 
     async def run_command(self, name: str, *arguments: str) -> bool:
         if not self.panes.jobs.view.loaded:  # a key typed ahead is meant for the rows that are about to come
             await self.perform(self.panes.jobs.loader.done)
+        self._attention.note_key()
+        if name == "back":
+            self._welcome.hide()
         if name in _COMMANDS_THAT_NEED_A_TASK:
             await self.perform(lambda: self.panes.wait_for_selection(with_task=True))
         return await super().run_command(name, *arguments)
@@ -109,16 +128,17 @@ class MainScreen(CommandScreen[None]):
             self._revision = change.revision
             self.reload()
         if was_lost:
-            self._repaint_all()
+            self.repaint_all()
         if change.ended:
             self._endings += change.ended
             self._toaster.soon()
+            self._attention.loader.soon()
 
     def on_connection_lost(self, message: ConnectionLost) -> None:
         if message.fatal and self._at_startup:
             self.app.exit(message.error)
         self.session.note_loss(message.error)
-        self._repaint_all()
+        self.repaint_all()
 
     def reload(self) -> None:
         self._overview_loader.soon()
@@ -130,6 +150,19 @@ class MainScreen(CommandScreen[None]):
         if overview and not self.session.lost and overview.counts.keys() - FINISHED:
             self.reload()
         self.query_one(Header).repaint()
+        self.app.title = summaries.window_title(
+            self.session.job_counts, self.session.client.engine, paused=bool(overview and overview.paused)
+        )
+        job = self.panes.jobs.selected
+        if job and self.is_current and not job.state.finished:
+            self._advice_loader.soon()
+
+    async def _load_advice(self) -> None:
+        job = self.panes.jobs.selected
+        if job and job.counts.get(State.SUCCEEDED) and job.counts.get(State.FAILED, 0) <= _MAX_FAILURES_READ:
+            detail = await off_thread(self.session.client.describe_job, job.id)
+            self._advice = {job.id: detail.suggestions[0].text} if detail.suggestions else {}
+            self.after_command()
 
     async def _load_overview(self) -> None:
         session = self.session
@@ -137,9 +170,11 @@ class MainScreen(CommandScreen[None]):
         staleness_before = session.staleness
         session.overview = overview = await off_thread(session.client.overview)
         if not before or session.staleness != staleness_before:
-            self._repaint_all()
+            self.repaint_all()
         for bar in self._top_bars:
             bar.repaint()
+        if not before or before.counts.get(State.FAILED) != overview.counts.get(State.FAILED):
+            self._attention.loader.now()
         for dialog in self.app.screen_stack:
             if isinstance(dialog, CommandScreen) and dialog is not self:
                 dialog.reload()
@@ -149,9 +184,10 @@ class MainScreen(CommandScreen[None]):
     async def _toast_endings(self) -> None:
         for text, bad_news in summaries.of_endings(self._endings):
             self.notify(text, severity="error" if bad_news else "information", markup=False, timeout=4)
+        self.post_message(JobsEnded(any_failed=any(job.state == State.FAILED for job in self._endings)))
         self._endings = []
 
-    def _repaint_all(self) -> None:
+    def repaint_all(self) -> None:
         for widget in self.query(LineWidget):
             widget.repaint()
 
@@ -171,6 +207,7 @@ class MainScreen(CommandScreen[None]):
         panes.arrange()
         job = panes.jobs.selected
         task = panes.tasks.selected
+        self._why_line.advice = self._advice.get(job.id, "") if job and not job.state.finished else ""
         if job and task and panes.table is panes.tasks and panes.tasks.job_id == job.id:
             self._why_line.show(
                 summaries.of_task(job, task), panes.tasks.selected_params, panes.tasks.known_params

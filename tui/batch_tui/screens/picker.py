@@ -14,7 +14,7 @@ _ROWS_BY_KEY = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10}
 
 
 class PickerDialog(Dialog[str]):
-    """A `PickerDialog` has a text field and a list in one frame, and closes with the key of the row that is picked."""
+    """A `PickerDialog` has a text field and a list in one frame, and closes with the picked row's key."""
 
     def __init__(self, session: Session, chooser: Chooser, *, placeholder: str) -> None:
         super().__init__(session)

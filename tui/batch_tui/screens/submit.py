@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
-from textual.containers import Horizontal, Vertical
+from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Input, Label, Static
@@ -24,27 +24,17 @@ from batch_tui.background import Loader, off_thread
 from batch_tui.job_form import FIELDS, SWITCHES, BadField, JobForm, ReadSource, texts_for_copy
 from batch_tui.job_options import JobOption
 from batch_tui.job_sources import SourceReader
-from batch_tui.screens.base import Dialog
+from batch_tui.screens.form import FormDialog, button
 from batch_tui.session import Session
 from batch_tui.widgets.bars import Buttons
 from batch_tui.widgets.fields import PathSuggester, Switch, complete_path, text_field
-from batch_tui.widgets.lines import KEY, MUTED, Line, Piece
+from batch_tui.widgets.lines import MUTED
 
-_SWITCHES_PER_ROW = 4
+_SWITCHES_PER_ROW = 3
+_ROWS_BESIDE_OPTIONS = 15
 _SOURCES_REMEMBERED = 8
 _PATIENCE = 0.5
 """A preview that takes longer than this many seconds says so, and is given up if the form has changed."""
-_COMMANDS_BY_KEY = {
-    "enter": "send",
-    "tab": "complete_or_next",
-    "down": "next_field",
-    "shift+tab": "previous_field",
-    "up": "previous_field",
-    "ctrl+y": "copy",
-    "escape": "back",
-    "ctrl+c": "back",
-}
-"""The dialog has keys of its own, since most of the keymap's are text to a field."""
 
 
 def _in_rows(options: Iterable[JobOption], per_row: int | None = None) -> list[list[JobOption]]:
@@ -55,10 +45,6 @@ def _in_rows(options: Iterable[JobOption], per_row: int | None = None) -> list[l
             rows.append([])
         rows[-1].append(option)
     return rows
-
-
-def _button(key: str, label: str, command: str = "") -> Line:
-    return [Piece(key, KEY, command), Piece(f" {label}", click=command)]
 
 
 def _forecast_text(forecast: DryRun, width: int) -> Text:
@@ -79,7 +65,7 @@ def _forecast_text(forecast: DryRun, width: int) -> Text:
     return text
 
 
-class SubmitDialog(Dialog[Submitted]):
+class SubmitDialog(FormDialog[Submitted]):
     """This dialog submits a job, or a copy of `original`. It shows a dry run while the job is typed."""
 
     def __init__(self, session: Session, original: JobDetail | None = None) -> None:
@@ -103,6 +89,7 @@ class SubmitDialog(Dialog[Submitted]):
         for name, option in SWITCHES.items():
             is_on = bool(original and option.field and getattr(original.spec, option.field))
             self._switches[name] = Switch(name, option.label, is_on)
+        self._options = VerticalScroll(can_focus=False)
         self._how = Static(id="how")
         self._outcome = Static(id="outcome")
         self._equivalent = Static(id="equivalent")
@@ -131,23 +118,28 @@ class SubmitDialog(Dialog[Submitted]):
             frame.border_title = Content(one_line(f"Submit {what}to {self.session.engine_label}"))
             yield self._field_row(command_row)
             yield self._how
-            for row in other_rows:
-                yield self._field_row(row)
-            for row in _in_rows(SWITCHES.values(), _SWITCHES_PER_ROW):
-                yield Horizontal(Label(classes="first"), *(self._switches[option.name] for option in row))
+            with self._options:
+                for row in other_rows:
+                    yield self._field_row(row)
+                for row in _in_rows(SWITCHES.values(), _SWITCHES_PER_ROW):
+                    yield Horizontal(Label(classes="first"), *(self._switches[option.name] for option in row))
             yield self._outcome
             yield self._equivalent
             yield Buttons(
-                _button("Enter", "submit", "send"),
-                _button("Tab", "complete, next"),
-                _button("^Y", "copy command", "copy"),
-                _button("Esc", "close", "back"),
+                button("Enter", "submit", "send"),
+                button("Tab", "complete, next"),
+                button("^Y", "copy command", "copy"),
+                button("Esc", "close", "back"),
             )
 
     def on_mount(self) -> None:
         self.set_focus(self._fields["command"])
         self._fields["command"].action_end()
         self._preview.now()
+
+    def on_resize(self, event: events.Resize) -> None:
+        """On a low screen the options scroll, so that the command and the preview stay in view."""
+        self._options.styles.max_height = max(3, event.size.height - _ROWS_BESIDE_OPTIONS)
 
     def on_input_changed(self, message: Input.Changed) -> None:
         message.stop()
@@ -156,9 +148,6 @@ class SubmitDialog(Dialog[Submitted]):
 
     def on_switch_changed(self) -> None:
         self._preview.soon()
-
-    def on_click(self, event: events.Click) -> None:
-        event.prevent_default()  # a stray click must not throw the form away
 
     def _form(self) -> JobForm:
         texts = {name: field.value for name, field in self._fields.items()}
@@ -217,13 +206,6 @@ class SubmitDialog(Dialog[Submitted]):
         finally:
             reply.cancel()
 
-    async def intercept_key(self, event: events.Key) -> bool:
-        if event.key not in _COMMANDS_BY_KEY:
-            return False
-        if self.focused:
-            await self.wait_for_queued_keys(self.focused)
-        return await self.run_command(_COMMANDS_BY_KEY[event.key])
-
     def do_complete_or_next(self) -> None:
         """Complete the path at the end of the field if that adds anything, or else go to the next field."""
         field = self.focused
@@ -234,12 +216,6 @@ class SubmitDialog(Dialog[Submitted]):
                 field.action_end()
                 return
         self.focus_next()
-
-    def do_next_field(self) -> None:
-        self.focus_next()
-
-    def do_previous_field(self) -> None:
-        self.focus_previous()
 
     async def do_send(self) -> None:
         if self._sending:

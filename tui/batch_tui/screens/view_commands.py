@@ -69,6 +69,13 @@ class ViewCommands:
         if view.is_active:
             await view.do_metrics()
 
+    async def do_usage(self) -> None:
+        from batch_tui.screens.usage import UsageView
+
+        await self._panes.wait_for_selection()
+        view = UsageView(self._session, self._panes.selected_job, self._task_in_focus())
+        await self._screen.open_dialog(view, self._go_to_logs)
+
     async def do_search(self, *, everywhere: bool = False) -> None:
         """Open the search. If the last one had the same scope, it comes back with what it found."""
         from batch_tui.screens.search import SearchView

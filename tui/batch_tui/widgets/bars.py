@@ -45,14 +45,31 @@ class Header(Bar):
         left = [Piece(" batch-tui  ", f"bold {ACCENT}"), engine]
         if self.session.read_only:
             left.append(Piece("  read-only", "yellow"))
+        overview = self.session.overview
+        if overview and overview.paused:
+            left += [
+                Piece("  "),
+                Piece(f" {formatting.PAUSED.glyph} PAUSED ", "bold reverse yellow", "pause_all"),
+            ]
         right = self._connection_status()
-        counts = self._counts(with_words=True)
-        if width_of(left + counts + right) >= width:
-            counts = self._counts(with_words=False)
-        return [spread(left + counts, right, width)]
+        longest_first = [
+            self._counts(with_words=True) + self._flags(with_words=True),
+            self._counts(with_words=False) + self._flags(with_words=True),
+            self._counts(with_words=False) + self._flags(with_words=False),
+        ]
+        fitting = (line for line in longest_first if width_of(left + line + right) < width)
+        return [spread(left + next(fitting, longest_first[-1]), right, width)]
+
+    def _flags(self, *, with_words: bool) -> Line:
+        flags = self.session.overview.flags if self.session.overview else {}
+        if not any(flags.values()):
+            return []
+        glyph, colour = formatting.FLAGGED
+        text = ", ".join(formatting.flag_counts(flags)) if with_words else f"{sum(flags.values()):,}"
+        return [Piece(f"   {glyph} ", f"bold {colour}", "problems"), Piece(text, click="problems")]
 
     def _counts(self, *, with_words: bool) -> Line:
-        counts = self.session.overview.counts if self.session.overview else {}
+        counts = self.session.job_counts
         line: Line = []
         for states in HEADER_COUNTS:
             if count := sum(counts.get(state, 0) for state in states):
@@ -70,6 +87,23 @@ class Header(Bar):
         return [Piece("live", "green"), Piece(f" · {datetime.now():%H:%M} ", MUTED)]
 
 
+def _gauge_bar(quota: Quota, limit: float, cells: int) -> Line:
+    """Return a bar that is solid for what is used, and hollow for what is reserved but idle."""
+
+    def cells_of(amount: float) -> int:
+        return max(1, round(cells * min(1, amount / limit))) if amount > 0 and limit else 0
+
+    reserved = cells_of(quota.usage)
+    used = reserved if quota.measured is None else cells_of(quota.measured)
+    colour = "yellow" if quota.waiters else ACCENT
+    return [
+        Piece("■" * min(used, reserved), colour),
+        Piece("■" * (used - reserved), "magenta"),
+        Piece("□" * (reserved - used), colour),
+        Piece("·" * (cells - max(used, reserved)) + " ", MUTED),
+    ]
+
+
 def _gauge(quota: Quota, cells: int) -> Line:
     """Return a quota's gauge, with a bar that is `cells` wide."""
     usage = format_amount(quota.name, quota.usage)
@@ -78,14 +112,14 @@ def _gauge(quota: Quota, cells: int) -> Line:
         line.append(Piece(usage))
     else:
         if cells:
-            share = min(1, quota.usage / quota.limit) if quota.limit else 0
-            filled = max(1, round(cells * share)) if quota.usage > 0 else 0
-            line.append(Piece("■" * filled, "yellow" if quota.waiters else ACCENT))
-            line.append(Piece("·" * (cells - filled) + " ", MUTED))
+            line += _gauge_bar(quota, quota.limit, cells)
         limit = format_amount(quota.name, quota.limit)
         if limit[-1].isalpha():
             usage = usage.removesuffix(limit[-1])  # a unit that both have is written once: 96/128G
         line.append(Piece(f"{usage}/{limit}"))
+    if quota.measured is not None and (quota.measured or quota.usage):
+        measured = format_amount(quota.name, round(quota.measured, 1))
+        line += [Piece(" used ", MUTED), Piece(measured)]
     if quota.waiters:
         count = f"{len(quota.waiters)}+" if quota.more_waiters else len(quota.waiters)
         line.append(Piece(f" ! {count} waiting" if cells > _NARROW_GAUGE else " !", "bold yellow"))
@@ -93,7 +127,7 @@ def _gauge(quota: Quota, cells: int) -> Line:
 
 
 class Gauges(Bar):
-    """The `Gauges` show how much of each quota is reserved, which is not what is measured.
+    """The `Gauges` show how much of each quota is reserved and, if that is measured, how much is used.
 
     When room is short the bars shrink, and then whole quotas are left out.
     """
@@ -116,29 +150,75 @@ class Gauges(Bar):
             left_out += 1
 
 
-class Alert(Bar):
-    """The `Alert` is shown only while the rows are stale, or nothing at all can start."""
+def _hanging(head: Line, text: Piece, width: int, max_rows: int) -> list[Line]:
+    """Return the text wrapped to the right of `head`, or no rows if it is empty."""
+    indent = width_of(head)
+    words = one_line(" ".join(text.text.split()))
+    rows = wrap(words, max(20, width - indent - 1), max_lines=max_rows, placeholder="…")
+    return [
+        [*([Piece(" " * indent)] if number else head), text._replace(text=row)]
+        for number, row in enumerate(rows)
+    ]
+
+
+def advice_rows(session: Session, text: str, width: int, max_rows: int) -> list[Line]:
+    """Return a piece of advice, after the key that applies it."""
+    (hint,) = key_hints(session, {"advice": "apply:"})
+    return _hanging([Piece(" "), *hint, Piece(" ")], Piece(text, "yellow", "advice"), width, max_rows)
+
+
+class Notice(Bar):
+    """A `Notice` is a bar that takes as many rows as it has to show, which may be none."""
+
+    def rows(self, width: int) -> list[Line]:
+        raise NotImplementedError
 
     def repaint(self) -> None:
-        rows = self._wrapped(self.screen.size.width)
+        rows = self.rows(self.screen.size.width)
         self.display = bool(rows)
         self.styles.height = len(rows)
         super().repaint()
 
-    def _wrapped(self, width: int) -> list[str]:
-        session = self.session
-        if session.staleness:
-            text = session.staleness.text
-        elif session.overview and session.overview.alert:
-            text = session.overview.alert
-        else:
-            return []
-        text = one_line(" ".join(text.split()))
-        return wrap(text[:1].upper() + text[1:], max(20, width - 4), max_lines=3, placeholder="…")
-
     def paint(self, width: int, height: int) -> list[Line]:
-        rows = enumerate(self._wrapped(width))
-        return [[Piece("   " if number else " ! ", "bold red"), Piece(row, "red")] for number, row in rows]
+        return self.rows(width)
+
+
+class Alert(Notice):
+    """The `Alert` is shown while the rows are stale, nothing at all can start, or the settings are wrong."""
+
+    def rows(self, width: int) -> list[Line]:
+        session = self.session
+        overview = session.overview
+        texts = []
+        if session.staleness:
+            texts.append(session.staleness.text)
+        elif overview and overview.paused:
+            key = session.keymap.key("pause_all")
+            texts.append(f"Everything is paused, also jobs that are submitted meanwhile. {key} resumes.")
+        elif overview and overview.alert:
+            texts.append(overview.alert)
+        if error := session.settings_error or (overview and overview.settings_error):
+            texts.append(f"The last good settings stay in force: {error}")
+        rows = []
+        for text in texts:
+            rows += _hanging([Piece(" ! ", "bold red")], Piece(text[:1].upper() + text[1:], "red"), width, 3)
+        return rows
+
+
+class Welcome(Notice):
+    """The `Welcome` says for a while what ended since the last visit, and what needs the user."""
+
+    text = ""
+
+    def show(self, text: str) -> None:
+        self.text = text
+        self.repaint()
+
+    def hide(self) -> None:
+        self.show("")
+
+    def rows(self, width: int) -> list[Line]:
+        return _hanging([Piece(" › ", f"bold {ACCENT}")], Piece(self.text, "bold", "problems"), width, 2)
 
 
 class WhyLine(Bar):
@@ -147,6 +227,8 @@ class WhyLine(Bar):
     _summary: Summary | None = None
     _params: Mapping[str, str] | None = None
     _known: Mapping[str, Shortener] | None = None
+    advice = ""
+    """This is advice about the selected job. It is shown whole only if the summary leaves a row free."""
 
     def show(
         self,
@@ -176,6 +258,11 @@ class WhyLine(Bar):
         # The hint goes at the end of the last line, or else on a line of its own, if there is room.
         key = self.session.keymap.key("details")
         hint = [Piece(key, KEY, "details"), Piece(" details ", MUTED, "details")]
+        if self.advice and len(lines) < height:
+            fitted = spread(lines[0], hint, width)
+            return [fitted, *advice_rows(self.session, self.advice, width, height - len(lines))]
+        if self.advice:
+            hint = [*key_hints(self.session, {"advice": "advice"})[0], Piece("  "), *hint]
         if width_of(lines[-1] + hint) + 2 <= width:
             lines[-1] = spread(lines[-1], hint, width)
         elif len(lines) < height and width_of(hint) + 2 <= width:

@@ -11,7 +11,7 @@ from batch_tui import formatting
 from batch_tui.background import off_thread
 from batch_tui.session import Session
 from batch_tui.widgets.lines import ACCENT, KEY, MUTED, Line, Piece
-from batch_tui.widgets.table import Column, RowFilter, Table
+from batch_tui.widgets.table import Column, RowFilter, Table, note_cell
 from batch_tui.widgets.viewport import PageRange
 
 _BAR_WIDTH = 10
@@ -133,7 +133,9 @@ class JobsTable(Table[JobRow]):
 
     def fit_columns(self, columns: Sequence[Column], width: int) -> Sequence[Column]:
         """Drop the bar, the time and the count, in this order, until the notes have some room."""
-        note_width = min(_MIN_NOTE_WIDTH, max((len(formatting.job_note(row)) for row in self.view.rows), default=0))
+        note_width = min(
+            _MIN_NOTE_WIDTH, max((len(formatting.job_note(row)) for row in self.view.rows), default=0)
+        )
         for name in ("TASKS", "TIME", "DONE"):
             if self.width_of_columns(columns) + 1 + note_width > width:
                 columns = [column for column in columns if column.name != name]
@@ -147,7 +149,7 @@ class JobsTable(Table[JobRow]):
             "TASKS": [Piece(text, colour) for text, colour in formatting.bar(row.counts, _BAR_WIDTH)],
             "DONE": [Piece(formatting.done(row))],
             "TIME": [Piece(formatting.elapsed(row))],
-            "NOTE": [Piece(formatting.job_note(row))],
+            "NOTE": note_cell(formatting.job_note(row), is_flagged=any(row.flags.values())),
         }
 
     def when_empty(self) -> list[Line]:

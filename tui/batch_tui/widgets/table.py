@@ -11,6 +11,7 @@ from batch_backend.model.queries import MAX_PAGE
 from batch_backend.model.text import one_line
 from batch_backend.model.units import plural
 from batch_backend.model.views import Page, Row
+from batch_tui import formatting
 from batch_tui.background import Loader, off_thread
 from batch_tui.session import Session
 from batch_tui.widgets.inputs import Shortener
@@ -38,6 +39,12 @@ class Column(NamedTuple):
     """This is shown above it, if that is not simply its name."""
     shortener: Shortener | None = None
     """This cuts down the cells that are too wide, if their ends should not simply go."""
+
+
+def note_cell(note: str, *, is_flagged: bool) -> Line:
+    """Return a note, marked if its row has a task that is silent, slow or over its memory."""
+    glyph, colour = formatting.FLAGGED
+    return [Piece(f"{glyph} ", f"bold {colour}"), Piece(note, colour)] if is_flagged else [Piece(note)]
 
 
 class RowFilter(NamedTuple):
@@ -354,8 +361,12 @@ class Table(Pane, Generic[Row]):
             self._note_shift += _SIDEWAYS_STEP
             self.repaint()
 
+    def orders(self) -> list[str]:
+        """Return the sort orders that can be used now."""
+        return list(self.ORDERS)
+
     def do_sort(self) -> None:
-        orders = list(self.ORDERS)
+        orders = self.orders()
         following = orders[(orders.index(self.row_filter.order) + 1) % len(orders)]
         self.row_filter = self.row_filter._replace(order=following)
         self.reload()

@@ -6,14 +6,15 @@ from typing import ClassVar, NamedTuple
 from rich.cells import cell_len
 
 from batch_backend.model.queries import MAX_PAGE, TaskQuery
-from batch_backend.model.states import TASKS_BY_URGENCY, State
+from batch_backend.model.states import TASKS_BY_URGENCY, Flag, State
 from batch_backend.model.text import one_line
+from batch_backend.model.units import MIB, format_size
 from batch_backend.model.views import JobRow, Page, TaskRow
 from batch_tui import formatting
 from batch_tui.session import Session
 from batch_tui.widgets.inputs import Shortener, fit_params, shorteners, widest_allowed
-from batch_tui.widgets.lines import DOT, MUTED, Line, Piece, width_of
-from batch_tui.widgets.table import Column, RowFilter, Table
+from batch_tui.widgets.lines import DOT, MUTED, Line, Piece
+from batch_tui.widgets.table import Column, RowFilter, Table, note_cell
 from batch_tui.widgets.viewport import PageRange
 
 _STARTING_STATES = sorted((State.FAILED, State.HELD, State.RUNNING), key=TASKS_BY_URGENCY.index)
@@ -21,6 +22,8 @@ _STARTING_STATES = sorted((State.FAILED, State.HELD, State.RUNNING), key=TASKS_B
 _PARAM = "parameter "
 """This sets the name of a parameter's column apart from those of the others."""
 _MIN_PARAM_WIDTH = 10
+_MIN_NOTE_WIDTH = 12
+_MEASURED_ORDERS = ("cpu", "memory")
 _MAX_TITLE = 12
 _MAX_NOTE_WANTED = 40
 _MAX_DISTINCTION = 32
@@ -39,13 +42,29 @@ def task_range(row: TaskRow) -> range:
     return range(row.index, row.index + row.count)
 
 
+def _usage_cells(row: TaskRow) -> dict[str, Line]:
+    if not row.usage:
+        return {"CPU": [], "MEM": []}
+    memory_style = "bold yellow" if Flag.OVER_MEMORY in row.flags else ""
+    return {
+        "CPU": [Piece(f"{row.usage.cpu_percent:.0f}%")],
+        "MEM": [Piece(format_size(row.usage.memory_mib * MIB), memory_style)],
+    }
+
+
 class TasksTable(Table[TaskRow]):
     """The `TasksTable` lists the tasks of the selected job.
 
     Its failure groups come first. Below them, consecutive tasks in the same state share a row.
     """
 
-    ORDERS: ClassVar[Mapping[str, str]] = {"index": "", "state": "by state", "slowest": "slowest first"}
+    ORDERS: ClassVar[Mapping[str, str]] = {
+        "index": "",
+        "state": "by state",
+        "slowest": "slowest first",
+        "cpu": "most CPU first",
+        "memory": "most memory first",
+    }
 
     FILTER_HINT = "inputs such as seed=3, a state, indexes such as 3-9, or part of an error line"
 
@@ -187,19 +206,36 @@ class TasksTable(Table[TaskRow]):
             row.max_tries > 1 or (self.known_params and row.tries > 1) for row in self.view.rows
         ):
             columns.append(Column("TRY", 3, 11, right=True))
-        return [*columns, Column("TIME", 4, 7, right=True)]
+        columns.append(Column("TIME", 4, 7, right=True))
+        # The columns stay while the job runs, though for a moment no task in view may have been measured.
+        was_measured = "CPU" in self._widths and self.job is not None and not self.job.state.finished
+        if was_measured or any(row.usage for row in self.view.rows):
+            columns += [Column("CPU", 4, 6, right=True), Column("MEM", 5, 6, right=True)]
+        return columns
+
+    def orders(self) -> list[str]:
+        overview = self.session.overview
+        is_measured = overview is not None and overview.engine.measures_usage
+        return [order for order in self.ORDERS if is_measured or order not in _MEASURED_ORDERS]
 
     def fit_columns(self, columns: Sequence[Column], width: int) -> Sequence[Column]:
         """Share the room between the parameters and the notes.
 
-        Long values are shortened. Then whole parameters go, first those that are the same in every row.
+        CPU and MEM go if they leave too little. Long values are shortened. Then whole parameters go, first
+        those that are the same in every row.
         """
         params = [column for column in columns if column.shortener]
         self.columns_left_out = 0
+        notes = [cell_len(row.note) for row in self.view.rows if row.failure is None]
+        note_width = min(max([len("NOTE"), *notes]), _MAX_NOTE_WANTED)
+        least = self.width_of_columns([column for column in columns if not column.shortener])
+        least += min(note_width, _MIN_NOTE_WIDTH) + (_MIN_PARAM_WIDTH if params else 0)
+        if least >= width and self.row_filter.order not in _MEASURED_ORDERS:
+            kept = [column for column in columns if column.name not in ("CPU", "MEM")]
+            self.columns_left_out = len(columns) - len(kept)
+            columns = kept
         if not params:
             return columns
-        notes = [cell_len(row.note) for row in self.view.rows if row.failure is None]
-        note_width = min(max(len("NOTE"), *notes), _MAX_NOTE_WANTED)
         others = [column for column in columns if not column.shortener]
         room = width - self.width_of_columns(others) - 1
         room -= min(note_width, max(len("NOTE"), room // 4))
@@ -230,7 +266,10 @@ class TasksTable(Table[TaskRow]):
             **{_PARAM + name: [Piece(one_line(row.params.get(name, "")))] for name in self.known_params},
             "TRY": [Piece(formatting.tries(row))],
             "TIME": [Piece(formatting.task_time(row))],
-            "NOTE": [Piece(row.note, MUTED if row.count > 1 else "")],
+            **_usage_cells(row),
+            "NOTE": [Piece(row.note, MUTED)]
+            if row.count > 1
+            else note_cell(row.note, is_flagged=bool(row.flags)),
         }
 
     def when_empty(self) -> list[Line]:
