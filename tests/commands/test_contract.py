@@ -73,7 +73,7 @@ def test_the_json_of_a_waiting_job(box):
 
     why = run_json(box, "why", box.run("true", needs={"CPUS": 2}))
     assert why["reason"] == "QUOTA"
-    assert why["text"].startswith("Waits for quota CPUS: limit 4, usage 3, wanted 2; held by 1 job (3).")
+    assert why["text"].startswith("Waits for quota CPUS: limit 4, usage 3, wanted 2; used by 1 job (3).")
     assert (
         datetime.fromisoformat(why["expectedStart"]) - box.task("1").attempts[0].start_time
     ).seconds == 600

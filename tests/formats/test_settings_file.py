@@ -50,6 +50,9 @@ def test_a_file_saved_on_windows(tmp_path: Path) -> None:
         ("[[severity]]\npattern = '('\nlevel = 'info'", "severity[0].pattern: not a regular expression"),
         ("[[severity]]\npattern = 'x'", "severity[0]: 'level' is missing"),
         ("[dashboard]\ntheme = 'blue'", "dashboard.theme: should be 'dark' or 'light'"),
+        ("gpus = [\r\n0,\r\n]\r\n[retention]\r\n# old\r\nmax_age = 'x'\r\n", "line 6: retention.max_age:"),
+        ("\nkill_grace = [\n1,\n]\nlog_cap = '1M'", "line 2: kill_grace:"),
+        ("[[severity]]\npattern = 'x'\nlevel = 'info'\n[[severity]]\npattern = 'y'", "line 4: severity[1]:"),
         pytest.param("gpus = " + "[" * 5000, "not valid TOML", id="deep"),
     ],
 )

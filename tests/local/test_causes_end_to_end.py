@@ -3,10 +3,6 @@
 import random
 import tarfile
 
-import pytest
-
-AWAITS_CALLERS = pytest.mark.xfail(reason="the local engine does not pass these facts on yet", strict=False)
-
 
 def why_it_failed(box, shell):
     return box.ends(box.run(shell), "FAILED").why
@@ -39,13 +35,11 @@ def test_a_launchers_closing_line_is_not_the_cause(box):
     assert "exit 1: ZeroDivisionError: division by zero" in why
 
 
-@AWAITS_CALLERS
 def test_a_progress_bar_is_not_the_cause(box):
     why = why_it_failed(box, r"printf '\r 40%%|####      | 40/100 [00:01<00:02, 31.0it/s]' >&2; exit 3")
     assert "exit 3, no error printed" in why
 
 
-@AWAITS_CALLERS
 def test_a_small_task_that_is_killed_is_not_said_to_be_out_of_memory(box):
     why = why_it_failed(box, "kill -9 $$")
     assert "SIGKILL" in why
@@ -58,7 +52,6 @@ def test_a_task_that_asks_for_input_is_told_that_there_is_none(box):
     assert "tasks have no stdin" in why
 
 
-@AWAITS_CALLERS
 def test_errors_that_differ_only_by_the_item_are_one_group(box):
     shell = 'echo "Error: sample {} has no reads" >&2; exit 1'
     groups = failure_groups(box, shell, ["liver", "lung", "a", "1"])

@@ -61,7 +61,7 @@ def test_dry_run_tells_the_three_verdicts_and_submits_nothing(box):
     assert verdict() == "Starts now: 1 task, each needing 1 CPUS.\n"
     waits = verdict("--cpus", 2)
     assert "Would wait" in waits
-    assert "held by 1 hog (3)" in waits
+    assert "used by 1 hog (3)" in waits
     assert "Waits for 1 hog to succeed" in verdict("--after", "hog")
     assert "problem: the job wants 9 CPUS" in verdict("--cpus", 9, status=1)
     assert [job.id for job in box.client.jobs()] == ["1"]

@@ -64,7 +64,7 @@ def test_who_has_my_quota(box):
     submit(box, "quota-holder")
     submit(box, "quota-waiter")
     why = box.cli("why", "finetune").stdout
-    assert "SSD_TOTAL_GB: limit 500, usage 394, wanted 118; held by 1 train (394)." in why
+    assert "SSD_TOTAL_GB: limit 500, usage 394, wanted 118; used by 1 train (394)." in why
     assert "Should start by" in why
     box.cli("cancel", "train")
     box.ends("finetune")

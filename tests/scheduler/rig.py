@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+from batch_backend.engines.common.params import follow_each
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.recorder import Recorder
 from batch_backend.engines.local.views.jobs import JobViews
@@ -13,6 +14,7 @@ from batch_backend.home import Home
 from batch_backend.model.settings import Settings
 from batch_backend.model.spec import Dependency, JobSpec, Runnable, Submission
 from batch_backend.model.states import Action, Outcome, Reason
+from batch_backend.model.steering import JobChange
 from batch_backend.scheduler import messages
 from batch_backend.scheduler.core import Scheduler
 from batch_backend.scheduler.entities import ONE, AttemptResult
@@ -44,6 +46,9 @@ class FakeRunner:
         self.due = {}
         self.running = {}
         self.stopped = set()
+        self.frozen = set()
+        self.limits = {}
+        """This has the time limit of each attempt, by id."""
 
     def obey(self):
         orders, self.orders = self.orders, []
@@ -52,6 +57,12 @@ class FakeRunner:
                 self.standby.update(attempts)
             elif op in ("now", "gang"):
                 self.due.update(attempts)
+            elif op == "limit":
+                self.limits.update(attempts)
+            elif op == "freeze":
+                self.frozen.update(attempts)
+            elif op == "thaw":
+                self.frozen.difference_update(attempts)
             else:
                 for attempt in attempts:
                     self._control(op, attempt)
@@ -68,6 +79,7 @@ class FakeRunner:
             self.reports.append(messages.Withdrawn(attempt))
         elif op == "stop" and attempt in self.running:
             self.stopped.add(attempt)
+            self.frozen.discard(attempt)
 
     def end(self, attempt, now, result):
         job = self.running.pop(attempt).job
@@ -89,6 +101,7 @@ class Rig:
         self.context = Context(home, Settings())
         self.store = self.context.store
         self.now = 1e9
+        self.context.clock = lambda: self.now
         self.machine = ROOMY
         self.prompt = prompt
         self.default_limits = {"CPUS": 4} | limits
@@ -104,7 +117,10 @@ class Rig:
         stored = self.store.state
         scheduler = Scheduler(stored, self.default_limits | stored.limits(), self.now, self.machine)
         scheduler.restore(
-            stored.unfinished_jobs(), stored.open_attempts(), stored.get_meta("last_attempt", 0)
+            stored.unfinished_jobs(),
+            stored.open_attempts(),
+            stored.get_meta("last_attempt", 0),
+            stored.is_paused(),
         )
         return scheduler
 
@@ -126,6 +142,9 @@ class Rig:
             if isinstance(order, messages.StartOrder):
                 tasks = {attempt.id: TaskId(attempt.job, attempt.task) for attempt, _ in order.attempts}
                 self.runner.orders.append((order.mode, tasks))
+                self.runner.orders.append(("limit", {each.id: each.timeout for each, _ in order.attempts}))
+            elif isinstance(order, messages.TimeLimitOrder):
+                self.runner.orders.append(("limit", dict.fromkeys(order.attempts, order.seconds)))
             else:
                 self.runner.orders.append((order.op, order.attempts))
         self.inspect(decisions)
@@ -156,14 +175,14 @@ class Rig:
             self.runner.end(attempt, self.now, AttemptResult(Outcome.CANCELLED, 143, 15))
         self.report()
 
-    def finish(self, job, task=None, code=0, seconds=1.0):
+    def finish(self, job, task=None, code=0, seconds=1.0, cause=None):
         """End one running task of the job: the one named, or the first."""
         running = self.runner.running
         attempt = next(
             key for key in running if running[key].job == job and task in (None, running[key].index)
         )
         outcome = Outcome.FAILED if code else Outcome.SUCCEEDED
-        self.runner.end(attempt, self.now, AttemptResult(outcome, code, seconds=seconds))
+        self.runner.end(attempt, self.now, AttemptResult(outcome, code, seconds=seconds, code=cause))
         self.catch_up()
 
     # Crashes of the daemon and the runner. These do as the supervisor does.
@@ -184,6 +203,9 @@ class Rig:
         runner.orders = [
             ("stop", [attempt.id for attempt in standby + holders if attempt.stopping]),
             ("withdraw", [attempt.id for attempt in standby if attempt.recalled]),
+            ("freeze", [attempt.id for attempt in attempts.values() if attempt.is_frozen]),
+            ("thaw", [attempt.id for attempt in attempts.values() if not attempt.is_frozen]),
+            ("limit", {attempt.id: attempt.timeout for attempt in attempts.values()}),
             ("promote", [attempt.id for attempt in holders if not attempt.began]),
         ]
         self.decide()
@@ -218,6 +240,11 @@ class Rig:
 
     def submit(self, hold=False, **fields):
         submission = Submission(spec=spec(**fields))
+        if earlier := submission.spec.after_each:
+            tasks = self.state.peek(int(earlier)).spec.task_count
+            submission = follow_each(
+                submission, earlier, tasks, self.store.submissions.task_params(int(earlier))
+            )
         job = len(self.jobs) + 1
         self.jobs.append(job)
         self.decide(
@@ -226,10 +253,14 @@ class Rig:
         )
         return job
 
-    def ask(self, action, job, task=None):
+    def ask(self, action, job, task=None, force=False, **change):
         """Request an action on one task or the whole job, and return its effect."""
         tasks = None if task is None else [range(task, task + 1)]
-        return self.decide(messages.ActionRequested(Action(action), job, tasks)).effects[0]
+        change = JobChange(**change) if change else None
+        return self.decide(messages.ActionRequested(Action(action), job, tasks, force, change)).effects[0]
+
+    def pause_everything(self, paused=True):
+        self.decide(messages.EverythingPaused(paused), also=lambda: self.store.state.set_paused(paused))
 
     def limit(self, name, amount):
         self.decide(
@@ -258,6 +289,16 @@ class Rig:
 
     def running(self, job):
         return sorted(task.index for task in self.runner.running.values() if task.job == job)
+
+    def frozen(self, job):
+        running = self.runner.running
+        return sorted(
+            running[key].index for key in self.runner.frozen & running.keys() if running[key].job == job
+        )
+
+    def phases(self, job):
+        found = self.state.peek(job)
+        return [found.phases[index].name for index in range(found.spec.task_count)]
 
     def usage(self, name="CPUS"):
         return self.state.ledger.usage[name] / ONE

@@ -74,6 +74,10 @@ class Workflow(RuleBasedStateMachine):
         job = jobs[pick % len(jobs)]
         self.rig.ask(action, job.id, None if task is None else task % job.spec.task_count)
 
+    @rule(action=st.sampled_from(["pause", "resume"]), pick=picks, task=st.none() | picks)
+    def pause_or_resume(self, action, pick, task):
+        self.ask(action, pick, task)
+
     @rule(limit=st.none() | st.just(1))
     def prepare(self, limit):
         self.rig.prepare(limit)
@@ -153,6 +157,7 @@ class Workflow(RuleBasedStateMachine):
 
     def run_to_the_end(self):
         rig = self.rig
+        rig.ask("resume", 1)
         for _ in range(100):
             for job in list(rig.state.jobs):
                 rig.ask("release", job)

@@ -55,6 +55,8 @@ class Dashboard(_Section):
     theme: Literal["dark", "light"] = "dark"
     ascii: bool = False
     """Whether to draw with ASCII characters only."""
+    bell: Literal["never", "failures", "endings"] = "never"
+    """When the terminal's bell rings: as a job fails, or as any job ends."""
     keys: dict[str, str] = Field(default_factory=dict)
     """Keys by action name, several separated by commas."""
 
@@ -83,6 +85,8 @@ class Settings(_Section):
     """The most that is kept of one stream of an attempt."""
     min_free_disk: Size = 32 * 2**20
     """With less than this free under the home, nothing new starts."""
+    enforce_memory: bool = False
+    """Whether every job that asks for memory is treated as if it had `--enforce-memory`."""
     gpus: list[str] | None = None
     """Values for CUDA_VISIBLE_DEVICES. If absent, nvidia-smi is asked."""
     on_finish: str | list[str] | None = None

@@ -4,16 +4,27 @@ import heapq
 from collections import deque
 from collections.abc import Iterable, Mapping
 
+from batch_backend.model.quotas import MEMORY
 from batch_backend.model.states import Reason
-from batch_backend.scheduler import event_log, explain, job_state, outcomes, placement, requests
+from batch_backend.scheduler import (
+    event_log,
+    explain,
+    job_state,
+    outcomes,
+    pausing,
+    placement,
+    requests,
+    timekeeping,
+)
 from batch_backend.scheduler.dag import nodes
-from batch_backend.scheduler.entities import Attempt, Job, millionths
+from batch_backend.scheduler.entities import ONE, Attempt, Job, millionths
 from batch_backend.scheduler.messages import (
     ActionRequested,
     Archive,
     Capacity,
     Decisions,
     Event,
+    EverythingPaused,
     JobSubmitted,
     LimitChanged,
     Prepared,
@@ -21,7 +32,7 @@ from batch_backend.scheduler.messages import (
     RunChange,
 )
 from batch_backend.scheduler.phases import Phase
-from batch_backend.scheduler.state import WHOLE_JOB, SchedulerState
+from batch_backend.scheduler.state import START_TIME, WHOLE_JOB, SchedulerState
 
 STARTS_PER_DECISION = 256
 """Further starts wait for the next decision, which follows at once. So no cancel waits on thousands."""
@@ -45,10 +56,13 @@ class Scheduler:
         self._under_review: set[int] = set()
         self._more_to_start = False
 
-    def restore(self, jobs: Iterable[Job], attempts: Iterable[Attempt], last_attempt_id: int) -> None:
+    def restore(
+        self, jobs: Iterable[Job], attempts: Iterable[Attempt], last_attempt_id: int, paused: bool
+    ) -> None:
         """Take up the unfinished jobs, with their open tasks, and the attempts that have not ended."""
         state = self.state
         state.last_attempt_id = last_attempt_id
+        state.paused = paused
         for job in jobs:
             state.track(job)
             state.stale[job.id] = job
@@ -56,12 +70,20 @@ class Scheduler:
         for attempt in attempts:
             job = state.jobs[attempt.job]
             state.attempts[attempt.id] = attempt
+            if attempt.is_frozen:
+                state.frozen[attempt.id] = attempt
+            # 0.1.0 stored neither of these.
+            attempt.timeout = attempt.timeout or job.spec.timeout
+            attempt.memory_mib = attempt.memory_mib or (attempt.needs or {}).get(MEMORY, 0) / ONE or None
             if attempt.needs is None:
                 job.standby[attempt.id] = attempt
                 state.with_standby.add(job)
             else:
                 job.holders[attempt.id] = attempt
                 state.ledger.add(attempt)
+        for job in state.jobs.values():
+            if job.progress.started and job.progress.running_seconds is None:  # it began under 0.1.0
+                timekeeping.update_clock(job, state.now)
         self._set_timers(0)
 
     @property
@@ -84,6 +106,7 @@ class Scheduler:
         for event in events:
             self._apply(event)
         self._fire_timers()
+        pausing.thaw_what_fits(state)
         self._start_what_fits()
         placement.adjust_standby(state)
         self._settle_stale_jobs()
@@ -105,14 +128,19 @@ class Scheduler:
                 nodes.on_prepared(state, event)
             case ActionRequested():
                 state.decisions.effects.append(requests.on_request(state, event))
+            case EverythingPaused():
+                state.decisions.effects.append(pausing.pause_everything(state, event.paused))
             case LimitChanged():
                 state.ledger.limits.pop(event.name, None)
                 if event.limit is not None:
                     state.ledger.limits[event.name] = millionths(event.limit)
                 for job in state.jobs.values():
                     if event.name in job.demand:
-                        job.demand = state.ledger.demand(job.spec)
+                        share = job.progress.default_cpus
+                        state.size_up(job)
                         state.stale[job.id] = job
+                        if job.progress.default_cpus != share:
+                            state.touch(job)
             case _:
                 outcomes.on_report(state, event)
 
@@ -127,6 +155,8 @@ class Scheduler:
         state.timers = []
         for job in state.jobs.values():
             progress = job.progress
+            if progress.starts_at is not None:  # a moment, which no change of the clock moves
+                state.wake_at(progress.starts_at, job, START_TIME)
             if progress.not_before is not None:
                 if progress.shortage:
                     pause = placement.stockout_delay(progress.stockouts)
@@ -146,12 +176,16 @@ class Scheduler:
             time, job_id, index = heapq.heappop(state.timers)
             if not (job := state.jobs.get(job_id)):
                 continue
-            if index == WHOLE_JOB and job.progress.not_before == time:
+            if index == START_TIME:
+                job.progress.starts_at = None
+                state.touch(job)
+            elif index == WHOLE_JOB and job.progress.not_before == time:
                 job.progress.not_before = None
                 state.touch(job)
             elif index in job.tasks and job.tasks[index].not_before == time:
                 state.edit_task(job, index).not_before = None
-                state.move_task(job, index, Phase.READY)
+                if job.phases[index] == Phase.BACKOFF:  # and not paused
+                    state.move_task(job, index, Phase.READY)
                 state.touch(job)
 
     def _settle_stale_jobs(self) -> None:
@@ -202,7 +236,8 @@ class Scheduler:
 
     def _record_reason(self, job: Job) -> None:
         """Record why the job waits, if that has changed. Only a job with nothing running has a reason."""
-        moving = job.holders or job.progress.state.finished or not job.runs_tasks
+        runs = job.holders and not job.progress.paused
+        moving = runs or job.progress.state.finished or not job.runs_tasks
         wait = None if moving else explain.explain_job(self.state, job)
         if wait and wait.reason == Reason.STARTING:
             return

@@ -1,7 +1,7 @@
 """This module defines jobs, tasks and attempts as the scheduler holds them.
 
 `Progress`, `NodeProgress` and `Attempt` are stored as JSON by field name, and a renamed field would silently
-load as its default. `Shortage` and `GangFailure` are stored by position.
+load as its default. `Shortage`, `GangFailure`, `Growth` and `Pace` are stored by position.
 """
 
 from bisect import bisect_right
@@ -49,6 +49,20 @@ class GangFailure(NamedTuple):
     """This is what becomes of the gang. `again` spends no retry: the member was lost, or never began."""
 
 
+class Growth(NamedTuple):
+    """A `Growth` is the memory or time that a task gets after running out, while its job asks the same."""
+
+    asked: float
+    given: float
+
+
+class Pace(NamedTuple):
+    """A `Pace` says how many of a job's tasks had finished when it had run for so long."""
+
+    seconds: float
+    finishes: int
+
+
 @dataclass(slots=True)
 class AttemptResult:
     """An `AttemptResult` says how an attempt ended and what it used. None means not known."""
@@ -62,7 +76,7 @@ class AttemptResult:
     peak_memory_mib: float | None = None
     log_bytes: int = 0
     code: CauseCode | None = None
-    """This says what kind of cause `detail` describes. The history does not keep it."""
+    """This says what kind of cause `detail` describes."""
 
 
 @dataclass(slots=True)
@@ -97,6 +111,28 @@ class Attempt:
     result: AttemptResult | None = None
     awaited_output: str | None = None
     """Until it begins, it waits for another attempt that is writing this path."""
+    timeout: float | None = None
+    """This is its time limit as it is now, which may have been grown or edited."""
+    memory_mib: float | None = None
+    """This is the memory that it was granted, if any."""
+    paused: bool = False
+    """A person wants it frozen. Once resumed, it stays frozen until the CPUs that it lent are free."""
+    paused_since: float | None = None
+    """This is set for as long as the runner must keep it frozen."""
+    paused_seconds: float = 0
+    """This is the length of its pauses that are over."""
+    lent_cpus: int = 0
+    """These millionths of a CPU are left out of its `needs` while it is frozen."""
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.paused_since is not None
+
+    def seconds(self, now: float) -> float:
+        """Return how long it has run, without its pauses."""
+        if self.began is None:
+            return 0
+        return max(0, (self.paused_since or now) - self.began - self.paused_seconds)
 
 
 @dataclass(slots=True)
@@ -124,6 +160,9 @@ class Task:
     """This counts the attempts that were lost."""
     reconnects: int = 0
     checkpoint_resumes: int = 0
+    more_memory: Growth | None = None
+    """This and `more_time` come from the job's `grow`. A gang keeps them in its first task."""
+    more_time: Growth | None = None
 
     @property
     def open(self) -> bool:
@@ -188,6 +227,12 @@ class Progress:
     """This counts how often a person has retried or released it. Events fold only within a round."""
 
     held: bool = False
+    paused: bool = False
+    """The whole job is paused. Tasks that are paused one by one say so in their phase or their attempt."""
+    starts_at: float | None = None
+    """This is the spec's `not_before`, until that moment has come."""
+    default_cpus: int | None = None
+    """These millionths of a CPU are a task's share, if the spec names none (rule 5)."""
     stopped_by: Literal["user", "fail-fast", "stockout"] | None = None
     waiting_on: list[tuple[int, str]] = field(default_factory=list)
     """Each unmet dependency is a job's id, and how that job must end."""
@@ -234,6 +279,15 @@ class Progress:
     recent_seconds: float | None = None
     """This is a moving average of how long its attempts took."""
     retried_successes: int = 0
+    found_done: int = 0
+    """This counts the tasks that succeeded with no attempt, as their outputs were there."""
+    running_seconds: float | None = None
+    """This is the time in which any of its tasks ran, up to `running_since` if that is set."""
+    running_since: float | None = None
+    finishes: int = 0
+    """This counts how often a task of it has succeeded or failed for good."""
+    paces: list[Pace] = field(default_factory=list)
+    """Its rate is measured from the first of these, which the second replaces in time."""
     log_bytes: int = 0
 
 
@@ -255,7 +309,9 @@ class Job:
     standby: dict[int, Attempt] = field(default_factory=dict)
     """These are the attempts on standby, by id."""
     demand: Amounts = field(default_factory=dict)
-    """This is what one task wants under the present limits."""
+    """This is what its next task wants under the present limits."""
+    time_limit: float | None = None
+    """This is the time that its next task gets."""
 
     @property
     def belongs_to_dag(self) -> bool:

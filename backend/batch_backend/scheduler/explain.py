@@ -3,7 +3,7 @@
 from itertools import islice
 
 from batch_backend.model.states import Reason, State
-from batch_backend.scheduler import fitting
+from batch_backend.scheduler import fitting, pausing
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import Wait
 from batch_backend.scheduler.phases import Phase
@@ -18,6 +18,13 @@ def explain_job(state: SchedulerState, job: Job) -> Wait:
     phases = job.phases
     if job_state.finished or job_state == State.CANCELLING:
         return Wait(Reason[job_state.name], shortage=job.progress.shortage)
+    if job.progress.paused and job_state != State.HELD:
+        return Wait(Reason.PAUSED)
+    frozen = [attempt for attempt in job.holders.values() if attempt.is_frozen] if state.frozen else []
+    if resuming := next(filter(pausing.is_resuming, frozen), None):
+        return fitting.resuming_obstacle(state, job, resuming)
+    if frozen and len(frozen) == len(job.holders):
+        return Wait(Reason.PAUSED)
     if job_state == State.SCHEDULED:
         return Wait(Reason.STARTING)
     if phases.count(Phase.READY, Phase.STANDBY):
@@ -28,6 +35,8 @@ def explain_job(state: SchedulerState, job: Job) -> Wait:
         return Wait(Reason.BACKOFF, task=soonest, until=soonest.not_before if soonest else None)
     if (index := phases.first(Phase.BLOCKED)) is not None:
         return explain_task(state, job, index)
+    if frozen or phases.counts[Phase.PAUSED]:
+        return Wait(Reason.PAUSED)
     if (index := phases.first(Phase.HELD)) is not None:
         culprit = next((task for task in job.tasks.values() if task.hold), None)
         return Wait(Reason.HELD, task=culprit or state.peek_task(job, index))
@@ -37,6 +46,11 @@ def explain_job(state: SchedulerState, job: Job) -> Wait:
 def explain_task(state: SchedulerState, job: Job, index: int) -> Wait:
     """Return why one task is where it is."""
     phase = job.phases[index]
+    for attempt in job.holders.values() if state.frozen else ():
+        if attempt.task == index and attempt.is_frozen:
+            return Wait(Reason.PAUSED) if attempt.paused else fitting.resuming_obstacle(state, job, attempt)
+    if job.progress.paused and phase in pausing.PAUSABLE:
+        return Wait(Reason.PAUSED)
     if phase in (Phase.READY, Phase.STANDBY):
         return why_not_started(state, job)
     if phase == Phase.HELD and job.spec.gang:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from batch_backend.model.quotas import GPUS, MEMORY
+from batch_backend.model.quotas import CPUS, GPUS, MEMORY
 from batch_backend.model.states import Reason
 from batch_backend.scheduler.entities import ONE, Attempt, Job, Shortage
 from batch_backend.scheduler.messages import QuotaShortfall, Wait
@@ -32,6 +32,10 @@ def over_limit(state: SchedulerState, job: Job) -> list[QuotaShortfall]:
 def own_obstacle(state: SchedulerState, job: Job) -> Wait | None:
     """Return what keeps a job with ready tasks out of the ready queue, if anything does."""
     progress = job.progress
+    if progress.paused:
+        return Wait(Reason.PAUSED)
+    if progress.starts_at is not None:
+        return Wait(Reason.NOT_BEFORE, until=progress.starts_at)
     if progress.waiting_on:
         return Wait(Reason.DEPENDENCY, jobs=[other for other, _ in progress.waiting_on])
     if shortfalls := over_limit(state, job):
@@ -47,7 +51,9 @@ def own_obstacle(state: SchedulerState, job: Job) -> Wait | None:
 
 
 def task_obstacle(state: SchedulerState, job: Job, index: int) -> Wait | None:
-    """Return the task's hold, back-off or wait for an earlier task, if it is in one."""
+    """Return the task's hold, pause, back-off or wait for an earlier task, if it is in one."""
+    if job.phases[index] == Phase.PAUSED:
+        return Wait(Reason.PAUSED)
     if job.phases[index] == Phase.BLOCKED:
         return Wait(Reason.DEPENDENCY, jobs=[int(job.spec.after_each or 0)])
     if job.phases[index] == Phase.HELD:
@@ -64,8 +70,9 @@ def quota_obstacle(state: SchedulerState, job: Job) -> Wait | None:
         return None
     wants = job.wants
     free = state.ledger.free
-    if short := [_shortfall(state, name, want) for name, want in wants.items() if want > free(name)]:
-        return Wait(Reason.QUOTA, short)
+    if lacking := [name for name, want in wants.items() if want > free(name)]:
+        owed = state.ledger.owed
+        return Wait(Reason.QUOTA, [_shortfall(state, name, wants[name], owed(name)) for name in lacking])
     reservation = state.reservation
     if not reservation or _rank_of(state, job) <= _rank_of(state, reservation.job):
         return None
@@ -77,6 +84,13 @@ def quota_obstacle(state: SchedulerState, job: Job) -> Wait | None:
     if short and not _ends_in_time(state, job):
         return Wait(Reason.RESERVED, short, jobs=[reservation.job.id])
     return None
+
+
+def resuming_obstacle(state: SchedulerState, job: Job, attempt: Attempt) -> Wait:
+    """Return why an attempt that has been resumed is still frozen."""
+    cpus = sum(member.lent_cpus for member in job.holders.values()) if job.spec.gang else attempt.lent_cpus
+    reason = Reason.NEVER_FITS if cpus > state.ledger.limit(CPUS) else Reason.QUOTA
+    return Wait(reason, [_shortfall(state, CPUS, cpus)], is_resuming=True)
 
 
 def is_exhausted(state: SchedulerState, group: QuotaGroup) -> bool:
@@ -115,9 +129,9 @@ def _rank_of(state: SchedulerState, job: Job) -> Rank:
 
 def _ends_in_time(state: SchedulerState, job: Job) -> bool:
     """Return whether the job's time limit would end it before the reserved quota is needed."""
-    if job.spec.timeout is None or (needed_at := _needed_at(state)) is None:
+    if job.time_limit is None or (needed_at := _needed_at(state)) is None:
         return False
-    return state.now + job.spec.timeout <= needed_at
+    return state.now + job.time_limit <= needed_at
 
 
 def _needed_at(state: SchedulerState) -> float | None:
@@ -131,8 +145,14 @@ def _needed_at(state: SchedulerState) -> float | None:
 
 def deadline(state: SchedulerState, attempt: Attempt) -> float | None:
     """Return when the attempt's time limit ends it, if it has one."""
-    limit = state.jobs[attempt.job].spec.timeout
-    return None if limit is None else (attempt.began or attempt.granted) + limit
+    return None if attempt.timeout is None else _after_running(attempt, attempt.timeout)
+
+
+def _after_running(attempt: Attempt, seconds: float) -> float | None:
+    """Return when the attempt will have run for so long, which nobody knows while it is frozen."""
+    if attempt.is_frozen:
+        return None
+    return (attempt.began or attempt.granted) + attempt.paused_seconds + seconds
 
 
 def likely_end(state: SchedulerState, attempt: Attempt) -> float | None:
@@ -142,10 +162,8 @@ def likely_end(state: SchedulerState, attempt: Attempt) -> float | None:
     """
     typical = state.jobs[attempt.job].typical_seconds
     latest = deadline(state, attempt)
-    if typical is None:
-        return latest
-    end = (attempt.began or attempt.granted) + typical
-    if end < state.now:
+    end = None if typical is None else _after_running(attempt, typical)
+    if end is None or end < state.now:
         return latest
     return end if latest is None else min(end, latest)
 
@@ -173,8 +191,10 @@ def expected_start(state: SchedulerState, job: Job, wait: Wait) -> float | None:
 
     Return None unless time limits or history support a time, and no job ahead will take what comes free.
     """
-    if wait.reason == Reason.BACKOFF:
+    if wait.reason in (Reason.BACKOFF, Reason.NOT_BEFORE):
         return wait.until
+    if wait.is_resuming:
+        return None
     if wait.reason == Reason.PARALLELISM:
         ends = [likely_end(state, attempt) for attempt in job.holders.values()]
         return min((end for end in ends if end), default=None)

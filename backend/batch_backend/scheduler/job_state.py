@@ -1,7 +1,7 @@
 """This module derives a job's state from its tasks, and passes its end on to the jobs that come after it."""
 
 from batch_backend.model.states import State, satisfies
-from batch_backend.scheduler import following, stopping
+from batch_backend.scheduler import following, stopping, timekeeping
 from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import UNFINISHED, WAITING, Phase
@@ -46,6 +46,7 @@ def settle(state: SchedulerState, job: Job) -> None:
     following.pass_on_moves(state, job)
     if graph.is_dag(job):
         nodes.finish_extras(state, job)
+        timekeeping.update_dag_clock(job, state.now)
     if progress.node:
         nodes.advance(state, job)
         graph.update_parent(state, job, state_of(job))
@@ -60,6 +61,7 @@ def settle(state: SchedulerState, job: Job) -> None:
     if finished:
         progress.ended = state.now
         progress.not_before = None
+        progress.paused = False
         progress.stockouts = 0
         if progress.state == State.SUCCEEDED:
             progress.forced = []
@@ -67,6 +69,8 @@ def settle(state: SchedulerState, job: Job) -> None:
             progress.shortage = None
     else:
         progress.started = progress.ended = progress.shortage = None
+        dag = graph.dag_of(state, job)
+        progress.paused |= state.paused or bool(dag and dag.progress.paused)
     for dependent in (*state.archive.dependents(job.id), *state.new_dependents.get(job.id, ())):
         if not (progress.node and finished) or _should_notify(job, state.jobs.get(dependent)):
             state.edit_job(dependent)

@@ -22,6 +22,8 @@ class QuotaLedger:
         self.holders: dict[int, Attempt] = {}
         self.usage: Counter[str] = Counter()
         self.by_job: dict[int, Counter[str]] = {}
+        self.owed_cpus = 0
+        """These are kept for attempts that have been resumed, and wait for the CPUs that they lent."""
         self._gpu_load: Counter[str] = Counter()
 
     def add(self, attempt: Attempt) -> None:
@@ -49,19 +51,28 @@ class QuotaLedger:
         return self.limits.get(name, _UNLIMITED)
 
     def free(self, name: str) -> int:
-        return self.limit(name) - self.usage[name]
+        """Return how much of the quota a new attempt could have. It may be negative."""
+        return self.limit(name) - self.usage[name] - self.owed(name)
+
+    def owed(self, name: str) -> int:
+        return self.owed_cpus if name == CPUS else 0
 
     def share(self, job: int) -> float:
         """Return the largest fraction of any limit that the job holds."""
         held = self.by_job.get(job)
         return max(amount / (self.limit(name) or 1) for name, amount in held.items()) if held else 0.0
 
-    def demand(self, spec: JobSpec) -> Amounts:
-        """Return what one task wants. If it names no CPU need, that is 1, or less so that the job fits."""
+    def default_cpus(self, spec: JobSpec) -> int | None:
+        """Return 1 CPU, or less so that as many tasks fit as the job asks for. With no CPUs, return None."""
+        together = spec.width if spec.gang or spec.parallelism else 1
+        return max(1, min(ONE, self.limit(CPUS) // together)) if self.limit(CPUS) else None
+
+    def demand(self, spec: JobSpec, default_cpus: int | None) -> Amounts:
+        """Return what one task wants. A default CPU need shrinks only if nothing could start otherwise."""
         demand = {name: millionths(amount) for name, amount in spec.needs.items() if amount}
         if CPUS not in spec.needs:
-            together = spec.width if spec.gang or spec.parallelism else 1
-            demand[CPUS] = max(1, min(ONE, self.limit(CPUS) // together))
+            share = default_cpus or ONE
+            demand[CPUS] = min(share, self.limit(CPUS) // (spec.task_count if spec.gang else 1)) or share
         return demand
 
     def pick_gpus(self, devices: Sequence[str], each: int, tasks: int) -> list[tuple[str, ...]] | None:

@@ -1,11 +1,13 @@
 """This module defines the events that the scheduler receives and the decisions that it returns."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Action, Reason, State
+from batch_backend.model.steering import JobChange
 from batch_backend.scheduler.entities import Attempt, AttemptResult, Decider, Job, Shortage, Task
 from batch_backend.scheduler.phases import Phase
 
@@ -33,6 +35,8 @@ class Capacity(NamedTuple):
     """This is how many attempts the runner has file descriptors for."""
     halt: Reason | None = None
     """If this is set, it is why nothing at all may start."""
+    total_memory_mib: float = math.inf
+    """This is all the memory that the machine, or our control group, has."""
 
 
 # Events from people, and from the node loader
@@ -62,7 +66,7 @@ class Prepared(NamedTuple):
 
 
 class ActionRequested(NamedTuple):
-    """This event asks to cancel, retry, hold or release a job or some of its tasks."""
+    """This event asks for an action, such as a cancel, on a job or some of its tasks."""
 
     action: Action
     job: int
@@ -70,6 +74,14 @@ class ActionRequested(NamedTuple):
     """None means the whole job."""
     force: bool = False
     """A retry also takes the tasks that succeeded, and runs them even if their outputs exist."""
+    change: JobChange | None = None
+    """An edit or a retry changes this in the job's spec."""
+
+
+class EverythingPaused(NamedTuple):
+    """This event pauses every job, and those to come. With `paused` false, it resumes all that is paused."""
+
+    paused: bool
 
 
 class LimitChanged(NamedTuple):
@@ -140,7 +152,7 @@ class OutputsFound(NamedTuple):
 
 
 AttemptEvent = Began | Spawned | Resumed | Reconnected | Ended | Withdrawn | AwaitsOutput | OutputsFound
-Event = JobSubmitted | Prepared | ActionRequested | LimitChanged | AttemptEvent
+Event = JobSubmitted | Prepared | ActionRequested | EverythingPaused | LimitChanged | AttemptEvent
 
 
 # Orders for the runner
@@ -148,8 +160,11 @@ Event = JobSubmitted | Prepared | ActionRequested | LimitChanged | AttemptEvent
 
 StartMode = Literal["now", "gang", "standby"]
 """Attempts start each by itself, all together, or each when a sibling ends."""
-ControlOp = Literal["promote", "withdraw", "stop"]
-"""`promote` starts a standby attempt now, `withdraw` asks for one back, and `stop` ends any attempt."""
+ControlOp = Literal["promote", "withdraw", "stop", "freeze", "thaw"]
+"""`promote` starts a standby attempt now, `withdraw` asks for one back, and `stop` ends any attempt.
+
+`freeze` and `thaw` are for any attempt too. One that is frozen before it has begun starts frozen.
+"""
 
 
 class NewAttempt(NamedTuple):
@@ -172,6 +187,16 @@ class ControlOrder(NamedTuple):
 
     op: ControlOp
     attempts: list[int]
+
+
+class TimeLimitOrder(NamedTuple):
+    """This order gives attempts a new time limit, which counts from their starts. None is no limit."""
+
+    attempts: list[int]
+    seconds: float | None
+
+
+Order = StartOrder | ControlOrder | TimeLimitOrder
 
 
 # Explanations
@@ -200,6 +225,8 @@ class Wait:
     """This is the task that is held, or backing off."""
     shortage: Shortage | None = None
     until: float | None = None
+    is_resuming: bool = False
+    """What waits has been resumed, and stays frozen until the CPUs that it lent are free."""
 
 
 # Notices, from which the history and HTCondor's event logs are written
@@ -302,7 +329,7 @@ class Effect:
     stopped: int = 0
     """These tasks were under way, and are being stopped."""
     moved: int = 0
-    """These tasks were cancelled before they started, or retried, held or released."""
+    """These tasks were cancelled before they started, or retried, held, released, paused or resumed."""
     applied: bool = False
     """The request changed something, if only the job's hold."""
 
@@ -314,11 +341,15 @@ class Decisions:
     It must be stored in one transaction. Only then may its orders be sent, in the order given.
     """
 
-    orders: list[StartOrder | ControlOrder] = field(default_factory=list)
+    orders: list[Order] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
-    """There is one for each `ActionRequested`."""
+    """There is one for each `ActionRequested` and `EverythingPaused`."""
     jobs: dict[int, Job] = field(default_factory=dict)
+    edited: dict[int, Job] = field(default_factory=dict)
+    """These jobs have a new spec."""
+    swept: list[Job] = field(default_factory=list)
+    """These jobs were paused or resumed along with everything."""
     runs: list[RunChange] = field(default_factory=list)
     tasks: dict[tuple[int, int], Task] = field(default_factory=dict)
     """These are the changed tasks, by job id and index."""

@@ -1,8 +1,10 @@
 """This module works out what follows from the runner's reports (rules 8, 9 and 10)."""
 
-from batch_backend.model.states import Outcome, State
-from batch_backend.scheduler import event_log, stopping
-from batch_backend.scheduler.entities import Attempt, AttemptResult, GangFailure, Hold, Job, Task
+from batch_backend.model.limits import MAX_SECONDS
+from batch_backend.model.quotas import CPUS, MEMORY
+from batch_backend.model.states import TIME_LIMIT_EXIT, Outcome, State
+from batch_backend.scheduler import event_log, pausing, stopping, timekeeping
+from batch_backend.scheduler.entities import Attempt, AttemptResult, GangFailure, Growth, Hold, Job, Task
 from batch_backend.scheduler.messages import (
     AttemptEvent,
     AwaitsOutput,
@@ -21,6 +23,8 @@ from batch_backend.scheduler.state import SchedulerState
 MAX_LOST_IN_A_ROW = 5
 MAX_DOUBLINGS = 3
 """The retry delay doubles with each failure, but no more often than this."""
+MAX_SHARE_OF_MEMORY = 0.8
+"""No task grows past this share of the machine's memory, as so much would never be available."""
 
 
 def on_report(state: SchedulerState, event: AttemptEvent) -> None:
@@ -72,6 +76,7 @@ def _on_began(state: SchedulerState, job: Job, attempt: Attempt, time: float) ->
     task.launches += 1
     task.attempts = attempt.index + 1
     job.progress.started = job.progress.started or time
+    timekeeping.update_clock(job, time)
     if job.phases[attempt.task] == Phase.ASSIGNED:
         state.move_task(job, attempt.task, Phase.RUNNING)
         state.set_job_state(job, State.RUNNING)
@@ -88,7 +93,13 @@ def _forget(state: SchedulerState, job: Job, attempt: Attempt) -> None:
 
 def _pass_quota_on(state: SchedulerState, job: Job, attempt: Attempt, successor: int | None) -> None:
     if successor in job.standby and attempt.needs is not None:
-        state.hold_quota(job, job.standby[successor], attempt.needs)
+        heir = job.standby[successor]
+        if attempt.lent_cpus:  # it ended just as it was paused, and others may have its CPUs by now
+            state.hold_quota(job, heir, attempt.needs | {CPUS: attempt.lent_cpus})
+            if not heir.stopping:
+                pausing.freeze(state, heir)
+        else:
+            state.hold_quota(job, heir, attempt.needs)
     if attempt.gpus:
         _retry_gpu_waiters(state)
 
@@ -96,8 +107,14 @@ def _pass_quota_on(state: SchedulerState, job: Job, attempt: Attempt, successor:
 def _on_outputs_found(state: SchedulerState, job: Job, attempt: Attempt, successor: int | None) -> None:
     _forget(state, job, attempt)
     _pass_quota_on(state, job, attempt, successor)
+    job.progress.found_done += 1
     _note_pace(job, 0)  # so that a stretch of such tasks goes through standby
     _finish(state, job, attempt, Phase.SUCCEEDED)
+
+
+def _unless_paused(job: Job, attempt: Attempt, phase: Phase) -> Phase:
+    """Return the phase in which the attempt's task waits to run again. Its own pause outlasts the attempt."""
+    return Phase.PAUSED if attempt.paused and not job.progress.paused else phase
 
 
 def _on_withdrawn(state: SchedulerState, job: Job, attempt: Attempt) -> None:
@@ -107,7 +124,11 @@ def _on_withdrawn(state: SchedulerState, job: Job, attempt: Attempt) -> None:
     elif job.spec.gang:
         _settle_member(state, job, attempt, None)
     else:
-        state.move_task(job, attempt.task, Phase.HELD if attempt.held or job.progress.held else Phase.READY)
+        state.move_task(
+            job,
+            attempt.task,
+            Phase.HELD if attempt.held or job.progress.held else _unless_paused(job, attempt, Phase.READY),
+        )
     _regroup(state, job)
 
 
@@ -118,6 +139,11 @@ def _on_ended(state: SchedulerState, job: Job, attempt: Attempt, event: Ended) -
         result.outcome = Outcome.SUCCEEDED if result.exit_code == job.spec.success_exit else Outcome.FAILED
     state.close_attempt(job, attempt)
     _pass_quota_on(state, job, attempt, event.successor)
+    if result.outcome == Outcome.LOST and result.seconds is None:
+        job.progress.running_since = None  # nobody knows how much of that time it ran
+    timekeeping.update_clock(job, event.time)
+    if job.spec.grow and result.outcome == Outcome.FAILED:
+        _grow(state, job, attempt, result, job.spec.grow)
 
     task = state.edit_task(job, attempt.task)
     task.attempts = attempt.index + 1
@@ -136,6 +162,17 @@ def _on_ended(state: SchedulerState, job: Job, attempt: Attempt, event: Ended) -
     else:
         _settle_task(state, job, attempt, task, result)
     _regroup(state, job)
+
+
+def _grow(state: SchedulerState, job: Job, attempt: Attempt, result: AttemptResult, factor: float) -> None:
+    """Give the task's later attempts more of what this one ran out of, if anything."""
+    task = state.edit_task(job, 0 if job.spec.gang else attempt.task)
+    if result.code == "out-of-memory" and attempt.memory_mib and (asked := job.spec.needs.get(MEMORY)):
+        most = state.machine.total_memory_mib * MAX_SHARE_OF_MEMORY / job.tasks_per_start
+        given = max(asked, attempt.memory_mib, min(attempt.memory_mib * factor, most))
+        task.more_memory = Growth(asked=asked, given=given)
+    elif result.exit_code == TIME_LIMIT_EXIT and attempt.timeout and job.spec.timeout:
+        task.more_time = Growth(asked=job.spec.timeout, given=min(attempt.timeout * factor, MAX_SECONDS))
 
 
 def _measure(job: Job, attempt: Attempt, result: AttemptResult) -> None:
@@ -170,6 +207,8 @@ def _finish(state: SchedulerState, job: Job, attempt: Attempt, phase: Phase) -> 
     """Put the attempt's task in its final phase."""
     stopping.reset_task(state.edit_task(job, attempt.task))
     state.move_task(job, attempt.task, phase)
+    if attempt.result and phase != Phase.CANCELLED:
+        timekeeping.count_finish(job)
     if job.belongs_to_dag and attempt.result and phase != Phase.CANCELLED:
         code = -attempt.result.signal if attempt.result.signal else attempt.result.exit_code
         job.progress.returned = job.progress.returned or code
@@ -216,9 +255,9 @@ def _settle_task(
     elif failed and spec.retry_delay:
         task.not_before = state.now + retry_delay(job, task.failures)
         state.wake_at(task.not_before, job, task.index)
-        state.move_task(job, task.index, Phase.BACKOFF)
+        state.move_task(job, task.index, _unless_paused(job, attempt, Phase.BACKOFF))
     else:
-        state.move_task(job, task.index, Phase.READY)
+        state.move_task(job, task.index, _unless_paused(job, attempt, Phase.READY))
 
 
 def _settle_member(state: SchedulerState, job: Job, attempt: Attempt, result: AttemptResult | None) -> None:

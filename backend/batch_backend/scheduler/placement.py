@@ -3,7 +3,7 @@
 from batch_backend.model.quotas import GPUS, MEMORY
 from batch_backend.model.states import Reason, State
 from batch_backend.scheduler import fitting, outcomes, stopping
-from batch_backend.scheduler.entities import Attempt, Hold, Job, Shortage
+from batch_backend.scheduler.entities import ONE, Attempt, Hold, Job, Shortage
 from batch_backend.scheduler.messages import NewAttempt, StartMode, StartOrder, StockedOut
 from batch_backend.scheduler.phases import WAITING, Phase
 from batch_backend.scheduler.state import Reservation, SchedulerState
@@ -16,6 +16,12 @@ STANDBY_DEPTH = 64
 
 def update_place(state: SchedulerState, job: Job) -> None:
     """Put the job in the ready queue, or take it out, according to whether it could start a task."""
+    if job.spec.grow:
+        state.size_up(job)
+    if job.progress.paused or job.phases.counts[Phase.PAUSED] or _has_paused_attempt(state, job):
+        state.with_pause.add(job)
+    else:
+        state.with_pause.discard(job)
     ready = job.runs_tasks and (job.phases.counts[Phase.READY] or _promotable(job))
     obstacle = fitting.own_obstacle(state, job) if ready else None
     state.too_big.pop(job.id, None)
@@ -26,6 +32,10 @@ def update_place(state: SchedulerState, job: Job) -> None:
     else:
         state.ready_queue.discard(job)
         job.progress.reserving = []
+
+
+def _has_paused_attempt(state: SchedulerState, job: Job) -> bool:
+    return bool(state.frozen) and any(attempt.paused for attempt in (job.holders | job.standby).values())
 
 
 def next_to_start(state: SchedulerState) -> Job | None:
@@ -78,7 +88,13 @@ def _grant(state: SchedulerState, job: Job, index: int, mode: StartMode) -> Atte
     task = state.peek_task(job, index)
     state.last_attempt_id += 1
     attempt = Attempt(
-        id=state.last_attempt_id, job=job.id, task=index, index=task.attempts, granted=state.now
+        id=state.last_attempt_id,
+        job=job.id,
+        task=index,
+        index=task.attempts,
+        granted=state.now,
+        timeout=job.time_limit,
+        memory_mib=job.demand.get(MEMORY, 0) / ONE or None,
     )
     state.attempts[attempt.id] = state.decisions.attempts[attempt.id] = attempt
     last = state.decisions.orders[-1] if state.decisions.orders else None
@@ -86,7 +102,7 @@ def _grant(state: SchedulerState, job: Job, index: int, mode: StartMode) -> Atte
         last = StartOrder(job, mode, [])
         state.decisions.orders.append(last)
     spent = job.progress.gang_failures if job.spec.gang else task.failures
-    last.attempts.append(NewAttempt(attempt, job.spec.retries - spent + job.node_retries_left))
+    last.attempts.append(NewAttempt(attempt, max(0, job.spec.retries - spent) + job.node_retries_left))
     return attempt
 
 
@@ -139,12 +155,15 @@ def _may_use_standby(state: SchedulerState, job: Job) -> bool:
     progress = job.progress
     if progress.recent_seconds is None or progress.recent_seconds > SHORT_TASK_SECONDS or not job.holders:
         return False
-    if spec.gang or spec.in_order or spec.fail_fast or spec.max_launches:
+    if spec.gang or spec.in_order or spec.fail_fast or spec.max_launches or spec.grow:
         return False  # each end needs a decision before the next start
     if spec.disk_gb or GPUS in job.demand or MEMORY in job.demand:
         return False  # each start needs a check of the machine's capacity
-    if progress.held or progress.not_before or state.machine.halt:
+    if progress.held or progress.paused or progress.not_before or state.machine.halt:
         return False
+    holders = job.holders.values()
+    if len(holders) > spec.width or any(each.is_frozen or each.needs != job.demand for each in holders):
+        return False  # not every place is one that a new attempt may take
     rivals = len(state.ready_queue) - (1 if job in state.ready_queue else 0)
     return not rivals and all(state.ledger.free(name) >= 0 for name in job.demand)
 

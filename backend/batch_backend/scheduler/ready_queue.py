@@ -59,8 +59,8 @@ class ReadyQueue:
     def put(self, job: Job, share: float) -> None:
         """Add the job, or move it to the place that its priority and its `share` of the quotas give it."""
         wants = {} if job.spec.skips_quota else job.wants
-        group = QuotaGroup(tuple(wants), job.spec.timeout is not None)
-        shape = _Shape(group, tuple(wants.values()), job.spec.timeout)
+        group = QuotaGroup(tuple(wants), job.time_limit is not None)
+        shape = _Shape(group, tuple(wants.values()), job.time_limit)
         place = rank(job, share)
         if self._places.get(job.id) == (shape, place):
             return

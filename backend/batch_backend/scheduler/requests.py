@@ -1,7 +1,7 @@
-"""This module carries out what people ask for: cancel, retry, hold and release."""
+"""This module carries out what people ask for: cancel, retry, hold, release, edit, pause and resume."""
 
 from batch_backend.model.states import Action, State
-from batch_backend.scheduler import following, job_state, outcomes, stopping
+from batch_backend.scheduler import editing, following, job_state, outcomes, pausing, stopping, timekeeping
 from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import ActionRequested, Effect
@@ -10,7 +10,7 @@ from batch_backend.scheduler.state import SchedulerState
 from batch_backend.scheduler.stopping import Selection
 
 _RERUN = (Phase.FAILED, Phase.CANCELLED)
-_HOLDABLE = (Phase.READY, Phase.BACKOFF, Phase.BLOCKED)
+_HOLDABLE = (Phase.READY, Phase.BACKOFF, Phase.BLOCKED, Phase.PAUSED)
 
 
 def on_request(state: SchedulerState, request: ActionRequested) -> Effect:
@@ -18,6 +18,10 @@ def on_request(state: SchedulerState, request: ActionRequested) -> Effect:
     job = state.edit_job(request.job)
     if not job:
         return Effect()
+    if request.change and request.action == Action.EDIT:
+        return Effect(applied=editing.apply(state, job, request.change))
+    if request.change and preview(job, request.action, request.tasks, request.force).applied:
+        editing.apply(state, job, request.change)
     if request.action == Action.RETRY and request.force and _may_force(job):
         return _retry(state, job, _widen(job, request.tasks), force=True)
     return _carry_out(state, job, request.action, request.tasks)
@@ -36,7 +40,25 @@ def _carry_out(state: SchedulerState, job: Job, action: Action, selection: Selec
         return _on_node(state, job, action, selection)
     if job.progress.script_of and action == Action.RETRY:
         return Effect()
-    return _HANDLERS[action](state, job, _widen(job, selection))
+    return _on_tasks(state, job, action, _widen(job, selection))
+
+
+def _on_tasks(state: SchedulerState, job: Job, action: Action, selection: Selection) -> Effect:
+    match action:
+        case Action.CANCEL:
+            return _cancel(state, job, selection)
+        case Action.RETRY:
+            return _retry(state, job, selection)
+        case Action.HOLD:
+            return _hold(state, job, selection)
+        case Action.RELEASE:
+            return _release(state, job, selection)
+        case Action.PAUSE:
+            return pausing.pause(state, job, selection)
+        case Action.RESUME:
+            return pausing.resume(state, job, selection)
+        case Action.EDIT | Action.DELETE:  # neither is about tasks
+            return Effect()
 
 
 def _on_dag(state: SchedulerState, dag: Job, action: Action, selection: Selection) -> Effect:
@@ -47,6 +69,9 @@ def _on_dag(state: SchedulerState, dag: Job, action: Action, selection: Selectio
         dag.progress.held = action == Action.HOLD
     phases = (*_RERUN, Phase.RUNNING, Phase.HELD) if action == Action.RETRY else UNFINISHED
     effect = Effect()
+    if action == Action.RESUME or (action == Action.PAUSE and selection is None and dag.phases.unfinished):
+        effect.applied = selection is None and dag.progress.paused != (action == Action.PAUSE)
+        dag.progress.paused = action == Action.PAUSE
     for node_id in graph.node_ids(dag, phases, selection):
         if node := state.edit_job(node_id):
             node_effect = _carry_out(state, node, action, None)
@@ -74,10 +99,16 @@ def _on_node(state: SchedulerState, job: Job, action: Action, selection: Selecti
         if selection is not None and node.stage == "job":
             return stopping.cancel(state, job, selection)
         return nodes.cancel(state, job)
+    if action in (Action.PAUSE, Action.RESUME) and node.stage != "job":
+        effect = _on_tasks(state, job, action, None)
+        if node.script and (script := state.edit_job(node.script)):
+            script_effect = _on_tasks(state, script, action, None)
+            effect = script_effect if script_effect.applied else effect
+        return effect
     if action == Action.RELEASE and node.script_held and (script := state.edit_job(node.script or 0)):
         return _release(state, script, None)
     faulty = any(task.hold and task.hold.kind in ("cannot-start", "no-output") for task in job.tasks.values())
-    effect = _HANDLERS[action](state, job, _widen(job, selection))
+    effect = _on_tasks(state, job, action, _widen(job, selection))
     nodes.on_released(job, faulty and action == Action.RELEASE)
     return effect
 
@@ -87,9 +118,7 @@ def preview(job: Job, action: Action, selection: Selection, force: bool = False)
     selection = _widen(job, selection)
 
     def count(*phases: Phase) -> int:
-        if selection is None:
-            return job.phases.count(*phases)
-        return sum(len(span) for part in selection for span in job.phases.find(phases, part))
+        return stopping.count(job, selection, phases)
 
     match action:
         case Action.CANCEL:
@@ -102,6 +131,12 @@ def preview(job: Job, action: Action, selection: Selection, force: bool = False)
             effect = Effect(moved=count(Phase.HELD))
         case Action.DELETE:
             effect = Effect(moved=job.spec.task_count if job.progress.state.finished else 0)
+        case Action.PAUSE:
+            return pausing.foresee_pause(job, selection)
+        case Action.RESUME:
+            return pausing.foresee_resume(job, selection)
+        case Action.EDIT:
+            return Effect(applied=True)
     if (node := job.progress.node) and node.stage != "job":
         if action == Action.RETRY:
             effect.moved = job.spec.task_count if node.verdict in (State.FAILED, State.CANCELLED) else 0
@@ -150,6 +185,8 @@ def _retry(state: SchedulerState, job: Job, selection: Selection, force: bool = 
         progress.stopped_by = progress.setback = None
         progress.gang_failures = 0
         progress.round += 1
+        if progress.state.finished:
+            timekeeping.restart_rate(job, state.now)
         state.decisions.cleared_failures += [(job.id, span) for span in spans]
     return Effect(moved=sum(map(len, spans)), applied=bool(spans))
 
@@ -161,7 +198,7 @@ def _hold(state: SchedulerState, job: Job, selection: Selection) -> Effect:
         job.progress.held = effect.applied = True
     if job.spec.gang and job.holders:
         return effect
-    for task in stopping.open_tasks(state, job, selection, (Phase.BACKOFF,)):
+    for task in stopping.open_tasks(state, job, selection, (Phase.BACKOFF, Phase.PAUSED)):
         task.not_before = None
     effect.moved = sum(map(len, stopping.move(job, selection, _HOLDABLE, Phase.HELD)))
     for attempt in job.standby.values():
@@ -195,6 +232,3 @@ def _release(state: SchedulerState, job: Job, selection: Selection) -> Effect:
     if effect.applied:
         job.progress.round += 1
     return effect
-
-
-_HANDLERS = {Action.CANCEL: _cancel, Action.RETRY: _retry, Action.HOLD: _hold, Action.RELEASE: _release}

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import State
 from batch_backend.scheduler.dag.throttles import Throttles
-from batch_backend.scheduler.entities import Amounts, Attempt, Job, Progress, Task
+from batch_backend.scheduler.entities import Amounts, Attempt, Job, Progress, Task, millionths
 from batch_backend.scheduler.ledger import QuotaLedger
 from batch_backend.scheduler.messages import (
     Archive,
@@ -24,10 +25,12 @@ from batch_backend.scheduler.task_phases import TaskPhases
 
 WHOLE_JOB = -1
 """In a timer, this takes the place of a task's index."""
+START_TIME = -2
+"""So does this, in the timer for a job's `not_before`."""
 
 
 class WakeUp(NamedTuple):
-    """A `WakeUp` says when the back-off of a task, or of a whole job, ends."""
+    """A `WakeUp` says when the back-off of a task, or of a whole job, ends, or a job may start."""
 
     time: float
     job: int
@@ -63,6 +66,12 @@ class SchedulerState:
         self.attempts: dict[int, Attempt] = {}
         """These are the attempts that have not ended."""
         self.last_attempt_id = 0
+        self.paused = False
+        """Everything is paused, so a job that is submitted or comes back is paused too."""
+        self.frozen: dict[int, Attempt] = {}
+        """These attempts are paused, or wait for their CPUs after a pause."""
+        self.with_pause: set[Job] = set()
+        """These jobs are paused, or have a task that is."""
         self.reservation: Reservation | None = None
         self.timers: list[WakeUp] = []
         """This is a heap, with the earliest first. Entries may be out of date."""
@@ -102,12 +111,17 @@ class SchedulerState:
         phases = TaskPhases(spec.task_count, [(0, phase)])
         phases.changes[0] = phase
         waiting_on: list[tuple[int, str]] = [(int(other.job), other.when) for other in spec.after]
-        progress = Progress(self.now, held=held, waiting_on=waiting_on)
-        return Job(job_id, spec, phases, progress, demand=self.ledger.demand(spec))
+        progress = Progress(self.now, held=held, paused=self.paused, waiting_on=waiting_on)
+        if spec.not_before and spec.not_before.timestamp() > self.now:
+            progress.starts_at = spec.not_before.timestamp()
+        job = Job(job_id, spec, phases, progress)
+        self.size_up(job)
+        return job
 
     def create(self, job_id: int, spec: JobSpec, held: bool) -> Job:
         """Add a new job, and return it."""
-        job = self.jobs[job_id] = self.draft(job_id, spec, held)
+        job = self.draft(job_id, spec, held)
+        self.track(job)
         for other, _ in job.progress.waiting_on:
             self.new_dependents.setdefault(other, []).append(job_id)
         if spec.after_each and (earlier := self.edit_job(int(spec.after_each))):
@@ -119,11 +133,29 @@ class SchedulerState:
     def track(self, job: Job) -> None:
         """Keep the job in memory, and work out the parts of it that are not stored."""
         self.jobs[job.id] = job
-        job.demand = self.ledger.demand(job.spec)
+        self.size_up(job)
+        if job.progress.starts_at is not None:
+            self.wake_at(job.progress.starts_at, job, START_TIME)
         if job.progress.announced_below and job.phases.trail is None:
             job.phases.trail = []
         if (job.spec.after_each or job.progress.followers) and job.phases.moves is None:
             job.phases.moves = []
+
+    def size_up(self, job: Job) -> None:
+        """Work out the quota and the time that the job's next task gets."""
+        spec = job.spec
+        if CPUS not in spec.needs and job.progress.default_cpus is None:
+            job.progress.default_cpus = self.ledger.default_cpus(spec)
+        job.demand = self.ledger.demand(spec, job.progress.default_cpus)
+        job.time_limit = spec.timeout
+        if not spec.grow:
+            return
+        task = self.peek_task(job, 0 if spec.gang else job.phases.first(Phase.READY) or 0)
+        if task.more_time and task.more_time.asked == spec.timeout:
+            job.time_limit = task.more_time.given
+        if task.more_memory and task.more_memory.asked == spec.needs.get(MEMORY):
+            room = self.ledger.limit(MEMORY) // job.tasks_per_start
+            job.demand[MEMORY] = max(job.demand[MEMORY], min(millionths(task.more_memory.given), room))
 
     def touch(self, job: Job) -> None:
         """Mark a job that is in memory as changed, so that it is settled and stored."""
@@ -172,13 +204,27 @@ class SchedulerState:
         job.standby.pop(attempt.id, None)
         job.holders[attempt.id] = self.decisions.attempts[attempt.id] = attempt
         self.ledger.add(attempt)
+        if attempt.is_frozen:
+            self.set_cpus(attempt, needs.get(CPUS, 0))
         self.edit_task(job, attempt.task).dispatches += 1
         if job.phases[attempt.task] != Phase.CANCELLING:
             self.move_task(job, attempt.task, Phase.ASSIGNED)
 
+    def set_cpus(self, holder: Attempt, cpus: int) -> None:
+        """Change the CPUs that are a holder's own. While it is frozen, it lends them out."""
+        assert holder.needs is not None
+        self.ledger.remove(holder)
+        holder.lent_cpus = cpus if holder.is_frozen else 0
+        holder.needs = {name: amount for name, amount in holder.needs.items() if name != CPUS}
+        if cpus and not holder.is_frozen:
+            holder.needs[CPUS] = cpus
+        self.ledger.add(holder)
+        self.decisions.attempts[holder.id] = holder
+
     def close_attempt(self, job: Job, attempt: Attempt) -> None:
         """Forget an attempt that has no process left, and give back its quota."""
         del self.attempts[attempt.id]
+        self.frozen.pop(attempt.id, None)
         job.standby.pop(attempt.id, None)
         if job.holders.pop(attempt.id, None):
             self.ledger.remove(attempt)

@@ -15,6 +15,13 @@ def selects(selection: Selection, index: int) -> bool:
     return selection is None or any(index in tasks for tasks in selection)
 
 
+def count(job: Job, selection: Selection, phases: Collection[Phase]) -> int:
+    """Return how many of the selected tasks are in these phases."""
+    if selection is None:
+        return job.phases.count(*phases)
+    return sum(len(span) for part in selection for span in job.phases.find(phases, part))
+
+
 def move(job: Job, selection: Selection, sources: Collection[Phase], new: Phase) -> list[range]:
     """Move the selected tasks that are in one of `sources` to phase `new`, and return those."""
     parts = [None] if selection is None else selection
@@ -50,6 +57,18 @@ def stop(state: SchedulerState, attempt: Attempt) -> None:
     if not attempt.stopping:
         attempt.stopping = True
         state.add_order("stop", attempt)
+        if attempt.is_frozen:  # the runner thaws it, so that it can end. That is not worth a wait for CPUs
+            end_pause(state, attempt)
+            attempt.lent_cpus = 0
+
+
+def end_pause(state: SchedulerState, attempt: Attempt) -> None:
+    """Record that an attempt is no longer frozen."""
+    if attempt.began and attempt.paused_since:
+        attempt.paused_seconds += max(0, state.now - max(attempt.paused_since, attempt.began))
+    attempt.paused = False
+    attempt.paused_since = None
+    del state.frozen[attempt.id]
 
 
 def recall(state: SchedulerState, job: Job, attempt: Attempt) -> None:

@@ -9,7 +9,7 @@ from types import FrameType
 
 import uvicorn
 
-from batch_backend.engines.common.background import Background
+from batch_backend.engines.common.background import Background, log_failure
 from batch_backend.engines.local.engine import LocalEngine
 from batch_backend.engines.registry import Registry
 from batch_backend.formats.settings import read_settings
@@ -46,9 +46,11 @@ class _Server(uvicorn.Server):
         self._loop.call_soon_threadsafe(self.request_stop)
 
 
-async def _stop_if_home_is_removed(lock: int, engine: LocalEngine, server: _Server) -> None:
-    """Cancel every job and stop once the home is gone, as nobody could ever reach them again."""
+async def _watch_home(lock: int, engine: LocalEngine, server: _Server) -> None:
+    """Follow the settings. Once the home is gone, cancel every job and stop, as nobody could reach them."""
     while os.fstat(lock).st_nlink:
+        with log_failure("reading the settings again"):
+            engine.refresh_settings()
         await asyncio.sleep(_HOME_CHECK_INTERVAL)
     try:
         await engine.drain()
@@ -71,7 +73,7 @@ async def serve(home: Home, lock: int, cancel_all: bool, on_ready: Callable[[], 
         async with background:
             await engine.start(background)
             server = _Server(home, engine, registry)
-            background.start("watching the home", _stop_if_home_is_removed(lock, engine, server))
+            background.start("watching the home", _watch_home(lock, engine, server))
             gc.freeze()  # what has been imported and loaded is not looked through at every collection
             with listen(home.daemon_socket) as listener:
                 on_ready()

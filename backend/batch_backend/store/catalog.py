@@ -1,5 +1,7 @@
 """This module finds jobs: by name, by page and by age."""
 
+import json
+from collections.abc import Collection
 from typing import NamedTuple
 
 from batch_backend.model.queries import JobOrder, JobQuery
@@ -9,6 +11,13 @@ from batch_backend.store.database import Database, placeholders
 
 _BY_URGENCY = " ".join(JOBS_BY_URGENCY)
 _MAX_FILTER_WORDS = 20
+_HALF_A_MICROSECOND = 0.5e-6
+"""Times in replies are rounded to microseconds, and one of those may come back in a query."""
+_RUNNING_SECONDS = """coalesce(
+    running_seconds + coalesce({now} - running_since, 0), coalesce(ended, {now}) - started, -1)"""
+"""A job that 0.1.0 ran has only its start and its end."""
+_HAS_LABEL = """EXISTS (SELECT 1 FROM specs, json_each(specs.body, '$.labels') AS label
+    WHERE specs.job = jobs.id AND label.key = ? AND label.value = ?)"""
 
 # Each order is some columns and one direction. SQL can then compare them as one row value, so that a job's
 # place is the number of jobs on one side of it.
@@ -17,7 +26,7 @@ _ORDERS: dict[JobOrder, tuple[list[str], str]] = {
     "oldest": (["id"], "ASC"),
     "name": (["name", "id"], "ASC"),
     "state": ([f"-instr('{_BY_URGENCY}', state)", "id"], "DESC"),
-    "longest": (["coalesce(coalesce(ended, {now}) - started, -1)", "id"], "DESC"),
+    "longest": ([_RUNNING_SECONDS, "id"], "DESC"),
 }
 
 
@@ -75,13 +84,16 @@ class Catalog:
             FROM jobs AS top WHERE ended IS NOT NULL AND root IS NULL ORDER BY ended"""
         return [FinishedJob._make(row) for row in self._db.run(query)]
 
-    def page(self, query: JobQuery, now: float) -> JobIdPage:
-        """Return the page at the query's offset or, if its anchor matches, the page around that job."""
+    def page(self, query: JobQuery, now: float, flagged: Collection[int] = ()) -> JobIdPage:
+        """Return the page at the query's offset or, if its anchor matches, the page around that job.
+
+        The `flagged` jobs count as problems, on top of those that the database knows.
+        """
         db = self._db
-        matching, values = _filter(query)
+        matching, values = _filter(query, flagged)
         columns, direction = _ORDERS[query.order]
         columns = [column.format(now=now) for column in columns]
-        if values or query.problems:
+        if values:
             total = db.value(f"SELECT count(*) FROM jobs WHERE {matching}", *values)
         else:
             total = sum(self.totals().values())
@@ -101,12 +113,25 @@ class Catalog:
         return JobIdPage(ids=ids, offset=offset, total=total, anchor=anchor)
 
 
-def _filter(query: JobQuery) -> tuple[str, list[object]]:
+def _filter(query: JobQuery, flagged: Collection[int]) -> tuple[str, list[object]]:
     """Return the SQL condition for the jobs that match the query, and its parameters."""
     conditions = ["parent = ?" if query.parent else "root IS NULL"]
     values: list[object] = [int(query.parent)] if query.parent else []
     if query.problems:
-        conditions.append("troubled")
+        conditions.append("(troubled OR id IN (SELECT value FROM json_each(?)))")
+        values.append(json.dumps(list(flagged)))
+    if query.since:
+        conditions.append("(ended IS NULL OR ended >= ?)")
+        values.append(query.since.timestamp() - _HALF_A_MICROSECOND)
+    if query.ended_after:
+        conditions.append("ended > ?")
+        values.append(query.ended_after.timestamp() + _HALF_A_MICROSECOND)
+    if query.name:
+        conditions.append("name GLOB ?")
+        values.append(one_line(query.name).replace("[!", "[^"))
+    for label in query.labels:
+        conditions.append(_HAS_LABEL)
+        values += one_line(label).split("=", 1)
     if states := {state.for_job for state in query.states}:
         conditions.append(f"state IN ({placeholders(len(states))})")
         values += states

@@ -1,18 +1,21 @@
 """This module stores what has happened: ended attempts, failures by cause, events and reasons."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from batch_backend.model.cause_codes import CauseCode
 from batch_backend.model.states import EventType, Level, Outcome, Reason
 from batch_backend.model.text import one_line
 from batch_backend.scheduler.entities import Attempt, AttemptResult
+from batch_backend.scheduler.messages import QuotaShortfall
 from batch_backend.store.database import Database, placeholders
 
 NO_INDEX = -1
 """This takes the place of a task or an attempt, in an event that belongs to none."""
 
 _ATTEMPT_COLUMNS = """task, attempt, began, ended, gpus, line,
-    outcome, exit_code, signal, detail, seconds, cpu_seconds, peak_memory_mib, log_bytes"""
+    outcome, exit_code, signal, detail, seconds, cpu_seconds, peak_memory_mib, log_bytes, code"""
 
 
 class PastAttempt(NamedTuple):
@@ -44,6 +47,7 @@ class Cause(NamedTuple):
     exit_code: int | None
     signal: int | None
     line: str | None
+    code: CauseCode | None
     tasks: int
     first: int
     """This is the lowest index among the group's tasks, and `tasks` is how many there are."""
@@ -61,6 +65,8 @@ class NewEvent(NamedTuple):
     task: int = NO_INDEX
     attempt: int = NO_INDEX
     level: Level = Level.INFO
+    shortfalls: Sequence[QuotaShortfall] = ()
+    """These are the figures of a wait for quota."""
 
     @classmethod
     def operational(cls, job: int, text: str, time: float, level: Level = Level.INFO) -> "NewEvent":
@@ -83,6 +89,7 @@ class PastEvent(NamedTuple):
     repeats: int
     key: str
     """This is its `NewEvent.key`, which tells events apart without reading their descriptions."""
+    shortfalls: Sequence[QuotaShortfall] = ()
 
 
 class WaitPeriod(NamedTuple):
@@ -107,6 +114,17 @@ def _attempt(row: Sequence[Any]) -> PastAttempt:
     )
 
 
+def _event(row: Sequence[Any]) -> PastEvent:
+    *fields, figures = row
+    shortfalls = [QuotaShortfall(**each) for each in json.loads(figures or "[]")]
+    return PastEvent(*fields)._replace(shortfalls=shortfalls)
+
+
+def _event_row(event: NewEvent) -> dict[str, object]:
+    figures = [shortfall._asdict() for shortfall in event.shortfalls]
+    return event._asdict() | {"shortfalls": json.dumps(figures) if figures else None}
+
+
 def _attempt_row(ended: EndedAttempt) -> tuple[object, ...]:
     """Return the job's id, and then the values of `_ATTEMPT_COLUMNS`."""
     attempt, result, line = ended
@@ -126,6 +144,7 @@ def _attempt_row(ended: EndedAttempt) -> tuple[object, ...]:
         result.cpu_seconds,
         result.peak_memory_mib,
         result.log_bytes,
+        result.code,
     )
 
 
@@ -155,7 +174,7 @@ class History:
 
     def causes(self, job: int, limit: int = -1) -> list[Cause]:
         """Return the causes of the job's failed tasks, the commonest first. A limit of -1 is none."""
-        query = """SELECT id, outcome, exit_code, signal, line, tasks,
+        query = """SELECT id, outcome, exit_code, signal, line, code, tasks,
             (SELECT min(task) FROM failures WHERE cause = id) FROM causes
             WHERE id IN (SELECT id FROM causes WHERE job = ? ORDER BY tasks DESC, id LIMIT ?)
             ORDER BY tasks DESC, id"""
@@ -164,6 +183,10 @@ class History:
     def count_causes(self, job: int) -> int:
         return int(self._db.value("SELECT count(*) FROM causes WHERE job = ?", job))
 
+    def cause_codes(self, job: int) -> list[CauseCode | None]:
+        """Return up to two of the different codes among the job's causes."""
+        return self._db.column("SELECT DISTINCT code FROM causes WHERE job = ? LIMIT 2", job)
+
     def failed_tasks(self, job: int, cause: int) -> list[int]:
         return self._db.column(
             "SELECT task FROM failures WHERE cause = ? AND +job = ? ORDER BY task", cause, job
@@ -171,9 +194,9 @@ class History:
 
     def events(self, job: int, task: int = NO_INDEX) -> list[PastEvent]:
         """Return the events of one task or, by default, those of the job itself, oldest first."""
-        query = """SELECT attempt, time, last_time, type, level, description, count, key FROM events
-            WHERE job = ? AND task = ? ORDER BY id"""
-        return [PastEvent(*row) for row in self._db.run(query, job, task)]
+        query = """SELECT attempt, time, last_time, type, level, description, count, key, shortfalls
+            FROM events WHERE job = ? AND task = ? ORDER BY id"""
+        return list(map(_event, self._db.run(query, job, task)))
 
     def reasons(self, job: int) -> list[WaitPeriod]:
         """Return each reason that the job has waited for, in the order in which they first arose."""
@@ -189,15 +212,17 @@ class History:
     # Writing, inside a transaction
 
     def add_attempts(self, ended: Sequence[EndedAttempt]) -> None:
-        query = f"REPLACE INTO attempts (job, {_ATTEMPT_COLUMNS}) VALUES ({placeholders(15)})"
+        query = f"REPLACE INTO attempts (job, {_ATTEMPT_COLUMNS}) VALUES ({placeholders(16)})"
         self._db.run_many(query, map(_attempt_row, ended))
 
     def add_failure(self, ended: EndedAttempt, key: str) -> None:
         """Count the attempt's task as failed, under its job's cause with this key."""
         attempt, result, line = ended
-        query = """INSERT INTO causes (job, key, outcome, exit_code, signal, line) VALUES (?, ?, ?, ?, ?, ?)
-            ON CONFLICT DO NOTHING"""
-        self._db.run(query, attempt.job, key, result.outcome, result.exit_code, result.signal, line)
+        query = """INSERT INTO causes (job, key, outcome, exit_code, signal, line, code)
+            VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
+        self._db.run(
+            query, attempt.job, key, result.outcome, result.exit_code, result.signal, line, result.code
+        )
         query = "INSERT OR IGNORE INTO failures SELECT job, ?, id FROM causes WHERE job = ? AND key = ?"
         self._db.run(query, attempt.task, attempt.job, key)
 
@@ -209,10 +234,12 @@ class History:
     def add_events(self, events: Sequence[NewEvent]) -> None:
         """Store the events. One that repeats the key of a stored one is folded into it."""
         self._db.run_many(
-            """INSERT INTO events (job, type, description, key, time, task, attempt, level, last_time)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (job, task, attempt, key)
-            DO UPDATE SET count = count + 1, last_time = excluded.time, description = excluded.description""",
-            ((*event, event.time) for event in events),
+            """INSERT INTO events
+            (job, type, description, key, time, task, attempt, level, shortfalls, last_time)
+            VALUES (:job, :type, :description, :key, :time, :task, :attempt, :level, :shortfalls, :time)
+            ON CONFLICT (job, task, attempt, key) DO UPDATE SET count = count + 1, last_time = :time,
+            description = :description, shortfalls = :shortfalls""",
+            map(_event_row, events),
         )
 
     def change_reason(self, job: int, now: float, reason: Reason | None, text: str) -> None:

@@ -3,55 +3,63 @@
 import json
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import FINISHED, State
-from batch_backend.scheduler.entities import Attempt, Hold, Job, Progress, Task
+from batch_backend.scheduler.entities import Attempt, Growth, Hold, Job, Progress, Task
 from batch_backend.scheduler.messages import Decisions
 from batch_backend.scheduler.phases import Phase
 from batch_backend.scheduler.task_phases import TaskPhases
 from batch_backend.store.database import Database, placeholders
+from batch_backend.store.submissions import spec_text
 
 _PROGRESS = TypeAdapter(Progress)
 _ATTEMPT = TypeAdapter(Attempt)
 _RUNS_WORTH_CACHING = 50
 _MAX_CACHED_JOBS = 64
-_TASK_COLUMNS = """task, attempts, failures, lost_in_a_row, launch_allowance, not_before,
-    hold_kind, hold_detail, dispatches, launches, exceptions, reconnects, checkpoint_resumes, hold_code"""
+_PLAIN_TASK_FIELDS = (
+    "attempts",
+    "failures",
+    "lost_in_a_row",
+    "launch_allowance",
+    "not_before",
+    "dispatches",
+    "launches",
+    "exceptions",
+    "reconnects",
+    "checkpoint_resumes",
+)
+"""Each of these fields of a `Task` has a column of the same name."""
+_OTHER_TASK_COLUMNS = ("task", "hold_kind", "hold_detail", "hold_code", "more_memory", "more_time")
+_TASK_COLUMNS = ", ".join(_OTHER_TASK_COLUMNS + _PLAIN_TASK_FIELDS)
+_TASK_ROW_LENGTH = 2 + len(_OTHER_TASK_COLUMNS + _PLAIN_TASK_FIELDS)
+_plain_task_values = attrgetter(*_PLAIN_TASK_FIELDS)
+_PAUSED = "paused"
+"""This meta key says whether everything is paused."""
 
 
 def _task(row: Sequence[Any]) -> Task:
-    """Return the task in a row of `_TASK_COLUMNS`. They are its fields in order, but for its hold."""
-    hold_kind, hold_detail = row[6:8]
-    *fields, hold_code = row
-    fields[6:8] = [Hold(hold_kind, hold_detail, hold_code) if hold_kind else None]
-    return Task(*fields)
+    """Return the task in a row of `_TASK_COLUMNS`."""
+    index, hold_kind, hold_detail, hold_code, more_memory, more_time, *plain = row
+    return Task(
+        index=index,
+        hold=Hold(kind=hold_kind, detail=hold_detail, code=hold_code) if hold_kind else None,
+        more_memory=Growth(*json.loads(more_memory)) if more_memory else None,
+        more_time=Growth(*json.loads(more_time)) if more_time else None,
+        **dict(zip(_PLAIN_TASK_FIELDS, plain, strict=True)),
+    )
 
 
 def _task_row(job: int, task: Task) -> tuple[object, ...]:
     """Return the job's id, whether the task is open, and then the values of `_TASK_COLUMNS`."""
-    hold_kind, hold_detail, hold_code = task.hold or (None, None, None)
-    return (
-        job,
-        task.open,
-        task.index,
-        task.attempts,
-        task.failures,
-        task.lost_in_a_row,
-        task.launch_allowance,
-        task.not_before,
-        hold_kind,
-        hold_detail,
-        task.dispatches,
-        task.launches,
-        task.exceptions,
-        task.reconnects,
-        task.checkpoint_resumes,
-        hold_code,
-    )
+    hold = task.hold or (None, None, None)
+    more_memory = json.dumps(task.more_memory) if task.more_memory else None
+    more_time = json.dumps(task.more_time) if task.more_time else None
+    return (job, task.open, task.index, *hold, more_memory, more_time, *_plain_task_values(task))
 
 
 class StateStore:
@@ -116,6 +124,10 @@ class StateStore:
         """Return the limits that a person has set."""
         return dict(self._db.run("SELECT name, amount FROM limits"))
 
+    def is_paused(self) -> bool:
+        """Return whether everything is paused."""
+        return bool(self.get_meta(_PAUSED, 0))
+
     def get_meta(self, key: str, default: Any) -> Any:
         """Return one of the daemon's own stored values, such as the last job id."""
         value = self._db.value("SELECT value FROM meta WHERE key = ?", key)
@@ -135,6 +147,9 @@ class StateStore:
     def set_meta(self, key: str, value: int | str) -> None:
         self._db.run("REPLACE INTO meta VALUES (?, ?)", key, value)
 
+    def set_paused(self, paused: bool) -> None:
+        self.set_meta(_PAUSED, int(paused))
+
     def set_limit(self, name: str, amount: float | None) -> None:
         """Store a person's limit, or with None remove it."""
         self._db.run("DELETE FROM limits WHERE name = ?", name)
@@ -145,12 +160,15 @@ class StateStore:
         """Store the jobs, runs, tasks and open attempts that a decision changed."""
         for job in decisions.jobs.values():
             self._save_job(job)
+        for job in decisions.edited.values():
+            self._db.run("UPDATE specs SET body = ? WHERE job = ?", spec_text(job.spec), job.id)
+            self._db.run("UPDATE jobs SET name = ? WHERE id = ?", job.spec.name, job.id)
         gone = [(run.job, run.first) for run in decisions.runs if run.phase is None]
         changed = [run for run in decisions.runs if run.phase is not None]
         self._db.run_many("DELETE FROM runs WHERE job = ? AND first = ?", gone)
         self._db.run_many("REPLACE INTO runs VALUES (?, ?, ?)", changed)
         self._db.run_many(
-            f"REPLACE INTO tasks (job, open, {_TASK_COLUMNS}) VALUES ({placeholders(16)})",
+            f"REPLACE INTO tasks (job, open, {_TASK_COLUMNS}) VALUES ({placeholders(_TASK_ROW_LENGTH)})",
             (_task_row(job_id, task) for (job_id, _), task in decisions.tasks.items()),
         )
         self._save_attempts(decisions.attempts.values(), decisions.withdrawn)
@@ -158,9 +176,17 @@ class StateStore:
     def _save_job(self, job: Job) -> None:
         progress = job.progress
         troubled = bool(job.phases.count(Phase.FAILED, Phase.HELD, Phase.SKIPPED))
-        query = "UPDATE jobs SET state = ?, troubled = ?, started = ?, ended = ?, log_bytes = ? WHERE id = ?"
         self._db.run(
-            query, progress.state, troubled, progress.started, progress.ended, progress.log_bytes, job.id
+            """UPDATE jobs SET state = ?, troubled = ?, started = ?, ended = ?, log_bytes = ?,
+            running_seconds = ?, running_since = ? WHERE id = ?""",
+            progress.state,
+            troubled,
+            progress.started,
+            progress.ended,
+            progress.log_bytes,
+            progress.running_seconds,
+            progress.running_since,
+            job.id,
         )
         body = _PROGRESS.dump_json(progress, exclude_defaults=True).decode()
         self._db.run("REPLACE INTO progress VALUES (?, ?)", job.id, body)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import secrets
 from collections.abc import Sequence
+from datetime import datetime
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -40,7 +41,7 @@ class Captured(NamedTuple):
 
 def spec_text(spec: JobSpec) -> str:
     """Return the spec as it is stored."""
-    return json.dumps(spec.model_dump(exclude_defaults=True))
+    return json.dumps(spec.model_dump(exclude_defaults=True), default=datetime.isoformat)
 
 
 class Submissions:
@@ -136,6 +137,17 @@ class Submissions:
         self._db.run("DELETE FROM inputs WHERE job = ?", job)
         self._add_inputs(job, submission.inputs)
 
+    def set_variables(self, job: int, variables: dict[str, str]) -> None:
+        """Add to the environment that the job's later attempts get."""
+        old = self._db.value("SELECT environment FROM specs WHERE job = ?", job)
+        new = self.keep_environment(self.captured(job).environment | variables)
+        self._db.run("UPDATE specs SET environment = ? WHERE job = ?", new, job)
+        self._drop_unused_environments([old])
+
+    def _drop_unused_environments(self, ids: Sequence[int]) -> None:
+        unused = "NOT EXISTS (SELECT 1 FROM specs WHERE environment = environments.id)"
+        self._db.run_many(f"DELETE FROM environments WHERE id = ? AND {unused}", [(each,) for each in ids])
+
     def _add_inputs(self, job: int, inputs: Sequence[TaskInput]) -> None:
         self._last_chunk = {}
         self._task_params.cache_clear()
@@ -160,10 +172,7 @@ class Submissions:
             db.run(f"DELETE FROM {table} WHERE job IN {with_nodes}", job)
         db.run(f"INSERT OR IGNORE INTO trash SELECT * FROM {with_nodes}", job)
         db.run("DELETE FROM jobs WHERE id = ?1 OR root = ?1", job)
-        unused = "NOT EXISTS (SELECT 1 FROM specs WHERE environment = environments.id)"
-        db.run_many(
-            f"DELETE FROM environments WHERE id = ? AND {unused}", [(row_id,) for row_id in environments]
-        )
+        self._drop_unused_environments(environments)
 
     def sweep(self, job: int) -> bool:
         """Remove some rows of a discarded job. Return whether that was all."""

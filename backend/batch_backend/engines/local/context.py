@@ -10,6 +10,7 @@ from batch_backend.logs.layout import LogPaths
 from batch_backend.model.settings import Settings
 from batch_backend.model.targets import parse_ranges
 from batch_backend.model.text import one_line
+from batch_backend.runner.features import FEATURES
 from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Attempt, Job
 from batch_backend.scheduler.state import SchedulerState
@@ -26,6 +27,8 @@ class Context:
         self.home = home
         self.settings = settings
         self.store = Store(home)
+        self.runner_features = FEATURES
+        """These are the features of the runner that was last connected, which may be an older one."""
         self.clock: Callable[[], float] = time.time
         """The views read the time from this, so that a test can supply it."""
 

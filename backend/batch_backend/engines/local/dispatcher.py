@@ -12,11 +12,13 @@ from batch_backend.engines.local.launch.orders import Planner
 from batch_backend.engines.local.machine import Probe
 from batch_backend.engines.local.recorder import Recorder
 from batch_backend.engines.local.views.why import LocalExplainer
+from batch_backend.model.quotas import GPUS
+from batch_backend.model.settings import Settings
 from batch_backend.model.states import Reason
 from batch_backend.model.views import Ending
 from batch_backend.runner.protocol import Order
 from batch_backend.scheduler.core import Scheduler
-from batch_backend.scheduler.messages import Capacity, Decisions, Event, StateChanged
+from batch_backend.scheduler.messages import Capacity, Decisions, Event, LimitChanged, StateChanged
 from batch_backend.store.database import BALLAST_BYTES, CannotWrite
 
 ROUTINE_BALLAST = BALLAST_BYTES // 2
@@ -54,9 +56,21 @@ class Dispatcher:
         limits = self.probe.default_limits | stored.limits()
         self._scheduler = Scheduler(stored, limits, time.time(), self._capacity())
         self._scheduler.restore(
-            stored.unfinished_jobs(), stored.open_attempts(), stored.get_meta("last_attempt", 0)
+            stored.unfinished_jobs(),
+            stored.open_attempts(),
+            stored.get_meta("last_attempt", 0),
+            stored.is_paused(),
         )
         self.context.state = self._scheduler.state
+
+    def configure(self, settings: Settings) -> None:
+        """Put new settings in force. Attempts that the runner has keep those that they were given."""
+        self.context.settings = settings
+        self.probe.configure(settings)
+        self._planner = Planner(self.context.home, settings, self.context.store.submissions)
+        limit = (self.probe.default_limits | self.context.store.state.limits())[GPUS]
+        with suppress(CannotWrite):  # then the scheduler is rebuilt, with this limit
+            self.decide([LimitChanged(GPUS, limit)])
 
     def _capacity(self) -> Capacity:
         capacity = self.probe.capacity()
@@ -85,7 +99,7 @@ class Dispatcher:
             raise
         for order in decisions.orders:
             if self.send:
-                self.send(self._planner.translate(order))
+                self.send(self._planner.translate(order))  # type: ignore[arg-type]
         self.output_files.deliver()  # before anyone is told that a DAG has ended
         if self.context.state.to_prepare:
             self.nodes_waiting.set()

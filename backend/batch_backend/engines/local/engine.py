@@ -24,7 +24,8 @@ from batch_backend.engines.local.htcondor.node_loader import NodeLoader
 from batch_backend.engines.local.intake import Intake
 from batch_backend.engines.local.launch import processes
 from batch_backend.engines.local.launch.supervisor import Supervisor
-from batch_backend.engines.local.views import outputs, quotas
+from batch_backend.engines.local.settings_watch import SettingsWatch
+from batch_backend.engines.local.views import outputs, quotas, reproduction
 from batch_backend.engines.local.views.graph import job_graph
 from batch_backend.engines.local.views.jobs import JobViews
 from batch_backend.engines.local.views.logs import LocalTaskLog
@@ -59,7 +60,7 @@ class LocalEngine:
         self.info = views.EngineInfo(
             name="local",
             host=socket.gethostname(),
-            actions=[Action.CANCEL, Action.RETRY, Action.HOLD, Action.RELEASE, Action.DELETE],
+            actions=list(Action),
             measures_usage=True,
             kill_grace=settings.kill_grace,
         )
@@ -72,6 +73,7 @@ class LocalEngine:
         self._jobs = JobViews(self.context)
         self._tasks = TaskViews(self.context)
         self._logs = LogServer(settings, self._dispatcher.feed)
+        self._settings_watch = SettingsWatch(home.path, settings)
         self._workers = LogWorkers()
         self._results = ResultServer(self._workers)
         self.warning = systemd.logout_warning()
@@ -90,10 +92,18 @@ class LocalEngine:
         background.start("the node loader", NodeLoader(self._dispatcher).run())
         background.start("the housekeeper", self.housekeeper.run())
         background.start("the local retention", prune_regularly(self.housekeeper.prune))
-        if command := self.context.settings.on_finish:
-            background.start("the finish hook", FinishHook(self._dispatcher, command).run())
+        background.start("the finish hook", FinishHook(self._dispatcher).run())
         with suppress(TimeoutError):
             await asyncio.wait_for(self.supervisor.attached.wait(), _RUNNER_TIMEOUT)
+
+    def refresh_settings(self) -> None:
+        """Put the settings file in force if it has changed. If it is wrong, the old settings stay."""
+        if not self._settings_watch.check():
+            return
+        settings = self._settings_watch.settings
+        self.info.kill_grace = settings.kill_grace
+        self._logs = LogServer(settings, self._dispatcher.feed)
+        self._dispatcher.configure(settings)
 
     def cancel_everything(self) -> None:
         self._actions.cancel_everything()
@@ -121,12 +131,15 @@ class LocalEngine:
     # Reading
 
     async def overview(self) -> views.Overview:
+        self.refresh_settings()
         halt = self.context.state.machine.halt
         return views.Overview(
             engine=self.info,
             counts=self.context.store.catalog.totals(),
             quotas=quotas.quotas(self.context),
             alert=LocalExplainer(self.context).explain_halt(halt) if halt else None,
+            paused=self.context.state.paused,
+            settings_error=self._settings_watch.error,
         )
 
     def changes(self, heartbeat: float) -> AsyncIterator[views.Change]:
@@ -177,28 +190,33 @@ class LocalEngine:
     # Changing
 
     async def submit(self, submission: Submission) -> views.Submitted:
+        self.refresh_settings()
         submitted = self.intake.submit(submission)
+        if error := self._settings_watch.error:
+            submitted.notes.append(f"The old settings stay in force: {error}")
         if self.warning and not self._warned:
             submitted.notes.append(self.warning)
             self._warned = True
         return submitted
 
     async def dry_run(self, submission: Submission) -> views.DryRun:
+        self.refresh_settings()
         return self.intake.dry_run(submission)
 
     async def act(
         self, request: queries.ActionRequest, request_id: str | None = None
     ) -> list[views.ActionResult]:
+        self.refresh_settings()
         results = self._actions.act(request, request_id)
         if request.action == Action.DELETE and not request.preview:
             await asyncio.shield(self.housekeeper.sweep())
         return results
 
     async def reproduce(self, job: str, task: int) -> views.Reproduction:
-        raise BadInput(f"task {self._job(job, task).id}.{task} cannot be reproduced on this engine")
+        return reproduction.reproduce(self.context, self._job(job, task), task)
 
     async def set_paused(self, request: queries.PauseRequest) -> views.ActionResult:
-        raise BadInput("the local engine cannot be paused as a whole")
+        return self._actions.set_paused(request.paused)
 
     async def usage_history(self, job: str, task: int | None, attempt: int | None) -> UsageHistory:
         raise BadInput("the local engine keeps no history of usage")
@@ -207,6 +225,7 @@ class LocalEngine:
         raise BadInput("the local engine has no timeline")
 
     async def prune(self, request: queries.PruneRequest) -> views.Pruned:
+        self.refresh_settings()
         return await self.housekeeper.prune(request)
 
     async def set_limit(self, request: queries.LimitRequest) -> views.Quota:

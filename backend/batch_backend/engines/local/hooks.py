@@ -1,4 +1,4 @@
-"""This module runs the `on_finish` command of the settings for each job that ends."""
+"""This module runs a job's `notify` command when it ends, or else the `on_finish` of the settings."""
 
 import asyncio
 import logging
@@ -20,6 +20,8 @@ from batch_backend.store.history import NewEvent
 log = logging.getLogger(__name__)
 
 TIME_LIMIT = 60.0
+_RETRY_SECONDS = 60.0
+"""If nothing else happens, work that a full disk or a fault has left is taken up again after this long."""
 
 
 class FinishHook:
@@ -28,14 +30,13 @@ class FinishHook:
     A job stays on the stored list until its command has ended, so a crash repeats the command.
     """
 
-    def __init__(self, dispatcher: Dispatcher, command: str | list[str]) -> None:
+    def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._context = dispatcher.context
-        self._argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
 
     async def run(self) -> None:
         store = self._context.store
-        async for _ in self._dispatcher.feed.follow():
+        async for _ in self._dispatcher.feed.follow(heartbeat=_RETRY_SECONDS):
             with log_failure("the finish hook"), suppress(CannotWrite):
                 while job_id := store.history.next_awaiting_hook():
                     try:
@@ -49,11 +50,12 @@ class FinishHook:
         """Take the job off the list, and put any fault among its events."""
         store = self._context.store
         store.history.set_awaiting_hook(job, False)
-        if fault and store.catalog.exists(job):
+        if fault and (found := self._context.state.peek(job)):
+            which = "--notify" if found.spec.notify else "on_finish"
             event = NewEvent(
                 job=job,
                 type=EventType.OPERATIONAL_INFO,
-                description=one_line(f"The on_finish command {fault}."),
+                description=one_line(f"The {which} command {fault}."),
                 key="on_finish",
                 time=time.time(),
                 level=Level.WARNING,
@@ -65,6 +67,9 @@ class FinishHook:
         job = self._context.state.peek(job_id)
         if not job or not job.progress.state.finished:
             return None
+        if not (command := job.spec.notify or self._context.settings.on_finish):
+            return None
+        argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
         row = JobViews(self._context).row(job)
         captured = self._context.store.submissions.captured(job.id)
         seconds = (row.end_time - row.start_time).total_seconds() if row.end_time and row.start_time else 0
@@ -82,7 +87,7 @@ class FinishHook:
         folder = job.spec.folder if os.path.isdir(job.spec.folder) else self._context.home.path
         try:
             process = await asyncio.create_subprocess_exec(
-                *self._argv,
+                *argv,
                 env=captured.environment | variables,
                 cwd=folder,
                 umask=captured.umask,

@@ -17,6 +17,7 @@ from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.model import views
 from batch_backend.model.errors import BadInput
 from batch_backend.model.params import TaskParams
+from batch_backend.model.quotas import MEMORY
 from batch_backend.model.slips import notes_on_slips
 from batch_backend.model.spec import Dependency, JobSpec, Submission
 from batch_backend.model.states import EventType, Reason, Verdict
@@ -153,6 +154,9 @@ class Intake:
                 f"{program} is not there now; if it is still missing at the start, the task exits with 127."
             )
         job = context.state.draft(context.store.state.get_meta("last_job", 0) + 1, spec, submission.hold)
+        if job.progress.paused:
+            notes.append("Everything is paused, so it will not start until `batch-tui resume --all`.")
+        notes += _notes_on_guards(spec)
         for shortfall in admission.exceeded_limits(context.state, job):
             unmet.append(f"the job {wording.refusal_words(shortfall)}.")
         return _Prepared(
@@ -231,6 +235,18 @@ def _unfit_combinations(spec: JobSpec) -> list[str]:
     else:
         return []
     return [f"{option}: it does not work for {kind}; leave it out" for option in options if options[option]]
+
+
+def _notes_on_guards(spec: JobSpec) -> list[str]:
+    """Return a note for each guard that has nothing to act on."""
+    notes = []
+    if spec.enforce_memory and not spec.needs.get(MEMORY):
+        notes.append("--enforce-memory does nothing without --memory.")
+    if spec.grow and not (spec.needs.get(MEMORY) or spec.timeout):
+        notes.append("--grow does nothing without --memory or --timeout.")
+    elif spec.grow and not spec.retries:
+        notes.append("With no --retries, --grow takes effect only when you `retry` a task.")
+    return notes
 
 
 def _missing_program(spec: JobSpec, environment: dict[str, str]) -> str | None:

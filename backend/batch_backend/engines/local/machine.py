@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -61,6 +62,12 @@ class Cgroup:
         return found
 
 
+@cache
+def total_memory_mib() -> int:
+    """Return the memory of this machine, or of our control group if that is less."""
+    return min([psutil.virtual_memory().total, *(limit for limit, _ in Cgroup().memory())]) // MIB
+
+
 def find_gpus() -> list[str]:
     """Return the indexes of the GPUs that nvidia-smi lists, or none if it cannot be run."""
     with suppress(OSError, subprocess.SubprocessError):
@@ -96,21 +103,28 @@ class Probe:
 
     def __init__(self, home: Path, settings: Settings) -> None:
         self._home = home
-        self._min_free = settings.min_free_disk
         self._cgroup = Cgroup()
-        self._gpus = find_gpus() if settings.gpus is None else list(dict.fromkeys(settings.gpus))
-        self._measured = -_CACHE_SECONDS
         cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        memory = min([psutil.virtual_memory().total, *(limit for limit, _ in self._cgroup.memory())])
         self.default_limits: dict[str, float] = {
             CPUS: min([cpus, *self._cgroup.cpus()]),
-            MEMORY: memory // MIB,
-            GPUS: len(self._gpus),
+            MEMORY: total_memory_mib(),
         }
+        self._stated_gpus: list[str] | None = []
+        self._gpus: list[str] = []
+        self.configure(settings)
         _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._slots = 2**31
         if descriptors > 0:  # no limit is -1
             self._slots = (descriptors - SPARE_DESCRIPTORS) // DESCRIPTORS_PER_ATTEMPT
+
+    def configure(self, settings: Settings) -> None:
+        """Take up these settings, from which the default limit of GPUS may follow."""
+        self._min_free = settings.min_free_disk
+        if settings.gpus != self._stated_gpus:
+            self._stated_gpus = settings.gpus
+            self._gpus = find_gpus() if settings.gpus is None else list(dict.fromkeys(settings.gpus))
+        self.default_limits[GPUS] = len(self._gpus)
+        self._measured = -_CACHE_SECONDS
 
     def capacity(self) -> Capacity:
         """Return what the machine can supply now. A measurement is reused for a quarter of a second."""
@@ -124,5 +138,6 @@ class Probe:
                 gpus=self._gpus,
                 slots=self._slots,
                 halt=Reason.DISK_FULL if full else None,
+                total_memory_mib=total_memory_mib(),
             )
         return self._capacity

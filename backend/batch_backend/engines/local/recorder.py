@@ -6,9 +6,10 @@ from itertools import pairwise
 from batch_backend.engines.local import wording
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.htcondor.reasons import describe_result
+from batch_backend.engines.local.views.inputs import job_params
 from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.logs import tail
-from batch_backend.logs.causes import generalise
+from batch_backend.logs.grouping import failure_key
 from batch_backend.model.states import EventType, Level, Outcome, Reason, State
 from batch_backend.model.text import one_line
 from batch_backend.scheduler.entities import Attempt, AttemptResult, Job
@@ -58,9 +59,13 @@ class Recorder:
         failed = {attempt.id for attempt in decisions.failed}
         for ended in ended_attempts:
             if ended.attempt.id in failed:
-                code = ended.result.exit_code if ended.result.outcome == Outcome.FAILED else None
-                self._history.add_failure(ended, key=f"{code} {generalise(ended.line or '')}")
+                self._history.add_failure(ended, self._failure_key(decisions.jobs[ended.attempt.job], ended))
         self._history.add_events([event for notice in decisions.notices for event in self._events(notice)])
+
+    def _failure_key(self, job: Job, ended: EndedAttempt) -> str:
+        code = ended.result.exit_code if ended.result.outcome == Outcome.FAILED else None
+        values = job_params(self._context, job).of(ended.attempt.task).values() if ended.line else ()
+        return failure_key(code, ended.line, values)
 
     def _failure_line(self, attempt: Attempt, result: AttemptResult) -> str | None:
         if result.detail or result.outcome != Outcome.FAILED or not result.log_bytes:
@@ -74,14 +79,16 @@ class Recorder:
         match notice:
             case StateChanged(old=old, new=new):
                 yield self._transition(job, old, new)
-                if new.finished and self._context.settings.on_finish and not job.belongs_to_dag:
+                has_hook = job.spec.notify or self._context.settings.on_finish
+                if new.finished and has_hook and not job.belongs_to_dag:
                     self._history.set_awaiting_hook(job.id, True)
             case ReasonChanged(wait=Wait() as wait):
-                why = self._explainer.explain_wait(job, wait)
-                self._history.change_reason(job.id, self._now, why.reason, why.text)
-                if why.reason in _EVENT_TYPES:
-                    quotas = " ".join(shortfall.quota for shortfall in why.shortfalls)
-                    yield self._event(job, _EVENT_TYPES[why.reason], why.text, f"{why.reason} {quotas}")
+                text = self._explainer.words_to_keep(job, wait)
+                self._history.change_reason(job.id, self._now, wait.reason, text)
+                if wait.reason in _EVENT_TYPES:
+                    quotas = " ".join(shortfall.quota for shortfall in wait.shortfalls)
+                    event = self._event(job, _EVENT_TYPES[wait.reason], text, f"{wait.reason} {quotas}")
+                    yield event._replace(shortfalls=wait.shortfalls if wait.reason == Reason.QUOTA else ())
             case ReasonChanged():
                 self._history.change_reason(job.id, self._now, None, "")
             case StockedOut(shortage=shortage, fatal=fatal):

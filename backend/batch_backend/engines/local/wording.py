@@ -2,12 +2,31 @@
 
 from typing import NamedTuple
 
-from batch_backend.engines.common.wording import exit_words, with_error_line
-from batch_backend.model.states import Outcome
+from batch_backend.engines.common.wording import (
+    MemoryUse,
+    exit_note,
+    exit_words,
+    failure_words,
+    with_error_line,
+)
+from batch_backend.engines.local.machine import total_memory_mib
+from batch_backend.model.cause_codes import CauseCode
+from batch_backend.model.states import TIME_LIMIT_EXIT, Outcome, Reason
 from batch_backend.model.units import MIB, format_duration, format_number, format_size, plural
 from batch_backend.scheduler.entities import AttemptResult, Hold, Job, Shortage, Task
 from batch_backend.scheduler.messages import QuotaShortfall
 from batch_backend.scheduler.outcomes import MAX_LOST_IN_A_ROW
+
+_STOPPED_FOR: dict[CauseCode | None, Reason] = {
+    "out-of-memory": Reason.OUT_OF_MEMORY,
+    "stalled": Reason.STALLED,
+}
+_NOTES: dict[CauseCode | None, str] = {
+    "out-of-memory": "out of memory",
+    "stalled": "stalled",
+    "fail-on": "matched --fail-on",
+    "not-created": "output missing",
+}
 
 
 class Words(NamedTuple):
@@ -17,9 +36,39 @@ class Words(NamedTuple):
     note: str
 
 
+def ending_words(result: AttemptResult) -> str:
+    """Return how an attempt ended, without what its `detail` says anyway."""
+    if result.code == "fail-on":
+        return "a match of --fail-on"
+    if result.detail and (result.code in _STOPPED_FOR or result.exit_code == TIME_LIMIT_EXIT):
+        return f"exit {result.exit_code}"
+    return exit_words(result.outcome, result.exit_code, result.signal, _memory(result))
+
+
+def _memory(result: AttemptResult) -> MemoryUse:
+    return MemoryUse(peak_mib=result.peak_memory_mib, limit_mib=total_memory_mib())
+
+
+def ending_and_cause(result: AttemptResult, line: str | None) -> str:
+    """Return how an attempt ended and why. `line` is what best says why, from its output or its detail."""
+    if line:
+        return with_error_line(ending_words(result), line)
+    return failure_words(result.outcome, result.exit_code, result.signal, None, _memory(result))
+
+
+def ending_note(result: AttemptResult) -> str:
+    """Return how an attempt ended, briefly enough for a table cell."""
+    return _NOTES.get(result.code) or exit_note(result.outcome, result.exit_code, result.signal)
+
+
+def failure_reason(code: CauseCode | None) -> Reason:
+    """Return the reason that is given for a failure with this code."""
+    return _STOPPED_FOR.get(code, Reason.FAILED)
+
+
 def attempt_summary(result: AttemptResult) -> str:
     """Return how an attempt ended, such as `exit 1 after 3s`."""
-    words = exit_words(result.outcome, result.exit_code, result.signal)
+    words = ending_words(result)
     if result.seconds is not None and result.outcome != Outcome.HELD:
         words += f" after {format_duration(result.seconds)}"
     return with_error_line(words, result.detail)
@@ -56,11 +105,11 @@ def shortage_words(shortage: Shortage) -> Words:
     return Words(f"wants to start {plural(int(wanted), 'task')} and {room}", "too many open files")
 
 
-def refusal_words(shortfall: QuotaShortfall) -> str:
+def refusal_words(shortfall: QuotaShortfall, other_way: str | None = "shrink the job with --fit") -> str:
     """Return why a job can never fit, and the ways out, in words that follow "it"."""
     name = shortfall.quota
     wanted = format_number(shortfall.wanted)
     return (
         f"wants {wanted} {name} at once, but the limit is {format_number(shortfall.limit)}. "
-        f"Raise it with `batch-tui quota set {name} {wanted}`, or shrink the job with --fit"
-    )
+        f"Raise it with `batch-tui quota set {name} {wanted}`"
+    ) + (f", or {other_way}" if other_way else "")

@@ -46,6 +46,10 @@ def add(state: SchedulerState, dag: Job, first: int, specs: Sequence[JobSpec], h
         assert spec.node
         job = state.create(first + index, spec, held and not spec.node.done)
         node = job.progress.node = NodeProgress(dag.id, index)
+        job.progress.paused = dag.progress.paused
+        if dag.progress.starts_at is not None:
+            job.progress.starts_at = dag.progress.starts_at
+            state.track(job)
         if spec.node.done:
             job.progress.waiting_on = []
             _end(state, job, State.SUCCEEDED)
@@ -136,7 +140,7 @@ def _step(state: SchedulerState, job: Job) -> bool:
 
 def _may_begin(state: SchedulerState, job: Job) -> bool:
     rules, node = node_of(job)
-    if job.progress.waiting_on:
+    if job.progress.waiting_on or job.progress.paused or job.progress.starts_at is not None:
         return False
     return rules.kind != "final" or not graph.count(state.jobs[node.dag], *UNFINISHED)
 
@@ -156,6 +160,7 @@ def _after_script(state: SchedulerState, job: Job, script_id: int) -> bool:
     if script.phases.unfinished:
         node.script_held = bool(script.phases.counts[Phase.HELD])
         job.progress.started = job.progress.started or script.progress.started
+        job.progress.running_seconds = job.progress.running_seconds or 0  # a script's time is its own
         return False
     code = REMOVED if script.phases.counts[Phase.CANCELLED] else script.progress.returned or 0
     if node.cancelled:
@@ -260,6 +265,7 @@ def on_prepared(state: SchedulerState, event: Prepared) -> None:
     elif node.stage != "reading":
         script = state.create(event.number, event.spec, held=False)
         script.progress.script_of = job.id
+        script.progress.paused = job.progress.paused
         node.script = node.scripts[node.stage] = event.number
         node.script_held = False
     else:
@@ -272,6 +278,7 @@ def _queue(state: SchedulerState, job: Job, spec: JobSpec, event: Prepared) -> N
     job.spec = spec
     node.stage = "job"
     node.readings += 1
+    job.progress.default_cpus = None
     state.track(job)
     if spec.dag:
         add(state, job, event.number, event.nodes, held=False)

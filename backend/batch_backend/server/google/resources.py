@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from batch_backend.engines.local.context import Context
 from batch_backend.formats.google.wire import Json, duration_text, timestamp
 from batch_backend.model.states import TIME_LIMIT_EXIT, EventType, Outcome, State
+from batch_backend.model.units import format_number
 from batch_backend.scheduler.entities import Job
+from batch_backend.scheduler.messages import QuotaShortfall
 from batch_backend.scheduler.phases import Phase
 from batch_backend.store.google_jobs import GoogleJobRecord
 from batch_backend.store.history import PastAttempt, PastEvent
@@ -32,8 +34,6 @@ _CAUSES = {
 _TRANSITION_KEY = re.compile(r"\d+ ([A-Z_]+) ([A-Z_]+)")
 """The key of an event for a change of state has the job's round, the old state and the new one."""
 _STOCKOUT_KEY = re.compile(r"\d+ stockout .+")
-_SHORTFALL = re.compile(r"([\w.-]+): limit ([\d.]+), usage ([\d.]+), wanted ([\d.]+);")
-"""This finds the figures of a wait for quota. A stored event has them only in its description."""
 _MAX_PARALLELISM = 5000
 
 
@@ -45,6 +45,11 @@ def job_state(record: GoogleJobRecord) -> str:
 def task_state(phase: Phase, has_run: bool) -> str:
     """Return Google's name for a task's state. It has no cancelled task: one that was stopped has failed."""
     return "FAILED" if phase == Phase.CANCELLED and has_run else _TASK_STATES.get(phase.state, phase.state)
+
+
+def _quota_figures(short: QuotaShortfall) -> str:
+    limit, usage, wanted = map(format_number, (short.limit, short.usage, short.wanted))
+    return f"Quota: {short.quota}, limit: {limit}, usage: {usage}, wanted: {wanted}."
 
 
 def with_server_fields(body: Json, name: str, task_count: int, width: int) -> Json:
@@ -118,10 +123,8 @@ class JobResource:
                 cause = self._failure_cause() if state == "FAILED" else ""
                 yield f"Job state is set from {old} to {state} for job {self._record.name}.{cause}"
                 old = state
-        elif event.type == EventType.SCHEDULING_INFO and (shortfalls := _SHORTFALL.findall(text)):
-            quotas = " ".join(
-                "Quota: {}, limit: {}, usage: {}, wanted: {}.".format(*figures) for figures in shortfalls
-            )
+        elif event.shortfalls:
+            quotas = " ".join(map(_quota_figures, event.shortfalls))
             again = time.strftime("%Y-%m-%d %H:%M:%S +0000 UTC", time.gmtime(when))
             yield (
                 f"Quota checking process decided to delay scheduling for the job {self._record.uid} "

@@ -9,3 +9,15 @@ ALTER TABLE events ADD COLUMN shortfalls TEXT;
 
 -- The runner's code for the cause of a hold.
 ALTER TABLE tasks ADD COLUMN hold_code TEXT;
+
+-- The runner's code for the cause of an attempt's end.
+ALTER TABLE attempts ADD COLUMN code TEXT;
+ALTER TABLE causes ADD COLUMN code TEXT;
+
+-- What a task gets after running out of memory or time: a list of what its job asked, and what it is given.
+ALTER TABLE tasks ADD COLUMN more_memory TEXT;
+ALTER TABLE tasks ADD COLUMN more_time TEXT;
+
+-- The time in which any of a job's tasks ran, and since when one has been running on top of that.
+ALTER TABLE jobs ADD COLUMN running_seconds REAL;
+ALTER TABLE jobs ADD COLUMN running_since REAL;

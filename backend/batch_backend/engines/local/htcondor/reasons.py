@@ -67,6 +67,8 @@ class DagExplainer:
             return self._ended(job)
         if node.cancelled:
             return _why(Reason.CANCELLING, f"Being stopped, with its {script} script.", "stopping")
+        if job.progress.paused:
+            return self._explain_tasks(job)
         if node.script:
             why = self._explain_tasks(self._job(node.script))
             if why.reason in (Reason.RUNNING, Reason.STARTING):
@@ -95,6 +97,8 @@ class DagExplainer:
     def _waiting(self, job: Job) -> Why:
         progress = job.progress
         unfinished = self._context.state.jobs
+        if progress.starts_at is not None:
+            return self._explain_tasks(job)
         if not progress.waiting_on:
             return _why(Reason.DEPENDENCY, "The FINAL node waits for every other node to end.", "runs last")
         if any(when != "success" for _, when in progress.waiting_on):
@@ -175,6 +179,11 @@ class DagExplainer:
         phases = dag.phases
         if state.finished:
             return self._dag_ended(dag, state)
+        if dag.progress.paused:
+            how = "--all" if self._context.state.paused else dag.id
+            return _why(
+                Reason.PAUSED, f"Paused by request. `batch-tui resume {how}` lets it go on.", "paused"
+            )
         if state == State.CANCELLING:
             text = "Being stopped."
             if dag.spec.dag.final is not None and phases[dag.spec.dag.final] in UNFINISHED:

@@ -91,7 +91,7 @@ class Planner:
 
     def translate(self, order: StartOrder | ControlOrder) -> Order:
         if isinstance(order, ControlOrder):
-            return Control(op=order.op, ids=order.attempts)
+            return Control(op=order.op, ids=order.attempts)  # type: ignore[typeddict-item]
         planned = self._plan(order.job, reading_of(order.job))
         grants = [
             self._grant(order.job, planned, attempt, retries_left) for attempt, retries_left in order.attempts

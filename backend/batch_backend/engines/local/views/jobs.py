@@ -5,7 +5,7 @@ from collections import Counter
 from batch_backend.engines.common.task_table import describe_failure, slow_note
 from batch_backend.engines.common.wording import and_the_rest, to_datetime
 from batch_backend.engines.local.context import Context
-from batch_backend.engines.local.views import quotas
+from batch_backend.engines.local.views import endings, quotas
 from batch_backend.engines.local.views.tasks import LocalTasks, event_view
 from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.logs import tail
@@ -13,11 +13,14 @@ from batch_backend.model import views
 from batch_backend.model.queries import JobQuery
 from batch_backend.model.states import Reason, State
 from batch_backend.model.units import plural
+from batch_backend.scheduler import pausing, timekeeping
 from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import Phase
 
 _WAITS_ITS_TURN = (Reason.QUOTA, Reason.PARALLELISM, Reason.STARTING, Reason.RUNNING)
+_STEADY_ROUNDS = 5
+"""With so many tasks done and left for each that runs, the rate tells the end better than durations do."""
 
 
 class JobViews:
@@ -36,11 +39,11 @@ class JobViews:
         """Return the job's why line. If it goes on with some tasks failed, those come first."""
         why = self._explainer.job(job)
         if job.phases.counts[Phase.FAILED] and not job.progress.state.finished and job.runs_tasks:
-            failures = self._explainer.failures(job)
+            failures = endings.failures(self._context, job)
             moving = why.reason in (Reason.RUNNING, Reason.PARALLELISM, Reason.STARTING)
             rest = " The rest go on." if moving else and_the_rest(why.text)
             why.text = failures.text + rest
-            why.note = failures.note
+            why.note = failures.note if why.reason != Reason.PAUSED else f"{why.note} · {failures.note}"
         return why
 
     def row(self, job: Job) -> views.JobRow:
@@ -50,15 +53,22 @@ class JobViews:
         for phase, count in zip(Phase, job.phases.counts, strict=True):
             if count:
                 counts[phase.state] += count
+        now = self._context.clock()
         note = why.note
-        remaining = None
-        if progress.state == State.RUNNING and job.runs_tasks:
+        remaining = rate = None
+        if progress.state == State.RUNNING and job.runs_tasks and progress.running_since is not None:
             running_note, remaining = self._progress(job)
-            if why.reason in _WAITS_ITS_TURN and not counts.get(State.FAILED):
+            lately = timekeeping.lately(job, now)
+            if job.spec.task_count > 1 and lately.finishes and lately.seconds:
+                rate = lately.finishes / lately.seconds
+            is_resuming = any(map(pausing.is_resuming, job.holders.values()))
+            if why.reason in _WAITS_ITS_TURN and not counts.get(State.FAILED) and not is_resuming:
                 note = running_note
         elif progress.state == State.SUCCEEDED and progress.retried_successes:
             note = f"{progress.retried_successes:,} needed a retry"
-        uneventful = why.reason in (Reason.RUNNING, Reason.SUCCEEDED) and not counts.get(State.FAILED)
+        uneventful = why.reason in (Reason.RUNNING, Reason.SUCCEEDED) and not (
+            counts.get(State.FAILED) or why.note
+        )
         return views.JobRow(
             id=str(job.id),
             name=job.spec.name,
@@ -72,19 +82,28 @@ class JobViews:
             create_time=to_datetime(progress.created),
             start_time=to_datetime(progress.started),
             end_time=to_datetime(progress.ended),
+            running_seconds=timekeeping.running_seconds(job, now),
+            rate=rate,
             remaining_seconds=remaining,
+            paused=self._has_pause(job),
             parent=str(progress.node.dag) if progress.node else None,
             node_count=job.spec.task_count if graph.is_dag(job) else 0,
         )
+
+    def _has_pause(self, job: Job) -> bool:
+        with_pause = self._context.state.with_pause
+        if job in with_pause or not graph.is_dag(job):
+            return job in with_pause
+        return any(other.progress.node and other.progress.node.dag == job.id for other in with_pause)
 
     def _progress(self, job: Job) -> tuple[str, float | None]:
         """Return a running job's note, and the seconds left if its progress bar or finished tasks tell."""
         now = self._context.clock()
         mean = job.typical_seconds
-        elapsed = [now - (attempt.began or now) for attempt in job.holders.values()]
+        elapsed = [attempt.seconds(now) for attempt in job.holders.values() if not attempt.is_frozen]
         parts = []
         remaining = 0.0
-        if job.spec.task_count == 1 and job.holders:
+        if job.spec.task_count == 1 and elapsed:
             attempt = next(iter(job.holders.values()))
             if percent := tail.progress(self._context.log_paths(job.id, 0, attempt.index)):
                 parts.append(f"{percent}%")
@@ -92,11 +111,17 @@ class JobViews:
             if attempt.index:
                 parts.append(f"attempt {attempt.index}")
         elif mean is not None and elapsed:
-            waiting = job.phases.count(Phase.READY, Phase.BACKOFF, Phase.STANDBY)
-            work_left = waiting * mean + sum(max(0, mean - seconds) for seconds in elapsed)
-            remaining = work_left / len(elapsed)
+            waiting = job.phases.count(Phase.READY, Phase.BACKOFF, Phase.STANDBY, Phase.BLOCKED)
+            lately = timekeeping.lately(job, now)
+            if min(waiting, lately.finishes) >= _STEADY_ROUNDS * len(elapsed):
+                remaining = (waiting + len(elapsed)) * lately.seconds / lately.finishes
+            else:
+                work_left = waiting * mean + sum(max(0, mean - seconds) for seconds in elapsed)
+                remaining = work_left / len(elapsed)
         if slow := [seconds for seconds in elapsed if slow_note(seconds, job.progress.successes, mean)]:
             parts.append(plural(len(slow), "straggler"))
+        if paused := len(job.holders) - len(elapsed) + job.phases.counts[Phase.PAUSED]:
+            parts.append(f"{paused:,} paused")
         if devices := sorted({device for attempt in job.holders.values() for device in attempt.gpus}):
             parts.append(f"gpu {','.join(devices)}")
         return " · ".join(parts), remaining or None

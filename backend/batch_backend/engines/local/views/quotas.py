@@ -50,7 +50,7 @@ def _waiter(context: Context, job: Job, name: str) -> views.Waiter | None:
     if not shortfall and not reserved:
         return None
     free = max(0, state.ledger.free(name))
-    reserved_by_others = shortfall.reserved if shortfall else 0
+    reserved_by_others = shortfall.reserved if shortfall and wait.reason == Reason.RESERVED else 0
     return views.Waiter(
         job=str(job.id),
         name=job.spec.name,
@@ -92,4 +92,5 @@ def quotas(context: Context) -> list[views.Quota]:
 
 def needs(context: Context, job: Job) -> dict[str, float]:
     """Return what each of the job's tasks is given, defaults included."""
-    return {name: from_millionths(each) for name, each in context.state.ledger.demand(job.spec).items()}
+    demand = context.state.ledger.demand(job.spec, job.progress.default_cpus)
+    return {name: from_millionths(each) for name, each in demand.items()}

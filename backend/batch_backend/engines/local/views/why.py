@@ -1,9 +1,9 @@
 """This module makes the why line: the scheduler's explanation of a job or task, put into words."""
 
+import math
+
 from batch_backend.engines.common.wording import (
     clock_words,
-    exit_note,
-    exit_words,
     join_names,
     short_amount,
     to_datetime,
@@ -13,21 +13,20 @@ from batch_backend.engines.local import wording
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.htcondor.reasons import DagExplainer
 from batch_backend.engines.local.machine import free_bytes
-from batch_backend.engines.local.views import quotas
+from batch_backend.engines.local.views import endings, quotas
+from batch_backend.engines.local.views.endings import last_attempt
 from batch_backend.engines.local.wording import Words
 from batch_backend.logs import tail
 from batch_backend.model import views
-from batch_backend.model.states import Outcome, Reason
+from batch_backend.model.quotas import CPUS, MEMORY
+from batch_backend.model.states import Reason
 from batch_backend.model.text import one_line
 from batch_backend.model.units import format_duration, format_number, format_size, plural
-from batch_backend.scheduler import explain, fitting
+from batch_backend.scheduler import explain, fitting, following, pausing
 from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import QuotaShortfall, Wait
 from batch_backend.scheduler.phases import Phase
-from batch_backend.store.history import PastAttempt
-
-_CONDITIONS = {"success": "succeed", "any": "end", "failure": "fail"}
 
 
 class LocalExplainer:
@@ -53,26 +52,37 @@ class LocalExplainer:
                 return self.job(job)
         return self.explain_wait(job, explain.explain_task(self._context.state, job, index), index)
 
+    def words_to_keep(self, job: Job, wait: Wait) -> str:
+        """Return why the job waits, for its history. That has no clock time, whose zone is the reader's."""
+        if wait.reason == Reason.NOT_BEFORE:
+            return "Waits for its start time."
+        return one_line(self._words(job, wait, None, self._shortfalls(wait)).text)
+
+    def _shortfalls(self, wait: Wait) -> list[views.Shortfall]:
+        return [
+            views.Shortfall(**shortfall._asdict(), holders=quotas.holders(self._context, shortfall.quota))
+            for shortfall in wait.shortfalls
+        ]
+
     def explain_wait(self, job: Job, wait: Wait, index: int | None = None) -> views.Why:
         """Put the scheduler's reason into words, for the job or for its task at `index`."""
         context = self._context
-        shortfalls = [
-            views.Shortfall(**shortfall._asdict(), holders=quotas.holders(context, shortfall.quota))
-            for shortfall in wait.shortfalls
-        ]
+        shortfalls = self._shortfalls(wait)
         # Only the next task to start has an estimate; those behind it would need one for each ahead.
-        takes_turns = index is not None and wait.reason != Reason.BACKOFF and not job.spec.gang
+        takes_turns = index is not None and wait.until is None and not job.spec.gang
         behind = takes_turns and index != job.phases.first(Phase.READY, Phase.STANDBY)
         start = None if behind else fitting.expected_start(context.state, job, wait)
         text, note = self._words(job, wait, index, shortfalls)
-        if wait.reason in (Reason.QUOTA, Reason.RESERVED, Reason.PARALLELISM):
+        if wait.reason in (Reason.QUOTA, Reason.RESERVED, Reason.PARALLELISM) and not wait.is_resuming:
             now = context.clock()
             if start:
                 text += f" Should start by {clock_words(max(start, now), now)}."
             else:
                 text += " No estimate of when it starts."
         return views.Why(
-            reason=wait.reason,
+            reason=endings.failure_reason(context, job, index)
+            if wait.reason == Reason.FAILED
+            else wait.reason,
             text=one_line(text),
             note=one_line(note),
             expected_start=to_datetime(start),
@@ -81,6 +91,8 @@ class LocalExplainer:
 
     def _words(self, job: Job, wait: Wait, index: int | None, shortfalls: list[views.Shortfall]) -> Words:
         match wait.reason:
+            case Reason.QUOTA | Reason.NEVER_FITS if wait.is_resuming:
+                return _resuming(job, wait, shortfalls[0])
             case Reason.QUOTA:
                 return self._quota(job, shortfalls)
             case Reason.RESERVED:
@@ -88,12 +100,15 @@ class LocalExplainer:
             case Reason.NEVER_FITS:
                 short = wait.shortfalls[0]
                 note = f"never fits: {short_amount(short.quota, short.wanted)}"
-                return Words(f"Can never fit: it {wording.refusal_words(short)}.", note)
+                lack = wording.refusal_words(short, _way_to_shrink(job, short))
+                return Words(f"Can never fit: it {lack}.", note)
             case Reason.STOCKOUT:
                 return self._stockout(job, wait)
+            case Reason.DEPENDENCY if job.spec.after_each and not job.progress.waiting_on:
+                return self._blocked(job, int(job.spec.after_each), index)
             case Reason.DEPENDENCY:
                 needed = [
-                    f"{self._context.label(parent)} to {_CONDITIONS[when]}"
+                    f"{self._context.label(parent)} to {endings.CONDITIONS[when]}"
                     for parent, when in job.progress.waiting_on
                 ]
                 note = "after " + ", ".join(map(str, wait.jobs[:8]))
@@ -111,11 +126,11 @@ class LocalExplainer:
             case Reason.HELD:
                 return self._held(job, wait, index)
             case Reason.SKIPPED:
-                return self._skipped(job)
+                return endings.skipped(self._context, job, index)
             case Reason.FAILED:
-                return self._failed(job, index)
+                return endings.failed(self._context, job, index)
             case Reason.CANCELLED:
-                return self._cancelled(job, index)
+                return endings.cancelled(self._context, job, index)
             case Reason.CANCELLING:
                 grace = format_duration(self._context.settings.kill_grace)
                 return Words(f"Being stopped: it was sent TERM, and gets KILL after {grace}.", "stopping")
@@ -124,7 +139,14 @@ class LocalExplainer:
             case Reason.RUNNING:
                 return Words("Running; nothing waits.", "")
             case Reason.SUCCEEDED:
-                return Words("Succeeded.", "")
+                return endings.succeeded(self._context, job, index)
+            case Reason.PAUSED:
+                return self._paused(job, index)
+            case Reason.NOT_BEFORE if wait.until:
+                now = self._context.clock()
+                when = clock_words(wait.until, now)
+                left = format_duration(max(0, round(wait.until - now)))
+                return Words(f"Waits for its start time, {when}, which is in {left}.", f"at {when}")
         raise AssertionError(f"{wait.reason} is for remote engines")
 
     def explain_halt(self, reason: Reason) -> str:
@@ -139,13 +161,10 @@ class LocalExplainer:
         )
 
     def _quota(self, job: Job, shortfalls: list[views.Shortfall]) -> Words:
-        parts = []
-        for short in shortfalls:
-            held = join_names([_holder_words(job, holder) for holder in short.holders])
-            limit, usage, wanted = map(format_number, (short.limit, short.usage, short.wanted))
-            parts.append(f"{short.quota}: limit {limit}, usage {usage}, wanted {wanted}; held by {held}")
+        parts = [_shortfall_words(job, short) for short in shortfalls]
         first = shortfalls[0]
-        note = f"short of {short_amount(first.quota, first.wanted - (first.limit - first.usage))}"
+        free = first.limit - first.usage - first.reserved
+        note = f"short of {short_amount(first.quota, first.wanted - free)}"
         text = f"Waits for quota {'. Also '.join(parts)}."
         if job.tasks_per_start > 1:
             text += f" Its {job.tasks_per_start} tasks start together."
@@ -154,6 +173,26 @@ class LocalExplainer:
         if reservation and reservation.job is job and any(short.usage < short.limit for short in shortfalls):
             text += " It is reserving what is free."
         return Words(text, note)
+
+    def _blocked(self, job: Job, earlier: int, index: int | None) -> Words:
+        label = self._context.label(earlier)
+        if index is None:
+            return Words(
+                f"Each task waits for its own task of {label} to succeed.", f"after each of {earlier}"
+            )
+        task = following.earlier_task(job, index)
+        return Words(f"Waits for task {task} of {label} to succeed.", f"after {earlier}.{task}")
+
+    def _paused(self, job: Job, index: int | None) -> Words:
+        if self._context.state.paused and job.progress.paused:
+            return Words("Paused, as everything is. `batch-tui resume --all` lets it go on.", "paused")
+        ref = str(job.id) if index is None or job.spec.task_count == 1 else f"{job.id}.{index}"
+        if job.progress.paused or index is not None:
+            return Words(f"Paused by request. `batch-tui resume {ref}` lets it go on.", "paused")
+        tasks = pausing.foresee_resume(job, None).moved
+        return Words(
+            f"{plural(tasks, 'task')} paused. `batch-tui resume {ref}` ends that.", f"{tasks:,} paused"
+        )
 
     def _reserved(self, short: QuotaShortfall, other: int) -> Words:
         free, limit, reserved = map(format_number, (short.limit - short.usage, short.limit, short.reserved))
@@ -184,20 +223,27 @@ class LocalExplainer:
                 f"Waits for the rest of its gang to stop, as {culprit} did not succeed.", "regrouping"
             )
         pause = format_duration(max(0, round(wait.until - self._context.clock())))
-        last = self._last_attempt(job, wait.task.index) if wait.task else None
+        last = last_attempt(self._context, job, wait.task.index) if wait.task else None
         if not wait.task or not last:
             return Words(f"The gang failed, and is retried together in {pause}.", f"next in {pause}")
         who = "It" if job.spec.task_count == 1 or index == wait.task.index else f"Task {wait.task.index}"
         retry = f"Retry {wait.task.failures} of {job.spec.retries} starts in {pause}"
-        return Words(f"{who} failed with {_how_it_ended(last)}. {retry}.", f"next in {pause}")
+        return Words(
+            f"{who} failed with {wording.ending_and_cause(last.result, last.line)}. {retry}.",
+            f"next in {pause}",
+        )
 
     def _held(self, job: Job, wait: Wait, index: int | None) -> Words:
         task = wait.task
         ref = str(job.id) if index is None else f"{job.id}.{index}"
         if not task or not task.hold:
+            if index is None and job.holders:
+                count = job.phases.counts[Phase.HELD]
+                text = f"{plural(count, 'task')} held by request; those that run go on."
+                return Words(f"{text} `batch-tui release {ref}` ends the hold.", f"{count:,} held")
             return Words(f"Held by request. `batch-tui release {ref}` lets it run.", "by you")
         text, note = wording.hold_words(job, task, task.hold, ref)
-        if task.hold.kind == "no-output" and (last := self._last_attempt(job, task.index)):
+        if task.hold.kind == "no-output" and (last := last_attempt(self._context, job, task.index)):
             paths = self._context.log_paths(job.id, task.index, last.number)
             line = None
             if last.result.log_bytes:
@@ -207,76 +253,6 @@ class LocalExplainer:
             return Words(f"Held: {text}.", note)
         held = plural(job.phases.counts[Phase.HELD], "task")
         return Words(f"{held} held. Task {task.index}: {text}.", note)
-
-    def _skipped(self, job: Job) -> Words:
-        other_id = job.progress.skipped_by or 0
-        other = self._context.state.peek(other_id)
-        conditions = (when for parent, when in job.progress.waiting_on if parent == other_id)
-        needed = _CONDITIONS[next(conditions, "any")]
-        state = other.progress.state.lower() if other else "deleted"
-        fate = state if state in ("failed", "succeeded") else f"was {state}"
-        text = f"Skipped: it needs {self._context.label(other_id)} to {needed}, and that {fate}."
-        if state in ("failed", "cancelled"):
-            text += f" `batch-tui retry {other_id}` brings it back."
-        return Words(text, f"job {other_id} {state}")
-
-    def _cancelled(self, job: Job, index: int | None) -> Words:
-        if job.progress.stopped_by == "fail-fast":
-            return Words("Cancelled because another task failed, and the job is fail-fast.", "fail-fast")
-        if index is not None or not job.progress.ended:
-            return Words("Cancelled by request.", "by you")
-        when = clock_words(job.progress.ended, self._context.clock())
-        return Words(f"Cancelled by request at {when}.", f"by you, {when}")
-
-    def _failed(self, job: Job, index: int | None) -> Words:
-        if index is None and job.spec.task_count > 1:
-            return self.failures(job)
-        last = self._last_attempt(job, index or 0)
-        if not last or (job.progress.stopped_by == "stockout" and last.result.outcome != Outcome.FAILED):
-            return self._fatal_stockout(job)
-        result = last.result
-        if result.outcome == Outcome.CANCELLED:
-            return Words(f"Failed: {result.detail or 'stopped with its gang'}.", "stopped with its gang")
-        times = f" {last.number + 1} times, last" if last.number else ""
-        text = f"Failed{times} with {_how_it_ended(last)}."
-        if job.spec.retries and not job.spec.may_retry(result.exit_code):
-            text += " That exit code is not retried."
-        return Words(text, exit_note(result.outcome, result.exit_code, result.signal))
-
-    def failures(self, job: Job) -> Words:
-        """Return what the failed tasks of an array have in common, whether or not the job is over."""
-        history = self._context.store.history
-        failed = job.phases.counts[Phase.FAILED]
-        if job.progress.setback and (last := self._last_attempt(job, job.progress.setback.task)):
-            text = f"Task {last.task} failed with {_how_it_ended(last)}. The gang was stopped with it."
-            return Words(text, f"task {last.task} broke the gang")
-        causes = history.causes(job.id, 1)
-        if not causes or job.progress.stopped_by == "stockout":
-            return self._fatal_stockout(job)
-        top = causes[0]
-        kinds = history.count_causes(job.id)
-        how = with_error_line(exit_words(top.outcome, top.exit_code, top.signal), top.line)
-        rest = ""
-        if job.progress.stopped_by == "fail-fast":
-            rest = " The rest were cancelled, as the job is fail-fast."
-        share = f"{failed:,} of {job.spec.task_count:,} tasks failed"
-        if failed == 1:
-            note = exit_note(top.outcome, top.exit_code, top.signal)
-            return Words(f"Task {top.first} failed with {how}.{rest}", f"task {top.first}: {note}")
-        if kinds == 1:
-            return Words(f"{share} alike, with {how}.{rest}", f"{failed:,} failed alike")
-        text = f"{share}, for {kinds:,} reasons; {top.tasks:,} with {how}.{rest}"
-        return Words(text, f"{failed:,} failed, {kinds:,} ways")
-
-    @staticmethod
-    def _fatal_stockout(job: Job) -> Words:
-        if not job.progress.shortage:
-            return Words("Failed on a stock-out, as it asked to: it found no room.", "stock-out")
-        lack, note = wording.shortage_words(job.progress.shortage)
-        return Words(f"Failed on a stock-out, as it asked to: it {lack}.", f"stock-out: {note}")
-
-    def _last_attempt(self, job: Job, index: int) -> PastAttempt | None:
-        return self._context.store.history.last_attempts(job.id, range(index, index + 1)).get(index)
 
 
 def _starting(job: Job, index: int | None) -> Words:
@@ -288,11 +264,36 @@ def _starting(job: Job, index: int | None) -> Words:
     return Words("It fits, and is being started.", "starting")
 
 
+def _resuming(job: Job, wait: Wait, short: views.Shortfall) -> Words:
+    if wait.reason == Reason.NEVER_FITS:
+        lack = wording.refusal_words(wait.shortfalls[0], None)
+        return Words(f"Resumed, but still frozen: it {lack}.", "frozen: never fits")
+    text = f"Resumed, but still frozen until the CPUs that it lent are free. {_shortfall_words(job, short)}."
+    return Words(text, "resuming")
+
+
+def _way_to_shrink(job: Job, short: QuotaShortfall) -> str | None:
+    """Return the command that makes a job which wants more than a limit want less, if there is one."""
+    each = short.limit / job.tasks_per_start
+    if short.quota == CPUS and each >= 0.01:
+        option = f"--cpus {math.floor(each * 100) / 100:g}"
+    elif short.quota == MEMORY and each >= 1:
+        option = f"--memory {math.floor(each)}M"
+    else:
+        return "submit it again with --fit" if each else None
+    return f"ask for less with `batch-tui edit {job.id} {option}`"
+
+
+def _shortfall_words(job: Job, short: views.Shortfall) -> str:
+    limit, usage, wanted = map(format_number, (short.limit, short.usage, short.wanted))
+    words = f"{short.quota}: limit {limit}, usage {usage}, wanted {wanted}"
+    if short.holders:
+        words += f"; used by {join_names([_holder_words(job, holder) for holder in short.holders])}"
+    if short.reserved:
+        words += f"; {format_number(short.reserved)} more is kept for tasks that are resuming"
+    return words
+
+
 def _holder_words(waiter: Job, holder: views.Holder) -> str:
     who = "its own tasks" if holder.job == str(waiter.id) else f"{holder.job} {holder.name}"
     return f"{who} ({format_number(holder.amount)})"
-
-
-def _how_it_ended(attempt: PastAttempt) -> str:
-    result = attempt.result
-    return with_error_line(exit_words(result.outcome, result.exit_code, result.signal), attempt.line)
