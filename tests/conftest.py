@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.google.fixtures import cloud, gcp, loopback_only, serve  # noqa: F401
+from tests.preloaded import start_fork_server
 from tests.rigs.fixtures import pool, pytest_itemcollected, slurm  # noqa: F401
 from tests.sandbox import Sandbox
 
@@ -17,6 +18,11 @@ def pytest_sessionstart(session):
     """Where Python is told to write no bytecode, each of a thousand processes would compile us anew."""
     for source in ("backend", "tui"):
         compileall.compile_dir(session.config.rootpath / source, quiet=1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_server(pytestconfig):
+    start_fork_server(pytestconfig.rootpath)
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from batch_backend.client import Client
 from batch_backend.home import Home
 from batch_backend.model.logs import ReadQuery
 from batch_backend.model.spec import JobSpec, Runnable, Submission
+from tests.preloaded import run_module
 
 TIMEOUT = 45
 
@@ -61,6 +62,7 @@ class Sandbox:
         }
         self._client = Client(self.home)
         self._prepared = False
+        self._first_daemon = None
 
     def settings(self, text):
         self.home.mkdir(parents=True, exist_ok=True)
@@ -69,7 +71,15 @@ class Sandbox:
     def prepare(self):
         if not self._prepared:
             self._prepared = True
+            self._start_daemon()
             self._client.set_limit("CPUS", 4)
+
+    def _start_daemon(self):
+        Home(self.home).create()
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("BATCH_")}
+        done = run_module("batch_backend.server", [str(self.home)], cwd="/", env=environment, timeout=TIMEOUT)
+        if done.returncode == 0:
+            self._first_daemon = psutil.Process(Home(self.home).daemon_lock.owner().pid)
 
     @property
     def client(self):
@@ -81,8 +91,12 @@ class Sandbox:
         if prepare:
             self.prepare()
         options = {"cwd": self.folder, "env": self.environment, "text": True, **options}
-        command = [sys.executable, "-m", "batch_tui", *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, check=False, timeout=100, **options)
+        words = list(map(str, arguments))
+        if prepare and options.keys() <= {"cwd", "env", "text", "input"}:
+            done = run_module("batch_tui", words, timeout=100, **options)
+        else:
+            command = [sys.executable, "-m", "batch_tui", *words]
+            done = subprocess.run(command, capture_output=True, check=False, timeout=100, **options)
         assert "Traceback" not in str(done.stderr), done.stderr
         assert status in (None, done.returncode), (done.returncode, done.stdout, done.stderr)
         return done
@@ -133,9 +147,8 @@ class Sandbox:
 
     def kill(self, who):
         """SIGKILL this home's "daemon" or "runner", and wait until it is dead."""
-        module = {"daemon": "batch_backend.server", "runner": "batch_backend.runner"}[who]
         pid = getattr(Home(self.home), f"{who}_lock").owner().pid
-        (process,) = (found for found in self.processes() if found.pid == pid and module in found.cmdline())
+        (process,) = (found for found in self.processes() if found.pid == pid)
         process.kill()
         until(lambda: not alive(pid), f"the {who} to die")
 
@@ -171,7 +184,9 @@ class Sandbox:
                 is_task = "BATCH_TUI_ATTEMPT" in variables and variables.get("BATCH_TUI_HOME") == home
                 words = process.cmdline()
                 is_ours = home in words and any(word.startswith("batch_backend.") for word in words)
-                if (is_task or is_ours) and process.status() != psutil.STATUS_ZOMBIE:
+                if (
+                    is_task or is_ours or process == self._first_daemon
+                ) and process.status() != psutil.STATUS_ZOMBIE:
                     found.append(process)
         return found
 

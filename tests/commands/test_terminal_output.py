@@ -70,7 +70,7 @@ def complete(box, line):
 
 
 def test_bash_completes_commands_options_and_jobs(box):
-    assert complete(box, "batch-tui re") == ["resubmit", "results", "reproduce", "retry", "release"]
+    assert complete(box, "batch-tui re") == ["resubmit", "results", "reproduce", "retry", "release", "resume"]
     assert complete(box, "batch-tui run --ret") == ["--retries", "--retry-delay"]
     assert complete(box, "batch-tui why a") == []
     assert not box.processes()
