@@ -230,17 +230,6 @@ _TABLE = [
     _after_option("--after-any", "any", "ended, in any way"),
     _after_option("--after-failure", "failure", "failed"),
     JobOption(
-        "--at",
-        "Start no sooner than this: 22:00 (the next one), +2h, or an ISO time such as 2027-01-31T22:00.",
-        field="not_before",
-        parse=parse_start_time,
-        metavar="TIME",
-        for_files=True,
-        label="Start at",
-        placeholder="22:00 or +2h",
-        write=lambda _: "",  # a copy starts at once
-    ),
-    JobOption(
         "--priority",
         "Jobs with a higher number start first.  [default: 0]",
         field="priority",
@@ -321,6 +310,7 @@ _TABLE = [
         metavar="DURATION",
         label="Stall limit",
         placeholder="none",
+        per_row=2,
         write=_write_seconds,
     ),
     JobOption(
@@ -337,6 +327,7 @@ _TABLE = [
         metavar="FACTOR",
         label="Grow",
         placeholder="such as 2",
+        per_row=2,
         write=format_number,
     ),
     JobOption(
@@ -374,6 +365,18 @@ _TABLE = [
         label="Fail on",
         placeholder="a REGEX in the output",
         per_row=2,
+    ),
+    JobOption(
+        "--at",
+        "Start no sooner than this: 22:00 (the next one), +2h, or an ISO time such as 2027-01-31T22:00.",
+        field="not_before",
+        parse=parse_start_time,
+        metavar="TIME",
+        for_files=True,
+        label="Start at",
+        placeholder="22:00 or +2h",
+        per_row=2,
+        write=lambda _: "",  # a copy starts at once
     ),
     JobOption(
         "--notify",
