@@ -17,10 +17,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
+from tests.test_tutorial import steps as tutorial_steps  # noqa: E402
+
 from batch_tui import samples  # noqa: E402
 from tests.dashboard.driving import SMALL, WIDE, Person, dashboard, fill  # noqa: E402
 from tests.sandbox import Sandbox  # noqa: E402
-from tests.test_tutorial import steps as tutorial_steps  # noqa: E402
 
 _CHROMIUM = """
     chromium --headless --no-sandbox --disable-gpu --hide-scrollbars --default-background-color=00000000

@@ -69,6 +69,7 @@ def test_the_wheel_holds_every_file_of_both_packages(repository, wheel):
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
 
+@pytest.mark.thorough
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_pipx_installs_a_working_command(box, tmp_path, pytestconfig, repository, wheel, source):

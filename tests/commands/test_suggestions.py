@@ -94,7 +94,8 @@ def test_advice_on_a_retry_that_does_not_apply_works(box):
     follow(box, say(box, f"retry {job}.0,1", status=1))
     box.ends(job, "FAILED")
     assert [task.tries for task in box.client.tasks(job)] == [2, 2, 1]
-    assert "task 2 · failure " in follow(box, say(box, f"retry {job} --failure 4", status=1))
+    assert "its failed tasks are in group 1" in say(box, f"retry {job} --failure 4", status=1)
+    say(box, f"retry {job} --failure 1")
     (suggested,) = SUGGESTION.findall(say(box, f"reproduce {job}", status=2))
     box.cli(*suggested.split(), status=1)  # as the task did
 
@@ -107,7 +108,12 @@ def test_advice_on_altered_output_works(box):
 
 
 def test_advice_on_a_held_job_works(box):
-    lines = [f"shell = cp {box.folder}/mended out; true", "transfer_output_files = out", "queue"]
+    lines = [
+        f"shell = cp {box.folder}/mended out; true",
+        "should_transfer_files = YES",
+        "transfer_output_files = out",
+        "queue",
+    ]
     (box.folder / "job.sub").write_text("\n".join(lines))
     (box.folder / "gone").mkdir()
     by_request = box.run("true", hold=True)

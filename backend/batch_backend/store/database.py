@@ -136,7 +136,7 @@ class Database:
                 if checkpointed and left <= BALLAST_BYTES - ballast:
                     raise CannotWrite(
                         f"cannot write to {self._path}: {error}. Nothing was changed. "
-                        "Free some space, for instance with `batch-tui delete` or `batch-tui prune`."
+                        "Free some space, for instance with `batch-tui delete JOB` or `batch-tui prune`."
                     ) from None
                 if checkpointed:
                     os.truncate(self._ballast, max(0, left - _BALLAST_STEP))

@@ -66,7 +66,7 @@ def _param(name: str, given: ParamValues, folder: str, reads_files: bool) -> Sou
 
 def _check_path(path: str, reads_files: bool) -> None:
     if not reads_files:
-        raise BadInput("only `batch-tui submit` reads files; list the values in params")
+        raise BadInput("only `batch-tui submit FILE` reads files; list the values in params")
     if path in ("-", "/dev/stdin"):
         raise BadInput("a job file cannot read standard input; name a file")
 
