@@ -23,7 +23,7 @@ def process_in(file):
 
 
 def is_frozen(process):
-    """Return whether it is stopped. One that is inside vfork shows as waiting, for a child that is stopped."""
+    """Return whether it is stopped. One inside vfork shows as waiting, for a child that is stopped."""
     stopped = [member.status() == psutil.STATUS_STOPPED for member in (process, *process.children())]
     return stopped[0] or (process.status() == psutil.STATUS_DISK_SLEEP and any(stopped))
 

@@ -1,7 +1,7 @@
 """This module defines the replies about what tasks are measured to use, and about when they ran."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
@@ -64,6 +64,26 @@ class TimelineQuery(Request):
 
     lanes: Annotated[int, Field(ge=1, le=MAX_LANES)] = 40
     """Show at most this many tasks one by one."""
+
+
+class Run(NamedTuple):
+    """A `Run` is what an engine knows of an attempt, to make its `Span`. Times are since the epoch."""
+
+    start: float
+    end: float | None
+    outcome: Outcome
+    seconds: float
+    """This is how long it ran, or has run, without its pauses."""
+
+
+class Census(NamedTuple):
+    """A `Census` is what an engine knows of a moment, to make an `Activity`."""
+
+    time: float
+    waiting: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
 
 
 class Span(Model):

@@ -9,6 +9,7 @@ from batch_backend.store.history import History
 from batch_backend.store.outbox import Outbox
 from batch_backend.store.state import StateStore
 from batch_backend.store.submissions import Submissions
+from batch_backend.store.usage import UsageStore
 
 
 class Store:
@@ -25,4 +26,5 @@ class Store:
         self.history = History(self.database)
         self.catalog = Catalog(self.database)
         self.dag_jobs = DagJobs(self.database, self.submissions)
+        self.usage = UsageStore(self.database)
         self.outbox = Outbox(self.database)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from batch_backend.engines.common.targets import no_such_job, no_such_task, split_target
+from batch_backend.engines.local.launch.readings import LatestReadings
 from batch_backend.home import Home
 from batch_backend.logs.layout import LogPaths
 from batch_backend.model.settings import Settings
@@ -27,8 +28,9 @@ class Context:
         self.home = home
         self.settings = settings
         self.store = Store(home)
+        self.readings = LatestReadings()
         self.runner_features = FEATURES
-        """These are the features of the runner that was last connected, which may be an older one."""
+        """These are the features of the runner that is connected, or last was."""
         self.clock: Callable[[], float] = time.time
         """The views read the time from this, so that a test can supply it."""
 

@@ -45,7 +45,7 @@ class Dispatcher:
         self.output_files = OutputFiles(context)
         self.nodes_waiting = asyncio.Event()
         """This is set while a DAG's nodes wait to be prepared."""
-        self._planner = Planner(context.home, context.settings, context.store.submissions)
+        self._planner = Planner(context)
         self._recorder = Recorder(context, LocalExplainer(context))
         self._timer: asyncio.TimerHandle | None = None
         self._load()

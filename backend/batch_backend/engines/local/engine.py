@@ -5,8 +5,6 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-import psutil
-
 from batch_backend.engines.common.background import Background
 from batch_backend.engines.common.grep import Grep
 from batch_backend.engines.common.log_server import LogServer
@@ -22,14 +20,14 @@ from batch_backend.engines.local.hooks import FinishHook
 from batch_backend.engines.local.housekeeping import Housekeeper
 from batch_backend.engines.local.htcondor.node_loader import NodeLoader
 from batch_backend.engines.local.intake import Intake
-from batch_backend.engines.local.launch import processes
 from batch_backend.engines.local.launch.supervisor import Supervisor
 from batch_backend.engines.local.settings_watch import SettingsWatch
-from batch_backend.engines.local.views import outputs, quotas, reproduction
+from batch_backend.engines.local.views import outputs, quotas, reproduction, usage
 from batch_backend.engines.local.views.graph import job_graph
 from batch_backend.engines.local.views.jobs import JobViews
 from batch_backend.engines.local.views.logs import LocalTaskLog
 from batch_backend.engines.local.views.tasks import TaskViews
+from batch_backend.engines.local.views.timeline import job_timeline
 from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.home import Home
 from batch_backend.model import logs, queries, views
@@ -40,7 +38,6 @@ from batch_backend.model.settings import Settings
 from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action
 from batch_backend.model.text import one_line
-from batch_backend.model.units import MIB
 from batch_backend.model.usage import Timeline, TimelineQuery, UsageHistory
 from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Job
@@ -172,11 +169,13 @@ class LocalEngine:
         return self._jobs.why(found) if task is None else LocalExplainer(self.context).task(found, task)
 
     async def usage(self, job: str, task: int | None) -> views.Usage:
-        attempts = [
-            attempt for attempt in self._job(job, task).holders.values() if task in (None, attempt.task)
-        ]
-        sessions = {pid for attempt in attempts for pid, _ in attempt.processes}
-        return await asyncio.to_thread(_measure, sessions, len(attempts))
+        return usage.present_use(self.context, self._job(job, task), task)
+
+    async def usage_history(self, job: str, task: int | None, attempt: int | None) -> UsageHistory:
+        return usage.history(self.context, self._job(job, task), task, attempt)
+
+    async def timeline(self, job: str, query: TimelineQuery) -> Timeline:
+        return job_timeline(self.context, self._job(job), query)
 
     async def quotas(self) -> list[views.Quota]:
         return quotas.quotas(self.context)
@@ -217,12 +216,6 @@ class LocalEngine:
 
     async def set_paused(self, request: queries.PauseRequest) -> views.ActionResult:
         return self._actions.set_paused(request.paused)
-
-    async def usage_history(self, job: str, task: int | None, attempt: int | None) -> UsageHistory:
-        raise BadInput("the local engine keeps no history of usage")
-
-    async def timeline(self, job: str, query: TimelineQuery) -> Timeline:
-        raise BadInput("the local engine has no timeline")
 
     async def prune(self, request: queries.PruneRequest) -> views.Pruned:
         self.refresh_settings()
@@ -282,13 +275,3 @@ class LocalEngine:
 
     def log_growth(self, job: str, task: int, attempt: int) -> AsyncIterator[int]:
         return self._logs.growth(self._log(job, task), attempt)
-
-
-def _measure(sessions: set[int], tasks: int) -> views.Usage:
-    """Add up the CPU time and the memory of every process in these sessions."""
-    cpu_seconds = memory = 0.0
-    for process in processes.in_sessions(sessions):
-        with suppress(psutil.Error):
-            cpu_seconds += sum(process.cpu_times()[:4])  # its own, and that of children it has reaped
-            memory += process.memory_info().rss
-    return views.Usage(cpu_seconds=cpu_seconds, memory_mib=memory / MIB, tasks=tasks)

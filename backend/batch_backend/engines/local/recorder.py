@@ -55,6 +55,7 @@ class Recorder:
             if attempt.result
         ]
         self._history.add_attempts(ended_attempts)
+        self._context.store.usage.add_censuses(decisions.jobs.values(), self._now)
         self._history.clear_failures(decisions.cleared_failures)
         failed = {attempt.id for attempt in decisions.failed}
         for ended in ended_attempts:

@@ -6,20 +6,30 @@ import sys
 from functools import lru_cache
 from typing import NamedTuple
 
+from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.htcondor.procs import ProcPlanner, reading_of
 from batch_backend.engines.local.launch import containers, volumes
 from batch_backend.formats.htcondor.words import Fault
-from batch_backend.home import Home
 from batch_backend.model import inputs, task_commands
 from batch_backend.model.placeholders import fill, placeholders_in
-from batch_backend.model.quotas import GPUS
+from batch_backend.model.quotas import CPUS, GPUS, MEMORY
 from batch_backend.model.settings import Settings
 from batch_backend.model.spec import JobSpec, Runnable
 from batch_backend.model.task_commands import TaskCommands
-from batch_backend.runner.protocol import MARKER, Control, Grant, Order, Plan, Start, Step, Variable
-from batch_backend.scheduler.entities import Attempt, Job
-from batch_backend.scheduler.messages import ControlOrder, StartOrder
-from batch_backend.store.submissions import Submissions
+from batch_backend.runner.protocol import (
+    DEVICES,
+    MARKER,
+    Control,
+    Grant,
+    Limit,
+    Order,
+    Plan,
+    Start,
+    Step,
+    Variable,
+)
+from batch_backend.scheduler.entities import ONE, Attempt, Job
+from batch_backend.scheduler.messages import ControlOrder, StartOrder, TimeLimitOrder
 
 _EXPORT_COMMAND = [sys.executable, "-P", "-m", "batch_backend.logs.export"]
 _GOOGLE_HOSTS_PATH = "/etc/cloudbatch-taskgroup-hosts"
@@ -77,26 +87,39 @@ class _PlannedJob(NamedTuple):
     has_inputs: bool
     commands: TaskCommands | None
     """This is None if its tasks have no parameters, outputs or folders of their own."""
+    spec: JobSpec
+    """The plan was made from this spec and these settings, which an edit or a reload replaces."""
+    settings: Settings
 
 
 class Planner:
     """The planner writes the runner's orders. It keeps the plans of the jobs that started tasks last."""
 
-    def __init__(self, home: Home, settings: Settings, submissions: Submissions) -> None:
-        self._home = home
-        self._settings = settings
-        self._submissions = submissions
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._submissions = context.store.submissions
         self._plan = lru_cache(maxsize=16)(self._make_plan)
-        self._submit_files = ProcPlanner(settings, submissions)
+        self._submit_files = ProcPlanner(context.settings, self._submissions)
 
-    def translate(self, order: StartOrder | ControlOrder) -> Order:
+    def translate(self, order: StartOrder | ControlOrder | TimeLimitOrder) -> Order:
         if isinstance(order, ControlOrder):
-            return Control(op=order.op, ids=order.attempts)  # type: ignore[typeddict-item]
-        planned = self._plan(order.job, reading_of(order.job))
+            return Control(op=order.op, ids=order.attempts)
+        if isinstance(order, TimeLimitOrder):
+            return Limit(op="limit", ids=order.attempts, seconds=order.seconds)
+        planned = self._current_plan(order.job)
+        planned.plan["cpus"] = order.job.demand.get(CPUS, 0) / ONE
         grants = [
             self._grant(order.job, planned, attempt, retries_left) for attempt, retries_left in order.attempts
         ]
         return Start(op="start", mode=order.mode, plan=planned.plan, grants=grants)
+
+    def _current_plan(self, job: Job) -> _PlannedJob:
+        planned = self._plan(job, reading_of(job))
+        if planned.spec is job.spec and planned.settings is self._context.settings:
+            return planned
+        self._plan.cache_clear()
+        self._submit_files = ProcPlanner(self._context.settings, self._submissions)
+        return self._plan(job, reading_of(job))
 
     def _make_plan(self, job: Job, _reading: int) -> _PlannedJob:
         """Return the job's plan.
@@ -119,10 +142,16 @@ class Planner:
             environment={"PYTHONUNBUFFERED": "1"} | inherited | {"PWD": spec.folder} | stated,
             timeout=spec.timeout,
             checkpoint_exit=spec.checkpoint_exit,
-            kill_grace=self._settings.kill_grace,
-            logs=str(self._home.logs(job.id)),
-            log_cap=self._settings.log_cap,
+            kill_grace=self._context.settings.kill_grace,
+            logs=str(self._context.home.logs(job.id)),
+            log_cap=self._context.settings.log_cap,
         )
+        if memory := spec.needs.get(MEMORY):
+            plan["memory_mib"] = memory
+            if spec.enforce_memory or self._context.settings.enforce_memory:
+                plan["enforce_memory"] = True
+        if spec.stall_timeout:
+            plan["stall_timeout"] = spec.stall_timeout
         if spec.fail_on:
             plan["fail_on"] = spec.fail_on
         if spec.creates and spec.success_exit:
@@ -134,7 +163,13 @@ class Planner:
             commands = TaskCommands(spec, self._submissions.task_params(job.id).axes)
             for step, rewritten in zip(plan["steps"], commands.steps, strict=True):
                 _add_placeholders(step, rewritten)
-        return _PlannedJob(plan, captured.has_inputs, commands)
+        return _PlannedJob(
+            plan=plan,
+            has_inputs=captured.has_inputs,
+            commands=commands,
+            spec=spec,
+            settings=self._context.settings,
+        )
 
     def _add_vm_features(
         self, plan: Plan, spec: JobSpec, captured: dict[str, str], stated: dict[str, str]
@@ -175,7 +210,7 @@ class Planner:
                 step["container"] = containers.step(
                     container,
                     spec,
-                    containers.runtime(self._settings, captured) or "docker",
+                    containers.runtime(self._context.settings, captured) or "docker",
                     environment=containers.client_environment(captured),
                     variables={"PYTHONUNBUFFERED": "1"} | stated,
                     secrets=job_secrets | step_secrets,
@@ -187,18 +222,22 @@ class Planner:
                 step["words"] = [locate(runnable.script_path)]
 
     def _grant(self, job: Job, planned: _PlannedJob, attempt: Attempt, retries_left: int) -> Grant:
-        plan, has_inputs, commands = planned
+        plan = planned.plan
         uid = plan["environment"][inputs.JOB_UID]
-        task_input = self._submissions.task_input(job.id, attempt.task) if has_inputs else None
+        task_input = self._submissions.task_input(job.id, attempt.task) if planned.has_inputs else None
         variables = inputs.input_variables(task_input)
         variables |= inputs.attempt_variables(uid, attempt.task, attempt.index, retries_left)
         variables[MARKER] = marker(uid, attempt)
         if job.spec.hosts_file:
             variables["BATCH_NODE_INDEX"] = str(attempt.task // (job.spec.tasks_per_node or 1))
         if GPUS in job.demand:
-            variables["CUDA_VISIBLE_DEVICES"] = ",".join(attempt.gpus)
+            variables[DEVICES] = ",".join(attempt.gpus)
         grant = Grant(id=attempt.id, task=attempt.task, attempt=attempt.index, variables=variables, item=None)
-        if commands:
+        if attempt.timeout != plan["timeout"]:
+            grant["timeout"] = attempt.timeout
+        if attempt.memory_mib and attempt.memory_mib != plan.get("memory_mib"):
+            grant["memory_mib"] = attempt.memory_mib
+        if commands := planned.commands:
             params = self._submissions.task_params(job.id).of(attempt.task)
             grant["variables"] |= commands.variables(params)
             if job.spec.task_folder:

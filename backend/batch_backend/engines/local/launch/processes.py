@@ -1,4 +1,4 @@
-"""This module finds an attempt's processes from outside the runner, to measure them or to end them."""
+"""This module finds an attempt's processes from outside the runner, to end them."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ from batch_backend.runner.protocol import MARKER
 _POLL_INTERVAL = 0.02
 
 
-def in_sessions(sessions: Collection[int]) -> list[psutil.Process]:
+def _in_sessions(sessions: Collection[int]) -> list[psutil.Process]:
     """Return every process that is in one of these sessions."""
     found = []
     for pid in psutil.pids():
@@ -55,7 +55,7 @@ def find(leaders: Collection[tuple[int, int | None]], markers: Collection[str]) 
     for process in marked:
         with suppress(OSError):
             sessions.add(os.getsid(process.pid))
-    return _alive([*marked, *in_sessions(sessions)])
+    return _alive([*marked, *_in_sessions(sessions)])
 
 
 async def end(leaders: Collection[tuple[int, int | None]], markers: Collection[str], grace: float) -> None:

@@ -24,10 +24,13 @@ from batch_backend.runner.protocol import (
     Acknowledge,
     Control,
     Hello,
+    Limit,
     LineBuffer,
     Order,
+    Readings,
     Record,
     Result,
+    Subscribe,
     encode,
 )
 from batch_backend.scheduler import messages
@@ -178,6 +181,7 @@ class Supervisor:
                 raise ConnectionError("it closed the connection before its hello")
             hello: Hello = json.loads(first_line)
             features = features_of(hello)
+            self._context.runner_features = features
             is_outdated = not features.issuperset(FEATURES)
 
             def send(order: Order) -> None:
@@ -193,8 +197,9 @@ class Supervisor:
                 return True
             self._dispatcher.send = send
             self.runner_pid = hello["pid"]
-            for order in self._orders_that_may_be_lost():
-                send(order)
+            for order in [*self._orders_that_may_be_lost(), Subscribe(op="subscribe")]:
+                if order["op"] in features:
+                    send(order)
             self._dispatcher.tick()
             self.attached.set()
             lines = LineBuffer()
@@ -204,7 +209,7 @@ class Supervisor:
                 if not data:
                     return False
                 as_one_array = b"[%b]" % b",".join(lines.feed(data))  # quicker than parsing each line
-                await self._apply_records(json.loads(as_one_array))
+                await self._receive(json.loads(as_one_array))
             return True
         finally:
             self._dispatcher.send = None
@@ -221,6 +226,15 @@ class Supervisor:
             async with asyncio.timeout(_EXIT_TIMEOUT):
                 while self._home.runner_lock.is_held():
                     await asyncio.sleep(0.01)
+
+    async def _receive(self, sent: Sequence[Record | Readings]) -> None:
+        records = []
+        for message in sent:
+            if message["type"] == "readings":
+                self._context.readings.replace(message)
+            else:
+                records.append(message)
+        await self._apply_records(records)
 
     async def _apply_records(self, records: Sequence[Record]) -> None:
         """Apply each record exactly once: the last number is committed along with their effects."""
@@ -282,14 +296,21 @@ class Supervisor:
             await self._commit(events, notes)
         self._is_first_connection = False
 
-    def _orders_that_may_be_lost(self) -> list[Control]:
+    def _orders_that_may_be_lost(self) -> list[Order]:
         """Return the orders that the last daemon may have committed and not sent. Repeats do no harm."""
-        on_standby = [attempt for attempt in self._context.state.attempts.values() if attempt.needs is None]
-        holders = [attempt for attempt in self._context.state.attempts.values() if attempt.needs is not None]
+        attempts = self._context.state.attempts.values()
+        on_standby = [attempt for attempt in attempts if attempt.needs is None]
+        holders = [attempt for attempt in attempts if attempt.needs is not None]
+        by_time_limit: dict[float | None, list[int]] = {}
+        for attempt in attempts:
+            by_time_limit.setdefault(attempt.timeout, []).append(attempt.id)
         return [
             # Standby attempts are stopped first, or one would start in the place of a holder that ends.
             Control(op="stop", ids=[attempt.id for attempt in on_standby + holders if attempt.stopping]),
             Control(op="withdraw", ids=[attempt.id for attempt in on_standby if attempt.recalled]),
+            Control(op="freeze", ids=[attempt.id for attempt in attempts if attempt.is_frozen]),
+            Control(op="thaw", ids=[attempt.id for attempt in attempts if not attempt.is_frozen]),
+            *(Limit(op="limit", ids=ids, seconds=seconds) for seconds, ids in by_time_limit.items()),
             Control(op="promote", ids=[attempt.id for attempt in holders if not attempt.began]),
         ]
 

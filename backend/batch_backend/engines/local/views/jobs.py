@@ -5,7 +5,7 @@ from collections import Counter
 from batch_backend.engines.common.task_table import describe_failure, slow_note
 from batch_backend.engines.common.wording import and_the_rest, to_datetime
 from batch_backend.engines.local.context import Context
-from batch_backend.engines.local.views import endings, quotas
+from batch_backend.engines.local.views import endings, quotas, usage
 from batch_backend.engines.local.views.tasks import LocalTasks, event_view
 from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.logs import tail
@@ -144,6 +144,7 @@ class JobViews:
         tasks = LocalTasks(self._context, job)
         failures = [describe_failure(tasks, group) for group in tasks.failure_groups()]
         nodes = store.dag_jobs.nodes(job.id) if graph.is_dag(job) else []
+        suggestions = usage.suggestions(self._context, job)
         return views.JobDetail(
             **dict(self.row(job)),
             uid=captured.uid,
@@ -160,4 +161,7 @@ class JobViews:
                 for name, node, state, tries in nodes
             ],
             log_bytes=job.progress.log_bytes,
+            usage=usage.job_usage(self._context, job),
+            advice=[suggestion.text for suggestion in suggestions],
+            suggestions=suggestions,
         )

@@ -4,6 +4,7 @@ from itertools import islice
 
 from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.local.context import Context
+from batch_backend.engines.local.views.usage import measured_use
 from batch_backend.model import views
 from batch_backend.model.quotas import BUILT_IN
 from batch_backend.model.states import Reason
@@ -74,6 +75,7 @@ def quota(context: Context, name: str, stated: bool) -> views.Quota:
         name=name,
         limit=from_millionths(state.ledger.limits[name]) if name in state.ledger.limits else None,
         usage=from_millionths(state.ledger.usage[name]),
+        measured=measured_use(context, name),
         holders=holders(context, name),
         waiters=waiters,
         more_waiters=bool(waiters) and len(queued) > _MAX_WAITERS,

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from batch_backend.engines.common.distinction import GroupInputs
-from batch_backend.engines.common.task_table import FailureGroup, TaskSpan, TaskTable, failure_rows, slow_note
+from batch_backend.engines.common.task_table import FailureGroup, TaskSpan, TaskTable, failure_rows
 from batch_backend.engines.common.wording import exit_words, to_datetime
 from batch_backend.engines.local import wording
 from batch_backend.engines.local.context import Context
-from batch_backend.engines.local.views import quotas
+from batch_backend.engines.local.views import quotas, usage
 from batch_backend.engines.local.views.inputs import inputs_of_group, job_params
 from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.logs import tail
@@ -17,13 +17,12 @@ from batch_backend.model import views
 from batch_backend.model.queries import TaskQuery
 from batch_backend.model.states import EventType, Level, Outcome, Reason, State
 from batch_backend.model.text import one_line
-from batch_backend.model.units import format_duration, plural
+from batch_backend.model.units import plural
 from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Attempt, Job, Task
 from batch_backend.scheduler.phases import LIVE, Phase
 from batch_backend.store.history import PastAttempt, PastEvent
 
-_SILENT_AFTER = 60.0
 _MAX_SLOWEST = 1000
 _LEVELS = {Outcome.FAILED: Level.ERROR, Outcome.HELD: Level.ERROR, Outcome.LOST: Level.WARNING}
 _PHASES_WITH_ONE_WHY = (Phase.READY, Phase.STANDBY, Phase.SUCCEEDED, Phase.CANCELLED, Phase.SKIPPED)
@@ -124,7 +123,7 @@ class LocalTasks:
         ended = {task: seconds for seconds, task in self._history.slowest_tasks(self._job.id, _MAX_SLOWEST)}
         now = self._context.clock()
         running = self._job.holders.values()
-        return ended | {attempt.task: now - attempt.began for attempt in running if attempt.began}
+        return ended | {attempt.task: attempt.seconds(now) for attempt in running if attempt.began}
 
 
 class _CachedTaskTable(NamedTuple):
@@ -242,7 +241,7 @@ class TaskViews:
             index=task.index,
             state=phase.state,
             reason=why.reason,
-            why=None if phase in (Phase.RUNNING, Phase.SUCCEEDED) else why.text,
+            why=None if why.reason in (Reason.RUNNING, Reason.SUCCEEDED) else why.text,
             note=why.note,
             tries=task.attempts,
             max_tries=max_tries + job.node_retries_left,
@@ -256,30 +255,26 @@ class TaskViews:
             ),
         )
         if live and live.began:
-            row.seconds = round(max(0, self._context.clock() - live.began), 3)
+            row.seconds = round(live.seconds(self._context.clock()), 3)
             if phase == Phase.RUNNING:
-                self._annotate_running(row, job, live, live.began)
+                self._annotate_running(row, job, live)
         elif past and phase.state.finished and is_final(past.result.outcome, phase):
             row.seconds = past.result.seconds
             row.exit_code = past.result.exit_code
         return row
 
-    def _annotate_running(self, row: views.TaskRow, job: Job, attempt: Attempt, began: float) -> None:
-        """Add the task's progress, whether it is slow or silent, and its GPUs."""
+    def _annotate_running(self, row: views.TaskRow, job: Job, attempt: Attempt) -> None:
+        """Add the task's use, its progress, its flags and its GPUs."""
         paths = self._context.log_paths(job.id, attempt.task, attempt.index)
-        now = self._context.clock()
-        printed = tail.last_printed(paths)
-        row.percent = tail.progress(paths) if printed else None
-        notes = []
+        row.usage = usage.measurement(self._context, attempt)
+        row.percent = tail.progress(paths) if tail.last_printed(paths) else None
+        notes = [row.note] if attempt.is_frozen else []
         if row.percent is not None:
             notes.append(f"{row.percent}%")
-        if slow := slow_note(now - began, job.progress.successes, job.typical_seconds):
-            notes.append(slow)
-        silence = now - (printed or began)
-        if silence >= _SILENT_AFTER:
-            silent = f"silent for {format_duration(silence // 60 * 60)}"
-            notes.append(silent)
-            row.why = f"Running, but {silent}. It may be buffering its output, or waiting for something."
+        if vitals := usage.vitals(self._context, job, attempt):
+            row.flags = vitals.flags
+            row.why = vitals.why
+            notes += map(vitals.note, row.flags)
         if attempt.gpus:
             notes.append(f"gpu {','.join(attempt.gpus)}")
         row.note = " · ".join(notes)
@@ -304,13 +299,16 @@ class TaskViews:
         ]
         live = self._context.live_attempt(job, index) if job.phases[index] in LIVE else None
         if live and live.began and live.index in numbers:
+            reading = self._context.readings.of(live.id)
             running = views.AttemptRow(
                 index=live.index,
                 outcome=Outcome.RUNNING,
                 start_time=to_datetime(live.began),
-                seconds=round(max(0, self._context.clock() - live.began), 3),
+                seconds=round(live.seconds(self._context.clock()), 3),
+                cpu_seconds=reading["cpu_seconds"] if reading else None,
+                peak_memory_mib=reading["peak_memory_mib"] if reading else None,
                 gpus=list(live.gpus),
-                summary="running",
+                summary="paused" if live.is_frozen else "running",
             )
             rows.append(running)
         return rows
