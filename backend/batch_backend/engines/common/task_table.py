@@ -5,7 +5,7 @@ million tasks costs only as much as their states are mixed.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple, Protocol
 
@@ -154,11 +154,16 @@ class Selection(NamedTuple):
         return within if self.matches is None else [task for task in within if task in self.matches]
 
 
-def select_tasks(source: TaskSource, query: TaskQuery, within: list[range] | None = None) -> Selection:
-    """Return the tasks that the query's filters pick, of those `within` some sorted ranges or of all."""
+def select_tasks(
+    source: TaskSource, query: TaskQuery, within: list[range] | None = None, flagged: Sequence[int] = ()
+) -> Selection:
+    """Return the tasks that the query's filters pick, of those `within` some sorted ranges or of all.
+
+    `flagged` has the running tasks that count as problems, in order.
+    """
     states = {state.for_task for state in query.states or State}
     if query.problems:
-        states &= PROBLEMS
+        states &= PROBLEMS | {State.RUNNING} if flagged else PROBLEMS
     among = [EVERY_TASK]
     typed, text = read_filter(source.params, query.text)
     if text := text.strip().lower():
@@ -172,7 +177,13 @@ def select_tasks(source: TaskSource, query: TaskQuery, within: list[range] | Non
         among = ranges_of(select(source.failed_tasks(query.failure), among))
     if within is not None:
         among = overlap(among, within)
-    return Selection(list(source.spans(states, among)), meeting_both(source.params, query.where, typed))
+    if query.problems and State.RUNNING in states:
+        running = source.spans({State.RUNNING}, overlap(ranges_of(flagged), among))
+        spans = [*source.spans(states - {State.RUNNING}, among), *running]
+        spans.sort(key=lambda span: span.indexes.start)
+    else:
+        spans = list(source.spans(states, among))
+    return Selection(spans, meeting_both(source.params, query.where, typed))
 
 
 def _with_text(source: TaskSource, text: str) -> list[range]:
@@ -200,6 +211,14 @@ def overlap(first: Iterable[range], second: list[range]) -> list[range]:
     return shared
 
 
+def _heaviest_first(spans: list[TaskSpan], use: Mapping[int, float]) -> list[TaskSpan]:
+    """Return the running tasks one by one, by falling use, and then the others."""
+    running = [index for span in spans if span.state == State.RUNNING for index in span.indexes]
+    running.sort(key=lambda index: -use.get(index, -1))
+    others = [span for span in spans if span.state != State.RUNNING]
+    return [*(TaskSpan(range(index, index + 1), State.RUNNING) for index in running), *others]
+
+
 class TaskTable:
     """A `TaskTable` knows which tasks go on which row, for one query. The engine fills in the rows.
 
@@ -207,11 +226,19 @@ class TaskTable:
     A folded block has one row, and any other a row for each task.
     """
 
-    def __init__(self, source: TaskSource, query: TaskQuery) -> None:
+    def __init__(
+        self,
+        source: TaskSource,
+        query: TaskQuery,
+        *,
+        flagged: Sequence[int] = (),
+        use: Mapping[int, float] | None = None,
+    ) -> None:
+        """Lay out the table. `use` has the CPU or the memory of running tasks, if the query sorts by that."""
         self._by_index = query.order == "index"
         self._blocks: list[range] = []
         self._folded: list[bool] = []
-        self._selection = selection = select_tasks(source, query)
+        self._selection = selection = select_tasks(source, query, flagged=flagged)
         if query.order == "slowest":
             seconds = source.durations()
             slowest_first = sorted(selection.keep(seconds), key=lambda index: -seconds[index])
@@ -221,6 +248,8 @@ class TaskTable:
             spans = selection.spans
             if query.order == "state":
                 spans = sorted(spans, key=lambda span: (_URGENCY[span.state], not span.backing_off))
+            elif use:
+                spans = _heaviest_first(spans, use)
             is_large = source.task_count > (_FOLD_PARAMS_ABOVE if source.params else _FOLD_ABOVE)
             self._add_blocks(spans, fold=query.fold and is_large and selection.matches is None)
         sizes = (

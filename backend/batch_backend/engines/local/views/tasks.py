@@ -161,14 +161,16 @@ class TaskViews:
         A well-mixed array is costly to lay out. A dashboard soon asks again, so it is given an outdated
         layout for ten times as long as that took to make.
         """
-        key = (job.id, query.model_dump(exclude=query.PAGING))
+        flagged = usage.flagged_tasks(self._context, job) if query.problems else []
+        use = usage.use_by_task(self._context, job, query.order)
+        key = (job.id, query.model_dump(exclude=query.PAGING), flagged, use)
         cached = self._cached
         if cached and cached.key == key:
             will_ask_again = query.fold and job.progress.state == State.RUNNING
             if cached.revision == revision or (will_ask_again and time.monotonic() < cached.good_until):
                 return cached.table
         began = time.monotonic()
-        table = TaskTable(LocalTasks(self._context, job), query)
+        table = TaskTable(LocalTasks(self._context, job), query, flagged=flagged, use=use)
         good_until = began + 10 * (time.monotonic() - began)
         self._cached = _CachedTaskTable(table=table, key=key, revision=revision, good_until=good_until)
         return table

@@ -12,6 +12,7 @@ from batch_backend.engines.local.context import Context
 from batch_backend.logs import tail
 from batch_backend.model import views
 from batch_backend.model.errors import NotFound
+from batch_backend.model.queries import TaskOrder
 from batch_backend.model.quotas import CPUS, GPUS, MEMORY
 from batch_backend.model.states import Flag
 from batch_backend.model.usage import JobUsage, Measurement, Suggestion, UsageHistory, UsagePoint
@@ -38,6 +39,17 @@ def measurement(context: Context, attempt: Attempt) -> Measurement | None:
         gpu_percent=reading["gpu_percent"],
         gpu_memory_mib=reading["gpu_memory_mib"],
     )
+
+
+def use_by_task(context: Context, job: Job, order: TaskOrder) -> dict[int, float]:
+    """Return the measurement by which this order sorts, for each running task that has one."""
+    if order not in ("cpu", "memory"):
+        return {}
+    return {
+        attempt.task: reading["cpu_percent"] if order == "cpu" else reading["memory_mib"]
+        for attempt in job.holders.values()
+        if (reading := context.readings.of(attempt.id))
+    }
 
 
 def present_use(context: Context, job: Job, task: int | None) -> views.Usage:
