@@ -46,14 +46,19 @@ class Status(NamedTuple):
     resident_mib: float
 
 
+def _read(path: str) -> bytes:
+    """Return the start of a file of /proc."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 1024)
+    finally:
+        os.close(descriptor)
+
+
 def _stat(pid: int) -> list[bytes]:
     """Return the fields of /proc/PID/stat from the state on, or none if the process is gone."""
     try:
-        descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
-        try:
-            return os.read(descriptor, 1024).rpartition(b")")[2].split()
-        finally:
-            os.close(descriptor)
+        return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     except OSError:
         return []
 
@@ -77,6 +82,28 @@ def read_status(pid: int) -> Status | None:
         virtual_bytes=int(fields[20]),
         resident_mib=int(fields[21]) / _PAGES_PER_MIB,
     )
+
+
+def anonymous_mib(pid: int) -> float:
+    """Return the process's resident memory that no file or shared segment backs, or 0 if it is gone."""
+    try:
+        _, resident, backed, *_ = _read(f"/proc/{pid}/statm").split()
+    except (OSError, ValueError):
+        return 0.0
+    return (int(resident) - int(backed)) / _PAGES_PER_MIB
+
+
+def proportional_mib(pid: int) -> float | None:
+    """Return the process's resident memory, with each page divided among those that share it.
+
+    Return None if the kernel will not say, as for another user's process or before Linux 4.14.
+    """
+    try:
+        return int(_read(f"/proc/{pid}/smaps_rollup").partition(b"\nPss:")[2].split(None, 1)[0]) / 1024
+    except (ProcessLookupError, IndexError):  # it has exited
+        return 0.0
+    except OSError:
+        return None if os.path.exists(f"/proc/{pid}") else 0.0
 
 
 def arguments_of_parent(pid: int) -> bytes:

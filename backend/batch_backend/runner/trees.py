@@ -10,11 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from batch_backend.runner.processes import Status, read_status
+from batch_backend.runner.processes import Status, anonymous_mib, proportional_mib, read_status
 
 _SHARE_FOR_PAGES = 0.005
 """This share of a core is spent on telling shared pages from private ones."""
-_MAX_SAVED_SECONDS = 0.2
 
 
 class Subject(NamedTuple):
@@ -45,12 +44,18 @@ class _Process:
     """The inode of its folder in /proc changes when its pid is reused."""
     status: Status
     owner: int | None = None
-    shared_mib: float | None = None
-    """This much of its resident memory is others' share of pages, if its pages have ever been counted."""
+    anonymous_mib: float | None = None
+    memory_mib: float = 0.0
+    """This is its share of its pages when they were last counted, plus the anonymous memory gained since."""
 
-    @property
-    def memory_mib(self) -> float:
-        return max(0.0, self.status.resident_mib - (self.shared_mib or 0))
+    def update(self, status: Status) -> None:
+        if self.anonymous_mib is None:  # it may share all of this with its parent
+            self.anonymous_mib = anonymous_mib(self.pid)
+        elif status.resident_mib != self.status.resident_mib:
+            before = self.anonymous_mib
+            self.anonymous_mib = anonymous_mib(self.pid)
+            self.memory_mib = max(0.0, self.memory_mib + self.anonymous_mib - before)
+        self.status = status
 
 
 @dataclass(slots=True)
@@ -59,48 +64,38 @@ class _Tree:
 
     processes: list[_Process] = field(default_factory=list)
     counted_at: float = 0.0
+    count_cost: float = 0.0
+    """The last count of its pages took this much CPU time."""
     has_changed: bool = True
     """This is whether its pages may have changed since they were counted."""
 
     def count_pages(self) -> None:
+        began = time.thread_time()
         for process in self.processes:
-            process.shared_mib = _shared_mib(process)
+            share = proportional_mib(process.pid)
+            process.memory_mib = process.status.resident_mib if share is None else share
+        self.count_cost = time.thread_time() - began
         self.counted_at = time.monotonic()
         self.has_changed = False
 
     @property
     def memory_mib(self) -> float:
-        """Return its memory. A new process may share all of its own, so it counts only once that is known."""
-        if not self.counted_at:
-            return max(process.memory_mib for process in self.processes)
-        return sum(process.memory_mib for process in self.processes if process.shared_mib is not None)
-
-
-def _shared_mib(process: _Process) -> float:
-    """Return a process's resident memory less its proportional set size."""
-    try:
-        with open(f"/proc/{process.pid}/smaps_rollup", "rb", buffering=0) as file:
-            proportional_kib = int(file.read(4096).partition(b"\nPss:")[2].split(None, 1)[0])
-    except (ProcessLookupError, IndexError):  # it has exited
-        return process.status.resident_mib
-    except OSError:  # it is gone, or another user's, or the kernel is older than 4.14
-        return 0.0 if os.path.exists(f"/proc/{process.pid}") else process.status.resident_mib
-    return process.status.resident_mib - proportional_kib / 1024
+        """Return its memory. The shares fall short if a child came or went during their count."""
+        largest = max(process.anonymous_mib or 0 for process in self.processes)
+        return max(largest, sum(process.memory_mib for process in self.processes))
 
 
 class Trees:
     """`Trees` know which process is whose. A process stays with its attempt when its parent has gone.
 
     Counting pages is costly, so it is done only for trees that have changed, and within a budget. In between,
-    a process is taken to share as much as it last did.
+    what a process allocates or frees is still seen at once, but not a change in what it shares.
     """
 
     def __init__(self) -> None:
         self._processes: dict[int, _Process] = {}
         """Parents come before their children."""
         self._trees: dict[int, _Tree] = {}
-        self._saved_seconds = _MAX_SAVED_SECONDS
-        self._saved_at = time.monotonic()
         self.cost = 0.0
         """The last pass took this much CPU time, apart from what came out of the budget."""
 
@@ -175,7 +170,7 @@ class Trees:
                 continue
             if status.faults != process.status.faults or status.resident_mib != process.status.resident_mib:
                 tree.has_changed = True
-            process.status = status
+            process.update(status)
             cpu_seconds += status.cpu_seconds
             if not self._borrows_memory(process):
                 living.append(process)
@@ -193,31 +188,27 @@ class Trees:
         return is_as_large and parent.status.resident_mib == process.status.resident_mib
 
     def _count_pages_within_budget(self) -> float:
-        """Count the pages of changed trees, the stalest first. Return the CPU time that this took."""
-        now = time.monotonic()
-        earned = (now - self._saved_at) * _SHARE_FOR_PAGES
-        budget = min(self._saved_seconds + earned, _MAX_SAVED_SECONDS)
-        began = time.thread_time()
+        """Count the pages of the changed trees whose turn it is. Return the CPU time charged to the budget.
+
+        Each has an equal part of the budget, so a huge tree waits long for its turn and delays no other's.
+        """
         changed = [tree for tree in self._trees.values() if tree.has_changed]
-        for tree in sorted(changed, key=lambda tree: tree.counted_at):
-            if time.thread_time() - began >= budget:
-                break
-            tree.count_pages()
-        spent = time.thread_time() - began
-        self._saved_seconds = budget - spent
-        self._saved_at = now
-        return spent
+        charged = 0.0
+        for tree in changed:
+            if not tree.counted_at:
+                tree.count_pages()
+            elif (time.monotonic() - tree.counted_at) * _SHARE_FOR_PAGES / len(changed) >= tree.count_cost:
+                tree.count_pages()
+                charged += tree.count_cost
+        return charged
 
 
 def _memory_mib(tree: _Tree, limit_mib: float | None) -> float:
-    """Return the tree's memory, counted afresh whatever the budget if it could be over the limit."""
-    if limit_mib is None or sum(process.status.resident_mib for process in tree.processes) <= limit_mib:
-        return tree.memory_mib
-    if tree.has_changed:
-        tree.count_pages()
-    first = tree.memory_mib
-    if first <= limit_mib:
-        return first
-    # If a process exits during a count, its share of the pages is counted again with those that remain.
-    tree.count_pages()
-    return min(first, tree.memory_mib)
+    """Return the tree's memory. Whatever the budget, a figure over the limit must hold in two fresh counts.
+
+    If a process exits during a count, its share of the pages is counted again with those that remain.
+    """
+    for _ in range(2):
+        if limit_mib is not None and tree.memory_mib > limit_mib:
+            tree.count_pages()
+    return tree.memory_mib
