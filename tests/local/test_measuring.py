@@ -100,7 +100,7 @@ def test_tasks_over_their_memory_are_flagged_and_advised_on_and_sort_by_use(box)
     assert row.why.endswith("and asked for 100M.")
 
     def listed(**query):
-        return [row.index for row in box.client.tasks(job, TaskQuery(**query)).rows]
+        return [row.index for row in box.client.tasks(job, TaskQuery(**query))]
 
     assert listed(problems=True) == [1]
     assert listed(order="memory")[0] == 1

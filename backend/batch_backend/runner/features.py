@@ -33,11 +33,6 @@ _FEATURES_OF_0_1_0 = """
 _ONLY_FOR_THE_HISTORY = frozenset({"plan.cpus", "plan.memory_mib", "grant.memory_mib"})
 """A runner that ignores these keys still runs the job rightly."""
 
-TOO_OLD_TO_STEER = (
-    "its running tasks belong to the runner of an older batch-tui, which can neither pause them "
-    "nor change their time limit. That runner is replaced when they have ended"
-)
-
 _TOO_OLD = (
     "the running tasks belong to the runner of an older batch-tui, which cannot run this job. "
     "That runner is replaced when they have ended"

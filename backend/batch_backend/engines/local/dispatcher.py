@@ -67,7 +67,7 @@ class Dispatcher:
         """Put new settings in force. Attempts that the runner has keep those that they were given."""
         self.context.settings = settings
         self.probe.configure(settings)
-        self._planner = Planner(self.context.home, settings, self.context.store.submissions)
+        self._planner = Planner(self.context)
         limit = (self.probe.default_limits | self.context.store.state.limits())[GPUS]
         with suppress(CannotWrite):  # then the scheduler is rebuilt, with this limit
             self.decide([LimitChanged(GPUS, limit)])
@@ -99,7 +99,7 @@ class Dispatcher:
             raise
         for order in decisions.orders:
             if self.send:
-                self.send(self._planner.translate(order))  # type: ignore[arg-type]
+                self.send(self._planner.translate(order))
         self.output_files.deliver()  # before anyone is told that a DAG has ended
         if self.context.state.to_prepare:
             self.nodes_waiting.set()

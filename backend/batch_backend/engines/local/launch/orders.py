@@ -13,7 +13,6 @@ from batch_backend.formats.htcondor.words import Fault
 from batch_backend.model import inputs, task_commands
 from batch_backend.model.placeholders import fill, placeholders_in
 from batch_backend.model.quotas import CPUS, GPUS, MEMORY
-from batch_backend.model.settings import Settings
 from batch_backend.model.spec import JobSpec, Runnable
 from batch_backend.model.task_commands import TaskCommands
 from batch_backend.runner.protocol import (
@@ -88,8 +87,7 @@ class _PlannedJob(NamedTuple):
     commands: TaskCommands | None
     """This is None if its tasks have no parameters, outputs or folders of their own."""
     spec: JobSpec
-    """The plan was made from this spec and these settings, which an edit or a reload replaces."""
-    settings: Settings
+    """The plan was made from this spec, which an edit replaces."""
 
 
 class Planner:
@@ -115,10 +113,9 @@ class Planner:
 
     def _current_plan(self, job: Job) -> _PlannedJob:
         planned = self._plan(job, reading_of(job))
-        if planned.spec is job.spec and planned.settings is self._context.settings:
+        if planned.spec is job.spec:
             return planned
         self._plan.cache_clear()
-        self._submit_files = ProcPlanner(self._context.settings, self._submissions)
         return self._plan(job, reading_of(job))
 
     def _make_plan(self, job: Job, _reading: int) -> _PlannedJob:
@@ -168,7 +165,6 @@ class Planner:
             has_inputs=captured.has_inputs,
             commands=commands,
             spec=spec,
-            settings=self._context.settings,
         )
 
     def _add_vm_features(

@@ -9,7 +9,7 @@ from batch_backend.engines.common.task_table import FailureGroup, TaskSpan, Task
 from batch_backend.engines.common.wording import exit_words, to_datetime
 from batch_backend.engines.local import wording
 from batch_backend.engines.local.context import Context
-from batch_backend.engines.local.views import quotas, usage
+from batch_backend.engines.local.views import endings, quotas, usage
 from batch_backend.engines.local.views.inputs import inputs_of_group, job_params
 from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.logs import tail
@@ -21,12 +21,18 @@ from batch_backend.model.units import plural
 from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Attempt, Job, Task
 from batch_backend.scheduler.phases import LIVE, Phase
-from batch_backend.store.history import PastAttempt, PastEvent
+from batch_backend.store.history import Cause, PastAttempt, PastEvent
 
 _MAX_SLOWEST = 1000
 _LEVELS = {Outcome.FAILED: Level.ERROR, Outcome.HELD: Level.ERROR, Outcome.LOST: Level.WARNING}
 _PHASES_WITH_ONE_WHY = (Phase.READY, Phase.STANDBY, Phase.SUCCEEDED, Phase.CANCELLED, Phase.SKIPPED)
 """The tasks of a job in one of these phases share their why line, except for the next to start."""
+
+
+def _has_one_why(job: Job, phase: Phase) -> bool:
+    if (phase == Phase.SKIPPED and job.spec.after_each) or (phase == Phase.SUCCEEDED and job.spec.creates):
+        return False
+    return phase in _PHASES_WITH_ONE_WHY
 
 
 def event_view(event: PastEvent) -> views.Event:
@@ -107,11 +113,17 @@ class LocalTasks:
                 first_task=cause.first,
                 size=cause.tasks,
                 exit_code=cause.exit_code,
-                cause=exit_words(cause.outcome, cause.exit_code, cause.signal),
+                cause=self._ending_words(cause),
                 line=cause.line,
             )
             for cause in self._history.causes(self._job.id, limit or -1)
         ]
+
+    def _ending_words(self, cause: Cause) -> str:
+        first = endings.last_attempt(self._context, self._job, cause.first)
+        if first and first.result.exit_code == cause.exit_code:
+            return wording.ending_words(first.result)
+        return exit_words(cause.outcome, cause.exit_code, cause.signal)
 
     def failed_tasks(self, group: int) -> list[int]:
         return self._history.failed_tasks(self._job.id, group)
@@ -178,6 +190,8 @@ class TaskViews:
     def _folded(self, job: Job, span: range) -> views.TaskRow:
         phase = job.phases[span.start]
         why = self._explainer.task(job, span.start)
+        if phase == Phase.SUCCEEDED:
+            why.note = ""  # how the first came to succeed says nothing of the others
         return views.TaskRow(
             index=span.start,
             state=phase.state,
@@ -199,7 +213,7 @@ class TaskViews:
         first_waiting = job.phases.first(Phase.READY, Phase.STANDBY)
         for index in span:
             phase = job.phases[index]
-            if phase not in _PHASES_WITH_ONE_WHY or index == first_waiting:
+            if not _has_one_why(job, phase) or index == first_waiting:
                 why = self._explainer.task(job, index)
             elif phase in shared_whys:
                 why = shared_whys[phase]

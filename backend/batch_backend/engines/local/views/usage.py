@@ -156,7 +156,9 @@ def suggestions(context: Context, job: Job) -> list[Suggestion]:
         return []
     ledger = context.state.ledger
     evidence = Evidence(
-        needs={name: amount / ONE for name, amount in ledger.demand(job.spec).items()},
+        needs={
+            name: amount / ONE for name, amount in ledger.demand(job.spec, job.progress.default_cpus).items()
+        },
         limits={name: limit / ONE for name, limit in ledger.limits.items()},
         width=job.spec.width,
         task_count=job.spec.task_count,
