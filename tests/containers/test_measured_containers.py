@@ -5,7 +5,7 @@ from tests.sandbox import until
 
 
 def status(podman):
-    return podman("ps", "--all", "--format", "{{.State}}").strip()
+    return podman("inspect", "--format", "{{.State.Status}}", *podman.containers()).strip()
 
 
 def test_a_container_is_measured_and_can_be_paused_resumed_and_cancelled(box, podman):

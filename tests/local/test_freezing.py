@@ -1,15 +1,17 @@
-"""A real runner is given orders by hand: to freeze and thaw attempts, and to change their time limits."""
+"""A real runner is told to freeze and thaw attempts and to change their time limits, mostly by hand."""
 
 import signal
+import socket
 from pathlib import Path
 
 import psutil
 import pytest
 
 import batch_backend
+from batch_backend.home import Home
 from batch_backend.model.states import TIME_LIMIT_EXIT
-from tests.local.test_upgrade import runner_from
-from tests.sandbox import gate, until
+from tests.local.test_upgrade import FutureDaemon, runner_from
+from tests.sandbox import alive, gate, until
 
 
 @pytest.fixture
@@ -115,3 +117,29 @@ def test_a_time_limit_can_be_lifted_and_set_and_is_in_force_from_standby(daemon,
     daemon.send({"op": "limit", "ids": [3], "seconds": 0.1})
     daemon.send({"op": "promote", "ids": [3]})
     assert daemon.result_of(3)["exit_code"] == TIME_LIMIT_EXIT
+
+
+def test_a_new_daemon_puts_right_a_runner_that_missed_its_orders(box):
+    box.run("echo $$ > resumed; exec sleep 600")
+    paused_job = box.run("echo $$ > paused; exec sleep 600")
+    limited_job = box.run("echo $$ > limited; exec sleep 600", timeout=2)
+    resumed, paused, _ = (process_in(box.folder / name) for name in ("resumed", "paused", "limited"))
+    box.client.pause(paused_job)
+    until(lambda: is_frozen(paused))
+    box.kill("daemon")
+
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(Home(box.home).runner_socket)
+        undoing = FutureDaemon(connection, box.folder)
+        undoing.send({"op": "limit", "ids": [3], "seconds": None})
+        undoing.send({"op": "thaw", "ids": [2]})
+        undoing.send({"op": "freeze", "ids": [1]})
+        until(lambda: is_frozen(resumed))
+        undoing.close()
+    assert not is_frozen(paused)
+
+    box.ends(limited_job, "FAILED")
+    until(lambda: is_frozen(paused), "the paused task to be frozen again")
+    until(lambda: not is_frozen(resumed), "the other to be thawed")
+    box.kill("runner")
+    until(lambda: not alive(paused.pid), "the frozen task of a dead runner to be ended")

@@ -65,6 +65,23 @@ def test_a_0_1_0_runner_keeps_its_task_serves_the_new_daemon_and_is_replaced_onc
     assert (box.folder / "out").read_text() == "hello\n"
     assert box.client.daemon_status().runner_pid == old["runnerPid"]
 
+    # It runs a job that asks for memory, and one whose time grows. What it cannot do is refused.
+    growing = box.run(
+        "[ $BATCH_TASK_RETRY_ATTEMPT = 1 ] && sleep 0.3 || sleep 600",
+        timeout=0.2,
+        grow=500,
+        retries=1,
+        needs={"MEMORY_MIB": 50},
+    )
+    box.ends(growing)
+    guarded = box.run("true", stall_timeout=60)
+    assert "older batch-tui" in box.reaches(guarded, "HELD").why
+    for (refused,) in (box.client.pause("1"), box.client.edit("1", timeout=600)):
+        assert not refused.applied
+        assert "older batch-tui" in refused.message
+    assert box.task("1").usage is None
+    assert {quota.measured for quota in box.client.quotas()} == {None}
+
     box.open()
     box.ends("1", "FAILED")
     assert [attempt.exit_code for attempt in box.task("1").attempts] == [7]
