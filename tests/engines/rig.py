@@ -9,6 +9,9 @@ from batch_backend.client import Client
 from batch_backend.model.queries import TaskQuery
 from tests.sandbox import Sandbox, gate, until
 
+INTERRUPT = {"htcondor": ["condor_vacate_job"], "slurm": ["scontrol", "requeue"]}
+"""These commands have a cluster stop a running job and start it again."""
+
 
 class On(Sandbox):
     """An `On` is `box` as `--on ENGINE` sees it. `cluster` is the pool or the Slurm cluster behind it."""
@@ -47,7 +50,7 @@ class On(Sandbox):
             assert done.returncode == 2, done.stderr
             assert feature in done.stderr
             assert self.engine != "local", done.stderr
-            assert self.json("jobs") == [] or feature == "after"
+            assert self.json("jobs") == [] or feature.startswith("after")
             pytest.skip(f"{self.engine} declares: {done.stderr.strip()}")
         return done.stdout.strip()
 

@@ -1,10 +1,11 @@
-"""These tests check parameters, outputs, --fail-on and --after-each on the real clusters."""
+"""These tests check outputs and stages on the real clusters, beyond the contract of every engine."""
 
 import pytest
 
 from batch_backend.model.params import Axis
 from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action
+from tests.engines.rig import INTERRUPT
 from tests.sandbox import until
 
 
@@ -21,49 +22,27 @@ def sweep(on, line, values, **spec):
     return on.client.submit(Submission(spec=spec, environment=on.environment, param_values={"v": values})).id
 
 
-def retry(on, target, **options):
-    (result,) = on.client.act(Action.RETRY, target, **options)
-    return result
-
-
-def test_outputs_decide_what_runs_and_a_matching_line_stops_a_task(on):
-    (on.folder / "there").mkdir()
-    (on.folder / "there" / "out").write_text("old\n")
-    line = (
-        "[ {v} = forgets ] && exit; echo {v} > out; "
-        f"case {{v}} in diverges) echo 'loss: NaN'; {on.gate()};; hangs) touch ../began; {on.gate()};; esac"
-    )
-    values = ["there", "a 'b'", "forgets", "diverges", "hangs"]
-    job = sweep(on, line, values, task_folder="{v}", creates=["out"], fail_on=r"(?i)loss:\s*nan")
-    until((on.folder / "began").exists)
-    on.cli("cancel", f"{job}.4")
-    on.become(job, "SUCCEEDED", "SUCCEEDED", "FAILED", "FAILED", "CANCELLED")
-    assert on.task(job, 0).attempts == []
-    on.says(job, "the files that it creates exist", task=0)
-    on.says(job, "did not create forgets/out", task=2)
-    on.says(job, "loss: NaN", task=3)
-    left = {str(path.relative_to(on.folder)) for path in on.folder.glob("*/*")}
-    assert left == {"there/out", "a 'b'/out", "diverges/out.incomplete", "hangs/out.incomplete"}
-    assert retry(on, f"{job}.0", force=True).applied
-    until(lambda: on.lines("there/out") == ["there"])
-
-
-def test_a_failed_task_skips_only_its_follower_and_a_retry_revives_that(on):
-    line = f"case {{v}} in bad) [ -e fixed ];; slow) {on.gate()};; esac"
-    first = sweep(on, line, ["good", "bad", "slow"])
-    second = on.run("echo {v} >> second", "second", after_each=first)
-    third = on.run("echo {v} >> third", "third", after_each=second, parallelism=2)
-    on.become(second, "SUCCEEDED", "SKIPPED", "PENDING")
-    on.become(third, "SUCCEEDED", "SKIPPED", "PENDING")
-    on.says(second, f"its task of job {first} did not succeed", task=1)
-    on.says(second, f"waits for its own task of {first}", task=2)
-    assert f"retry job {first}" in retry(on, second).message
-    on.open("fixed")
-    assert f"so will {second} second and {third} third" in retry(on, first).message
-    on.become(third, "SUCCEEDED", "SUCCEEDED", "PENDING")
+def test_what_a_lost_attempt_wrote_is_set_aside_and_never_passes_for_done(on):
+    line = f"echo $BATCH_TASK_RETRY_ATTEMPT > out; {on.gate()}"
+    job = on.run(line, creates=["out"])
+    until(lambda: on.lines("out"))
+    on.tool(*INTERRUPT[on.engine], job)
+    until(lambda: on.lines("out") == ["1"])
+    assert on.lines("out.incomplete") == ["0"]
     on.open()
-    on.ends(third)
-    assert on.lines("second") == on.lines("third") == ["good", "bad", "slow"]
+    on.ends(job)
+    assert [attempt.outcome for attempt in on.task(job).attempts] == ["LOST", "SUCCEEDED"]
+    assert sorted(path.name for path in on.folder.glob("*out*")) == ["out", "out.incomplete"]
+
+
+def test_a_skipped_task_is_retried_through_the_task_that_it_follows(on):
+    first = sweep(on, "[ {v} = good ]", ["good", "bad"])
+    on.ends(first, "FAILED")
+    second = on.run("true", "second", after_each=first)
+    on.become(second, "SUCCEEDED", "SKIPPED")
+    on.says(second, f"its task of job {first} did not succeed", task=1)
+    assert f"retry job {first}" in on.client.act(Action.RETRY, second)[0].message
+    assert f"so will {second} second" in on.client.act(Action.RETRY, first)[0].message
 
 
 def test_stages_go_on_with_no_daemon(on):

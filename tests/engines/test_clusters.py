@@ -10,12 +10,12 @@ from itertools import islice
 import pytest
 
 from batch_backend.client import Client
+from tests.engines.rig import INTERRUPT
 from tests.sandbox import until
 
 LIST = {"htcondor": "condor_q", "slurm": "squeue"}
 SUBMIT = {"htcondor": "condor_submit", "slurm": "sbatch"}
 CANCEL = {"htcondor": "condor_rm", "slurm": "scancel"}
-INTERRUPT = {"htcondor": ["condor_vacate_job"], "slurm": ["scontrol", "requeue"]}
 
 
 @pytest.fixture
