@@ -1,5 +1,7 @@
 """This module provides `on` and its kin: a sandbox whose commands go to one engine."""
 
+from contextlib import closing
+
 import pytest
 
 from tests.engines.rig import On
@@ -12,8 +14,7 @@ def _on(request, box, engine):
         cluster = request.getfixturevalue(CLUSTER_FIXTURES[engine])
     elif engine == "gcp":
         request.getfixturevalue("gcp")
-    on = On(box, engine, cluster)
-    with on.client:
+    with closing(On(box, engine, cluster)) as on:
         yield on
 
 

@@ -25,6 +25,9 @@ class On(Sandbox):
         if cluster:
             self.options()
 
+    def close(self):
+        self._client.__exit__()
+
     def options(self, **options):
         """Write the engine's settings. `site` is given as TOML."""
         lines = [f"[engines.{self.engine}]"]
@@ -33,8 +36,10 @@ class On(Sandbox):
         self.settings("\n".join(lines))
 
     def prepare(self):
-        if not self.cluster:
-            self.box.prepare()
+        self.box.prepare()
+
+    def kill(self, who):
+        self.box.kill(who)
 
     def cli(self, *arguments, **options):
         return super().cli("--on", self.engine, *arguments, **options)

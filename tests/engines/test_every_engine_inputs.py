@@ -78,7 +78,22 @@ def test_causes_results_and_logs_as_the_commands_show_them(on):
 
 def test_a_kill_is_put_down_to_memory_only_where_the_figures_allow_it(on):
     job = on.start("--memory", "1500M", "--", sys.executable, "-Sc", "import os; os.kill(os.getpid(), 9)")
-    why = on.ends(job, "FAILED").why
-    peak = on.task(job).attempts[-1].peak_memory_mib
-    assert "137" in why
-    assert ("out of memory" in why) == (peak is None)
+    row = on.ends(job, "FAILED")
+    assert row.reason == "FAILED"
+    assert "exit 137 (SIGKILL" in row.why
+    if on.task(job).attempts[-1].peak_memory_mib:
+        assert "out of memory" not in row.why
+
+
+def test_a_task_is_reproduced_here_with_its_parameters_folder_and_variables(on):
+    line = 'read -r typed; echo "{v} $typed $SECRET $BATCH_TASK_INDEX ${PWD##*/}"; exit 7'
+    options = ["--param", "v=a,b 'c'", "--folder", f"{on.folder}/in{{v}}", "--env", "SECRET=hunter2"]
+    job = on.start(*options, "--shell", line)
+    done = on.cli("reproduce", f"{job}.1", input="typed\n", status=None)
+    if on.engine == "gcp":
+        assert done.returncode == 2
+        assert "reproduce cannot be honoured" in done.stderr
+        return
+    assert done.returncode == 7
+    assert done.stdout == "b 'c' typed hunter2 1 inb 'c'\n"
+    assert "hunter2" not in done.stderr

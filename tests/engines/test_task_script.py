@@ -2,8 +2,10 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 from hypothesis import example, given, settings
@@ -208,3 +210,49 @@ def test_a_task_runs_only_after_its_own_earlier_task_has_succeeded(tmp_path):
     inherited = Axis(names=[], count=3, inherited=True)
     job = ScriptedJob(tmp_path, "true", {"v": ["a", "b"]}, params=[inherited], earlier=earlier.folder.path)
     assert [job.run(task).verdict for task in (1, 2, 4)] == ["SUCCEEDED", "SKIPPED", "SKIPPED"]
+
+
+def python(code):
+    return [Runnable(command=[sys.executable, "-Sc", code])]
+
+
+def test_memory_is_that_of_all_the_processes_with_shared_pages_counted_once(tmp_path):
+    forks = "import os, time; os.fork(); os.fork()"
+    hold = "held = b'x' * 60_000_000"
+    limits = {"needs": {"MEMORY_MIB": 150}, "enforce_memory": True}
+    journal = ScriptedJob(tmp_path, python(f"{forks}; {hold}; time.sleep(600)"), **limits).run()
+    assert journal.fault.reason == "OUT_OF_MEMORY"
+    assert journal.fault.line.endswith("and asked for 150M")
+    assert journal.attempts[0].exit_code == 137
+
+    # The stall shows that the guard has looked at it more than once.
+    sharing = ScriptedJob(tmp_path, python(f"{hold}; {forks}; time.sleep(600)"), stall_timeout=1, **limits)
+    assert sharing.run().fault.reason == "STALLED"
+
+
+def test_a_busy_silent_task_has_not_stalled_and_a_time_limit_grows(tmp_path):
+    busy = ScriptedJob(tmp_path, "(while :; do :; done) & wait", stall_timeout=1, timeout=3)
+    journal = busy.run()
+    assert journal.fault is None
+    assert journal.attempts[0].exit_code == 50005
+
+    grown = ScriptedJob(tmp_path, "sleep 1.5", timeout=0.1, retries=1, grow=1000)
+    assert [attempt.exit_code for attempt in grown.run().attempts] == [50005, 0]
+
+
+def test_the_time_limit_stands_still_while_the_script_is_stopped(tmp_path):
+    job = ScriptedJob(tmp_path, f"touch began; {gate()}", timeout=600)
+    # For the script, an hour passes in one step, as it would in a pause.
+    clock = tmp_path / "bin" / "date"
+    clock.parent.mkdir()
+    clock.write_text(
+        f"#!/bin/sh\nreal=$({shutil.which('date')} +%s%3N)\n"
+        f"[ -e {tmp_path}/later ] && echo >> {tmp_path}/later && real=$((real + 3600000))\necho $real\n"
+    )
+    clock.chmod(0o755)
+    script = job.start(path=f"{clock.parent}:{os.environ['PATH']}")
+    until((job.work / "began").exists)
+    (tmp_path / "later").touch()
+    until(lambda: (tmp_path / "later").stat().st_size >= 2, "the guard to look at the clock twice")
+    (job.work / "go").touch()
+    assert script.wait(60) == 0

@@ -38,9 +38,9 @@ class ScriptedJob:
         place = ScriptPlace(_DIALECT, str(self.folder.path), str(earlier))
         self.folder.write(job_files(self.submission, place) | {"orders": ""})
 
-    def start(self, task=0, submit_id=1, *more):
+    def start(self, task=0, submit_id=1, *more, path=os.environ["PATH"]):
         command = [self.folder.path / "job.sh", str(task), str(submit_id), *more]
-        return subprocess.Popen(command, env=_ENVIRONMENT, start_new_session=True)
+        return subprocess.Popen(command, env=_ENVIRONMENT | {"PATH": path}, start_new_session=True)
 
     def run(self, task=0, submit_id=1, *more):
         """Run the task to its end, and return its journal."""

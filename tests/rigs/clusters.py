@@ -277,6 +277,12 @@ class Slurm(Cluster):
         self._inside("slurmctld -D &")
         until_tool_says(lambda: self.run("sinfo", "-h", check=False), "the controller")
 
+    def drop_privileges(self):
+        """Have the tools run as an ordinary user from now on. Only a test with its own cluster may."""
+        self.user = "nobody"
+        self.prefix = ("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups")
+        self._write_tools()
+
     def _cancel_all(self):
         self.run("scancel", f"--user={self.user}")
 

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from batch_backend.engines.base import Engine
 from batch_backend.engines.common.background import Background
+from batch_backend.engines.remote import NOTIFY_MARKER
 from batch_backend.formats.settings import read_settings
 from batch_backend.home import Home
 from batch_backend.model.base import suggest
-from batch_backend.model.errors import BadInput, NotFound
+from batch_backend.model.errors import BadInput, BatchError, NotFound
 from batch_backend.model.settings import Settings
 from batch_backend.model.states import Action
 from batch_backend.model.text import one_line
@@ -44,13 +45,13 @@ class EngineKind(NamedTuple):
 KINDS = {
     "htcondor": EngineKind(
         module="batch_backend.engines.htcondor.driver",
-        actions=[Action.CANCEL, Action.RETRY, Action.HOLD, Action.RELEASE, Action.DELETE],
+        actions=list(Action),
         measures_usage=False,
         program="condor_q",
     ),
     "slurm": EngineKind(
         module="batch_backend.engines.slurm.driver",
-        actions=[Action.CANCEL, Action.RETRY, Action.HOLD, Action.RELEASE, Action.DELETE],
+        actions=[Action.CANCEL, Action.RETRY, Action.HOLD, Action.RELEASE, Action.DELETE, Action.EDIT],
         measures_usage=False,
         program="squeue",
     ),
@@ -95,6 +96,15 @@ class Registry:
         self._background = background
         self._open: dict[str, RemoteEngine] = {}
         self._opening: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def start(self) -> None:
+        """Open the engines on which a job's `notify` command is yet to be run, as nobody else may."""
+        for marker in (self._home.path / "engines").glob(f"*/{NOTIFY_MARKER}"):
+            self._background.start("opening an engine", self._open_if_offered(marker.parent.name))
+
+    async def _open_if_offered(self, name: str) -> None:
+        with suppress(BatchError):  # the command is run when the engine is next used
+            await self.get(name)
 
     def _offers(self) -> dict[str, _Offer]:
         offers = {}
@@ -147,7 +157,7 @@ class Registry:
         module = importlib.import_module(KINDS[offer.kind].module)
         driver = module.create_driver(offer.name, offer.options, folder)
         mirror_folder = folder / f"{offer.kind}-{zlib.crc32(driver.scope.encode()):08x}"
-        return RemoteEngine(offer.info(), driver, mirror_folder, self._settings, self._background)
+        return RemoteEngine(offer.info(), driver, self._home, mirror_folder, self._settings, self._background)
 
     def close_streams(self) -> None:
         for engine in self._open.values():

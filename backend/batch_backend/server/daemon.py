@@ -72,6 +72,7 @@ async def serve(home: Home, lock: int, cancel_all: bool, on_ready: Callable[[], 
     try:
         async with background:
             await engine.start(background)
+            registry.start()
             server = _Server(home, engine, registry)
             background.start("watching the home", _watch_home(lock, engine, server))
             gc.freeze()  # what has been imported and loaded is not looked through at every collection

@@ -13,11 +13,12 @@ from batch_backend.engines.cluster.memos import PollMemo, submit_id_of
 from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.script import Dialect
 from batch_backend.engines.cluster.tools import Tools
+from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.model import views
 from batch_backend.model.spec import JobSpec, Submission
-from batch_backend.model.states import Action
+from batch_backend.model.states import Action, State
 from batch_backend.model.targets import merged
 
 
@@ -80,6 +81,16 @@ def by_submit_id(parts: Sequence[tuple[range, TaskRange]]) -> dict[str, list[ran
     return {submit_id: merged(spans) for submit_id, spans in found.items()}
 
 
+def indexes_in(job: RemoteJob, *states: State) -> dict[str, list[range]]:
+    """Return the indexes of the job's tasks that are in these states, by submit id."""
+    return by_submit_id([(tasks.indexes, tasks) for tasks in job.tasks if tasks.state in states])
+
+
+def unfinished(job: RemoteJob) -> dict[str, list[range]]:
+    """Return the indexes of the job's unfinished tasks, by submit id."""
+    return indexes_in(job, *(state for state in State if not state.finished))
+
+
 class ClusterAdapter(ABC):
     """A `ClusterAdapter` speaks to one kind of cluster, through that cluster's own tools."""
 
@@ -92,6 +103,8 @@ class ClusterAdapter(ABC):
     """Whether the machines that it lists are all that it will ever have."""
     has_gates = False
     """Whether the cluster itself starts or skips each task of an `after_each` job as soon as it can."""
+    impossible: Mapping[Action, str] = {}
+    """Why a user cannot do each action that the cluster lacks."""
     tools: Tools
 
     def __init__(self, options: ClusterOptions, root: Path) -> None:
@@ -136,7 +149,15 @@ class ClusterAdapter(ABC):
 
     @abstractmethod
     async def apply(self, action: Action, selections: Sequence[Selection]) -> None:
-        """Cancel, hold or release, in as few calls as will do."""
+        """Cancel, hold, release, pause or resume, in as few calls as will do."""
+
+    @abstractmethod
+    def edit_problems(self, job: RemoteJob, edit: Edit) -> Iterator[str]:
+        """Yield each reason, particular to this kind of cluster, for which a user cannot make the edit."""
+
+    @abstractmethod
+    async def edit(self, job: RemoteJob, edit: Edit, action: Action) -> str:
+        """Change the job's unfinished tasks in the queue. Return what that falls short in, after a `;`."""
 
     @abstractmethod
     async def rerun(self, selection: Selection) -> Submission | None:

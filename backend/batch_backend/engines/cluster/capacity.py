@@ -114,23 +114,32 @@ def _usage_words(quota: views.Quota) -> str:
     return f"{in_use}, by {join_names(users)}." if users else f"{in_use}."
 
 
+def _within(partitions: str, machines: Sequence[Machine]) -> Sequence[Machine]:
+    names = partitions.split(",")
+    return [machine for machine in machines if not partitions or machine.partitions.intersection(names)]
+
+
+def too_large(needs: Mapping[str, float], partitions: str, machines: Sequence[Machine]) -> str | None:
+    """Return what of the needs no machine has even when idle, in words that follow "it wants"."""
+    totals = {machine.total for machine in _within(partitions, machines)}
+    names = _lacking(totals, needs) if totals else []
+    if not names:
+        return None
+    where = f" in {partitions}" if partitions else ""
+    largest = _largest_words(totals, names)
+    return f"{_wanted_words(needs, names)} on one machine, and the most that any{where} has is {largest}"
+
+
 def why_no_room(
     needs: Mapping[str, float], partitions: str, machines: Sequence[Machine], quotas: Sequence[views.Quota]
 ) -> views.Why | None:
     """Return why a task with these needs finds no machine, or None if by the numbers one has room."""
-    where = ""
-    if partitions:
-        where = f" in {partitions}"
-        machines = [machine for machine in machines if machine.partitions.intersection(partitions.split(","))]
+    if lack := too_large(needs, partitions, machines):
+        return make_why(Reason.NEVER_FITS, f"Wants {lack}. Ask for less.", "never fits")
+    machines = _within(partitions, machines)
     if not machines:
         return None
-    totals = {machine.total for machine in machines}
-    if names := _lacking(totals, needs):
-        text = (
-            f"Wants {_wanted_words(needs, names)} on one machine, and the most that any{where} has is "
-            f"{_largest_words(totals, names)}. Submit it again with less."
-        )
-        return make_why(Reason.NEVER_FITS, text, "never fits")
+    where = f" in {partitions}" if partitions else ""
     free = {machine.free for machine in machines}
     names = _lacking(free, needs)
     if not names:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
-from batch_backend.engines.cluster import logs
+from batch_backend.engines.cluster import logs, script
 from batch_backend.engines.cluster.adapter import ClusterAdapter
 from batch_backend.engines.cluster.capacity import gauges
 from batch_backend.engines.cluster.explain import ClusterExplainer, with_why
@@ -19,13 +19,16 @@ from batch_backend.engines.cluster.operations import Operator
 from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.submitter import ClusterSubmitter, new_job
 from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget, Driver
+from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.records import RemoteJob, Snapshot
+from batch_backend.engines.remote.wording import is_too_early
 from batch_backend.formats.document import Document
 from batch_backend.formats.validation import validate
 from batch_backend.model import views
-from batch_backend.model.errors import Unreachable
+from batch_backend.model.errors import BatchError, Unreachable
+from batch_backend.model.inputs import attempt_variables
 from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action, State
 
@@ -50,6 +53,7 @@ class ClusterDriver(Driver):
     retry_revives_skipped = True
     caveats: Mapping[Action, str] = {
         Action.HOLD: "tasks that wait are held; those that run go on",
+        Action.PAUSE: "running tasks keep their slots, which count as your use of the pool",
         Action.DELETE: "it is forgotten here; files that it named itself stay",
     }
 
@@ -59,6 +63,7 @@ class ClusterDriver(Driver):
         self.log_interval = min(1.0, self.interval)
         self.timeout = 5 * adapter.options.timeout
         self.stale_after = adapter.options.stale_after
+        self.impossible = adapter.impossible
         self._adapter = adapter
         self._submitter = ClusterSubmitter(adapter)
         self._operator = Operator(adapter, self._submitter)
@@ -77,7 +82,8 @@ class ClusterDriver(Driver):
         quotas = gauges(self._adapter.machines, unfinished)
 
         explainer = ClusterExplainer(jobs, self._adapter.machines, quotas)
-        waiting = [(job, explainer.explain(job)) for job in unfinished if job_memo(job).get("waits")]
+        due = [job for job in unfinished if not is_too_early(job.spec, known.time)]
+        waiting = [(job, explainer.explain(job)) for job in due if job_memo(job).get("waits")]
         analyses = await self._adapter.analyse([job for job, answer in waiting if answer.has_room])
         for job, answer in waiting:
             jobs[job.key] = with_why(job, analyses.get(job.key, answer.why))
@@ -121,6 +127,17 @@ class ClusterDriver(Driver):
 
     async def act(self, action: Action, targets: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
         return await self._operator.act(action, targets, mirror)
+
+    def check_edit(self, action: Action, job: RemoteJob, edit: Edit, mirror: Mirror) -> None:
+        if problem := next(self._operator.editor.problems(action, job, edit, mirror), None):
+            raise BatchError(problem)
+
+    def task_environment(self, job: RemoteJob, task: int, submission: Submission) -> dict[str, str]:
+        tasks = job.task(task)
+        attempt = max(0, len(tasks.attempts) - 1) if tasks else 0
+        own = submission.task_variables[task] if submission.task_variables else {}
+        uid = script.uid(submission.request_id)
+        return script.shared_variables(submission) | own | attempt_variables(uid, task, attempt, 0)
 
     def confirm(
         self, action: Action, target: ActionTarget, outcome: ActionOutcome, job: RemoteJob

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from batch_backend.engines.cluster import stages
 from batch_backend.engines.cluster.capacity import Machine, why_no_room
 from batch_backend.engines.cluster.memos import job_memo
-from batch_backend.engines.common.wording import clock_words, join_names
+from batch_backend.engines.common.wording import join_names
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.model import views
 from batch_backend.model.spec import JobSpec
@@ -48,14 +48,6 @@ def waits_for(parents: Sequence[Parent], earlier: RemoteJob | None) -> views.Why
     return views.Why(reason=Reason.DEPENDENCY, text=f"Waits for {text}.", note=note)
 
 
-def estimate_words(start: float | None) -> str:
-    """Return a sentence, after a space, on when the cluster expects a job to start.
-
-    The date is always given, so that the words do not change as the time draws near.
-    """
-    return f" The cluster expects it to start by {clock_words(start, 0)}." if start else ""
-
-
 class ClusterExplainer:
     """A `ClusterExplainer` explains the waiting jobs of one poll. Jobs that wait alike share the work."""
 
@@ -85,9 +77,7 @@ class ClusterExplainer:
         why = why_no_room(job.needs, job_memo(job)["pool"], self._machines, self._quotas)
         if not why or (stated.reason == Reason.NEVER_FITS and why.reason != Reason.NEVER_FITS):
             return WaitExplanation(stated, has_room=True)
-        if stated.expected_start:
-            why.expected_start = stated.expected_start
-            why.text += estimate_words(stated.expected_start.timestamp())
+        why.expected_start = stated.expected_start
         return WaitExplanation(why, has_room=False)
 
 

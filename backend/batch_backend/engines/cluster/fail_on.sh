@@ -7,12 +7,7 @@ check_lines() {
     [[ $1 == *[$'\x80'-$'\xff']* ]] && pattern=$utf8_pattern
     [[ $1 == *$'\r'* ]] && IFS=$'\r' read -r -a lines <<< "$1"
     for line in "${lines[@]}"; do
-        if [[ $line =~ $pattern ]]; then
-            printf '%s\n' "${line:0:2000}" >> "$stem.$attempt.match"
-            # The script misses a signal that comes just before it begins to wait for a step.
-            while [[ ! -e $stem.$attempt.over ]] && kill -USR2 $$; do sleep 0.2; done
-            exit
-        fi
+        [[ $line =~ $pattern ]] && raise_fault match "${line:0:2000}"
     done
 }
 
@@ -46,21 +41,11 @@ start_watchers() {
     done
 }
 
-# end_watchers lets them read to the end, and fails the attempt if a line matched.
+# end_watchers lets them read to the end.
 end_watchers() {
-    local line
     : > "$stem.$attempt.over"
-    while [[ ${stopped#match} == "" ]] && kill -0 "${watchers[@]}"; do wait "${watchers[@]}"; done
-    if [[ -e $stem.$attempt.match ]]; then
-        IFS= read -r line < "$stem.$attempt.match"
-        fault="match $line"
-        interrupted=
-    elif [[ $stopped ]]; then
-        interrupted=$stopped # not all of its output has been checked
-    fi
+    while [[ ! ${stopped#fault} ]] && kill -0 "${watchers[@]}"; do wait "${watchers[@]}"; done
+    interrupted=$stopped # if so, not all of its output has been checked
     kill "${watchers[@]}"
-    stopped=${stopped#match}
 } 2> /dev/null
-
-trap 'stopped=${stopped:-match}' USR2
 

@@ -18,8 +18,8 @@ class JobFolder:
 
     Every job has `receipt-N`, with what the cluster printed at each submission. A scripted job also has
     the files of `script.job_files`, `orders`, and in `tasks/`: `INDEX.journal`, `INDEX.ATTEMPT.out`,
-    `INDEX.ATTEMPT.err` and `INDEX.cluster`, which takes what the cluster itself prints. With `fail_on`,
-    `INDEX.ATTEMPT.match` and `INDEX.ATTEMPT.over` pass between the processes of the script.
+    `INDEX.ATTEMPT.err` and `INDEX.cluster`, which takes what the cluster itself prints. The files
+    `INDEX.ATTEMPT.fault` and `INDEX.ATTEMPT.over` pass between the processes of the script.
     """
 
     def __init__(self, root: Path, request_id: str) -> None:
@@ -48,6 +48,14 @@ class JobFolder:
 
     def task_file(self, index: int, suffix: str) -> str:
         return f"{self.path}/tasks/{index}.{suffix}"
+
+    def last_output(self, index: int, attempt: int) -> float | None:
+        """Return when an attempt last printed, or else began. Opening a log has NFS ask its server."""
+        times = []
+        for suffix in ("out", "err"):
+            with suppress(OSError), open(self.task_file(index, f"{attempt}.{suffix}"), "rb") as file:
+                times.append(os.fstat(file.fileno()).st_mtime)
+        return max(times, default=None)
 
     def journalled(self) -> set[int]:
         """Return the indexes of the tasks that have a journal, and so have reached a worker."""

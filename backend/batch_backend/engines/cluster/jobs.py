@@ -9,11 +9,11 @@ from typing import Generic, TypeVar
 
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.memos import JobMemo, job_memo, submit_id_of, task_memo
-from batch_backend.engines.cluster.rows import Listing, event
+from batch_backend.engines.cluster.rows import Listing
 from batch_backend.engines.cluster.tasks import TaskReconciler
 from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.records import RemoteJob, TaskRange, fold_events
+from batch_backend.engines.remote.records import RemoteJob, TaskRange, event, fold_events
 from batch_backend.model import views
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Reason, State
@@ -36,7 +36,7 @@ _PRECEDENCE = (
     State.SUCCEEDED,
 )
 """A job is in the first of these states that any of its tasks is in."""
-_AS_SUBMITTED = ("runnables", "folder", "site", "labels", "priority")
+_AS_SUBMITTED = ("runnables", "folder", "site", "labels", "priority", "not_before", "notify")
 """The fields of a native job's spec that we know better than the cluster does, if we submitted it."""
 
 
@@ -59,14 +59,15 @@ def state_of(ranges: Sequence[TaskRange]) -> State:
 def why_of(ranges: Sequence[TaskRange], state: State) -> views.Why | None:
     """Return the reason of a job in `state` that has these tasks.
 
-    Until it ends, that is the commonest reason of its held tasks, or else that of the first that waits.
+    Until it ends, that is the commonest reason of its held or paused tasks, or else that of the first
+    that waits.
     """
     if state.finished:
         return next((tasks.why for tasks in ranges if tasks.state == state), None)
     held: Counter[str] = Counter()
     whys: dict[str, views.Why] = {}
     for tasks in ranges:
-        if tasks.state == State.HELD and tasks.why:
+        if tasks.why and (tasks.state == State.HELD or tasks.is_paused):
             held[tasks.why.note] += tasks.count
             whys.setdefault(tasks.why.note, tasks.why)
     if not held:
@@ -147,8 +148,8 @@ def reconcile(listing: Listing, old: RemoteJob | None, key: str, folder: JobFold
         # The cluster stops saying what a job comes after once that is met.
         spec = spec.model_copy(update={"task_count": task_count, "after": job.spec.after or spec.after})
     memo = {**job.memo, "pool": listing.partitions, **(listing.memo or {})}
-    job = job.model_copy(update={"spec": spec, "needs": listing.needs or job.needs, "memo": memo})
-    return with_tasks(job, ranges)
+    changes = {"spec": spec, "needs": listing.needs or job.needs, "throttle": listing.throttle, "memo": memo}
+    return with_tasks(job.model_copy(update=changes), ranges)
 
 
 def unlisted(job: RemoteJob) -> Listing:

@@ -10,7 +10,13 @@ A line is `MILLISECONDS SUBMIT_ID KIND WORDS...`, where the kind and its words a
     held CAUSE [PATH]
     done STATE
 
-A fault is `missing`, with the path of an output, or `match`, with a line that matches `fail_on`.
+A fault is one of:
+
+    missing PATH               it did not create this output
+    match LINE                 this line matches `fail_on`
+    memory USED_KIB LIMIT_KIB
+    stalled MILLISECONDS
+
 `found` means that the task's files existed, so that it made no attempt.
 """
 
@@ -19,12 +25,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from batch_backend.engines.cluster.rows import event
 from batch_backend.engines.common.wording import exit_words, to_datetime
+from batch_backend.engines.remote.records import event
 from batch_backend.model import views
-from batch_backend.model.states import Level, Outcome, State
+from batch_backend.model.states import Level, Outcome, Reason, State
 from batch_backend.model.text import one_line
-from batch_backend.model.units import format_duration
+from batch_backend.model.units import format_duration, format_size
 
 _MAX_RESUME_EVENTS = 20
 
@@ -34,12 +40,19 @@ class Fault(NamedTuple):
 
     cause: str
     line: str
+    reason: Reason = Reason.FAILED
 
 
 def _fault(kind: str, words: list[str]) -> Fault:
     text = one_line(" ".join(words))
     if kind == "missing":
         return Fault("exit 0", f"it did not create {text}")
+    if kind == "memory":
+        used, limit = (format_size(int(kib) * 1024) for kib in words)
+        return Fault("running out of memory", f"it used {used}, and asked for {limit}", Reason.OUT_OF_MEMORY)
+    if kind == "stalled":
+        line = f"it used no CPU and printed nothing for {format_duration(int(text) / 1000)}"
+        return Fault("a stall", line, Reason.STALLED)
     return Fault("a line that matches --fail-on", text)
 
 

@@ -1,4 +1,4 @@
-"""This module cancels, holds, releases and retries on a cluster, and checks that the action took."""
+"""This module carries out actions on a cluster, and checks that they took."""
 
 import asyncio
 from collections import Counter
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from batch_backend.engines.cluster import stages
 from batch_backend.engines.cluster.adapter import ClusterAdapter, Selection, by_submit_id
+from batch_backend.engines.cluster.editor import Editor
 from batch_backend.engines.cluster.explain import unfinished_parents
 from batch_backend.engines.cluster.jobs import is_scripted, script_folder, with_tasks
 from batch_backend.engines.cluster.memos import job_memo, submit_id_of, task_memo, with_memo
@@ -16,10 +17,11 @@ from batch_backend.engines.cluster.submitter import ClusterSubmitter, dependency
 from batch_backend.engines.cluster.tasks import narrowed, overlay, unseen_tasks
 from batch_backend.engines.cluster.tools import CommandRefused
 from batch_backend.engines.common.wording import join_names
-from batch_backend.engines.remote.actions import APPLIES_TO
+from batch_backend.engines.remote.actions import affects
 from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget
+from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.records import RemoteJob
+from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.engines.remote.tables import tasks_within
 from batch_backend.engines.remote.wording import task_why
 from batch_backend.model.errors import BatchError
@@ -27,22 +29,39 @@ from batch_backend.model.states import Action, Reason, State
 from batch_backend.model.targets import merged
 from batch_backend.model.units import plural
 
-_ORDER_IF_SEEN = {Action.CANCEL: "cancel", Action.HOLD: None, Action.RELEASE: "release"}
-_ORDER_IF_UNSEEN = {Action.CANCEL: "drop", Action.HOLD: "hold", Action.RELEASE: "release"}
-"""The cluster cannot act on a task that it has yet to make, so task.sh obeys these when that starts."""
 _FAILURES = (State.FAILED, State.CANCELLED, State.SKIPPED)
-_PAST_TENSE = {Action.CANCEL: "cancelled", Action.HOLD: "held", Action.RELEASE: "released"}
-_DAG_STATE_AFTER = {
-    Action.CANCEL: (State.CANCELLING, State.CANCELLED),
-    Action.HOLD: (State.HELD,),
-    Action.RELEASE: (),
+
+
+class _Command(NamedTuple):
+    """A `_Command` describes an action that the cluster has a command for."""
+
+    past_tense: str
+    order_if_seen: str | None = None
+    order_if_unseen: str | None = None
+    """The cluster cannot act on a task that it has yet to make, so task.sh obeys this when that starts."""
+    dag_states: tuple[State, ...] = ()
+    """On a whole DAG, it has taken once the DAG is in one of these states, whatever its nodes show."""
+
+
+_COMMANDS = {
+    Action.CANCEL: _Command(
+        "cancelled",
+        order_if_seen="cancel",
+        order_if_unseen="drop",
+        dag_states=(State.CANCELLING, State.CANCELLED),
+    ),
+    Action.HOLD: _Command("held", order_if_unseen="hold", dag_states=(State.HELD,)),
+    Action.RELEASE: _Command("released", order_if_seen="release", order_if_unseen="release"),
+    Action.PAUSE: _Command("paused"),
+    Action.RESUME: _Command("resumed"),
+    Action.DELETE: None,
+    Action.RETRY: None,
+    Action.EDIT: None,
 }
-"""An action on a whole DAG has taken once the DAG is in one of these states, whatever its nodes show."""
 
 
 def _select(action: Action, job: RemoteJob, spans: list[range] | None, *, force: bool = False) -> Selection:
-    states = APPLIES_TO[action] | ({State.SUCCEEDED} if force else set())
-    parts = [(span, tasks) for span, tasks in tasks_within(job, spans) if tasks.state in states]
+    parts = [(span, tasks) for span, tasks in tasks_within(job, spans) if affects(action, tasks, force)]
     return Selection(job, parts, whole=spans is None)
 
 
@@ -75,7 +94,9 @@ def _orders(action: Action, selection: Selection) -> Iterator[Order]:
             seen.append((span, tasks))
         elif is_scripted(selection.job.spec):
             unseen.append((span, tasks))
-    for verb, parts in ((_ORDER_IF_SEEN[action], seen), (_ORDER_IF_UNSEEN[action], unseen)):
+    command = _COMMANDS[action]
+    assert command
+    for verb, parts in ((command.order_if_seen, seen), (command.order_if_unseen, unseen)):
         if verb:
             for submit_id, spans in by_submit_id(parts).items():
                 yield from (Order(verb, submit_id, first=span.start, last=span[-1]) for span in spans)
@@ -83,6 +104,20 @@ def _orders(action: Action, selection: Selection) -> Iterator[Order]:
 
 def _revised(job: RemoteJob) -> RemoteJob:
     return with_memo(job, {"revision": job_memo(job).get("revision", 0) + 1})
+
+
+def _overlaid(job: RemoteJob, records: list[TaskRange]) -> RemoteJob:
+    """Return the job with these records in place of those that it has for the same tasks."""
+    layers = [*job.tasks, *records]
+    ranges = [narrowed(layers[top], span) for span, top in overlay([layer.indexes for layer in layers])]
+    return with_tasks(job.model_copy(update={"end_time": None}), ranges)
+
+
+def _as_requeued(selection: Selection) -> RemoteJob:
+    waiting = [
+        narrowed(old, span).model_copy(update={"state": State.PENDING}) for span, old in selection.parts
+    ]
+    return _overlaid(selection.job, waiting)
 
 
 def _was_scripted_here(job: RemoteJob, mirror: Mirror) -> bool:
@@ -108,21 +143,25 @@ class Operator:
     def __init__(self, adapter: ClusterAdapter, submitter: ClusterSubmitter) -> None:
         self._adapter = adapter
         self._submitter = submitter
+        self.editor = Editor(adapter, submitter)
         self._acting = asyncio.Lock()
 
     async def act(self, action: Action, targets: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
-        """Return an outcome for each target. After cancel, hold and release, `confirm` has the last word."""
+        """Return an outcome for each target. After a command, `confirm` has the last word."""
         if action == Action.DELETE:
             return [_deletion(target.job) for target in targets]
         async with self._acting:
-            if action != Action.RETRY:
+            if _COMMANDS[action]:
                 return await self._apply(action, targets, mirror)
             outcomes = []
             for target in targets:
                 job = mirror.jobs.get(target.job.key, target.job)
                 try:
-                    selection = _select(action, job, target.tasks, force=target.force)
-                    message = await self._retry(selection, mirror, force=target.force)
+                    if action == Action.EDIT and target.edit:
+                        message = await self.editor.apply(action, job, target.edit, mirror)
+                    else:
+                        selection = _select(action, job, target.tasks, force=target.force)
+                        message = await self._retry(selection, target.edit, mirror, force=target.force)
                     outcomes.append(ActionOutcome(True, message))
                 except BatchError as error:
                     outcomes.append(ActionOutcome(False, str(error)))
@@ -171,6 +210,12 @@ class Operator:
     async def _apply(
         self, action: Action, targets: list[ActionTarget], mirror: Mirror
     ) -> list[ActionOutcome]:
+        in_dags = {target.job.key for target in targets if target.job.spec.dag or target.job.parent}
+        if action == Action.PAUSE and in_dags:
+            others = [target for target in targets if target.job.key not in in_dags]
+            outcomes = iter(await self._apply(action, others, mirror))
+            refusal = ActionOutcome(False, "DAGMan would go on with other nodes; `batch-tui hold` the DAG")
+            return [refusal if target.job.key in in_dags else next(outcomes) for target in targets]
         selections = [_select(action, target.job, target.tasks) for target in targets]
         before: dict[str, list[list[Any]]] = {}
         after: dict[str, list[list[Any]]] = {}
@@ -197,11 +242,12 @@ class Operator:
 
         The queue decides, because the tools often say nothing of a job that they did not touch.
         """
-        if action not in _PAST_TENSE:
+        command = _COMMANDS[action]
+        if not command:
             return outcome
-        if job.spec.dag and target.tasks is None and job.state in _DAG_STATE_AFTER[action]:
+        if job.spec.dag and target.tasks is None and job.state in command.dag_states:
             return ActionOutcome(True, f"the DAG is {job.state.lower()}")
-        done = _PAST_TENSE[action]
+        done = command.past_tense
         spans = merged(span for span, _ in _select(action, target.job, target.tasks).parts)
         if not spans:
             return ActionOutcome(True, done)
@@ -222,14 +268,16 @@ class Operator:
             Action.CANCEL: states[State.CANCELLED] + states[State.CANCELLING] + states[State.SKIPPED],
             Action.HOLD: states[State.HELD],
             Action.RELEASE: states.total() - states[State.HELD],
+            Action.PAUSE: states[State.RUNNING] + states[State.PENDING],
+            Action.RESUME: states.total(),
         }[action]
         if not changed:
             instead = join_names([state.lower() for state in states])
             return ActionOutcome(False, f"not {done}: by then it was {instead}")
         return ActionOutcome(True, f"{plural(changed, 'task')} {done}")
 
-    async def _retry(self, selection: Selection, mirror: Mirror, *, force: bool) -> str:
-        """Retry the tasks, and return the message that says how."""
+    async def _retry(self, selection: Selection, edit: Edit | None, mirror: Mirror, *, force: bool) -> str:
+        """Retry the tasks with any change made, and return the message that says how."""
         job = selection.job
         count = _count(selection)
         if not count:
@@ -242,7 +290,15 @@ class Operator:
             new = await self._retry_native(selection, mirror)
             if new:
                 return f"what is left of it runs as the new job {new.id}"
-            return f"{plural(count, 'task')} requeued"
+            message = f"{plural(count, 'task')} requeued"
+            if not edit:
+                return message
+            # Only a task that waits can be changed, and the cluster makes a requeued one wait a while.
+            try:
+                changed = await self.editor.apply(Action.RETRY, _as_requeued(selection), edit, mirror)
+            except BatchError as error:
+                raise BatchError(f"{message}, but unchanged: {error}") from None
+            return f"{message}; {changed}"
         earlier = mirror.by_id(job.spec.after_each or "")
         selection = selection._replace(parts=stages.runnable(selection.parts, job, earlier))
         count = _count(selection)
@@ -254,8 +310,13 @@ class Operator:
             )
         if problem := next(dependency_problems(job.spec, mirror), None):
             raise BatchError(problem)
-        submit_id = await self._submit_again(selection, mirror, force=force)
-        message = f"{plural(count, 'task')} will run again, as {self._adapter.title}'s job {submit_id}"
+        changed = f"{await self.editor.apply(Action.RETRY, job, edit, mirror)}; " if edit else ""
+        try:
+            submit_id = await self._submit_again(selection, mirror, force=force)
+        except BatchError as error:
+            raise BatchError(f"{changed}{error}") from None
+        title = self._adapter.title
+        message = f"{changed}{plural(count, 'task')} will run again, as {title}'s job {submit_id}"
         revival = _Revival([], [])
         await self._revive_dependents(job, mirror, revival)
         if revival.revived:
@@ -293,12 +354,13 @@ class Operator:
         )
 
         job = mirror.jobs.get(selection.job.key, selection.job)
-        layers = list(job.tasks)
-        for span, old in selection.parts:
-            history = {"attempts": old.attempts, "counters": old.counters}
-            layers.append(unseen_tasks(submit_id, span).model_copy(update=history))
-        ranges = [narrowed(layers[top], span) for span, top in overlay([layer.indexes for layer in layers])]
-        await mirror.put(_revised(with_tasks(job.model_copy(update={"end_time": None}), ranges)))
+        fresh = [
+            unseen_tasks(submit_id, span).model_copy(
+                update={"attempts": old.attempts, "counters": old.counters}
+            )
+            for span, old in selection.parts
+        ]
+        await mirror.put(_revised(_overlaid(job, fresh)))
         return submit_id
 
     async def _revive_dependents(self, job: RemoteJob, mirror: Mirror, revival: _Revival) -> None:

@@ -1,14 +1,13 @@
 """This module defines what a cluster's queue says, in terms that fit both clusters."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from typing import NamedTuple
 
 from batch_backend.engines.cluster.memos import JobMemo
 from batch_backend.engines.common.wording import to_datetime
 from batch_backend.model import views
 from batch_backend.model.spec import JobSpec
-from batch_backend.model.states import EventType, Level, Reason, State
+from batch_backend.model.states import Reason, State
 
 
 class Row(NamedTuple):
@@ -27,6 +26,7 @@ class Row(NamedTuple):
     exit_code: int | None = None
     signal: int | None = None
     cause: str | None = None
+    reason: Reason = Reason.FAILED
     advice: str = ""
     host: str = ""
     logs: tuple[str, str] = ("", "")
@@ -38,6 +38,8 @@ class Row(NamedTuple):
     counters: views.Counters | None = None
     cpu_seconds: float | None = None
     peak_memory_mib: float | None = None
+    paused_since: float | None = None
+    paused_seconds: float = 0
 
 
 class Listing(NamedTuple):
@@ -54,6 +56,7 @@ class Listing(NamedTuple):
     """How many tasks it was submitted with, if the cluster says."""
     partitions: str = ""
     """The partitions that it may use, separated by commas."""
+    throttle: int | None = None
     polled_at: float = float("inf")
     memo: JobMemo | None = None
     """What to add to the job's memo."""
@@ -74,12 +77,6 @@ class Order(NamedTuple):
     last: int
     launches: int = 0
     """For allow: how many launches the task may have in all, though that is over its limit."""
-
-
-def event(when: datetime, text: str, level: Level = Level.INFO) -> views.Event:
-    return views.Event(
-        time=when, last_time=when, type=EventType.STATUS_CHANGED, description=text, level=level
-    )
 
 
 def make_why(reason: Reason, text: str, note: str, start: float | None = None) -> views.Why:

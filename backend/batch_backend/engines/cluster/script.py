@@ -10,8 +10,10 @@ from typing import NamedTuple
 from batch_backend.engines.cluster import patterns, stages
 from batch_backend.engines.cluster.params import ParamCode
 from batch_backend.model.inputs import INCOMPLETE_SUFFIX, PARAM_PREFIX, PART_PREFIX, job_variables
+from batch_backend.model.limits import MAX_SECONDS
 from batch_backend.model.placeholders import shell_word
-from batch_backend.model.spec import Runnable, Submission
+from batch_backend.model.quotas import MEMORY
+from batch_backend.model.spec import JobSpec, Runnable, Submission
 from batch_backend.model.task_commands import Step, TaskCommands
 
 GRACE = 10
@@ -20,6 +22,9 @@ HOLD_STATUS = 199
 """The script exits with this to be held, and for no other reason."""
 FORCE = "force"
 """With this as its last argument, the script runs the task even if its files exist."""
+LIMITS = "limits"
+"""This file is in the folder of every scripted job whose limits can be edited. Version 0.1.0 wrote none."""
+_MAX_GROWTHS = 100
 _INPUTS_PER_FILE = 1000
 """task.sh has this number too."""
 _SHELL_VARIABLES = re.compile(
@@ -50,6 +55,8 @@ class ScriptPlace(NamedTuple):
     """The path of the job's folder."""
     earlier: str = ""
     """The path of the folder of the job that `after_each` names."""
+    interval: float = 15
+    """A running task looks for edits once in this many seconds."""
 
 
 def is_exportable(name: str) -> bool:
@@ -90,7 +97,7 @@ def _flags(runnable: Runnable) -> str:
 def _heading(submission: Submission, commands: TaskCommands, place: ScriptPlace) -> str:
     """Return the part of the script that is particular to the job. task.sh follows it."""
     spec = submission.spec
-    dialect, here, earlier = place
+    dialect, here, earlier, interval = place
     fail_on = patterns.translate(spec.fail_on) if spec.fail_on else None
     step_limits = [str(_milliseconds(runnable.timeout)) for runnable in spec.runnables]
     settings = {
@@ -99,14 +106,14 @@ def _heading(submission: Submission, commands: TaskCommands, place: ScriptPlace)
         "job_umask": f"{submission.umask:03o}",
         "index": dialect.task,
         "submit_id": dialect.submit_id,
-        "retries": spec.retries,
         "retry_delay": _milliseconds(spec.retry_delay),
         "unless_exit": quote(" ".join(map(str, spec.unless_exit))),
         "only_exit": "any" if spec.only_exit is None else quote(" ".join(map(str, spec.only_exit))),
         "checkpoint_exit": spec.checkpoint_exit or "none",
         "max_launches": spec.max_launches or 0,
         "fail_fast": int(spec.fail_fast),
-        "attempt_limit": _milliseconds(spec.timeout),
+        "stall_limit": _milliseconds(spec.stall_timeout),
+        "limits_every": _milliseconds(interval),
         "step_limit": f"({' '.join(step_limits)})",
         "step_flags": f"({' '.join(map(_flags, spec.runnables))})",
         "param_variables": f"({' '.join(found.variable for found in commands.placeholders)})",
@@ -130,6 +137,23 @@ def _heading(submission: Submission, commands: TaskCommands, place: ScriptPlace)
     return "\n".join(lines) + "\n\n"
 
 
+def time_limits(spec: JobSpec) -> list[float]:
+    """Return an attempt's limit after 0, 1, 2... have run out of time. The last goes for all later ones."""
+    if not spec.timeout:
+        return []
+    limits = [spec.timeout]
+    while spec.grow and len(limits) <= min(spec.retries, _MAX_GROWTHS):
+        limits.append(min(limits[-1] * spec.grow, MAX_SECONDS))
+    return limits
+
+
+def _limits_file(spec: JobSpec) -> str:
+    """Return the settings that an edit can change. The script reads them again while it runs."""
+    limits = " ".join(str(_milliseconds(seconds)) for seconds in time_limits(spec))
+    enforced_kib = round(spec.needs.get(MEMORY, 0) * 1024) if spec.enforce_memory else 0
+    return f"retries={spec.retries}\ntime_limits=({limits})\nenforced_kib={enforced_kib}\n"
+
+
 def without_params(submission: Submission) -> dict[str, str]:
     """Return the submitter's variables, less the parameters that it has if it is a task itself."""
     return {
@@ -148,10 +172,15 @@ def exported_variables(submission: Submission) -> dict[str, str]:
     }
 
 
-def _environment_file(submission: Submission, commands: TaskCommands) -> str:
+def shared_variables(submission: Submission) -> dict[str, str]:
+    """Return the variables that all of the job's tasks have."""
     spec = submission.spec
     variables = {"PYTHONUNBUFFERED": "1"} | exported_variables(submission) | spec.variables
-    variables |= job_variables(spec.name, uid(submission.request_id), spec.task_count)
+    return variables | job_variables(spec.name, uid(submission.request_id), spec.task_count)
+
+
+def _environment_file(submission: Submission, commands: TaskCommands) -> str:
+    variables = shared_variables(submission)
     for placeholder in commands.placeholders:
         variables.pop(placeholder.variable, None)
     exportable = {name: value for name, value in variables.items() if is_exportable(name)}
@@ -174,12 +203,12 @@ def _input_files(submission: Submission) -> dict[str, str]:
 
 
 def script_files(submission: Submission, place: ScriptPlace) -> dict[str, str]:
-    """Return job.sh and the runnables' own scripts, by name."""
+    """Return job.sh, its limits and the runnables' own scripts, by name."""
     spec = submission.spec
     commands = TaskCommands(spec, submission.task_params.axes)
-    parts = {"outputs.sh": spec.creates, "fail_on.sh": spec.fail_on, "task.sh": True}
+    parts = {"guard.sh": True, "outputs.sh": spec.creates, "fail_on.sh": spec.fail_on, "task.sh": True}
     body = "".join(files(__package__).joinpath(name).read_text() for name, needed in parts.items() if needed)
-    texts = {"job.sh": _heading(submission, commands, place) + body}
+    texts = {"job.sh": _heading(submission, commands, place) + body, LIMITS: _limits_file(spec)}
     for number, runnable in enumerate(spec.runnables):
         if runnable.script is not None:
             texts[f"runnable-{number}"] = commands.steps[number].code or ""

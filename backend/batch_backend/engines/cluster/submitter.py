@@ -104,7 +104,10 @@ class ClusterSubmitter:
     def _place(self, plan: ClusterSubmission) -> script.ScriptPlace:
         earlier = self._earlier_folder(plan)
         return script.ScriptPlace(
-            self._adapter.dialect, here=str(plan.folder.path), earlier=str(earlier.path) if earlier else ""
+            self._adapter.dialect,
+            here=str(plan.folder.path),
+            earlier=str(earlier.path) if earlier else "",
+            interval=self._adapter.options.interval,
         )
 
     def _problems(self, plan: ClusterSubmission, mirror: Mirror) -> Iterator[str]:
@@ -177,7 +180,8 @@ class ClusterSubmitter:
         text += "".join(f"{shlex.join(command)}\n" for command in (submit.before, submit.command) if command)
         return text + "".join(f"\n# {plan.folder.path / name}\n{content}" for name, content in files.items())
 
-    def _write_job_files(self, plan: ClusterSubmission) -> None:
+    def write_job_files(self, plan: ClusterSubmission) -> None:
+        """Write a scripted job's files, or write them anew. This blocks."""
         files = script.job_files(plan.submission, self._place(plan))
         plan.folder.write(files | {"orders": plan.folder.read("orders")})
 
@@ -185,7 +189,7 @@ class ClusterSubmitter:
         """Submit the job and return its record. Raise `BadInput` if the cluster refuses it."""
         plan = self.plan(submission, mirror)
         if not plan.spec.native:
-            await asyncio.to_thread(self._write_job_files, plan)
+            await asyncio.to_thread(self.write_job_files, plan)
         try:
             job_id = await self.send(plan)
         except BadInput:

@@ -7,13 +7,13 @@ from batch_backend.engines.cluster import patterns
 from batch_backend.engines.cluster.script import is_exportable
 from batch_backend.engines.common.support import SupportedFields, field_names, unsupported_fields
 from batch_backend.formats.google.resources import is_hardware_quota
-from batch_backend.model.quotas import BUILT_IN, CPUS, GPUS
+from batch_backend.model.quotas import BUILT_IN, CPUS, GPUS, MEMORY
 from batch_backend.model.spec import JobSpec, Runnable, Submission
 
 SET_IN_THE_FILE = "the file is passed on untouched, so set this in the file"
 
 _SUBMISSION_FIELDS = "spec environment named_variables umask copy_of hold notes kept_note problems request_id"
-_SPEC_FIELDS = "name runnables folder task_count priority after labels site"
+_SPEC_FIELDS = "name runnables folder task_count priority after labels site not_before notify"
 _NATIVE: SupportedFields = {
     Submission: field_names(_SUBMISSION_FIELDS),
     JobSpec: field_names(f"{_SPEC_FIELDS} dag"),
@@ -24,7 +24,7 @@ _SCRIPTED: SupportedFields = {
     JobSpec: field_names(
         f"{_SPEC_FIELDS} variables parallelism in_order fail_fast needs disk_gb timeout retries "
         "retry_delay unless_exit only_exit max_launches checkpoint_exit kept hardware "
-        "params task_folder creates fail_on after_each"
+        "params task_folder creates fail_on after_each stall_timeout enforce_memory grow"
     ),
     Runnable: field_names(
         "command shell script script_path name variables ignore_exit_status background always_run timeout"
@@ -55,6 +55,11 @@ def problems(submission: Submission, cluster: str) -> Iterator[str]:
         yield f"gpus: {cluster} hands out whole GPUs only"
     if spec.checkpoint_exit and any(runnable.background for runnable in spec.runnables):
         yield f"checkpointExitCode: not on {cluster} together with a background runnable"
+    if spec.grow and spec.needs.get(MEMORY) and not spec.native:
+        yield (
+            f"grow: on {cluster} a task's retries share one allocation, whose memory cannot grow; "
+            "leave out --grow, and use `batch-tui retry --memory`"
+        )
     if spec.fail_on and not spec.native:
         try:
             patterns.translate(spec.fail_on)

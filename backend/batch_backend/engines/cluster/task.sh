@@ -1,13 +1,14 @@
 # This script runs one task: its attempts, and the steps (runnables) of each. It needs only bash and coreutils.
 # The lines above it were written for this job: a function for each step, and the settings.
-# Between those and this are outputs.sh and fail_on.sh, if the job needs them.
+# Between those and this are guard.sh, and outputs.sh and fail_on.sh if the job needs them.
+# The settings that an edit can change are in the file `limits`, which is read again and again.
 # What happens is added to the task's journal, which is still there when the cluster has forgotten the job.
 
 stem=$here/tasks/$index
 timeout=$(type -P timeout)
 marked=   # whether the outputs have our markers
 groups=() # the process groups of the attempt's steps, as `kill` takes them
-stopped=  # who asked the task to stop: "cluster", a "match" in its output, or a "sibling" that failed
+stopped=  # who asked the task to stop: "cluster", a "fault" of the attempt, or a "sibling" that failed
 [[ ${!#} == force ]] && force=1 || force= # whether to run even if the task's files exist
 
 now() { date +%s%3N; }
@@ -87,7 +88,7 @@ become_step() {
         "$timeout" -k "$grace" "$(seconds "$2")"
     ((${#param_variables[@]})) && export "${param_variables[@]}"
     # Bash cannot export a variable of the job's that has the name of an array.
-    unset groups limit began pid step_limit step_flags param_variables outputs markers watchers
+    unset groups time_limits began pid step_limit step_flags param_variables outputs markers watchers
     source "$here/environment"
     [[ -e $2 ]] && source "$2" "$3"
     export BATCH_TASK_INDEX=$3 BATCH_TASK_UID=$BATCH_JOB_UID-group0-$3
@@ -95,16 +96,11 @@ become_step() {
     "$1" "${@:6}"
 }
 
-# start_step STEP starts it under its own time limit or the attempt's, whichever ends first.
+# start_step STEP starts it under its own time limit, if it has one.
 # `timeout` leads a process group, so that a step is stopped with everything that it started.
 start_step() {
-    local left=$((deadline - $(now)))
-    limit[$1]=${step_limit[$1]}
-    if ((deadline && (!limit[$1] || left < limit[$1]))); then
-        limit[$1]=$((left > 0 ? left : 1))
-    fi
     began[$1]=$(now)
-    become_step "$1" "${limit[$1]}" &
+    become_step "$1" "${step_limit[$1]}" &
     pid[$1]=$!
     groups+=("-$!")
 }
@@ -114,13 +110,13 @@ await_step() {
     [[ $stopped ]] || wait "${pid[$1]}" 2> /dev/null
     status=$?
     # A step that has only just started leads no group yet, so it is told by itself.
-    if [[ $stopped == match ]] && kill -TERM "${pid[$1]}"; then
+    if [[ $stopped == fault ]] && kill -TERM "${pid[$1]}"; then
         ((exit_code)) || exit_code=143
-    elif [[ $stopped == match ]] && ((exit_code == 0)); then
+    elif [[ $stopped == fault ]] && ((exit_code == 0)); then
         wait "${pid[$1]}"
         exit_code=$?
     fi
-    if ((limit[$1] && (status == 124 || status == 137) && $(now) - began[$1] >= limit[$1])); then
+    if ((step_limit[$1] && (status == 124 || status == 137) && $(now) - began[$1] >= step_limit[$1])); then
         status=50005
     fi
     # When the cluster stops a job, the step may hear of it before this script does.
@@ -129,13 +125,11 @@ await_step() {
     fi
 }
 
-past_deadline() { ((deadline && $(now) >= deadline)); }
-
 # judge_step STEP makes its `status` the attempt's `exit_code`, if it is the first failure that counts.
 judge_step() {
     if ((status == 0)) || [[ $stopped ]]; then
         return
-    elif [[ ${step_flags[$1]} == *ignore* ]] && ! past_deadline; then
+    elif [[ ${step_flags[$1]} == *ignore* ]]; then
         record note warning "runnable $1 exited with $status, which is ignored"
     else
         ((${#step_flags[@]} > 1)) && record note error "runnable $1 exited with $status"
@@ -162,13 +156,10 @@ end_groups() {
 run_attempt() {
     local step background=()
     exit_code=0
-    deadline=$((attempt_limit ? $(now) + attempt_limit : 0))
+    start_guard
     for step in "${!step_flags[@]}"; do
         [[ $stopped ]] && break
-        if ((exit_code)); then
-            past_deadline && break
-            [[ ${step_flags[step]} == *always* ]] || continue
-        fi
+        ((exit_code)) && [[ ${step_flags[step]} != *always* ]] && continue
         start_step "$step"
         if [[ ${step_flags[step]} == *background* ]]; then
             background+=("$step")
@@ -190,6 +181,7 @@ run_attempt() {
             judge_step "$step"
         fi
     done
+    end_guard
     interrupted=$stopped
     [[ $stopped ]] || await_groups 20
     end_groups
@@ -232,7 +224,13 @@ follows_a_success() {
     [[ $(last_record "$earlier_folder/tasks/$((earlier_index))") =~ ^[0-9]+" done SUCCEEDED"$ ]]
 }
 
+count_failure() {
+    ((failures++))
+    [[ $exit_code == 50005 ]] && ((timeouts++))
+}
+
 may_retry() {
+    read_limits
     ((failures <= retries)) && [[ " $unless_exit " != *" $exit_code "* ]] &&
         [[ $only_exit == any || " $only_exit " == *" $exit_code "* ]]
 }
@@ -257,17 +255,18 @@ fi
 [[ $(last_order hold release) == hold* && ! -e $stem.journal ]] && hold asked
 follows_a_success || finish SKIPPED 1
 cd -- "$folder" || hold no-folder
-set_params || hold no-params
+set_params && read_limits || hold no-params
+memory_limit=$enforced_kib # an edit does not change the allocation that the task is in
 set_paths
 [[ $task_folder == [^/]* ]] && task_folder=$folder/$task_folder
 ((${#outputs[@]})) && place_outputs
 
 # The attempts that failed before the cluster interrupted the task have used up retries too.
-failures=0
+failures=0 timeouts=0
 if [[ -e $stem.journal ]]; then
-    while read -r _ written_under kind _ outcome _; do
-        [[ $written_under == "$submit_id" && $kind == ended && $outcome == FAILED ]] && ((failures++))
-        [[ $kind == done ]] && failures=0
+    while read -r _ written_under kind _ outcome exit_code _; do
+        [[ $written_under == "$submit_id" && $kind == ended && $outcome == FAILED ]] && count_failure
+        [[ $kind == done ]] && failures=0 timeouts=0
     done < "$stem.journal"
 fi
 
@@ -277,10 +276,10 @@ while [[ ! $stopped ]]; do
     enter_task_folder
     ((${#outputs[@]})) && mark_outputs
     claim_attempt
-    fault= # why the attempt has failed, whatever its exit code
     [[ $ascii_pattern ]] && start_watchers
     run_attempt
     [[ $ascii_pattern ]] && end_watchers
+    take_fault
     ((${#outputs[@]})) && close_outputs
     if [[ $interrupted ]]; then
         record ended "$attempt" CANCELLED
@@ -289,7 +288,7 @@ while [[ ! $stopped ]]; do
         finish SUCCEEDED 0
     else
         record ended "$attempt" FAILED "$exit_code" ${fault:+"$fault"}
-        ((failures++))
+        count_failure
         if ! may_retry; then
             ((fail_fast)) && : > "$here/failed-$submit_id"
             finish FAILED $((exit_code == 0 || exit_code > 255 || exit_code == hold_status ? 1 : exit_code))

@@ -9,9 +9,10 @@ from batch_backend.engines.cluster import stages
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.journal import TaskJournal, ended, read_journal, unrecorded
 from batch_backend.engines.cluster.memos import TaskMemo, job_memo, submit_id_of, task_memo
-from batch_backend.engines.cluster.rows import Listing, Order, Row, event, make_why
+from batch_backend.engines.cluster.rows import Listing, Order, Row, make_why
+from batch_backend.engines.common.flags import SILENT_AFTER
 from batch_backend.engines.common.wording import to_datetime
-from batch_backend.engines.remote.records import RemoteJob, TaskRange, merge_task_ranges
+from batch_backend.engines.remote.records import RemoteJob, TaskRange, event, merge_task_ranges
 from batch_backend.model import views
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Outcome, Reason, State
@@ -165,7 +166,10 @@ class TaskReconciler:
             state=row.state,
             why=row.why,
             cause=row.cause,
+            reason=row.reason,
             advice=row.advice,
+            paused_since=row.paused_since,
+            paused_seconds=row.paused_seconds,
             counters=row.counters,
             memo=dict(memo),
         )
@@ -182,6 +186,7 @@ class TaskReconciler:
             return tasks
         row = self._presumed_row(old, span)
         tasks = tasks.model_copy(update={"state": row.state, "why": row.why, "memo": dict(old.memo)})
+        tasks.paused_since = None
         if span.start in self._journalled:
             self._add_journal(tasks, row._replace(end=row.end or time.time(), counters=old.counters))
             task_memo(tasks).setdefault("end", time.time())
@@ -228,7 +233,7 @@ class TaskReconciler:
             elif journal.found:
                 tasks.why = _FILES_EXIST
             elif journal.fault and journal.verdict == State.FAILED:
-                tasks.cause, tasks.line = journal.fault
+                tasks.cause, tasks.line, tasks.reason = journal.fault
         elif journal.held and row.state in (State.HELD, State.FAILED):
             tasks.why = self._why_held(journal)
             memo["held"] = journal.held
@@ -237,6 +242,13 @@ class TaskReconciler:
             tasks.advice = f" Workers must be able to write to {self._folder.path}; see the setting `folder`."
         if tasks.attempts and not journal.found and tasks.state != State.SKIPPED:
             _settle_last_attempt(tasks, row)
+
+        tasks.silent_since = None
+        if tasks.state == State.RUNNING and tasks.attempts:
+            printed = self._folder.last_output(tasks.first, tasks.attempts[-1].index)
+            # Only an old time is kept, or the record of every busy task would change at each poll.
+            if printed and time.time() - printed >= SILENT_AFTER:
+                tasks.silent_since = printed
 
         stated = row.counters or views.Counters()
         tasks.counters = views.Counters(
@@ -296,9 +308,11 @@ def _settle_last_attempt(tasks: TaskRange, row: Row) -> None:
     ):
         listed_end = None if row.state == State.UNKNOWN else to_datetime(row.end)
         last = tasks.attempts[-1] = ended(last, outcome, last.end_time or listed_end, row.exit_code)
-    if row.state.finished and len(tasks.attempts) == 1:  # the cluster's figures are for all attempts together
+    if len(tasks.attempts) == 1:  # the cluster's figures are for all attempts together
         last.cpu_seconds = row.cpu_seconds
         last.peak_memory_mib = row.peak_memory_mib
+    else:
+        tasks.paused_seconds = 0
 
 
 def _add_native_attempts(tasks: TaskRange, row: Row, old: TaskRange | None) -> None:

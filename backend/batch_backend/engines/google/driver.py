@@ -75,6 +75,12 @@ class GoogleDriver(Driver):
         Action.DELETE: "it is deleted from Google too; its entries in Cloud Logging stay",
     }
 
+    impossible: Mapping[Action, str] = {
+        Action.EDIT: "Google Batch fixes a job when it is created; `retry` takes new limits",
+        Action.PAUSE: "Google Batch can only cancel a job",
+        Action.RESUME: "Google Batch can only cancel a job",
+    }
+
     def __init__(self, options: GoogleOptions) -> None:
         self._options = options
         self._rest = Rest(options)
@@ -322,10 +328,14 @@ class GoogleDriver(Driver):
         if whole and not job.state.finished:
             raise BatchError("its tasks can only run again together; retry it when it has ended")
         body = scripts.retry_body(await self._rest.call("GET", self._path(job)), None if whole else indexes)
+        if target.edit:
+            translate.change_tasks(body["taskGroups"][0]["taskSpec"], target.edit.values)
         new = await self._create(body, f"{spec.name[:48]}-retry", uuid.uuid4().hex, mirror)
         await mirror.put(new)
         tasks = plural(new.spec.task_count, "task")
         message = f"Google cannot rerun in place, so {tasks} will run as the new job {new.id} {new.spec.name}"
+        if target.edit:
+            message = f"changed {target.edit.words}; {message}"
         return message if whole else f"{message}, where each still sees its old BATCH_TASK_INDEX"
 
 

@@ -48,6 +48,11 @@ _NO_VM = "VMs not functioning within the time window"
 EXIT_CODE = re.compile(r"exit code (\d{1,9})")
 
 
+def is_reserved(code: int) -> bool:
+    """Return whether the exit code is one of Google's own, and not the program's."""
+    return code in _CODES
+
+
 def exit_cause(code: int) -> str:
     if code in _CODES:
         return f"exit {code} ({_CODES[code].cause})"
@@ -119,7 +124,7 @@ def _shortfall_words(short: views.Shortfall) -> str:
         users.append(f"something that is not a job listed here ({format_number(rest)})")
     limit, usage, wanted = map(format_number, (short.limit, short.usage, short.wanted))
     text = f"{short.quota}: limit {limit}, usage {usage}, wanted {wanted}"
-    return f"{text}; held by {join_names(users)}" if users else text
+    return f"{text}; used by {join_names(users)}" if users else text
 
 
 def quota_why(shorts: list[views.Shortfall], quotas: Mapping[str, views.Quota]) -> views.Why:

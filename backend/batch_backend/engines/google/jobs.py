@@ -219,7 +219,7 @@ def _task(raw: Json, job: RemoteJob) -> TaskRange:
     )
     if tasks.attempts:
         tasks.events = events.as_views(history, fold=False)
-    if state == State.FAILED and tasks.exit_code is not None:
+    if state == State.FAILED and tasks.exit_code is not None and events.is_reserved(tasks.exit_code):
         tasks.cause = events.exit_cause(tasks.exit_code)
         tasks.advice = events.advice(tasks.exit_code)
     return tasks

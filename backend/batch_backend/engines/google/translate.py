@@ -4,7 +4,7 @@ import copy
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from batch_backend.engines.common.support import SupportedFields, field_names, unsupported_fields
@@ -35,7 +35,7 @@ _SUPPORTED: SupportedFields = {
     JobSpec: field_names(
         "name runnables folder variables secrets volumes logs_path hosts_file tasks_per_node task_count "
         "parallelism in_order gang priority after needs disk_gb timeout retries unless_exit only_exit "
-        "labels kept hardware params task_folder"
+        "labels kept hardware params task_folder notify"
     ),
     Runnable: field_names(
         "command shell script script_path container barrier name variables secrets ignore_exit_status "
@@ -46,6 +46,10 @@ _SUPPORTED: SupportedFields = {
 _ADVICE = {
     "creates": "Google Batch starts every task, and does not look at files; test for them in the command",
     "fail_on": "Google Batch does not watch a task's output; have the command exit with an error",
+    "not_before": "Google Batch starts a job as soon as it can; submit it then, as with Cloud Scheduler",
+    "stall_timeout": "Google Batch does not watch a task's CPU or output; use --timeout",
+    "enforce_memory": "Google Batch uses --memory only to place tasks; a container's options can limit it",
+    "grow": "Google Batch retries a task as it was; use `batch-tui retry` with --memory or --timeout",
     "after_each": "Google Batch can only wait for a whole job; use --after",
 }
 
@@ -179,6 +183,21 @@ def job_body(submission: Submission, parents: dict[str, str]) -> Json:
     if _needs_a_barrier(spec):
         steps.insert(0, {"barrier": {"name": "gang"}})
     return body
+
+
+def change_tasks(task_spec: Json, values: Mapping[str, Any]) -> None:
+    """Put in a job's taskSpec the values of an `Edit` that comes with a retry."""
+    resources = task_spec.setdefault("computeResource", {})
+    if "cpus" in values:
+        resources["cpuMilli"] = str(round(values["cpus"] * 1000))
+    if "memory_mib" in values:
+        resources["memoryMib"] = str(round(values["memory_mib"]))
+    if values.get("timeout"):
+        task_spec["maxRunDuration"] = duration_text(values["timeout"])
+    elif "timeout" in values:
+        task_spec.pop("maxRunDuration", None)
+    if "variables" in values:
+        task_spec.setdefault("environment", {}).setdefault("variables", {}).update(values["variables"])
 
 
 def _needs_a_barrier(spec: JobSpec) -> bool:

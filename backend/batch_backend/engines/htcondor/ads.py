@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from batch_backend.engines.cluster.capacity import Amounts, Machine
-from batch_backend.engines.cluster.rows import Listing, Row, make_why
+from batch_backend.engines.cluster.rows import Listing, Row
 from batch_backend.engines.cluster.script import request_id_of
 from batch_backend.engines.cluster.tools import unreadable
 from batch_backend.engines.htcondor import reasons
@@ -29,6 +29,8 @@ READY = "BatchTuiReady"
 """This attribute is false until the job's gate lets it be matched."""
 GATE = "BatchTuiGate"
 """This attribute marks a gate (gate.sh). It holds the `uid` of the job that waits."""
+PAUSE_SUBCODE = 7801
+"""This HoldReasonSubCode marks a waiting task that is held because it was paused."""
 FROM_HISTORY = "history"
 """We add this key to the ads that came from condor_history."""
 
@@ -42,12 +44,13 @@ JOB_ATTRIBUTES = (
     "JobCurrentStartDate,EnteredCurrentStatus,RemoteHost,LastRemoteHost,ExitCode,"
     "ExitBySignal,ExitSignal,JobSuccessExitCode,HoldReason,HoldReasonCode,RemoveReason,"
     "NumJobStarts,NumShadowStarts,NumJobReconnects,NumShadowExceptions,ResidentSetSize,"
-    "RemoteUserCpu,RemoteSysCpu,DAGManJobId,DAGNodeName"
+    "RemoteUserCpu,RemoteSysCpu,DAGManJobId,DAGNodeName,"
+    "JobPrio,HoldReasonSubCode,LastSuspensionTime,CumulativeSuspensionTime"
 )
 SLOT_ATTRIBUTES = "State,SlotType,Cpus,Memory,GPUs,TotalSlotCpus,TotalSlotMemory,TotalSlotGPUs"
 _SCHEDULER_UNIVERSE = 7
 _LOCAL_UNIVERSE = 12
-_WAIT_ATTRIBUTES = ("ClusterId", "JobStatus", READY, "HoldReason", "NumShadowStarts", "NumJobStarts")
+_WAIT_ATTRIBUTES = ("ClusterId", "JobStatus", READY, "HoldReason", "HoldReasonSubCode")
 """These are all that can differ between the rows of two tasks that have never started."""
 
 
@@ -136,6 +139,11 @@ def _counters(ad: Ad) -> views.Counters | None:
     )
 
 
+def _is_paused(ad: Ad) -> bool:
+    status = ad["JobStatus"]
+    return bool(status == SUSPENDED or (status == HELD and ad.get("HoldReasonSubCode") == PAUSE_SUBCODE))
+
+
 def row(ad: Ad) -> Row:
     """Return the row of one task."""
     status = ad["JobStatus"]
@@ -154,6 +162,9 @@ def row(ad: Ad) -> Row:
             state = State.SKIPPED
         else:
             state = State.CANCELLED if ad.get(FROM_HISTORY) else State.CANCELLING
+    elif status == HELD and _is_paused(ad):
+        state = State.PENDING
+        why = reasons.PAUSED
     elif status == HELD:
         state = State.HELD
         why = reasons.why_held(
@@ -169,7 +180,7 @@ def row(ad: Ad) -> Row:
     else:
         state = State.RUNNING
         if status == SUSPENDED:
-            why = make_why(Reason.RUNNING, "Suspended by its worker.", "suspended")
+            why = reasons.PAUSED
 
     runs = int(number(ad, "NumJobStarts"))
     if state in (State.RUNNING, State.SUCCEEDED, State.FAILED):
@@ -187,9 +198,16 @@ def row(ad: Ad) -> Row:
         host=one_line(text(ad, "RemoteHost") or text(ad, "LastRemoteHost")),
         logs=(_path(ad, "Out"), _path(ad, "Err")),
         counters=_counters(ad),
+        # This sum is over all runs, so it tells of the last only if that is the first.
+        paused_seconds=number(ad, "CumulativeSuspensionTime") if runs == 1 else 0,
     )
     if state == State.RUNNING:
-        return found._replace(handle=_handle(ad), remote_output=_output_is_on_worker(ad))
+        return found._replace(
+            handle=_handle(ad),
+            remote_output=_output_is_on_worker(ad),
+            peak_memory_mib=round(peak_mib, 1) or None,
+            paused_since=number(ad, "LastSuspensionTime") or None,
+        )
     if state.finished:
         return found._replace(
             end=number(ad, "EnteredCurrentStatus") or None,
@@ -231,6 +249,8 @@ def needs(ad: Ad) -> dict[str, float]:
 def _unmade(cluster: int, ads: Sequence[Ad]) -> Row:
     """Return what is true of the tasks that this ClusterId's factory has yet to make."""
     live = [ad for ad in ads if ad["ClusterId"] == cluster and "ProcId" in ad and not ad.get(FROM_HISTORY)]
+    if live and all(map(_is_paused, live)):
+        return Row(str(cluster), range(0), State.PENDING, why=reasons.PAUSED)
     if live and all(ad["JobStatus"] == HELD for ad in live):
         return Row(str(cluster), range(0), State.HELD, why=reasons.BEHIND_HELD)
     is_gated = live and live[0].get(READY) is False
@@ -245,6 +265,7 @@ def _spec(ad: Ad) -> JobSpec:
     return JobSpec(
         name=name_from(name) if name else default_name(file.strip("-") or program),
         folder=os.path.join("/", text(ad, "Iwd")),
+        priority=int(number(ad, "JobPrio")),
         runnables=[Runnable(native=NativeFile(kind="submit", path=file, summary=summary))],
     )
 
@@ -259,7 +280,8 @@ def listing(ads: Sequence[Ad]) -> Listing:
     return Listing(
         id=str(first["ClusterId"]),
         request_id=request_id(first),
-        spec=_spec(first),
+        spec=_spec(idle or running or first),
+        throttle=int(number(idle or running or first, "JobMaterializeLimit")) or None,
         created=min(number(ad, "QDate") or 1 for ad in procs or ads),
         needs=needs(running or idle or first),
         rows=_rows(procs),

@@ -18,19 +18,18 @@ from batch_backend.engines.cluster.adapter import (
     ClusterSubmission,
     Selection,
     SubmitCommand,
-    by_submit_id,
 )
 from batch_backend.engines.cluster.capacity import Machine
 from batch_backend.engines.cluster.driver import cluster_driver
 from batch_backend.engines.cluster.jobs import MirrorSnapshot
 from batch_backend.engines.cluster.memos import PollMemo, job_memo, task_memo
 from batch_backend.engines.cluster.options import ClusterOptions
-from batch_backend.engines.cluster.script import uid
 from batch_backend.engines.cluster.tools import CommandRefused, Tools
-from batch_backend.engines.htcondor import ads, dag_files, reasons, submit
-from batch_backend.engines.htcondor.ads import GATE, HELD, IDLE, INDEX, Ad
+from batch_backend.engines.htcondor import ads, commands, dag_files, reasons, submit
+from batch_backend.engines.htcondor.ads import Ad
 from batch_backend.engines.htcondor.queue import QueueReader
 from batch_backend.engines.remote.driver import Driver
+from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.formats.document import read_file
@@ -41,17 +40,9 @@ from batch_backend.model.quotas import CPUS, GPUS, MEMORY
 from batch_backend.model.spec import NativeFile, Submission
 from batch_backend.model.states import Action
 
-_PROGRAMS = {Action.CANCEL: "condor_rm", Action.HOLD: "condor_hold", Action.RELEASE: "condor_release"}
-_ONLY_IF = {
-    Action.CANCEL: "",
-    Action.HOLD: f" && JobStatus == {IDLE}",
-    Action.RELEASE: f" && JobStatus == {HELD}",
-}
-"""These narrow a constraint to the tasks that an action is for. Holding a running job would evict it."""
 _LOOK_BACK = 7 * 86400
 """The first poll reads this many seconds of the history."""
 _MAX_SCANNED = 200_000
-_CLAUSES_PER_CALL = 500
 _TAIL_BYTES = 2**20
 _MAX_ANALYSED = 20
 _ANALYSE_AFTER = 2
@@ -71,35 +62,6 @@ class _Analysis(NamedTuple):
 
     due: float
     why: views.Why | None = None
-
-
-def _clauses(action: Action, selection: Selection) -> Iterator[str]:
-    """Yield constraints that together match all of the selection to which the action applies."""
-    job = selection.job
-    only_if = _ONLY_IF[action]
-    if job.spec.dag and selection.whole:
-        if action == Action.RELEASE:
-            yield f"DAGManJobId =?= {job.id}"
-        elif action == Action.HOLD:
-            yield f"DAGManJobId =?= {job.id}{only_if}"
-        yield f"ClusterId == {job.id}"
-    elif job.spec.dag:
-        for _, tasks in selection.parts:
-            yield f"ClusterId == {task_memo(tasks)['cluster']}{only_if}"
-    elif selection.whole:
-        for cluster in by_submit_id(selection.parts) or [job.id]:
-            if action == Action.HOLD:
-                yield f"ClusterId == {cluster}{only_if} && ProcId >= 0"
-            else:  # with no ProcId, this reaches the factory too
-                yield f"ClusterId == {cluster}"
-        if action == Action.CANCEL and (job.spec.after or job.spec.after_each) and job.request_id is not None:
-            yield f'{GATE} =?= "{uid(job.request_id)}"'
-    else:
-        index = "ProcId" if job.spec.native else INDEX
-        for cluster, spans in by_submit_id(selection.parts).items():
-            for span in spans:
-                in_span = f"{index} >= {span.start} && {index} < {span.stop}"
-                yield f"ClusterId == {cluster} && ProcId >= 0 && {in_span}{only_if}"
 
 
 def _has_unseen_tasks(job: RemoteJob) -> bool:
@@ -263,12 +225,14 @@ class HTCondor(ClusterAdapter):
     # Acting
 
     async def apply(self, action: Action, selections: Sequence[Selection]) -> None:
-        clauses = [f"({clause})" for selection in selections for clause in _clauses(action, selection)]
-        commands = [
-            [_PROGRAMS[action], "-constraint", " || ".join(clauses[start : start + _CLAUSES_PER_CALL])]
-            for start in range(0, len(clauses), _CLAUSES_PER_CALL)
-        ]
-        await self.tools.run_all(commands)
+        await self.tools.run_all(commands.for_action(action, selections))
+
+    def edit_problems(self, job: RemoteJob, edit: Edit) -> Iterator[str]:
+        return commands.edit_problems(job, edit)
+
+    async def edit(self, job: RemoteJob, edit: Edit, action: Action) -> str:
+        await self.tools.run_all(commands.for_edit(job, edit))
+        return commands.edit_caveat(job, edit)
 
     async def rerun(self, selection: Selection) -> Submission:
         """Return the submission that resumes a DAG from its rescue file. Nothing else can be rerun."""

@@ -16,6 +16,8 @@ SKIP_MARK = "batch-tui skips it: "
 """The reason for a removal begins with this if a gate removed the job."""
 UNMATCHED = make_why(Reason.QUOTA, "Waits for HTCondor to match it with a slot.", "no slot yet")
 THROTTLED = make_why(Reason.PARALLELISM, "The job has as many tasks in the queue as it may.", "parallelism")
+PAUSED = make_why(Reason.PAUSED, "Paused. `batch-tui resume` lets it go on.", "paused")
+"""HTCondor does not say whether a user or a worker's own policy has suspended a task, so both get this."""
 BEHIND_HELD = make_why(
     Reason.HELD, "The held tasks take up all the job's places in the queue.", "behind held tasks"
 )
@@ -61,7 +63,9 @@ _HOLDS = {
     14: _HoldWords("its folder cannot be entered", "no folder", "Check initialdir"),
     26: _HoldWords("the site's policy says so", "site policy", "Change what the reason names"),
     _OUT_OF_MEMORY: _HoldWords(
-        "it used more memory than it asked for", "out of memory", "Raise RequestMemory with condor_qedit"
+        "it used more memory than it asked for",
+        "out of memory",
+        "Give it more with `batch-tui edit --memory`",
     ),
     46: _HoldWords("it ran over its time limit", "time limit", "Raise AllowedJobDuration with condor_qedit"),
     47: _HoldWords(

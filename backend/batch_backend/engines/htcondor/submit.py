@@ -29,7 +29,7 @@ _RESERVED_COMMANDS = re.compile(
 """A scripted job depends on what we set these to, so no site option may."""
 
 
-def _batch_name(name: str) -> str:
+def batch_name(name: str) -> str:
     """Return the name in a form that can hold no macro, not even one that is expanded at the match."""
     return re.sub(r"[^\w.+-]", "_", name)
 
@@ -52,6 +52,8 @@ def problems(plan: ClusterSubmission, defaults: Mapping[str, str]) -> Iterator[s
         yield f"{native.summary}: this is a script for Slurm, which HTCondor cannot run"
     elif spec.after:
         yield "after: the file is passed on untouched, and HTCondor has dependencies only within a DAG"
+    elif spec.not_before:
+        yield "notBefore: the file is passed on untouched, so set deferral_time in the file"
     elif native.kind == "dag" and native.text:
         yield "DAGMan needs the DAG as a file, to keep its own files beside it"
 
@@ -75,6 +77,8 @@ def _submit_file(plan: ClusterSubmission, defaults: Mapping[str, str]) -> str:
         requirements.append(f"({stated})")
     if _has_gate(plan):
         requirements.append(f"(MY.{READY})")
+    if spec.not_before:  # deferral_time would hold a slot until then
+        requirements.append(f"(time() >= {math.ceil(spec.not_before.timestamp())})")
     hold = None
     if plan.submission.hold:
         # Tasks that are made after the release must not come held.
@@ -87,7 +91,7 @@ def _submit_file(plan: ClusterSubmission, defaults: Mapping[str, str]) -> str:
         "error": "tasks/$(task).cluster",
         "log": "events",
         "should_transfer_files": "NO",
-        "batch_name": _batch_name(spec.name),
+        "batch_name": batch_name(spec.name),
         "priority": spec.priority or None,
         "request_cpus": support.cpus(spec),
         "request_memory": math.ceil(spec.needs.get(MEMORY, 0)) or None,
@@ -166,7 +170,7 @@ def _gate_files(plan: ClusterSubmission, adapter: ClusterAdapter) -> dict[str, s
         "universe": "scheduler",
         "executable": script_name,
         "error": "gate.err",
-        "batch_name": f"gate-of-{_batch_name(plan.spec.name)}",
+        "batch_name": f"gate-of-{batch_name(plan.spec.name)}",
         f"+{GATE}": _tag(plan),
     }
     return {script_name: "\n".join(script), "gate.sub": "\n".join([*_lines(commands), "queue\n"])}
@@ -182,7 +186,7 @@ def native_options(plan: ClusterSubmission, native: NativeFile) -> list[str]:
     }
     options = []
     if spec.name != default_name(native.path):
-        options += ["-batch-name", _batch_name(spec.name)]
+        options += ["-batch-name", batch_name(spec.name)]
     if native.kind == "dag":
         if spec.priority:
             options += ["-priority", str(spec.priority)]

@@ -1,6 +1,7 @@
-"""This module cancels, retries, holds, releases and deletes the jobs of a remote engine."""
+"""This module carries out actions on the jobs of a remote engine, and records an event for each."""
 
 from collections import Counter, defaultdict
+from datetime import UTC, datetime
 
 from batch_backend.engines.common.actions import (
     MAX_DEPENDENTS,
@@ -16,14 +17,15 @@ from batch_backend.engines.common.actions import (
 )
 from batch_backend.engines.remote import tables, wording
 from batch_backend.engines.remote.driver import ActionTarget, Driver
+from batch_backend.engines.remote.edits import Edit, plan_edit
 from batch_backend.engines.remote.finder import Finder
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.poller import Poller
-from batch_backend.engines.remote.records import RemoteJob
+from batch_backend.engines.remote.records import RemoteJob, TaskRange, event
 from batch_backend.model.errors import BatchError, Unreachable
 from batch_backend.model.queries import ActionRequest
 from batch_backend.model.states import Action, State
-from batch_backend.model.targets import merged
+from batch_backend.model.targets import format_ranges, merged
 from batch_backend.model.text import one_line
 from batch_backend.model.views import ActionResult, EngineInfo
 
@@ -34,13 +36,25 @@ APPLIES_TO = {
     Action.HOLD: {State.PENDING},
     Action.RELEASE: {State.HELD},
     Action.DELETE: set(State),
+    Action.EDIT: set(State),
+    Action.PAUSE: {State.RUNNING, State.PENDING},
+    Action.RESUME: {State.RUNNING, State.PENDING},
 }
 """These are the states of the tasks that each action changes."""
+_DEPEND_ON_PAUSES = (Action.HOLD, Action.PAUSE, Action.RESUME)
+"""Of these, a resume is only for paused tasks, and the others only for the rest."""
 
 
 def applies_to(action: Action, force: bool) -> set[State]:
     """Return the states of the tasks that the action changes, if it is forced or not."""
     return APPLIES_TO[action] | ({State.SUCCEEDED} if force else set())
+
+
+def affects(action: Action, tasks: TaskRange, force: bool = False) -> bool:
+    """Return whether the action changes these tasks."""
+    if action in _DEPEND_ON_PAUSES and tasks.is_paused != (action == Action.RESUME):
+        return False
+    return tasks.state in applies_to(action, force)
 
 
 def _has_taken_effect(action: Action, job: RemoteJob, counts: Counter[State]) -> bool:
@@ -73,8 +87,7 @@ class RemoteActions:
         """
         action = request.action
         if action not in self._info.actions:
-            possible = ", ".join(self._info.actions)
-            raise BatchError(f"{self._info.name} cannot {action} jobs; what it can do is {possible}")
+            raise BatchError(self.cannot(action))
         if request.preview:
             await self._poller.ensure_loaded()
         else:  # decide on what is so now
@@ -95,6 +108,12 @@ class RemoteActions:
                 await self._mirror.save_action(request_id)
             await self._carry_out(action, to_send)
         return [report.result for report in reports]
+
+    def cannot(self, action: Action) -> str:
+        """Return the message for an action that the engine lacks."""
+        if reason := self._driver.impossible.get(action):
+            return f"{self._info.name} cannot {action} jobs: {reason}"
+        return f"{self._info.name} cannot {action} jobs; what it can do is {', '.join(self._info.actions)}"
 
     def _affected_children(self, action: Action) -> defaultdict[str, list[str]]:
         """Return, by job id, the jobs that cancelling it would skip or retrying it would bring back."""
@@ -132,26 +151,68 @@ class RemoteActions:
         if tasks == []:
             report.not_applicable(nothing_picked(request, list(groups)))
             return None
-        if tasks and (action == Action.DELETE or action in self._driver.whole_jobs_only):
+        if tasks and (action in (Action.DELETE, Action.EDIT) or action in self._driver.whole_jobs_only):
             report.refused(f"{self._info.name} can only {action} a whole job", advice=f"; write {job.id}")
             return None
 
+        try:
+            edit = self._edit(request, job)
+        except BatchError as error:
+            report.refused(str(error))
+            return None
+        if action == Action.EDIT:
+            if not edit:
+                report.not_applicable(NOTHING_TO_DO[action])
+                return None
+            report.applied(f"changed {edit.words}")
+            return ActionTarget(job, None, edit=edit)
+        if not self._count(request, report, job, tasks, repeated):
+            return None
+        parts = tables.tasks_within(job, tasks)
+        spans = merged(span for span, record in parts if affects(action, record, request.force))
+        if request.preview:
+            report.result.examples = examples(job.params, spans)
+        report.result.caveat = self._driver.caveats.get(action, "")
+        report.applied(report.result.caveat or action)  # unless the driver has the last word
+        return ActionTarget(job, None if tasks is None else spans, request.force, edit)
+
+    def _edit(self, request: ActionRequest, job: RemoteJob) -> Edit | None:
+        """Return what the request changes in the job, if anything. Raise a `BatchError` if it cannot."""
+        if not request.change:
+            return None
+        edit = plan_edit(job, request.change, self._mirror.jobs.values())
+        if edit.values or edit.to_front:
+            self._driver.check_edit(request.action, job, edit, self._mirror)
+        return edit if edit.values else None
+
+    def _count(
+        self,
+        request: ActionRequest,
+        report: ActionReport,
+        job: RemoteJob,
+        tasks: list[range] | None,
+        repeated: bool,
+    ) -> bool:
+        """Put in the report how many tasks change. If none does, say so and return False."""
+        action = request.action
         states = applies_to(action, request.force)
         counts = Counter(job.counts)
-        if tasks:
-            parts = list(tables.tasks_within(job, tasks))
-            tasks = merged(span for span, record in parts if record.state in states)
+        if tasks or action in _DEPEND_ON_PAUSES:
             counts = Counter()
-            for span, record in parts:
-                counts[record.state] += len(span)
+            for span, record in tables.tasks_within(job, tasks):
+                if record.state not in states or affects(action, record, request.force):
+                    counts[record.state] += len(span)
         if repeated and _has_taken_effect(action, job, counts):
             report.applied(f"the {action} has taken effect")
-            return None
+            return False
 
         result = report.result
         result.stopped = sum(counts[state] for state in states & _RUNNING)
         result.tasks = sum(counts[state] for state in states - _RUNNING)
         result.kept = sum(count for state, count in job.counts.items() if state.finished)
+        if action == Action.RESUME:
+            result.tasks += result.stopped
+            result.stopped = 0
         if action == Action.CANCEL and result.stopped:
             result.frees = {name: amount * result.stopped for name, amount in job.needs.items()}
         if action == Action.DELETE:
@@ -164,13 +225,7 @@ class RemoteActions:
             if action == Action.RETRY and counts[State.SUCCEEDED] and not (job.nodes or job.parent):
                 advice = force_advice(request, one_line(report.ref), self._info.name)
             report.not_applicable(NOTHING_TO_DO[action], advice)
-            return None
-        if request.preview:
-            spans = (span for span, record in tables.tasks_within(job, tasks) if record.state in states)
-            result.examples = examples(job.params, spans)
-        result.caveat = self._driver.caveats.get(action, "")
-        report.applied(result.caveat or action)  # for a preview; otherwise the driver has the last word
-        return ActionTarget(job, tasks, request.force)
+        return applies
 
     async def _carry_out(self, action: Action, to_send: dict[ActionReport, ActionTarget]) -> None:
         targets = list(to_send.values())
@@ -187,14 +242,19 @@ class RemoteActions:
         except Unreachable as error:
             if self._driver.confirms:
                 doubt = f"but whether that took is not known: {error}"
+        events = {}
         for (report, target), outcome in zip(to_send.items(), outcomes, strict=True):
             job = self._mirror.jobs.get(target.job.key)
-            if outcome.applied and job and doubt:
-                report.unconfirmed(f"{outcome.message}, {doubt}")
-                continue
-            if outcome.applied and job:
+            if outcome.applied and job and not doubt:
                 outcome = self._driver.confirm(action, target, outcome, job)
-            if outcome.applied:
-                report.applied(outcome.message)
-            else:
+            if not outcome.applied:
                 report.refused(outcome.message)
+                continue
+            if job and doubt and action not in (Action.EDIT, Action.RETRY):
+                report.unconfirmed(f"{outcome.message}, {doubt}")
+            else:
+                report.applied(outcome.message)
+            which = f" of {format_ranges(target.tasks, 4)}" if target.tasks else ""
+            text = one_line(f"{action.capitalize()}{which} by request: {outcome.message}")
+            events[target.job.key] = event(datetime.now(UTC), text)
+        await self._mirror.record(events)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from batch_backend.engines.common.background import Background
+from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.records import RemoteJob, Snapshot
@@ -23,6 +24,8 @@ class ActionTarget(NamedTuple):
     """None means the whole job. A list has only tasks to which the action applies."""
     force: bool = False
     """A retry also runs the tasks that succeeded, even if the files that they create exist."""
+    edit: Edit | None = None
+    """This is what an edit changes, or what a retry changes first. `Driver.check_edit` has passed it."""
 
 
 class ActionOutcome(NamedTuple):
@@ -56,6 +59,8 @@ class Driver(ABC):
     whole_jobs_only: frozenset[Action] = frozenset()
     caveats: Mapping[Action, str] = {}
     """These say what a person should know before confirming an action."""
+    impossible: Mapping[Action, str] = {}
+    """These say why the engine lacks an action, and what to do in its place."""
     confirms = False
     """If this is set, only the next poll shows whether an action took effect."""
     retry_revives_skipped = False
@@ -104,14 +109,18 @@ class Driver(ABC):
     ) -> list[ActionOutcome]:
         """Return an outcome for each target. After a delete that is applied, the mirror forgets the job."""
 
+    def check_edit(self, action: Action, job: RemoteJob, edit: Edit, mirror: Mirror, /) -> None:
+        """Raise a `BatchError` that says why, if an edit or a retry cannot make this change to the job."""
+        return
+
     def confirm(
         self, action: Action, target: ActionTarget, outcome: ActionOutcome, job: RemoteJob, /
     ) -> ActionOutcome:
         """Return the final outcome of an action that was sent, given the job as a later poll found it."""
         return outcome
 
-    async def reproduce(self, job: RemoteJob, task: int, submission: Submission) -> views.Reproduction:
-        """Write a script that runs one task of a job of ours on this machine."""
+    def task_environment(self, job: RemoteJob, task: int, submission: Submission) -> dict[str, str]:
+        """Return the variables with which a task of a job of ours can run here, but for its parameters."""
         raise BadInput(
             "reproduce cannot be honoured on this engine: its tasks run on machines, "
             "and with files, that are not here"

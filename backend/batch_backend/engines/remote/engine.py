@@ -15,25 +15,29 @@ from batch_backend.engines.common.inputs import NO_PARAMS
 from batch_backend.engines.common.log_server import LogServer
 from batch_backend.engines.common.log_worker import LogWorkers
 from batch_backend.engines.common.params import first_commands, follow_each
+from batch_backend.engines.common.reproduction import write_reproduction
 from batch_backend.engines.common.results import ResultServer
 from batch_backend.engines.common.retention import prune_regularly
 from batch_backend.engines.common.targets import target_view
 from batch_backend.engines.common.task_table import describe_failure
-from batch_backend.engines.remote import outputs, pruning, tables, wording
+from batch_backend.engines.remote import NOTIFY_MARKER, outputs, pruning, tables, wording
 from batch_backend.engines.remote.actions import RemoteActions
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.finder import Finder
 from batch_backend.engines.remote.log_fetcher import LogFetcher, RemoteTaskLog
 from batch_backend.engines.remote.mirror import Mirror
+from batch_backend.engines.remote.notifier import Notifier
 from batch_backend.engines.remote.poller import Poller
+from batch_backend.engines.remote.progress import Progress
 from batch_backend.engines.remote.records import RemoteJob
+from batch_backend.home import Home
 from batch_backend.model import logs, queries, views
 from batch_backend.model.errors import BadInput, BatchError, Unreachable
 from batch_backend.model.results import GrepQuery, JsonObject, MetricSeries, ResultQuery
 from batch_backend.model.settings import Settings
 from batch_backend.model.slips import notes_on_slips
 from batch_backend.model.spec import Dependency, Submission
-from batch_backend.model.states import State, Verdict
+from batch_backend.model.states import Action, Flag, Reason, State, Verdict
 from batch_backend.model.text import one_line
 from batch_backend.model.usage import Timeline, TimelineQuery, UsageHistory
 
@@ -64,10 +68,17 @@ class RemoteEngine:
     """
 
     def __init__(
-        self, info: views.EngineInfo, driver: Driver, folder: Path, settings: Settings, background: Background
+        self,
+        info: views.EngineInfo,
+        driver: Driver,
+        home: Home,
+        folder: Path,
+        settings: Settings,
+        background: Background,
     ) -> None:
         self.info = info
         self._driver = driver
+        self._home = home
         self._settings = settings
         self._background = driver.background = background
         self._mirror = Mirror(folder)
@@ -76,6 +87,7 @@ class RemoteEngine:
         self._logs = LogServer(settings, self._mirror.feed)
         self._finder = Finder(info.name, driver, self._mirror, self._poller, self._fetcher)
         self._actions = RemoteActions(info, driver, self._mirror, self._poller, self._finder)
+        self._notifier = Notifier(home, folder.parent / NOTIFY_MARKER, self._mirror, self._poller, self.job)
         self._workers = LogWorkers()
         self._results = ResultServer(self._workers)
         self._submitting = asyncio.Lock()
@@ -87,6 +99,7 @@ class RemoteEngine:
     async def start(self) -> None:
         await self._mirror.open()
         self._background.start(f"the retention of {self.info.name}", prune_regularly(self.prune))
+        self._background.start(f"the notifier of {self.info.name}", self._notifier.run())
 
     def close_streams(self) -> None:
         """End the event streams and log streams of all clients."""
@@ -104,7 +117,12 @@ class RemoteEngine:
         await self._poller.freshen()
         mirror = self._mirror
         counts = Counter(job.state for job in mirror.jobs.values() if not job.parent)
+        flags: Counter[Flag] = Counter()
+        for job in mirror.jobs.values():
+            if job.state == State.RUNNING:
+                flags.update(Progress(job, time.time()).flags.counts)
         return views.Overview(
+            flags=flags,
             engine=self.info,
             counts=counts,
             quotas=mirror.quotas,
@@ -130,8 +148,13 @@ class RemoteEngine:
             await asyncio.gather(*map(self._explained, unexplained[:_MAX_EXPLAINED_AT_ONCE]))
         return await self._job_page(query) if failed else page
 
+    def _table_key(self, query: queries.PageQuery) -> object:
+        """Return what must stay the same for a table to be used again."""
+        polls = self._poller.successes if query.problems else 0  # a task can become slow with no change
+        return self._mirror.feed.revision, polls, query.model_dump(exclude=query.PAGING)
+
     async def _job_page(self, query: queries.JobQuery) -> views.Page[views.JobRow]:
-        key = (self._mirror.feed.revision, query.model_dump(exclude=query.PAGING))
+        key = self._table_key(query)
         jobs = list(self._mirror.jobs.values())
         table = await self._job_tables.get(key, lambda: tables.RemoteJobTable(jobs, query, time.time()))
         return table.page(query)
@@ -151,6 +174,8 @@ class RemoteEngine:
         found = await self._explained(job)
         submission = await self._mirror.submission(found)
         tasks = tables.RemoteTasks(found, time.time())
+        progress = Progress(found, time.time())
+        suggestions = progress.suggestions()
         variables_sent = 0
         if submission:
             variables_sent = len(submission.environment if self.info.inherits else submission.named_variables)
@@ -162,8 +187,11 @@ class RemoteEngine:
             inherits=self.info.inherits,
             captured_variables=variables_sent,
             has_items=bool(submission and submission.items),
-            events=found.events,
+            events=sorted([*found.events, *found.own.events], key=lambda event: event.time),
             reasons=[],
+            usage=progress.usage,
+            advice=[suggestion.text for suggestion in suggestions],
+            suggestions=suggestions,
             nodes=found.nodes,
             param_names=found.params.names,
             failures=[describe_failure(tasks, group) for group in tasks.failure_groups()],
@@ -175,7 +203,7 @@ class RemoteEngine:
 
     async def tasks(self, job: str, query: queries.TaskQuery) -> views.Page[views.TaskRow]:
         found = await self._finder.detailed(job)
-        key = (self._mirror.feed.revision, found.key, query.model_dump(exclude=query.PAGING))
+        key = (self._table_key(query), found.key)
         table = await self._task_tables.get(key, lambda: tables.RemoteTaskTable(found, query, time.time()))
         return table.page(query, time.time())
 
@@ -183,8 +211,9 @@ class RemoteEngine:
         found = await self._finder.detailed(job)
         tasks = self._finder.task(found, task)
         submission = await self._mirror.submission(found)
+        row = tables.task_row(found, tasks, range(task, task + 1), time.time())
         return views.TaskDetail(
-            **dict(tables.task_row(found, tasks, range(task, task + 1), time.time())),
+            **dict(tables.flagged(row, Progress(found, time.time()))),
             job=found.id,
             name=found.spec.name,
             item=one_line(submission.items[task]) if submission and submission.items else None,
@@ -195,14 +224,26 @@ class RemoteEngine:
 
     async def why(self, job: str, task: int | None) -> views.Why:
         if task is None:
-            return wording.job_why(await self._explained(job))
+            found = await self._explained(job)
+            return wording.with_flags(wording.job_why(found), Progress(found, time.time()).flags)
         found = await self._finder.detailed(job)
-        return wording.task_why(found, self._finder.task(found, task))
+        why = wording.task_why(found, self._finder.task(found, task))
+        vitals = Progress(found, time.time()).vitals.get(task)
+        return why.model_copy(update={"text": vitals.why}) if vitals and vitals.why else why
 
     async def usage(self, job: str, task: int | None) -> views.Usage:
         """Return zeros. No task is measured from afar, as `info.measures_usage` declares."""
         await self._finder.job(job)
         return views.Usage(cpu_seconds=0, memory_mib=0, tasks=0)
+
+    async def usage_history(self, job: str, task: int | None, attempt: int | None) -> UsageHistory:
+        """Return no points, for the same reason."""
+        await self._finder.job(job)
+        return UsageHistory(points=[], attempt=attempt)
+
+    async def timeline(self, job: str, query: TimelineQuery) -> Timeline:
+        progress = Progress(await self._finder.detailed(job), time.time())
+        return await asyncio.to_thread(progress.timeline, query.lanes)
 
     async def quotas(self) -> list[views.Quota]:
         await self._poller.ensure_loaded()
@@ -253,6 +294,10 @@ class RemoteEngine:
         if forecast.problems:
             forecast.verdict = Verdict.CANNOT_RUN
             forecast.why = None
+        elif forecast.why or wording.is_too_early(spec, time.time()):
+            queued = views.Why(reason=Reason.QUEUED, text="It would wait its turn.", note="")
+            forecast.verdict = Verdict.WOULD_WAIT
+            forecast.why = wording.with_times(forecast.why or queued, spec)
         return submission, forecast
 
     async def dry_run(self, submission: Submission) -> views.DryRun:
@@ -275,6 +320,8 @@ class RemoteEngine:
             submission, forecast = await self._prepared(submission)
             if forecast.problems:
                 raise BadInput("\n".join(forecast.problems))
+            if submission.spec.notify:
+                self._notifier.expect()
             async with mirror.sending(submission):
                 job, notes = await self._poller.call(self._driver.submit(submission, mirror))
             await mirror.put(job)
@@ -295,16 +342,23 @@ class RemoteEngine:
         submission = await self._mirror.submission(found)
         if not submission:
             raise BadInput(f"job {found.id} was not submitted from here, so its environment is not known")
-        return await self._driver.reproduce(found, task, submission)
+        return await asyncio.to_thread(
+            write_reproduction,
+            submission.spec,
+            submission.task_params,
+            task,
+            environment=self._driver.task_environment(found, task, submission),
+            umask=submission.umask,
+            scripts=self._home.path / "reproduce",
+        )
 
     async def set_paused(self, request: queries.PauseRequest) -> views.ActionResult:
-        raise BadInput(f"{self.info.name} cannot be paused as a whole")
-
-    async def usage_history(self, job: str, task: int | None, attempt: int | None) -> UsageHistory:
-        raise BadInput(f"{self.info.name} keeps no history of usage")
-
-    async def timeline(self, job: str, query: TimelineQuery) -> Timeline:
-        raise BadInput(f"{self.info.name} has no timeline")
+        action = Action.PAUSE if request.paused else Action.RESUME
+        if action not in self.info.actions:
+            raise BatchError(self._actions.cannot(action))
+        raise BatchError(
+            f"{self.info.name} cannot {action} --all, as it starts new jobs without asking us; name the jobs"
+        )
 
     async def prune(self, request: queries.PruneRequest | None) -> views.Pruned:
         return await pruning.prune(self._mirror, self._driver, self._settings.retention, request)

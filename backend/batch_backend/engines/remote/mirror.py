@@ -6,7 +6,7 @@ import logging
 import shutil
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
@@ -17,7 +17,7 @@ from urllib.parse import quote
 from batch_backend.engines.common.actions import REQUESTS_REMEMBERED
 from batch_backend.engines.common.feed import Feed
 from batch_backend.engines.common.inputs import NO_PARAMS, shown_params
-from batch_backend.engines.remote.records import RemoteJob, Snapshot
+from batch_backend.engines.remote.records import OwnRecord, RemoteJob, Snapshot
 from batch_backend.model import views
 from batch_backend.model.base import to_json
 from batch_backend.model.errors import BatchError, Unreachable
@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_MAX_OWN_EVENTS = 200
 _SCHEMA = """
 PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
 PRAGMA secure_delete = ON;
@@ -221,6 +222,26 @@ class Mirror:
         if job := self.jobs.get(key):
             await self._save(self._update([job.model_copy(update=changes)]))
 
+    async def revise(self, job: RemoteJob, submission: Submission) -> None:
+        """Store an edited form of what we submitted for the job."""
+        await self.save_submission(submission)
+        await self.amend(job.key)
+
+    async def record(self, events: Mapping[str, views.Event], *, notified: Collection[str] = ()) -> None:
+        """Add an event to each of some jobs' `own` records, and mark some as notified. Both go by key."""
+        changed = []
+        for key in (events.keys() | notified) & self.jobs.keys():
+            old = self.jobs[key].own
+            own = OwnRecord(
+                events=[*old.events, events[key]][-_MAX_OWN_EVENTS:] if key in events else old.events,
+                notified=old.notified or key in notified,
+            )
+            self.jobs[key] = self.jobs[key].model_copy(update={"own": own})
+            changed.append(self.jobs[key])
+        if changed:
+            self.feed.publish()
+            await self._save(changed)
+
     async def merge(self, snapshot: Snapshot, began: float) -> None:
         """Take in a poll's snapshot. `began` is when the poll began, by `time.monotonic`."""
         self._put_at = {key: when for key, when in self._put_at.items() if when >= began}
@@ -251,7 +272,10 @@ class Mirror:
                 spec = job.spec
             lines = (old.lines if old else {}) | job.lines
             params = self._params.get(job.key, NO_PARAMS)
-            job = job.model_copy(update={"spec": spec, "lines": lines, "params": params})
+            own = old.own if old else job.own
+            if own.notified and not job.state.finished:
+                own = own.model_copy(update={"notified": False})
+            job = job.model_copy(update={"spec": spec, "lines": lines, "params": params, "own": own})
             if job == old:
                 continue
             self.jobs[job.key] = job

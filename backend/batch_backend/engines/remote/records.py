@@ -16,7 +16,7 @@ from batch_backend.model import views
 from batch_backend.model.base import Model
 from batch_backend.model.params import TaskParams
 from batch_backend.model.spec import JobSpec
-from batch_backend.model.states import State
+from batch_backend.model.states import EventType, Level, Reason, State
 
 
 class TaskRange(Model):
@@ -33,11 +33,18 @@ class TaskRange(Model):
     """This is how it failed, where the engine knows more than the exit code says."""
     line: str | None = None
     """This is the error line, where the driver knows it without reading the log."""
+    reason: Reason = Reason.FAILED
+    """This is the reason of a task that failed. Any other than FAILED rests on evidence."""
     advice: str = ""
     """This says what to do about the cause. It is a sentence, after a space."""
     counters: views.Counters | None = None
     """If absent, each attempt counts as one dispatch and one launch."""
     events: list[views.Event] = Field(default_factory=list)
+    paused_since: float | None = None
+    paused_seconds: float = 0
+    """The last attempt stood still for this long, not counting a pause that it is in."""
+    silent_since: float | None = None
+    """This is when a running task last printed, if that is known and long ago."""
     memo: dict[str, Any] = Field(default_factory=dict)
     """The driver keeps its own facts here, such as the paths of logs."""
 
@@ -46,8 +53,20 @@ class TaskRange(Model):
         return range(self.first, self.first + self.count)
 
     @property
+    def is_paused(self) -> bool:
+        return self.why is not None and self.why.reason == Reason.PAUSED
+
+    @property
     def exit_code(self) -> int | None:
         return self.attempts[-1].exit_code if self.attempts and self.state.finished else None
+
+
+class OwnRecord(Model):
+    """An `OwnRecord` is what we have done about a job, which no poll tells."""
+
+    events: list[views.Event] = Field(default_factory=list)
+    notified: bool = False
+    """Its `notify` command has been run since it ended."""
 
 
 class RemoteJob(Model):
@@ -74,6 +93,8 @@ class RemoteJob(Model):
     stated_counts: dict[State, int] | None = None
     """These come from an engine that counts tasks without listing them."""
     needs: dict[str, float] = Field(default_factory=dict)
+    throttle: int | None = None
+    """This is how many of its tasks may run at once, if the engine says."""
     events: list[views.Event] = Field(default_factory=list)
     memo: dict[str, Any] = Field(default_factory=dict)
 
@@ -85,6 +106,7 @@ class RemoteJob(Model):
     # Set by the mirror
     gone: bool = False
     """The engine no longer lists it."""
+    own: OwnRecord = Field(default_factory=OwnRecord)
     lines: dict[str, str | None] = Field(default_factory=dict)
     """This has the line of output that best says why an attempt failed, by `attempt_key`."""
     params: InstanceOf[TaskParams] = Field(default_factory=lambda: NO_PARAMS, exclude=True)
@@ -92,8 +114,10 @@ class RemoteJob(Model):
 
     @property
     def counts(self) -> dict[State, int]:
-        if self.stated_counts is not None:
-            return self.stated_counts
+        return self.listed_counts if self.stated_counts is None else self.stated_counts
+
+    @property
+    def listed_counts(self) -> dict[State, int]:
         counts: Counter[State] = Counter()
         for tasks in self.tasks:
             counts[tasks.state] += tasks.count
@@ -145,3 +169,9 @@ def fold_events(events: Iterable[tuple[object, views.Event]]) -> list[views.Even
             event = event.model_copy(update={"time": first.time, "count": first.count + event.count})
         by_key[key] = event
     return list(by_key.values())
+
+
+def event(when: datetime, text: str, level: Level = Level.INFO) -> views.Event:
+    return views.Event(
+        time=when, last_time=when, type=EventType.STATUS_CHANGED, description=text, level=level
+    )

@@ -1,11 +1,12 @@
 """This module makes the rows, pages and graphs of a remote engine's jobs and tasks."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import islice
-from statistics import fmean
 from typing import Any
 
 from batch_backend.engines.common.distinction import GroupInputs
@@ -16,9 +17,9 @@ from batch_backend.engines.common.task_table import (
     TaskSpan,
     TaskTable,
     failure_rows,
-    slow_note,
 )
 from batch_backend.engines.remote import wording
+from batch_backend.engines.remote.progress import Progress, runs_of
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.model import views
 from batch_backend.model.queries import JobOrder, JobQuery, TaskQuery
@@ -28,20 +29,16 @@ from batch_backend.model.units import plural
 _MAX_GRAPH_NODES = 200
 
 
-def _seconds(start: datetime | None, end: datetime | None, now: float) -> float | None:
-    if not start:
-        return None
-    return max(0, round((end.timestamp() if end else now) - start.timestamp(), 3))
-
-
 def _creation_order(job: RemoteJob) -> tuple[datetime, int, str]:
     return job.create_time, len(job.id), job.id
 
 
 def job_row(job: RemoteJob) -> views.JobRow:
-    why = wording.job_why(job)
+    progress = Progress(job, time.time())
+    why = wording.with_flags(wording.job_why(job), progress.flags)
     counts = job.counts
-    uneventful = why.reason in (Reason.RUNNING, Reason.SUCCEEDED) and not counts.get(State.FAILED)
+    is_notable = counts.get(State.FAILED) or progress.flags.counts
+    uneventful = why.reason in (Reason.RUNNING, Reason.SUCCEEDED) and not is_notable
     return views.JobRow(
         id=job.id,
         name=job.spec.name,
@@ -55,20 +52,48 @@ def job_row(job: RemoteJob) -> views.JobRow:
         create_time=job.create_time,
         start_time=job.start_time,
         end_time=job.end_time,
+        running_seconds=progress.running_seconds,
+        rate=progress.rate,
+        remaining_seconds=progress.remaining_seconds,
+        flags=progress.flags.counts,
+        paused=not job.state.finished and any(tasks.is_paused for tasks in job.tasks),
         parent=job.parent,
         node_count=len(job.nodes),
     )
 
 
-def _matches(job: RemoteJob, query: JobQuery) -> bool:
+def _matches(job: RemoteJob, query: JobQuery, now: float) -> bool:
     if job.parent != query.parent:
         return False
     if query.states and job.state not in {state.for_job for state in query.states}:
         return False
-    if query.problems and PROBLEMS.isdisjoint([job.state, *job.counts]):
+    if (
+        query.problems
+        and PROBLEMS.isdisjoint([job.state, *job.counts])
+        and not Progress(job, now).flags.counts
+    ):
         return False
+    ended = (job.end_time or job.create_time) if job.state.finished else None
+    if query.since and ended and ended < query.since:
+        return False
+    if query.ended_after and not (ended and ended > query.ended_after):
+        return False
+    if query.name and not fnmatchcase(job.spec.name, query.name):
+        return False
+    for name, _, value in (label.partition("=") for label in query.labels):
+        if job.spec.labels.get(name) != value:
+            return False
     searched = " ".join([job.id, job.spec.name, job.state, *job.aliases]).lower()
     return all(word in searched for word in query.text.lower().split())
+
+
+def _seconds_shown(job: RemoteJob, now: float) -> float:
+    """Return the job's time spent running, or else the time since its start. Before that it is -1."""
+    if (seconds := Progress(job, now).running_seconds) is not None:
+        return seconds
+    if not job.start_time:
+        return -1
+    return (job.end_time.timestamp() if job.end_time else now) - job.start_time.timestamp()
 
 
 class RemoteJobTable:
@@ -82,10 +107,11 @@ class RemoteJobTable:
             "oldest": _creation_order,
             "name": lambda job: job.spec.name,
             "state": lambda job: JOBS_BY_URGENCY.index(job.state.for_job),
-            "longest": lambda job: -(_seconds(job.start_time, job.end_time, now) or -1),
+            "longest": lambda job: -_seconds_shown(job, now),
         }
         # Newest first is the default order, and breaks the ties of every other.
-        self._jobs = sorted((job for job in jobs if _matches(job, query)), key=_creation_order, reverse=True)
+        matching = (job for job in jobs if _matches(job, query, now))
+        self._jobs = sorted(matching, key=_creation_order, reverse=True)
         if query.order != "newest":
             self._jobs.sort(key=sort_keys[query.order])
         self._places = {job.id: place for place, job in enumerate(self._jobs)}
@@ -143,13 +169,11 @@ def graph(jobs: Iterable[RemoteJob], start: RemoteJob) -> views.Graph:
 
 
 def task_seconds(tasks: TaskRange, now: float) -> float | None:
-    """Return how long the last attempt ran, or has run."""
+    """Return how long the last attempt ran, or has run, without its pauses."""
     if not tasks.attempts or tasks.state in (State.PENDING, State.HELD, State.UNKNOWN):
         return None
-    last = tasks.attempts[-1]
-    if last.end_time and last.seconds is not None:
-        return last.seconds
-    return _seconds(last.start_time, last.end_time, now)
+    runs = runs_of(tasks, now)
+    return runs[-1].seconds if runs and runs[-1].outcome == tasks.attempts[-1].outcome else None
 
 
 def task_row(job: RemoteJob, tasks: TaskRange, span: range, now: float) -> views.TaskRow:
@@ -174,6 +198,15 @@ def task_row(job: RemoteJob, tasks: TaskRange, span: range, now: float) -> views
     elif not row.note:
         row.note = plural(len(span), "task")
     return row
+
+
+def flagged(row: views.TaskRow, progress: Progress) -> views.TaskRow:
+    """Return the row with the task's flags, and with words on those."""
+    vitals = progress.vitals.get(row.index)
+    if not vitals or not vitals.flags:
+        return row
+    changes = {"flags": vitals.flags, "why": vitals.why, "note": vitals.note(vitals.flags[0])}
+    return row.model_copy(update=changes)
 
 
 class RemoteTasks:
@@ -223,28 +256,25 @@ class RemoteTaskTable:
 
     def __init__(self, job: RemoteJob, query: TaskQuery, now: float) -> None:
         source = RemoteTasks(job, now)
+        flagged_tasks = [index for index, vitals in Progress(job, now).vitals.items() if vitals.flags]
         self._job = job
-        self._table = TaskTable(source, query)
+        self._table = TaskTable(source, query, flagged=flagged_tasks)
         self._groups = failure_rows(source, query)
-        times = (task_seconds(tasks, now) for tasks in job.tasks if tasks.state == State.SUCCEEDED)
-        known_times = [seconds for seconds in times if seconds is not None]
-        self._successes = len(known_times)
-        self._mean_seconds = fmean(known_times) if known_times else None
 
     def page(self, query: TaskQuery, now: float) -> views.Page[views.TaskRow]:
+        progress = Progress(self._job, now)
+
         def make_rows(span: range, folded: bool) -> list[views.TaskRow]:
             parts = [span] if folded else [range(index, index + 1) for index in span]
-            return [self._row(part, now) for part in parts]
+            return [self._row(part, progress, now) for part in parts]
 
         return self._table.page(query, self._groups, make_rows)
 
-    def _row(self, span: range, now: float) -> views.TaskRow:
+    def _row(self, span: range, progress: Progress, now: float) -> views.TaskRow:
         tasks = self._job.task(span.start)
         assert tasks
         row = task_row(self._job, tasks, span, now)
-        if row.state == State.RUNNING:
-            row.note = slow_note(row.seconds or 0, self._successes, self._mean_seconds) or row.note
-        return row
+        return flagged(row, progress) if row.state == State.RUNNING else row
 
 
 def tasks_within(job: RemoteJob, among: list[range] | None) -> Iterator[tuple[range, TaskRange]]:

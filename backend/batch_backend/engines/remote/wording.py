@@ -1,12 +1,15 @@
 """This module makes failure groups and why lines from the record of a remote job."""
 
+import time
 import zlib
 from collections import defaultdict
 
 from batch_backend.engines.common.distinction import GroupInputs, group_inputs
+from batch_backend.engines.common.flags import JobFlags
 from batch_backend.engines.common.wording import (
     MemoryUse,
     and_the_rest,
+    clock_words,
     exit_words,
     failure_words,
     join_names,
@@ -16,11 +19,14 @@ from batch_backend.engines.remote.records import RemoteJob, TaskRange, attempt_k
 from batch_backend.logs.grouping import failure_key
 from batch_backend.model import views
 from batch_backend.model.quotas import MEMORY
+from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Outcome, Reason, State
 from batch_backend.model.targets import merged
 from batch_backend.model.units import plural
 
 _WAITING = (State.QUEUED, State.PENDING, State.HELD, State.SKIPPED)
+_OUTLAST_A_START_TIME = (Reason.HELD, Reason.PAUSED, Reason.CANCELLING, Reason.SKIPPED)
+"""These reasons matter more than a start time that has not come."""
 _DEFAULT_WHYS = {
     State.QUEUED: (Reason.QUEUED, "Queued; the engine has given no reason yet."),
     State.PENDING: (Reason.QUEUED, "Waiting for its turn."),
@@ -94,9 +100,42 @@ def inputs_of_group(job: RemoteJob, failed: list[int]) -> GroupInputs:
     return group_inputs(job.params, failed, merged(succeeded) if job.params and len(failed) > 1 else [])
 
 
+def is_too_early(spec: JobSpec, now: float) -> bool:
+    return spec.not_before is not None and now < spec.not_before.timestamp()
+
+
+def with_times(why: views.Why, spec: JobSpec) -> views.Why:
+    """Return the reason of what waits, with any time of its start, which is put on the reader's clock."""
+    now = time.time()
+    if spec.not_before and is_too_early(spec, now) and why.reason not in _OUTLAST_A_START_TIME:
+        when = clock_words(spec.not_before.timestamp(), now)
+        text = f"It may not start before {when}."
+        return views.Why(
+            reason=Reason.NOT_BEFORE, text=text, note=f"at {when}", expected_start=spec.not_before
+        )
+    if not why.expected_start:
+        return why
+    when = clock_words(why.expected_start.timestamp(), now)
+    return why.model_copy(update={"text": f"{why.text} The cluster expects it to start by {when}."})
+
+
+def _with_other_ends(job: RemoteJob, why: views.Why) -> views.Why:
+    """Return the reason of a cancelled or skipped job, with how its other tasks ended."""
+    others = [f"{count:,} {state.lower()}" for state, count in job.counts.items() if state != job.state]
+    if not others:
+        return why
+    share = f"{job.counts.get(job.state, 0):,} of {plural(job.spec.task_count, 'task')}"
+    text = f"{share}: {why.text} Of the rest, {join_names(others)}."
+    return why.model_copy(update={"text": text, "note": others[0]})
+
+
 def job_why(job: RemoteJob) -> views.Why:
     """Return the job's why line. If it goes on with some tasks failed, those come first."""
     why = job.why or _default_why(job.state)
+    if job.state in (State.CANCELLED, State.SKIPPED) and job.counts.get(job.state):
+        return _with_other_ends(job, why)
+    if not job.state.finished:
+        why = with_times(why, job.spec)
     failed = job.counts.get(State.FAILED, 0)
     ended_otherwise = job.state.finished and job.state != State.FAILED
     explained_by_engine = job.state.finished and job.why is not None
@@ -123,13 +162,15 @@ def job_why(job: RemoteJob) -> views.Why:
     text += inputs_of_group(job, largest.tasks).sentence + first.advice
     if job.why and not job.state.finished:
         text += and_the_rest(why.text)
-    return why.model_copy(update={"text": text, "note": largest.line or largest.cause})
+    reasons = {tasks.reason for tasks in job.tasks if tasks.state == State.FAILED}
+    reason = first.reason if job.state == State.FAILED and len(reasons) == 1 else why.reason
+    return why.model_copy(update={"reason": reason, "text": text, "note": largest.line or largest.cause})
 
 
 def task_why(job: RemoteJob, tasks: TaskRange) -> views.Why:
     """Return the why line of the tasks. Those that wait with none of their own have the job's."""
     if tasks.why:
-        return tasks.why
+        return with_times(tasks.why, job.spec) if tasks.state == State.PENDING else tasks.why
     if tasks.state == State.FAILED:
         cause = _cause(job, tasks)
         line = job.error_line(tasks)
@@ -139,5 +180,16 @@ def task_why(job: RemoteJob, tasks: TaskRange) -> views.Why:
             node = job.nodes[tasks.first].name
             text = f"Node {node}: {text}"
             note = f"{node}: {note}"
-        return views.Why(reason=Reason.FAILED, text=text, note=note)
-    return job.why if job.why and tasks.state in _WAITING else _default_why(tasks.state)
+        return views.Why(reason=tasks.reason, text=text, note=note)
+    why = job.why if job.why and tasks.state in _WAITING else _default_why(tasks.state)
+    return with_times(why, job.spec) if tasks.state == State.PENDING else why
+
+
+def with_flags(why: views.Why, flags: JobFlags) -> views.Why:
+    """Return a running job's reason with what its flagged tasks add to it."""
+    if not flags.counts:
+        return why
+    if why.reason == Reason.RUNNING and not why.note:
+        return why.model_copy(update={"text": flags.text, "note": flags.note})
+    note = " · ".join(filter(None, [flags.note, why.note]))
+    return why.model_copy(update={"text": f"{why.text} {flags.text}", "note": note})

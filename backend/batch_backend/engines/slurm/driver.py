@@ -18,7 +18,7 @@ from batch_backend.engines.cluster.adapter import (
 )
 from batch_backend.engines.cluster.capacity import Amounts, Machine
 from batch_backend.engines.cluster.driver import cluster_driver
-from batch_backend.engines.cluster.explain import Parent, estimate_words
+from batch_backend.engines.cluster.explain import Parent
 from batch_backend.engines.cluster.jobs import JobCache, MirrorSnapshot
 from batch_backend.engines.cluster.memos import PollMemo, job_memo
 from batch_backend.engines.cluster.options import ClusterOptions
@@ -26,13 +26,13 @@ from batch_backend.engines.cluster.rows import make_why
 from batch_backend.engines.cluster.script import FORCE
 from batch_backend.engines.cluster.tools import CommandRefused, Tools, unreadable
 from batch_backend.engines.remote.driver import Driver
+from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.records import RemoteJob
-from batch_backend.engines.slurm import queue, sbatch
+from batch_backend.engines.slurm import queue, sbatch, updates
 from batch_backend.model import views
 from batch_backend.model.errors import BatchError, Unreachable
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Action, Reason, State
-from batch_backend.model.targets import format_ranges
 from batch_backend.model.units import format_duration
 
 _NODE_FIELDS = ("NodeList", "Partition", "Time", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed")
@@ -43,11 +43,6 @@ _CLEARED_VARIABLES = (
 )
 _FIXED_VARIABLES = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 """With these, times are printed in seconds, and lists of indexes are not cut short."""
-_COMMANDS = {
-    Action.CANCEL: ("scancel",),
-    Action.HOLD: ("scontrol", "uhold"),
-    Action.RELEASE: ("scontrol", "release"),
-}
 _REMEMBERED = 240
 """Seconds for which squeue can be trusted to list a job that has ended."""
 _LOOK_BACK = 7 * 86400
@@ -76,12 +71,7 @@ def _minutes(limit: str) -> float:
 
 
 def _task_ids(selection: Selection) -> list[str]:
-    """Return the selected tasks as Slurm's tools name them."""
-    spans = by_submit_id(selection.parts)
-    job = selection.job
-    if not job_memo(job).get("array", job.spec.task_count > 1):  # the queue may not have listed it yet
-        return list(spans)
-    return [f"{submit_id}_[{format_ranges(spans[submit_id])}]" for submit_id in spans]
+    return updates.task_ids(selection.job, by_submit_id(selection.parts))
 
 
 def _lost_track(found: Mapping[str, RemoteJob], known: MirrorSnapshot) -> bool:
@@ -102,6 +92,10 @@ class Slurm(ClusterAdapter):
     dialect = sbatch.DIALECT
     config_variable = "SLURM_CONF"
     fixed_size = True
+    impossible = dict.fromkeys(
+        (Action.PAUSE, Action.RESUME),
+        "Slurm lets only an operator suspend a job; `batch-tui hold` keeps its waiting tasks from starting",
+    )
 
     def __init__(self, options: ClusterOptions, root: Path) -> None:
         super().__init__(options, root)
@@ -183,11 +177,13 @@ class Slurm(ClusterAdapter):
 
     def problems(self, plan: ClusterSubmission) -> Iterator[str]:
         yield from sbatch.problems(plan, self.options.site)
-        # Slurm would take a job whose time limit is over its partition's, and never start it.
-        spec = plan.spec
+        default = plan.environment.get("SBATCH_PARTITION", self._default_partition)
+        yield from self._time_problems(plan.spec, self.partitions(plan.spec) or default)
+
+    def _time_problems(self, spec: JobSpec, partition: str) -> Iterator[str]:
+        """Yield a message if the time limit is over the partition's, as Slurm would never start the job."""
         if {"time", "qos"} & {*spec.site, *self.options.site}:  # a QOS may lift the partition's limit
             return
-        partition = self.partitions(spec) or plan.environment.get("SBATCH_PARTITION", self._default_partition)
         wanted = sbatch.time_limit_minutes(spec) or 0
         allowed = self._time_limits.get(partition, float("inf"))
         if wanted > allowed:
@@ -199,8 +195,9 @@ class Slurm(ClusterAdapter):
 
     async def forecast(self, plan: ClusterSubmission, forecast: views.DryRun) -> None:
         native = plan.spec.native
+        at_once = {"hold": False, "spec": plan.spec.model_copy(update={"not_before": None})}
         unhindered = plan._replace(
-            parents=[], earlier=None, submission=plan.submission.model_copy(update={"hold": False})
+            parents=[], earlier=None, submission=plan.submission.model_copy(update=at_once)
         )
         command = ["sbatch", "--test-only", *sbatch.arguments(unhindered, self.options.site)]
         stdin = None
@@ -226,8 +223,7 @@ class Slurm(ClusterAdapter):
         estimate = re.search(r"to start at (\d+) ", output.stderr)
         start = int(estimate[1]) if estimate else 0
         if start > time.time() + 60:
-            text = f"It would wait its turn.{estimate_words(start)}"
-            forecast.why = make_why(Reason.QUEUED, text, "", start)
+            forecast.why = make_why(Reason.QUEUED, "It would wait its turn.", "", start)
         if native and plan.original and plan.original.request_id is None:
             forecast.notes.append(
                 "Options and arguments that were given to sbatch itself are not known, and so not repeated."
@@ -256,6 +252,11 @@ class Slurm(ClusterAdapter):
     # Acting
 
     async def apply(self, action: Action, selections: Sequence[Selection]) -> None:
+        command = {
+            Action.CANCEL: ["scancel"],
+            Action.HOLD: ["scontrol", "uhold"],
+            Action.RELEASE: ["scontrol", "release"],
+        }[action]
         ids: list[str] = []
         for selection in selections:
             if action == Action.CANCEL and selection.whole:
@@ -263,10 +264,18 @@ class Slurm(ClusterAdapter):
             else:
                 ids += _task_ids(selection)
         commands = [
-            [*_COMMANDS[action], *ids[start : start + _IDS_PER_CALL]]
-            for start in range(0, len(ids), _IDS_PER_CALL)
+            [*command, *ids[start : start + _IDS_PER_CALL]] for start in range(0, len(ids), _IDS_PER_CALL)
         ]
         await self.tools.run_all(commands)
+
+    def edit_problems(self, job: RemoteJob, edit: Edit) -> Iterator[str]:
+        yield from updates.problems(job, edit)
+        if edit.values.keys() & {"timeout", "retries"}:
+            yield from self._time_problems(edit.spec, job_memo(job).get("pool") or self._default_partition)
+
+    async def edit(self, job: RemoteJob, edit: Edit, action: Action) -> str:
+        longest = self._time_limits.get(job_memo(job).get("pool") or self._default_partition)
+        return await updates.apply(self.tools, job, edit, action, longest)
 
     async def rerun(self, selection: Selection) -> None:
         try:

@@ -254,7 +254,11 @@ def _as_ended(row: Row, line: SqueueLine) -> Row:
     if failure:
         exit_code = TIME_LIMIT_EXIT if line.state == "TIMEOUT" else None
         return row._replace(
-            state=State.FAILED, cause=failure.cause, advice=failure.advice, exit_code=exit_code
+            state=State.FAILED,
+            cause=failure.cause,
+            reason=failure.reason,
+            advice=failure.advice,
+            exit_code=exit_code,
         )
     row = row._replace(exit_code=code, signal=signal)
     if line.state in _ENDS:
@@ -318,10 +322,24 @@ def _spec(line: SqueueLine) -> JobSpec:
     )
 
 
+def _recency(line: SqueueLine) -> tuple[int, bool, bool, bool, float]:
+    """Return a key that is highest for the line that an edit or a retry has most surely reached."""
+    is_throttled = "%" in line.arraytaskid
+    return (
+        int(line.arrayjobid),
+        line.state in _WAITING,
+        is_throttled,
+        line.state in _RUNNING,
+        _time(line.endtime) or 0,
+    )
+
+
 def listing(texts: Sequence[str]) -> Listing:
     """Return what these lines of squeue say of their job."""
     lines = sorted(map(_parse, texts), key=lambda line: int(line.arrayjobid))
     first = lines[0]
+    latest = max(lines, key=_recency)
+    throttle = latest.arraytaskid.partition("%")[2]
     kept = {name: getattr(first, name) for name in ("command", "workdir", "name", "username")}
     kept["stdout"], kept["stderr"] = _log_patterns(first)
     is_tagged = first.comment.startswith(_TAG_PREFIX)
@@ -330,9 +348,10 @@ def listing(texts: Sequence[str]) -> Listing:
     return Listing(
         id=first.arrayjobid,
         request_id=request_id_of(first.comment.removeprefix(_TAG_PREFIX)) if is_tagged else None,
-        spec=_spec(first),
+        spec=_spec(first._replace(name=latest.name)),
         created=min(_time(line.submittime) or 1 for line in lines),
-        needs=_needs(first),
+        needs=_needs(latest),
+        throttle=int(throttle) if throttle.isdigit() else None,
         rows=[row for line in lines for row in _rows(line)],
         partitions=partitions,
         memo={"array": first.in_array, "kept": kept},

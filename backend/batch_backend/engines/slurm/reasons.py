@@ -3,7 +3,6 @@
 import re
 from typing import NamedTuple
 
-from batch_backend.engines.cluster.explain import estimate_words
 from batch_backend.engines.cluster.rows import make_why
 from batch_backend.model import views
 from batch_backend.model.states import Reason
@@ -67,12 +66,15 @@ class SlurmFailure(NamedTuple):
 
     cause: str
     advice: str = ""
+    reason: Reason = Reason.FAILED
 
 
 FAILURES = {
-    "TIMEOUT": SlurmFailure("Slurm's time limit", " Ask for more time."),
+    "TIMEOUT": SlurmFailure("Slurm's time limit", " Retry it with a longer --timeout."),
     "DEADLINE": SlurmFailure("its deadline"),
-    "OUT_OF_MEMORY": SlurmFailure("running out of memory", " Ask for more."),
+    "OUT_OF_MEMORY": SlurmFailure(
+        "running out of memory", " Retry it with more --memory.", Reason.OUT_OF_MEMORY
+    ),
     "NODE_FAIL": SlurmFailure("the failure of its node"),
     "BOOT_FAIL": SlurmFailure("a node that did not boot"),
     "PREEMPTED": SlurmFailure("pre-emption"),
@@ -107,6 +109,6 @@ def why_waiting(reason: str, dependency: str, partitions: str, start: float | No
         return make_why(Reason.STOCKOUT, text, "nodes unavailable")
     if reason in _WAITS:
         kind, text, note = _WAITS[reason]
-        return make_why(kind, text.format(partitions=partitions) + estimate_words(start), note, start)
+        return make_why(kind, text.format(partitions=partitions), note, start)
     # A requeued job may still show how its last run ended.
-    return make_why(Reason.QUEUED, f"Queued; Slurm says {reason}.{estimate_words(start)}", "", start)
+    return make_why(Reason.QUEUED, f"Queued; Slurm says {reason}.", "", start)

@@ -2,14 +2,15 @@
 
 import math
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from batch_backend.engines.cluster import stages, support
-from batch_backend.engines.cluster.adapter import ClusterSubmission, by_submit_id
+from batch_backend.engines.cluster.adapter import ClusterSubmission, unfinished
 from batch_backend.engines.cluster.explain import Parent
 from batch_backend.engines.cluster.memos import job_memo
-from batch_backend.engines.cluster.script import GRACE, Dialect
+from batch_backend.engines.cluster.script import GRACE, Dialect, time_limits
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.engines.slurm.queue import tag
 from batch_backend.formats.document import read_file
@@ -24,6 +25,7 @@ DIALECT = Dialect(
     submit_id="${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}",
     hold='scontrol requeuehold "$SLURM_JOB_ID" && sleep 60',
 )
+ONLY_LOWER_PRIORITY = "priority: Slurm lets you lower a job's priority, but not raise it; give 0 or less"
 _CONDITIONS = {"success": "afterok", "any": "afterany", "failure": "afternotok"}
 _FORBIDDEN = {"wait", "test-only", "clusters", "cluster", "wrap", "quiet"}
 """No job may have these site options, as we would lose track of it."""
@@ -39,16 +41,13 @@ def time_limit_minutes(spec: JobSpec) -> int | None:
 
     The limit of each attempt is kept by task.sh.
     """
-    if not spec.timeout:
+    limits = time_limits(spec)
+    if not limits:
         return None
     # The pauses are 1, 2 and 4 times the delay, and 8 times from then on.
     pauses = spec.retry_delay * (sum((1, 2, 4)[: spec.retries]) + 8 * max(0, spec.retries - 3))
-    return math.ceil((spec.timeout * (spec.retries + 1) + GRACE * spec.retries + pauses) / 60)
-
-
-def _unfinished(job: RemoteJob) -> dict[str, list[range]]:
-    """Return the indexes of the job's unfinished tasks, by submit id."""
-    return by_submit_id([(tasks.indexes, tasks) for tasks in job.tasks if not tasks.state.finished])
+    attempts = sum(limits) + limits[-1] * (spec.retries + 1 - len(limits))
+    return math.ceil((attempts + GRACE * spec.retries + pauses) / 60)
 
 
 def dependency(parents: Sequence[Parent], earlier: RemoteJob | None) -> str:
@@ -58,7 +57,7 @@ def dependency(parents: Sequence[Parent], earlier: RemoteJob | None) -> str:
     that should run. So a task also starts once the earlier job has ended, and task.sh decides.
     """
     conditions = []
-    if earlier and (submit_ids := list(_unfinished(earlier))):
+    if earlier and (submit_ids := list(unfinished(earlier))):
         conditions.append(":".join(["afterany", *submit_ids]))
         # Slurm cannot mix "or" with "and".
         if len(submit_ids) == 1 and earlier.spec.task_count > 1 and not parents:
@@ -67,7 +66,7 @@ def dependency(parents: Sequence[Parent], earlier: RemoteJob | None) -> str:
         if when == "failure" and State.FAILED in job.counts:
             when = "any"
         words = [_CONDITIONS[when]]
-        for submit_id, spans in (_unfinished(job) or {job.id: []}).items():
+        for submit_id, spans in (unfinished(job) or {job.id: []}).items():
             if when == "success" and job.aliases and submit_id != job.aliases[-1]:
                 # As a whole, an earlier submission still counts the failures that were retried.
                 words += [f"{submit_id}_{index}" for span in spans for index in span]
@@ -84,7 +83,7 @@ def problems(plan: ClusterSubmission, defaults: Mapping[str, str]) -> Iterator[s
     if native and native.kind != "slurm":
         yield f"{native.summary}: this is a file for HTCondor, which Slurm cannot run"
     if spec.priority > 0:
-        yield "priority: Slurm lets you lower a job's priority, but not raise it; give 0 or less"
+        yield ONLY_LOWER_PRIORITY
     for name in spec.site if native else {**defaults, **spec.site}:
         if name in _FORBIDDEN or (name in _RESERVED and not native):
             yield f"site option {name}: batch-tui could not follow a job that sets it"
@@ -92,7 +91,7 @@ def problems(plan: ClusterSubmission, defaults: Mapping[str, str]) -> Iterator[s
         if amount % 1:
             yield f"needs {name}: it is asked for as a Slurm licence, and those are whole"
     for when, job in plan.parents:
-        if when == "failure" and len(_unfinished(job)) > 1:
+        if when == "failure" and len(unfinished(job)) > 1:
             yield (
                 f"after: job {job.id} runs in several parts since a retry, and Slurm cannot wait for one "
                 "to fail"
@@ -158,6 +157,8 @@ def arguments(plan: ClusterSubmission, defaults: Mapping[str, str]) -> list[str]
         options = {**defaults, **ours}
     if spec.priority:
         options["nice"] = -spec.priority
+    if spec.not_before and (delay := math.ceil(spec.not_before.timestamp() - time.time())) > 0:
+        options["begin"] = f"now+{delay}"  # sbatch would read a date in the time zone of its environment
     if conditions := dependency(plan.parents, plan.earlier):
         options |= {"dependency": conditions, "kill-on-invalid-dep": "yes"}
     if plan.submission.hold:
