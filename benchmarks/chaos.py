@@ -1,5 +1,6 @@
 """Kill daemon and runner at random while tasks run: `python benchmarks/chaos.py [--kills N] [--seed N]`.
 
+Jobs are paused, resumed and edited in between, and some have a start time.
 Each task leaves a mark as its first act. In the end the marks are compared with what batch-tui says.
 """
 
@@ -8,9 +9,11 @@ import random
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from itertools import islice
 
 import psutil
 from harness import Bench, open_bench
@@ -18,13 +21,17 @@ from harness import Bench, open_bench
 from batch_backend.home import Home
 from batch_backend.model.errors import Unreachable
 from batch_backend.model.logs import ReadQuery
+from batch_backend.model.queries import JobQuery
 from batch_backend.model.spec import JobSpec, Runnable, Submission
 from batch_backend.model.states import Action, State
+from batch_backend.model.views import ActionResult
 
 MARK = 'echo "$BATCH_JOB_ID.$BATCH_TASK_INDEX" >> marks; echo first'
 PAUSE = "sleep $((BATCH_TASK_INDEX == 2 ? 2 : 0)).0$((RANDOM % 10)) & wait"  # some outlast a restart
 SLOW = f"{MARK}; {PAUSE}; echo last; exit $((BATCH_TASK_INDEX % 3))"
 QUICK = f"{MARK}; echo last; exit $((BATCH_TASK_INDEX % 3))"
+STUCK_SECONDS = 60
+"""No task takes a tenth as long, so if the queue stands still for so long, one has stayed frozen."""
 ROUND = [
     ("once", SLOW, {"task_count": 20, "max_launches": 1, "needs": {"SEATS": 1}}),
     ("once", QUICK, {"task_count": 20, "max_launches": 1}),
@@ -38,11 +45,39 @@ ROUND = [
 def submit(bench: Bench, number: int) -> str:
     """Submit a job, again and again until a daemon acknowledges it, and return its id."""
     kind, shell, fields = ROUND[number % len(ROUND)]
-    job = {"name": f"{kind}-{number}", "folder": str(bench.folder), "runnables": [Runnable(shell=shell)]}
+    job: dict[str, object] = {
+        "name": f"{kind}-{number}",
+        "folder": str(bench.folder),
+        "runnables": [Runnable(shell=shell)],
+    }
+    if number % 7 == 0:
+        job["not_before"] = datetime.now(UTC) + timedelta(seconds=1)
     submission = Submission(spec=JobSpec.model_validate(job | fields), environment=bench.environment)
     while True:
         with suppress(Unreachable):
             return bench.client.submit(submission).id
+
+
+def steer(bench: Bench, chance: random.Random) -> int:
+    """Pause, resume or edit something at random, and return how many of its targets that changed."""
+    client = bench.client
+    unfinished = list(islice(client.jobs(JobQuery(states=[State.RUNNING, State.QUEUED], order="oldest")), 6))
+    if not unfinished:
+        return 0
+    job = chance.choice(unfinished)
+    target = chance.choice([job.id, f"{job.id}.{chance.randrange(job.task_count)}"])
+    paused = [job.id for job in unfinished if job.paused] or [job.id]
+    actions: list[Callable[[], list[ActionResult]]] = [
+        lambda: client.pause(target),
+        lambda: client.resume(target),
+        lambda: client.resume(*paused),
+        lambda: [client.pause_all() if chance.random() < 0.3 else client.resume_all()],
+        lambda: client.edit(job.id, parallelism_by=chance.choice([-1, 1])),
+        lambda: client.edit(
+            job.id, to_front=True, timeout=chance.choice([0, 600]), cpus=chance.choice([0.5, 1])
+        ),
+    ]
+    return sum(result.applied for result in chance.choice(actions)())
 
 
 def kill(home: Home, who: str) -> bool:
@@ -70,7 +105,10 @@ def faults(bench: Bench, acknowledged: list[str], tally: Counter[str]) -> Iterat
     if (known := sorted(job.id for job in bench.client.jobs())) != sorted(acknowledged):
         yield f"jobs vanished or doubled: {set(known) ^ set(acknowledged)}"
     for job in bench.client.jobs():
-        gang = bench.client.describe_job(job.id).spec.gang
+        spec = bench.client.describe_job(job.id).spec
+        gang = spec.gang
+        if spec.not_before and job.start_time and job.start_time < spec.not_before:
+            yield f"{job.name} started at {job.start_time}, before {spec.not_before}"
         for task in bench.client.tasks(job.id):
             name = f"{job.name}.{task.index}"
             counters = task.counters
@@ -96,15 +134,24 @@ def faults(bench: Bench, acknowledged: list[str], tally: Counter[str]) -> Iterat
                 yield f"process {process.pid} leaked: {process.cmdline()}"
 
 
-def settle(bench: Bench) -> None:
-    """Wait until every job has ended or is held for good.
+def settle(bench: Bench) -> Iterator[str]:
+    """Resume everything, and wait until every job has ended or is held for good. Yield those that stick.
 
     A task that may run again is held if it was lost five times in a row, so those are released.
     """
+    bench.client.resume_all()
+    last_counts = None
+    last_change = time.monotonic()
     while unfinished := [job for job in bench.client.jobs() if not job.state.finished]:
         if again := [job.id for job in unfinished if job.name.startswith("again")]:
             bench.client.act(Action.RELEASE, *again)
         elif all(job.state == State.HELD for job in unfinished):
+            return
+        if (counts := [job.counts for job in unfinished]) != last_counts:
+            last_counts = counts
+            last_change = time.monotonic()
+        elif time.monotonic() - last_change > STUCK_SECONDS:
+            yield from (f"{job.name} is stuck or frozen: {job.why}" for job in unfinished)
             return
         time.sleep(0.2)
 
@@ -121,6 +168,7 @@ def main(kills: int = 1000, seed: int = 1) -> bool:
             pause = chance.uniform(0, 0.15)
             if chance.random() < 0.9:  # else the kill may find a daemon that is still starting
                 bench.client.start_daemon()
+                tally["steered"] += steer(bench, chance)
             if number % 2 == 0:
                 submitted.append(submitter.submit(submit, bench, number // 2))
             time.sleep(pause)
@@ -128,8 +176,7 @@ def main(kills: int = 1000, seed: int = 1) -> bool:
                 bench.client.start_daemon()
             tally[who] += 1
         acknowledged = [future.result() for future in submitted]
-        settle(bench)
-        found = list(faults(bench, acknowledged, tally))
+        found = [*settle(bench), *faults(bench, acknowledged, tally)]
         if "Traceback" in (diagnostics := Home(bench.home).diagnostics.read_text()):
             found.append(diagnostics)
     for fault in found:
@@ -137,7 +184,8 @@ def main(kills: int = 1000, seed: int = 1) -> bool:
     print(
         f"Faults in {tally['tasks']:,} tasks under {tally['server']:,} kills of the daemon and "
         f"{tally['runner']:,} of the runner: {len(found)}, target 0: {'MISSED' if found else 'met'} "
-        f"({tally['lost']:,} attempts lost, {tally['reconnects']:,} reconnects, {tally['held']:,} tasks held)"
+        f"({tally['lost']:,} attempts lost, {tally['reconnects']:,} reconnects, {tally['held']:,} tasks held, "
+        f"{tally['steered']:,} pauses, resumes and edits)"
     )
     return not found
 

@@ -56,3 +56,17 @@ def test_errors_that_differ_only_by_the_item_are_one_group(box):
     shell = 'echo "Error: sample {} has no reads" >&2; exit 1'
     groups = failure_groups(box, shell, ["liver", "lung", "a", "1"])
     assert [group.count for group in groups] == [4]
+
+
+def test_a_command_that_cannot_be_run_gets_the_likely_cause(box):
+    script = box.folder / "windows.sh"
+    script.write_bytes(b"#!/bin/sh\r\necho hello\r\n")
+    script.chmod(0o755)
+    assert "Windows line ends" in box.cli("run", "--wait", "--", "./windows.sh", status=1).stderr
+    assert "Did you mean --shell?" in box.cli("run", "--wait", "--", "echo a | wc -l", status=1).stderr
+
+
+def test_the_why_line_says_what_sets_the_failed_tasks_apart(box):
+    grid = ["--param", "model=mlp,cnn", "--param", "seed=1..6"]
+    box.cli("run", *grid, "--wait", "--", "test", "{model}", "=", "mlp", status=1)
+    assert "ll have model=cnn" in box.client.why("1").text

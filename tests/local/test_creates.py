@@ -25,6 +25,7 @@ def test_only_new_and_unfinished_inputs_run_again(box):
     box.ends(job)
     assert sorted(text(box, "ran").split()) == ["a", "b", "b", "c"]
     assert box.task(job, 0).attempts == []
+    assert box.client.job(job).note == "1 already there"
 
     box.cli("retry", f"{job}.0", "--force")
     box.ends(job)
@@ -90,3 +91,15 @@ def test_a_line_that_matches_fail_on_stops_the_attempt_and_is_its_cause(box):
     last_line = box.run("printf 'loss: inf'", fail_on=r"loss: (nan|inf)")
     assert "loss: inf" in box.ends(last_line, "FAILED").why
     box.ends(box.run("echo 'loss: 0.1'", fail_on=r"loss: (nan|inf)"))
+
+
+def test_a_second_stage_runs_for_the_inputs_that_the_first_got_through(box):
+    first = run_each(box, "test {} != b -o -e mended && echo {} > out/{}", ["a", "b", "c"])
+    second = box.run("cp out/{} copy-{}", after_each=first, creates=["copy-{}"])
+    assert box.ends(second, "SKIPPED").counts == {"SUCCEEDED": 2, "SKIPPED": 1}
+    box.kill("daemon")
+    box.open("mended")
+    assert box.client.act("retry", first)[0].dependents == ["2 job"]
+    box.ends(second)
+    assert text(box, "copy-b") == "b\n"
+    assert [task.tries for task in box.client.tasks(second)] == [1, 1, 1]

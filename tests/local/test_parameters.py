@@ -1,8 +1,11 @@
 """A task receives its parameters as they were given, wherever their placeholders stand."""
 
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
 from batch_backend.model.params import Axis
 from batch_backend.model.spec import JobSpec, Runnable, Submission
-from tests.placeholder_cases import ARGUMENT_LISTS, BASH_LINES, HOSTILE, SHELL_LINES
+from tests.placeholder_cases import ARGUMENT_LISTS, BASH_LINES, HOSTILE, SHELL_LINES, VALUES
 
 
 def with_values(box, runnables, values, **fields):
@@ -28,6 +31,18 @@ def test_values_reach_a_task_and_its_copy_through_every_kind_of_placeholder(box)
         box.ends(submitted)
         for task, value in enumerate(HOSTILE):
             assert printed(box, submitted, task) == f"<{value}>\n" * len(runnables)
+    assert not (box.folder / "ran").exists()
+
+
+@settings(max_examples=6, suppress_health_check=list(HealthCheck))  # one daemon serves every example
+@given(st.lists(VALUES, min_size=6, max_size=6))
+def test_arbitrary_values_reach_a_task_unchanged(box, values):
+    lines = SHELL_LINES + BASH_LINES
+    runnables = [Runnable(shell="\n".join(lines)), *(Runnable(command=words) for words in ARGUMENT_LISTS)]
+    job = box.client.submit(with_values(box, runnables, values)).id
+    box.ends(job)
+    for task, value in enumerate(values):
+        assert printed(box, job, task) == f"<{value}>\n" * (len(lines) + len(ARGUMENT_LISTS))
     assert not (box.folder / "ran").exists()
 
 

@@ -18,7 +18,7 @@ def test_a_retry_waits_out_its_delay(box):
     job = box.cli("run", "--retries", 2, "--retry-delay", "10m", "--", "false").stdout.strip()
     until(lambda: box.client.why(job).reason == "BACKOFF")
     assert box.client.describe_job(job).spec.retry_delay == 600
-    assert box.client.why(job).text.startswith("It failed with exit 1. Retry 1 of 2 starts in")
+    assert box.client.why(job).text.startswith("It failed with exit 1, no error printed. Retry 1 of 2")
 
 
 def test_the_delay_doubles_with_each_retry():

@@ -1,4 +1,4 @@
-"""These tests play out each of the ten rules of docs/scheduling.md. The rig allows 4 CPUs."""
+"""These tests play out rules 1 to 10 of docs/scheduling.md. The rig allows 4 CPUs."""
 
 import pytest
 

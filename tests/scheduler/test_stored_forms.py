@@ -63,5 +63,6 @@ def test_the_records_inside_a_stored_progress_load_by_position():
 
 def test_phases_keep_their_numbers():
     names = "READY BACKOFF STANDBY ASSIGNED RUNNING CANCELLING HELD SUCCEEDED FAILED CANCELLED SKIPPED"
+    names += " BLOCKED PAUSED"
     for number, name in enumerate(names.split()):
         assert Phase[name] == number

@@ -4,7 +4,7 @@ from batch_backend.scheduler.entities import Job, Pace
 from batch_backend.scheduler.phases import Phase
 
 _MIN_WINDOW_SECONDS = 30.0
-_MIN_WINDOW_ROUNDS = 3
+STEADY_ROUNDS = 3
 """A rate is measured over at least so many finishes for each task that runs at once."""
 
 
@@ -44,7 +44,7 @@ def count_finish(job: Job) -> None:
     latest = progress.paces[-1] if progress.paces else Pace(seconds=0, finishes=0)
     present = Pace(seconds=progress.running_seconds or 0, finishes=progress.finishes)
     is_long = present.seconds - latest.seconds >= _MIN_WINDOW_SECONDS
-    if is_long and present.finishes - latest.finishes >= _MIN_WINDOW_ROUNDS * (len(job.holders) + 1):
+    if is_long and present.finishes - latest.finishes >= STEADY_ROUNDS * (len(job.holders) + 1):
         progress.paces = [latest, present]
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -136,6 +137,7 @@ class LocalEngine:
             quotas=quotas.quotas(self.context),
             alert=LocalExplainer(self.context).explain_halt(halt) if halt else None,
             paused=self.context.state.paused,
+            flags=sum(usage.flagged_jobs(self.context).values(), Counter()),
             settings_error=self._settings_watch.error,
         )
 
@@ -166,7 +168,7 @@ class LocalEngine:
 
     async def why(self, job: str, task: int | None) -> views.Why:
         found = self._job(job, task)
-        return self._jobs.why(found) if task is None else LocalExplainer(self.context).task(found, task)
+        return self._jobs.why(found) if task is None else self._jobs.why_task(found, task)
 
     async def usage(self, job: str, task: int | None) -> views.Usage:
         return usage.present_use(self.context, self._job(job, task), task)

@@ -1,8 +1,9 @@
 """This module presents local jobs to clients."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
-from batch_backend.engines.common.task_table import describe_failure, slow_note
+from batch_backend.engines.common.flags import JobFlags
+from batch_backend.engines.common.task_table import describe_failure
 from batch_backend.engines.common.wording import and_the_rest, to_datetime
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.views import endings, quotas, usage
@@ -11,16 +12,13 @@ from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.logs import tail
 from batch_backend.model import views
 from batch_backend.model.queries import JobQuery
-from batch_backend.model.states import Reason, State
-from batch_backend.model.units import plural
+from batch_backend.model.states import Flag, Reason, State
 from batch_backend.scheduler import pausing, timekeeping
 from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import Phase
 
 _WAITS_ITS_TURN = (Reason.QUOTA, Reason.PARALLELISM, Reason.STARTING, Reason.RUNNING)
-_STEADY_ROUNDS = 5
-"""With so many tasks done and left for each that runs, the rate tells the end better than durations do."""
 
 
 class JobViews:
@@ -31,24 +29,64 @@ class JobViews:
         self._explainer = LocalExplainer(context)
 
     def page(self, query: JobQuery) -> views.Page[views.JobRow]:
-        ids, offset, total, anchor = self._context.store.catalog.page(query, self._context.clock())
+        flagged = self._flags_with_dags() if query.problems else {}
+        ids, offset, total, anchor = self._context.store.catalog.page(query, self._context.clock(), flagged)
         rows = [self.row(job) for job in map(self._context.state.peek, ids) if job]
         return views.Page[views.JobRow](rows=rows, offset=offset, total=total, anchor=anchor)
 
     def why(self, job: Job) -> views.Why:
-        """Return the job's why line. If it goes on with some tasks failed, those come first."""
+        return self._why(job, self._flags(job))
+
+    def why_task(self, job: Job, index: int) -> views.Why:
+        why = self._explainer.task(job, index)
+        attempt = self._context.live_attempt(job, index)
+        vitals = usage.vitals(self._context, job, attempt) if attempt else None
+        if vitals and vitals.why:
+            why.text = vitals.why
+        return why
+
+    def _why(self, job: Job, flags: JobFlags) -> views.Why:
+        """Return the job's why line. If it goes on with some tasks failed or flagged, those come first."""
         why = self._explainer.job(job)
         if job.phases.counts[Phase.FAILED] and not job.progress.state.finished and job.runs_tasks:
             failures = endings.failures(self._context, job)
             moving = why.reason in (Reason.RUNNING, Reason.PARALLELISM, Reason.STARTING)
             rest = " The rest go on." if moving else and_the_rest(why.text)
-            why.text = failures.text + rest
-            why.note = failures.note if why.reason != Reason.PAUSED else f"{why.note} · {failures.note}"
+            why.text = " ".join(filter(None, [failures.text, flags.text])) + rest
+            notes = [why.note if why.reason == Reason.PAUSED else "", failures.note, flags.note]
+            why.note = " · ".join(filter(None, notes))
+        elif flags.counts:
+            nothing_waits = why.reason == Reason.RUNNING
+            why.text = flags.text if nothing_waits else flags.text + and_the_rest(why.text)
+            why.note = flags.note if why.reason in _WAITS_ITS_TURN else f"{flags.note} · {why.note}"
         return why
+
+    def _flags(self, job: Job) -> JobFlags:
+        """Return the flags of the job's running tasks or, for a DAG, of those of its nodes."""
+        if not graph.is_dag(job) or job.progress.state != State.RUNNING:
+            return usage.job_flags(self._context, job)
+        flagged = self._flags_with_dags()
+        for node in (self._context.state.jobs[other] for other in flagged):
+            if node.progress.node and node.progress.node.dag == job.id:
+                first = self._flags(node)
+                text = f"Node {node.spec.name} ({node.id}): {first.text}"
+                return JobFlags(counts=flagged[job.id], text=text, note=f"{node.spec.name}: {first.note}")
+        return usage.job_flags(self._context, job)
+
+    def _flags_with_dags(self) -> dict[int, Counter[Flag]]:
+        """Return the counts of flags of each job that has any, and of the DAGs around it."""
+        counts: defaultdict[int, Counter[Flag]] = defaultdict(Counter)
+        for job_id, its_counts in usage.flagged_jobs(self._context).items():
+            job: Job | None = self._context.state.jobs[job_id]
+            while job:
+                counts[job.id].update(its_counts)
+                job = graph.dag_of(self._context.state, job)
+        return counts
 
     def row(self, job: Job) -> views.JobRow:
         progress = job.progress
-        why = self.why(job)
+        flags = self._flags(job)
+        why = self._why(job, flags)
         counts: Counter[State] = Counter()
         for phase, count in zip(Phase, job.phases.counts, strict=True):
             if count:
@@ -57,7 +95,7 @@ class JobViews:
         note = why.note
         remaining = rate = None
         if progress.state == State.RUNNING and job.runs_tasks and progress.running_since is not None:
-            running_note, remaining = self._progress(job)
+            running_note, remaining = self._progress(job, flags)
             lately = timekeeping.lately(job, now)
             if job.spec.task_count > 1 and lately.finishes and lately.seconds:
                 rate = lately.finishes / lately.seconds
@@ -85,6 +123,7 @@ class JobViews:
             running_seconds=timekeeping.running_seconds(job, now),
             rate=rate,
             remaining_seconds=remaining,
+            flags=flags.counts,
             paused=self._has_pause(job),
             parent=str(progress.node.dag) if progress.node else None,
             node_count=job.spec.task_count if graph.is_dag(job) else 0,
@@ -96,7 +135,7 @@ class JobViews:
             return job in with_pause
         return any(other.progress.node and other.progress.node.dag == job.id for other in with_pause)
 
-    def _progress(self, job: Job) -> tuple[str, float | None]:
+    def _progress(self, job: Job, flags: JobFlags) -> tuple[str, float | None]:
         """Return a running job's note, and the seconds left if its progress bar or finished tasks tell."""
         now = self._context.clock()
         mean = job.typical_seconds
@@ -113,13 +152,14 @@ class JobViews:
         elif mean is not None and elapsed:
             waiting = job.phases.count(Phase.READY, Phase.BACKOFF, Phase.STANDBY, Phase.BLOCKED)
             lately = timekeeping.lately(job, now)
-            if min(waiting, lately.finishes) >= _STEADY_ROUNDS * len(elapsed):
+            is_steady = min(waiting, lately.finishes) >= timekeeping.STEADY_ROUNDS * len(elapsed)
+            if is_steady:
                 remaining = (waiting + len(elapsed)) * lately.seconds / lately.finishes
             else:
                 work_left = waiting * mean + sum(max(0, mean - seconds) for seconds in elapsed)
                 remaining = work_left / len(elapsed)
-        if slow := [seconds for seconds in elapsed if slow_note(seconds, job.progress.successes, mean)]:
-            parts.append(plural(len(slow), "straggler"))
+        if flags.note:
+            parts.append(flags.note)
         if paused := len(job.holders) - len(elapsed) + job.phases.counts[Phase.PAUSED]:
             parts.append(f"{paused:,} paused")
         if devices := sorted({device for attempt in job.holders.values() for device in attempt.gpus}):
