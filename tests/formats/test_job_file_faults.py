@@ -194,3 +194,24 @@ def test_any_value_in_any_field_is_read_alike_however_the_json_is_laid_out(
         assert re.sub(r", line \d+", "", spread) == re.sub(r", line \d+", "", compact)
     else:
         assert spread.spec == compact.spec
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "".join(f"key{number}: value\n" for number in range(50_000)) + "}",
+        "{" + "".join(f'"key{number}": "é",' for number in range(50_000)) + "]",
+        "key0:\n" + "- value\n" * 50_000 + "}",
+    ],
+    ids=["yaml", "json", "nested"],
+)
+def test_a_large_file_is_refused_for_an_unknown_field_before_its_broken_end_is_read(text):
+    with pytest.raises(BadInput, match="line 1: key0: unknown field"):
+        read_job(text.encode(), "job.yaml", "/")
+
+
+@pytest.mark.parametrize("padding", [0, 7, 14, 21])
+def test_a_large_file_is_read_wherever_its_start_breaks_off(padding):
+    runnables = "    - script: {text: 'true'}\n" * 5000
+    text = f"#{'x' * padding}\ntaskGroups:\n- taskSpec:\n    runnables:\n{runnables}"
+    assert len(read_job(text.encode(), "job.yaml", "/").spec.runnables) == 5000

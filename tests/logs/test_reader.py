@@ -191,3 +191,14 @@ def test_a_stream_that_a_power_cut_left_short_does_not_hide_the_other():
         os.truncate(log.paths.head(0), 0)
         assert [line.text for line in log.read()[0]] == ["two"]
         assert [line.text for line in log.ask("window", WindowQuery(before=9)).lines] == ["two"]
+
+
+def test_a_progress_bar_of_many_pieces_shows_only_its_last_state():
+    bar = b"".join(b"\r%3d%% of the work" % (step // 10) for step in range(1001))
+    with log_of([(0, b"before\n"), (0, bar), (0, b"\nafter\n")], piece=1000) as log:
+        expected = ["before", "100% of the work", "after"]
+        assert [line.text for line in log.read()[0]] == expected
+        assert [line.text for line in log.read(tail=2)[0]] == expected[1:]
+        assert [line.text for line in log.ask("window", WindowQuery(before=5)).lines] == expected
+        assert [line.text for line in log.ask("window", WindowQuery(position=0, after=5)).lines] == expected
+        assert log.ask("summary", LogQuery()).streams[OUTPUT[0]].lines == 3

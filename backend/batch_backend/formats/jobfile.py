@@ -60,9 +60,8 @@ def read_job(data: bytes, source: str, folder: str, *, force: bool = False, on: 
 
             return read_submit_file(data, source, folder, os.environ)
     from batch_backend.formats.google.reader import read_google_job
-    from batch_backend.formats.parsing import parse
 
-    return read_google_job(parse(data, source), name.stem, folder)
+    return read_google_job(data, source, name.stem, folder)
 
 
 def _format_of(data: bytes) -> str:

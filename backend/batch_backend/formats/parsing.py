@@ -7,6 +7,7 @@ a limit is noticed as soon as it is passed.
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import yaml
@@ -23,6 +24,7 @@ from batch_backend.formats.document import (
     refusal,
     too_large,
 )
+from batch_backend.model.errors import BadInput
 from batch_backend.model.limits import MAX_FILE_BYTES, MAX_NESTING
 
 PLACEHOLDER = re.compile(
@@ -31,6 +33,7 @@ PLACEHOLDER = re.compile(
 """This matches what a template leaves to be filled in: `{{x}}`, `${x}`, `$x`, `<x>`, `%x%` or `@x@`."""
 
 _MAX_NOTES = 20
+_START_BYTES = 2**17
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _COMMENT = r"(?<![:/])//[^\n]*|/\*.*?(?:\*/|\Z)"
 _GAP = rf"(?:\s|#[^\n]*|{_COMMENT})*+"
@@ -55,10 +58,23 @@ def unfilled(placeholder: str) -> str:
     return f"{quoted(placeholder)} is an unfilled placeholder; put a value in its place"
 
 
-def parse(data: bytes, source: str, *, surrogates: bool = False) -> Document:
+def parse_start(data: bytes, source: str) -> Document | None:
+    """Return the first few thousand values of a large file, in which a fault can be found at once.
+
+    Return None for a small file, or if its start does not parse. `parse` then says why.
+    """
+    if _START_BYTES < len(data) <= MAX_FILE_BYTES:
+        with suppress(BadInput):
+            start = data[:_START_BYTES].decode(errors="ignore").encode()  # without half a character
+            return parse(start, source, is_start=True)
+    return None
+
+
+def parse(data: bytes, source: str, *, surrogates: bool = False, is_start: bool = False) -> Document:
     """Read one document as `Fields`, `Entries` and strings.
 
-    `surrogates` admits escapes such as `\\uDCFF`, which only the slower parser reads.
+    `surrogates` admits escapes such as `\\uDCFF`, which only the slower parser reads. With `is_start`,
+    the text may break off anywhere.
     """
     text = decode(data, source)
     is_json = bool(_JSON_START.match(text))
@@ -68,6 +84,8 @@ def parse(data: bytes, source: str, *, surrogates: bool = False) -> Document:
         message = f"holds the control character {found[0]!a}; remove it, or save the file as UTF-8 text"
         raise refusal(source, message, text.count("\n", 0, found.start()) + 1)
     events = yaml.parse(text, yaml.SafeLoader if surrogates else yaml.CSafeLoader)
+    if is_start:
+        events = _until_it_breaks_off(events)
     try:
         builder = _Builder(events, source, len(data), is_json)
         return Document(source, builder.document(), builder.notes)
@@ -75,6 +93,17 @@ def parse(data: bytes, source: str, *, surrogates: bool = False) -> Document:
         raise paste_fault(text, source) or refusal(source, *_syntax_fault(error, text, is_json)) from None
     except (ValueError, OverflowError):
         raise refusal(source, "not valid YAML: an escape or a directive is out of range") from None
+
+
+def _until_it_breaks_off(events: Iterator[Any]) -> Iterator[Any]:
+    """Yield the events up to the start of the last scalar, which may be only half there."""
+    held: list[Any] = []
+    with suppress(yaml.MarkedYAMLError):
+        for event in events:
+            if isinstance(event, yaml.ScalarEvent):
+                yield from held
+                held.clear()
+            held.append(event)
 
 
 def _as_yaml(piece: re.Match[str]) -> str:
@@ -213,7 +242,9 @@ class _Builder:
                 self._on_repeated_key(
                     event, f"{quoted(key)} is given twice, first on line {fields.lines[key]}"
                 )
-            value = self._value(next(self._events), depth)
+            if not (value_event := next(self._events, None)):
+                break  # only the start of the file is being read
+            value = self._value(value_event, depth)
             if key == "<<" and isinstance(key, Bare):
                 self._merge(event, fields, value)
             else:

@@ -39,6 +39,15 @@ def validate(model: type[M], document: Document, data: object = None) -> M:
     raise document.refusal(fault["loc"], _describe(fault, dict(_sections(model))))
 
 
+def refuse_unknown_fields(model: type[BaseModel], document: Document) -> None:
+    """Raise `BadInput` if the document has a field that the model lacks. Any other fault is let pass."""
+    try:
+        model.model_validate(document.data)
+    except ValidationError as error:
+        if any(fault["type"] == "extra_forbidden" for fault in error.errors(include_url=False)):
+            validate(model, document)
+
+
 def kind_of(value: object) -> str:
     """Describe a value without showing it: it may be a secret."""
     if isinstance(value, dict | list):

@@ -1,6 +1,7 @@
 """This module reads one stream of one attempt as bytes, by offset and in whole lines, with no index."""
 
 import os
+import re
 from contextlib import ExitStack, suppress
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,6 +12,9 @@ PIECE = 2**20
 """A line with no end in sight is cut at multiples of this, so that no read is unbounded."""
 _PEEK = 4096
 """The search for a line's end first reads this many bytes, as most lines are short."""
+_LONGEST_DRAWING = 4096
+"""A progress bar is taken to return to the start of its line at least once in this many bytes."""
+_REDRAW = re.compile(rb"[^\n\r]*+\r++[^\n]")
 
 
 class Block(NamedTuple):
@@ -38,6 +42,7 @@ class StreamFile:
 
     def __init__(self, paths: LogPaths, stream: int, cleanup: ExitStack) -> None:
         self._segments: list[_Segment] = []
+        self._drawn_over: dict[int, bool] = {}
         names = {0: paths.head(stream)}
         with suppress(FileNotFoundError):
             names |= {int(name): f"{paths.tail(stream)}/{name}" for name in os.listdir(paths.tail(stream))}
@@ -58,11 +63,33 @@ class StreamFile:
 
     def stored_from(self, offset: int) -> int:
         """Return the first offset from this one on with something to show. A gap shows at its start."""
-        return self.gap.stop if offset in self.gap[1:] else offset
+        offset = self.gap.stop if offset in self.gap[1:] else offset
+        while self._shows_nothing(offset // PIECE):
+            offset = (offset // PIECE + 1) * PIECE
+        return offset
 
     def stored_until(self, offset: int) -> int:
         """Return the offset just past the last thing to show before this one."""
+        while self._shows_nothing((offset - 1) // PIECE):
+            offset = (offset - 1) // PIECE * PIECE
         return self.gap.start + 1 if offset - 1 in self.gap else offset
+
+    def _is_drawn_over(self, piece: int) -> bool:
+        """Return whether the piece with this number lies inside one line, which is drawn anew just after it.
+
+        That is what a progress bar looks like once it has run to megabytes.
+        """
+        if piece not in self._drawn_over:
+            end = (piece + 1) * PIECE
+            self._drawn_over[piece] = False
+            if piece >= 0 and _REDRAW.match(self._read(end, end + _LONGEST_DRAWING)):
+                data = self._read(end - PIECE, end)
+                self._drawn_over[piece] = len(data) == PIECE and b"\n" not in data and b"\r" in data
+        return self._drawn_over[piece]
+
+    def _shows_nothing(self, piece: int) -> bool:
+        """Return whether no line that is shown starts in the piece with this number."""
+        return self.size > 2 * PIECE and self._is_drawn_over(piece) and self._is_drawn_over(piece - 1)
 
     def blocks(self, low: int, high: int) -> list[Block]:
         """Return the lines that start from `low` up to `high`, which are less than a `PIECE` apart."""
@@ -72,8 +99,13 @@ class StreamFile:
             if max(low, region.start) < min(high, region.stop):
                 start = self._line_start(low, region)
                 stop = self._line_start(high, region) if start < high else start
-                if data := self._read(start, stop):
-                    blocks.append(Block(start, data, cut=stop < region.stop and not data.endswith(b"\n")))
+                data = self._read(start, stop)
+                is_cut = bool(data) and stop < region.stop and not data.endswith(b"\n")
+                if is_cut and self._is_drawn_over(stop // PIECE - 1):
+                    data = data[: data.rfind(b"\n") + 1]
+                    is_cut = False
+                if data:
+                    blocks.append(Block(start, data, cut=is_cut))
             if gap and region.stop == gap.start and low <= gap.start < high:
                 notice = f"WARNING: {len(gap):,} bytes were cut here, as the log went over its cap\n"
                 blocks.append(Block(gap.start, notice.encode()))

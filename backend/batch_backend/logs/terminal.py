@@ -31,6 +31,8 @@ _NUMBER = re.compile("[0-9]{1,4}")
 _MAX_JUMP = 200
 """Cursor movement is capped, or a few bytes could ask for any amount of padding."""
 _MAX_SGR_LENGTH = 100
+_MAX_PLAYED = 2**14
+"""Of a line that is drawn again and again, only about this many characters at its end are played."""
 
 
 class _Style(NamedTuple):
@@ -180,6 +182,8 @@ def clean(raw: str) -> Cleaned:
     raw = raw.rstrip("\r")
     if raw.isprintable() or not _CONTROL.search(raw):
         return Cleaned(raw, None)
+    if len(raw) > _MAX_PLAYED and raw.count("\r", -_MAX_PLAYED) > 1:
+        raw = raw[raw.index("\r", -_MAX_PLAYED) :]
     row = _Row()
     for token in _TOKEN.finditer(raw):
         if token["text"]:

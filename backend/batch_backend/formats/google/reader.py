@@ -19,8 +19,8 @@ from batch_backend.formats.google.values import (
     FieldMark,
     Message,
 )
-from batch_backend.formats.parsing import PLACEHOLDER, unfilled
-from batch_backend.formats.validation import validate
+from batch_backend.formats.parsing import PLACEHOLDER, parse, parse_start, unfilled
+from batch_backend.formats.validation import refuse_unknown_fields, validate
 from batch_backend.model.base import dotted, first_problem
 from batch_backend.model.spec import (
     Container,
@@ -50,10 +50,17 @@ class _MarkedField(NamedTuple):
     value: object
 
 
-def read_google_job(document: Document, default_name: str, folder: str) -> Submission:
-    """Check a parsed job file and return its submission. `default_name` is for a job with no name."""
+def _without_schema_key(document: Document) -> Document:
     if isinstance(document.data, dict):
         document.data.pop("$schema", None)  # for editors
+    return document
+
+
+def read_google_job(data: bytes, source: str, default_name: str, folder: str) -> Submission:
+    """Check a job file and return its submission. `default_name` is for a job with no name."""
+    if start := parse_start(data, source):  # so that a large file of another kind is refused at once
+        refuse_unknown_fields(schema.GoogleJob, _without_schema_key(start))
+    document = _without_schema_key(parse(data, source))
     job = validate(schema.GoogleJob, document)
     return submission_of(job, document, default_name, folder, reads_files=True)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache
+from itertools import islice
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, FailFast, Field, GetJsonSchemaHandler, model_validator
@@ -38,9 +39,10 @@ class Message(Request):
     def _drop_nulls(cls, data: object) -> object:
         if not isinstance(data, dict):
             return data
-        return {
-            key: value for key, value in data.items() if not (is_null(value) and key in _field_spellings(cls))
-        }
+        known = _field_spellings(cls)
+        # Among this many keys one is unknown, and that refuses the file. Pydantic would list them all.
+        entries = islice(data.items(), len(known) + 1)
+        return {key: value for key, value in entries if not (is_null(value) and key in known)}
 
 
 @cache

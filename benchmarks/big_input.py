@@ -1,0 +1,57 @@
+"""Time big input at a usual size and at ten times it: `python benchmarks/big_input.py`.
+
+These are a job file full of unknown keys, and the tail of a log full of carriage returns.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from functools import partial
+
+from harness import COMMAND, Bench, in_turn, open_bench, report
+
+_MB = 10**6
+
+
+def refusal(bench: Bench, size: int) -> tuple[float, float]:
+    """Return the seconds and the peak megabytes that it takes to refuse so many bytes of unknown keys."""
+    (bench.folder / "x.yaml").write_text("".join(f"k{number:06}: 1\n" for number in range(size // 11)))
+    began = time.perf_counter()
+    command = [COMMAND, "submit", "x.yaml"]
+    process = subprocess.Popen(command, cwd=bench.folder, env=bench.environment, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    assert process.returncode == 2
+    return time.perf_counter() - began, usage.ru_maxrss * 1024 / _MB
+
+
+def unknown_keys(bench: Bench) -> bool:
+    usual, _ = refusal(bench, _MB // 2)
+    large, memory = refusal(bench, 5 * _MB)
+    detail = f"{large:.2f} s in {memory:.0f} MB against {usual:.2f} s; the aim is 1 s and 200 MB"
+    met = report("Time to refuse 5 MB of unknown keys over 0.5 MB", large / usual, detail, at_most=2)
+    return met and large <= 1 and memory <= 200
+
+
+def carriage_returns(bench: Bench, size: int) -> bool:
+    tails = []
+    for line_end in ("\\n", "\\r"):
+        job = bench.submit(f"echo start; yes 50% | head -c {size} | tr '\\n' '{line_end}'; echo; echo end")
+        bench.client.wait(job)
+        tails.append(partial(bench.cli, "logs", job, "--tail", 3))
+    assert tails[1]() == "start\n50%\nend\n"
+    plain, redrawn = in_turn(*tails)
+    what = f"Time of the tail of {size // _MB} MB of carriage returns over one of line feeds"
+    return report(what, redrawn / plain, f"{redrawn * 1000:.0f} ms against {plain * 1000:.0f}", at_most=1.5)
+
+
+def main() -> bool:
+    with open_bench() as bench:
+        return all(
+            [unknown_keys(bench), carriage_returns(bench, 10 * _MB), carriage_returns(bench, 100 * _MB)]
+        )
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
