@@ -23,7 +23,6 @@ def build(model):
 
 for name in ("run", "jobs", "describe", "logs", "results", "cancel", "quota"):
     cli.get_command(None, name)
-for name in ("httpcore", "anyio._backends._asyncio"):
-    importlib.import_module(name)
+importlib.import_module("anyio._backends._asyncio")
 build(Model)
 gc.freeze()

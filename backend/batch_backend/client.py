@@ -21,12 +21,12 @@ from urllib.parse import quote
 
 from pydantic import ValidationError
 
-from batch_backend import __version__
+from batch_backend import __version__, service
 from batch_backend.connection import Connection, default_home
 from batch_backend.home import Home
 from batch_backend.model import logs, queries, views
 from batch_backend.model.base import Request, first_problem
-from batch_backend.model.errors import BadInput, Unreachable
+from batch_backend.model.errors import BadInput, NoAnswer, Unreachable
 from batch_backend.model.results import (
     MAX_RESULT_PAGE,
     GrepPage,
@@ -42,6 +42,7 @@ from batch_backend.model.text import one_line
 from batch_backend.model.usage import Timeline, TimelineQuery, UsageHistory
 
 if TYPE_CHECKING:
+    from batch_backend.doctor import Check
     from batch_backend.model.serving import Submitter
 
 _Row = TypeVar("_Row", views.JobRow, views.TaskRow, views.ResultRow)
@@ -78,6 +79,15 @@ class Client:
         name = one_line(engine).replace("/", " ").strip(".") or "-"
         self._root = f"/v1/engines/{quote(name)}"
 
+    @property
+    def on_silence(self) -> Callable[[str], object] | None:
+        """This is told when the daemon has been silent for some seconds. The client goes on waiting."""
+        return self._connection.on_silence
+
+    @on_silence.setter
+    def on_silence(self, callback: Callable[[str], object] | None) -> None:
+        self._connection.on_silence = callback
+
     def __enter__(self) -> Self:
         return self
 
@@ -106,14 +116,39 @@ class Client:
         return self._connection.stop(cancel_all)
 
     def daemon_status(self) -> views.DaemonStatus:
-        """Return whether the daemon is running. This never starts it."""
+        """Return whether the daemon is running, and whether it answers. This never starts it."""
         home = self._connection.home
+        status = views.DaemonStatus(running=False, version=__version__, home=str(self.home))
         try:
-            return views.DaemonStatus.model_validate(self._connection.call("GET", "/v1/daemon", start=False))
+            reply = self._connection.call("GET", "/v1/daemon", start=False, patient=False)
+            return views.DaemonStatus.model_validate(reply)
+        except NoAnswer as error:
+            status.problem = str(error)
         except Unreachable:
-            runner = home.runner_lock.owner() if home.runner_lock.is_held() else None
-            pid = runner.pid if runner else None
-            return views.DaemonStatus(running=False, runner_pid=pid, version=__version__, home=str(self.home))
+            pass
+        if daemon := home.daemon_lock.holder():
+            status.running = True
+            status.pid = daemon.pid
+            status.problem = status.problem or (
+                f"the daemon (pid {daemon.pid} on {daemon.host}) does not listen yet, or any more"
+            )
+        runner = home.runner_lock.holder()
+        status.runner_pid = runner.pid if runner else None
+        return status
+
+    def install_daemon(self) -> list[str]:
+        """Have systemd start the daemon at boot and keep it past a logout. Return notes for the user."""
+        return service.install(self._connection.home)
+
+    def uninstall_daemon(self) -> bool:
+        """Undo `install_daemon`, and return whether there was anything to undo."""
+        return service.uninstall(self._connection.home)
+
+    def doctor(self) -> "list[Check]":
+        """Check what can go wrong around batch-tui. This never starts the daemon, and never hangs."""
+        from batch_backend.doctor import run_checks
+
+        return run_checks(self.home)
 
     def engines(self) -> list[views.EngineInfo]:
         """Return the engines that are installed or named in the settings. None of them is contacted."""

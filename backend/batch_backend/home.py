@@ -46,6 +46,10 @@ class Lock:
             os.close(descriptor)
         return descriptor is None
 
+    def holder(self) -> Owner | None:
+        """Return who holds the lock, or None if nobody does."""
+        return self.owner() if self.is_held() else None
+
     @staticmethod
     def sign(descriptor: int) -> None:
         """Record this process as the owner. The file is written in place, which works on a full disk too."""
@@ -70,6 +74,8 @@ class Home:
         self.journal = self.path / "runner.journal"
         self.claims = self.path / "claims"
         self.diagnostics = self.path / "daemon.log"
+        self.stop_marker = self.path / "daemon.stopped"
+        """This file exists after the daemon was stopped on purpose, so that the runner does not revive it."""
         self.daemon_lock = Lock(self.path / "daemon.lock")
         self.runner_lock = Lock(self.path / "runner.lock")
 

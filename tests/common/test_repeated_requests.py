@@ -1,22 +1,23 @@
 """These tests kill the daemon between committing an action and replying, so the client sends it again."""
 
-import httpx
-
 from batch_backend.model.states import Action
+from batch_backend.transport import BrokenOff, Transport
 from tests.sandbox import gate, until
 
 
 def lose_the_next_reply(box, monkeypatch, first_wait_for=lambda: True):
-    send = httpx.Client.request
+    send = Transport.request
 
-    def send_and_lose(*arguments, **options):
-        monkeypatch.setattr(httpx.Client, "request", send)
-        send(*arguments, **options)
+    def send_and_lose(transport, method, *arguments):
+        reply = send(transport, method, *arguments)
+        if method == "GET":
+            return reply
+        monkeypatch.setattr(Transport, "request", send)
         until(first_wait_for)
         box.kill("daemon")
-        raise httpx.ReadError("the daemon died")
+        raise BrokenOff
 
-    monkeypatch.setattr(httpx.Client, "request", send_and_lose)
+    monkeypatch.setattr(Transport, "request", send_and_lose)
 
 
 def test_a_repeated_cancel_spares_the_final_node(box, monkeypatch):

@@ -31,4 +31,8 @@ class Unreachable(BatchError):
     http_status = 503
 
 
+class NoAnswer(Unreachable):
+    """`NoAnswer` says that the daemon is there, but does not answer."""
+
+
 BY_HTTP_STATUS = {kind.http_status: kind for kind in (BatchError, BadInput, NotFound, Unreachable)}

@@ -483,6 +483,12 @@ class DaemonStatus(Model):
     version: str
     home: str
     storage: Storage | None = None
+    problem: str | None = None
+    """This says that the daemon does not answer, and what to do."""
+    runner_problem: str | None = None
+    """This says the same of the runner."""
+    runner_is_outdated: bool = False
+    """This is whether the runner lacks features of this version. It is replaced when it is idle."""
     warning: str | None = None
     """This says that tasks would not outlive a logout here, and how to fix that."""
 

@@ -35,6 +35,7 @@ _MODULES_BY_COMMAND = {
     "prune": "cli.actions",
     "quota": "cli.quotas",
     "daemon": "cli.daemon",
+    "doctor": "cli.doctor",
     "serve": "cli.serve",
     "demo": "demo",
     "completion": "cli.completion",
@@ -146,9 +147,6 @@ def _fail(message: str, status: int) -> int:
 
 def main() -> int:
     """Run the command line, print any error as one message, and return the exit status."""
-    # httpx imports its own command line, with rich and pygments, which is a quarter of our start-up time.
-    # This makes that import fail, and httpx does without it.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         status = cli.main(prog_name="batch-tui", standalone_mode=False)
     except BatchError as error:

@@ -17,7 +17,7 @@ from batch_backend.model.states import State
 from batch_backend.model.times import parse_past_time
 from batch_backend.model.units import parse_duration, parse_size
 from batch_backend.model.views import Target
-from batch_tui.cli import engine_option
+from batch_tui.cli import engine_option, output
 from batch_tui.option_values import parse_assignment
 
 Callback = Callable[..., Any]
@@ -114,6 +114,7 @@ def with_client(callback: Callback) -> Callback:
     @functools.wraps(callback)
     def call(engine: str, as_json: bool, **arguments: Any) -> Any:
         with Client(engine=inherited("engine", "local")) as client:
+            client.on_silence = lambda words: output.note(f"batch-tui: {words}.")
             status = callback(client=client, as_json=inherited("as_json", False), **arguments)
             if status is None and client.engine != "local" and (stale := client.overview().stale):
                 since = stale.since.astimezone().strftime("%Y-%m-%d %H:%M:%S")
