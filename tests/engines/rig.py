@@ -1,6 +1,8 @@
 """This module provides a sandbox whose commands and client go to one engine."""
 
 import json
+import re
+import shlex
 import shutil
 
 import pytest
@@ -87,6 +89,11 @@ class On(Sandbox):
             return until(matching)
         except AssertionError:
             pytest.fail(f"no {text!r} in: {self.client.why(job, task).text}")
+
+    def follow(self, message):
+        """Run the one command that the message suggests, just as it is written, and return its stdout."""
+        (line,) = re.findall("`batch-tui ([^`]+)`", message)
+        return self.box.cli(*shlex.split(line)).stdout
 
     def lines(self, name):
         return (self.folder / name).read_text().splitlines() if (self.folder / name).exists() else []

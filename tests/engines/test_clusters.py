@@ -183,9 +183,9 @@ def test_a_task_has_the_submitters_environment_and_delete_removes_its_files(on, 
 
 def test_a_task_whose_folder_is_gone_is_held(on):
     job = on.start("--folder", "later", "--", "pwd")
-    on.says(job, "cannot enter the folder")
+    why = on.says(job, "cannot enter the folder")
     (on.folder / "later").mkdir()
-    on.cli("release", job)
+    on.follow(why.text)
     on.ends(job)
     assert on.output(job) == f"{on.folder}/later\n"
     assert on.task(job).counters.launches == 1

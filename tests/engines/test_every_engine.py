@@ -187,11 +187,11 @@ def test_a_launch_limit_holds_a_task_until_it_is_released(on):
     job = on.start_if_able(
         "maxLaunches", "--max-launches", 1, "--retries", 5, "--shell", "echo x >> ran; [ -e fixed ]"
     )
-    on.says(job, "launch limit is 1")
+    why = on.says(job, "launch limit is 1")
     assert on.states(job) == ["HELD"]
     assert on.lines("ran") == ["x"]
     on.open("fixed")
-    on.cli("release", job)
+    on.follow(why.text)
     on.ends(job)
     assert on.task(job).counters.launches == len(on.lines("ran")) == 2
 

@@ -76,7 +76,7 @@ def test_a_paused_job_stands_still_until_it_is_resumed(on):
     until(lambda: is_frozen(on.gate()), "the task to be frozen")
     assert on.task(job).seconds == on.task(job).seconds
     on.open()
-    on.cli("resume", job)
+    on.follow(row.why)
     assert not on.ends(job).paused
     assert on.task(job).counters.launches == 1
     assert "pause" in events(on, job).lower()

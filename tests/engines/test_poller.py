@@ -57,7 +57,7 @@ def poll_times(monkeypatch, tmp_path):
 
     async def run(scenario):
         async with Background() as background:
-            await scenario(poller.Poller("far", driver, Mirror(tmp_path), background))
+            await scenario(poller.Poller("far", driver, Mirror("far", tmp_path), background))
         return driver.times
 
     with asyncio.Runner(loop_factory=lambda: loop) as runner:

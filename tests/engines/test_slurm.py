@@ -70,7 +70,7 @@ def test_a_script_goes_to_slurm_untouched_and_a_retry_requeues_it(on):
         assert cause in on.cli("submit", "spoilt.sh", status=2).stderr
     fixed = sbatch(on, "--no-requeue", "--wrap", "false")
     on.ends(fixed, "FAILED")
-    assert "resubmit" in on.cli("retry", fixed, status=1).stderr
+    assert f"`batch-tui resubmit {fixed} --on slurm`" in on.cli("retry", fixed, status=1).stderr
 
 
 def test_pending_reasons_in_plain_words(on):

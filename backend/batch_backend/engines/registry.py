@@ -106,6 +106,12 @@ class Registry:
         with suppress(BatchError):  # the command is run when the engine is next used
             await self.get(name)
 
+    def configure(self, settings: Settings) -> None:
+        """Pass on settings that have changed to the engines that are open."""
+        self._settings = settings
+        for engine in self._open.values():
+            engine.configure(settings)
+
     def _offers(self) -> dict[str, _Offer]:
         offers = {}
         for name, kind in KINDS.items():

@@ -21,7 +21,7 @@ from batch_backend.engines.remote.actions import affects
 from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget
 from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.records import RemoteJob, TaskRange
+from batch_backend.engines.remote.records import TARGET, RemoteJob, TaskRange
 from batch_backend.engines.remote.tables import tasks_within
 from batch_backend.engines.remote.wording import task_why
 from batch_backend.model.errors import BatchError
@@ -214,7 +214,9 @@ class Operator:
         if action == Action.PAUSE and in_dags:
             others = [target for target in targets if target.job.key not in in_dags]
             outcomes = iter(await self._apply(action, others, mirror))
-            refusal = ActionOutcome(False, "DAGMan would go on with other nodes; `batch-tui hold` the DAG")
+            refusal = ActionOutcome(
+                False, f"DAGMan would go on with other nodes; use `batch-tui hold {TARGET}`"
+            )
             return [refusal if target.job.key in in_dags else next(outcomes) for target in targets]
         selections = [_select(action, target.job, target.tasks) for target in targets]
         before: dict[str, list[list[Any]]] = {}
@@ -285,7 +287,7 @@ class Operator:
         if not _was_scripted_here(job, mirror):
             if force and job.spec.dag:
                 raise BatchError(
-                    "--force: DAGMan reruns only what is left; `batch-tui resubmit` starts it over"
+                    f"--force: DAGMan reruns only what is left; `batch-tui resubmit {TARGET}` starts it over"
                 )
             new = await self._retry_native(selection, mirror)
             if new:

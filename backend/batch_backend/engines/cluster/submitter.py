@@ -163,7 +163,7 @@ class ClusterSubmitter:
         if never_fits:
             forecast.notes.append(never_fits)
         if submission.hold:
-            forecast.why = make_why(Reason.HELD, "It would be held until `batch-tui release`.", "held")
+            forecast.why = make_why(Reason.HELD, "It would be held until you release it.", "held")
         else:
             forecast.why = waits_for(plan.parents, plan.earlier) or no_room or forecast.why
         if forecast.why:

@@ -38,7 +38,7 @@ _ADVICE = {
     ),
     "volumes": "workers see the cluster's file systems; use paths on those",
     "secrets": "set the variable where you submit, as your environment goes along",
-    "htcondor": "give the file itself, with `batch-tui submit FILE --on` an HTCondor engine",
+    "htcondor": "submit the file itself to an HTCondor engine",
 }
 
 
@@ -58,7 +58,7 @@ def problems(submission: Submission, cluster: str) -> Iterator[str]:
     if spec.grow and spec.needs.get(MEMORY) and not spec.native:
         yield (
             f"grow: on {cluster} a task's retries share one allocation, whose memory cannot grow; "
-            "leave out --grow, and use `batch-tui retry --memory`"
+            "leave out --grow, and retry what fails with more --memory"
         )
     if spec.fail_on and not spec.native:
         try:

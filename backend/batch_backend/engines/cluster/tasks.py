@@ -12,7 +12,7 @@ from batch_backend.engines.cluster.memos import TaskMemo, job_memo, submit_id_of
 from batch_backend.engines.cluster.rows import Listing, Order, Row, make_why
 from batch_backend.engines.common.flags import SILENT_AFTER
 from batch_backend.engines.common.wording import to_datetime
-from batch_backend.engines.remote.records import RemoteJob, TaskRange, event, merge_task_ranges
+from batch_backend.engines.remote.records import TARGET, RemoteJob, TaskRange, event, merge_task_ranges
 from batch_backend.model import views
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Outcome, Reason, State
@@ -30,7 +30,9 @@ _OUTCOMES = {
     State.CANCELLED: Outcome.CANCELLED,
 }
 """The outcome of the last attempt of a task in each state. In any other state, that attempt was lost."""
-HELD_BY_REQUEST = make_why(Reason.HELD, "Held by request. `batch-tui release` lets it go.", "by you")
+HELD_BY_REQUEST = make_why(
+    Reason.HELD, f"Held by request. `batch-tui release {TARGET}` lets it go.", "by you"
+)
 _CANCELLED_BY_REQUEST = make_why(Reason.CANCELLED, "Cancelled by request.", "by you")
 _FAIL_FAST = make_why(
     Reason.CANCELLED, "Cancelled, as another task failed and the job is fail-fast.", "fail-fast"
@@ -275,7 +277,7 @@ class TaskReconciler:
         if journal.held == "launch-limit":
             text = (
                 f"Held: it was launched {plural(len(journal.attempts), 'time')}, and its launch limit is "
-                f"{spec.max_launches}. If it is safe to run once more, `batch-tui release` it."
+                f"{spec.max_launches}. If it is safe to run once more: `batch-tui release {TARGET}`."
             )
             return make_why(Reason.HELD, text, "launch limit")
         fault = {
@@ -284,7 +286,7 @@ class TaskReconciler:
             "no-task-folder": f"make or enter the folder {journal.held_path}",
             "no-output": f"write in the folder of {journal.held_path}",
         }.get(journal.held or "", f"enter the folder {spec.folder!r}")
-        text = f"Held: the worker cannot {fault}. Fix that, then `batch-tui release` it."
+        text = f"Held: the worker cannot {fault}. Fix that, then `batch-tui release {TARGET}`."
         return make_why(Reason.HELD, text, "cannot start")
 
 

@@ -18,7 +18,7 @@ from batch_backend.engines.google.rest import ApiRefused, Rest
 from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget, Driver
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.records import RemoteJob, Snapshot
+from batch_backend.engines.remote.records import TARGET, RemoteJob, Snapshot
 from batch_backend.formats.document import Document
 from batch_backend.formats.google.wire import Json
 from batch_backend.formats.validation import validate
@@ -76,7 +76,7 @@ class GoogleDriver(Driver):
     }
 
     impossible: Mapping[Action, str] = {
-        Action.EDIT: "Google Batch fixes a job when it is created; `retry` takes new limits",
+        Action.EDIT: "Google Batch fixes a job when it is created; a retry takes new limits",
         Action.PAUSE: "Google Batch can only cancel a job",
         Action.RESUME: "Google Batch can only cancel a job",
     }
@@ -307,7 +307,7 @@ class GoogleDriver(Driver):
         if job.gone and action == Action.DELETE:
             return "forgotten here; Google no longer has it"
         if job.gone:
-            raise BatchError("Google no longer has it; `resubmit` runs it anew")
+            raise BatchError(f"Google no longer has it; `batch-tui resubmit {TARGET}` runs it anew")
         if action == Action.RETRY:
             return await self._retry(target, mirror)
         if action == Action.CANCEL:

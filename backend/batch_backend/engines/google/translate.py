@@ -49,7 +49,7 @@ _ADVICE = {
     "not_before": "Google Batch starts a job as soon as it can; submit it then, as with Cloud Scheduler",
     "stall_timeout": "Google Batch does not watch a task's CPU or output; use --timeout",
     "enforce_memory": "Google Batch uses --memory only to place tasks; a container's options can limit it",
-    "grow": "Google Batch retries a task as it was; use `batch-tui retry` with --memory or --timeout",
+    "grow": "Google Batch retries a task as it was; retry what fails with more --memory or --timeout",
     "after_each": "Google Batch can only wait for a whole job; use --after",
 }
 

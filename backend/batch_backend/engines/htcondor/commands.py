@@ -12,7 +12,7 @@ from batch_backend.engines.cluster.script import uid
 from batch_backend.engines.htcondor.ads import GATE, HELD, IDLE, INDEX, PAUSE_SUBCODE, RUNNING, SUSPENDED
 from batch_backend.engines.htcondor.submit import batch_name
 from batch_backend.engines.remote.edits import Edit
-from batch_backend.engines.remote.records import RemoteJob
+from batch_backend.engines.remote.records import TARGET, RemoteJob
 from batch_backend.model.states import Action, State
 
 _CLAUSES_PER_CALL = 500
@@ -104,7 +104,7 @@ def edit_problems(job: RemoteJob, edit: Edit) -> Iterator[str]:
     if "parallelism" in values and not job.state.finished and not job.throttle:
         yield (
             "--parallel: HTCondor can change the limit only of a job that was submitted with one; "
-            "`batch-tui hold` keeps tasks from starting"
+            f"`batch-tui hold {TARGET}` keeps tasks from starting"
         )
 
 

@@ -31,7 +31,7 @@ from batch_backend.engines.htcondor.queue import QueueReader
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.log_copy import LogCopy
-from batch_backend.engines.remote.records import RemoteJob, TaskRange
+from batch_backend.engines.remote.records import TARGET, RemoteJob, TaskRange
 from batch_backend.formats.document import read_file
 from batch_backend.formats.htcondor.workflow import read_dag, rescue_notes
 from batch_backend.model import views
@@ -243,12 +243,13 @@ class HTCondor(ClusterAdapter):
             )
         if not job.spec.dag:
             raise BatchError(
-                "HTCondor cannot rerun a job that has left its queue; `batch-tui resubmit` runs its file anew"
+                "HTCondor cannot rerun a job that has left its queue; "
+                f"`batch-tui resubmit {TARGET}` runs its file anew"
             )
         if not (selection.whole and job.state.finished):
             raise BatchError(f"DAGMan reruns all that is left at once; retry {job.id} when it has ended")
         if not dag_files.last_rescue(job.spec.dag.file).exists:
-            raise BatchError("it has no rescue file; `batch-tui resubmit` starts it over")
+            raise BatchError(f"it has no rescue file; `batch-tui resubmit {TARGET}` starts it over")
         spec = job.spec.model_copy(update={"dag": None, "task_count": 1})
         return Submission(spec=spec, environment=self.tools.environment)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from batch_backend.engines.cluster.rows import make_why
 from batch_backend.engines.cluster.tasks import HELD_BY_REQUEST
+from batch_backend.engines.remote.records import TARGET
 from batch_backend.model import views
 from batch_backend.model.states import Reason
 from batch_backend.model.text import clip, one_line
@@ -16,7 +17,7 @@ SKIP_MARK = "batch-tui skips it: "
 """The reason for a removal begins with this if a gate removed the job."""
 UNMATCHED = make_why(Reason.QUOTA, "Waits for HTCondor to match it with a slot.", "no slot yet")
 THROTTLED = make_why(Reason.PARALLELISM, "The job has as many tasks in the queue as it may.", "parallelism")
-PAUSED = make_why(Reason.PAUSED, "Paused. `batch-tui resume` lets it go on.", "paused")
+PAUSED = make_why(Reason.PAUSED, f"Paused. `batch-tui resume {TARGET}` lets it go on.", "paused")
 """HTCondor does not say whether a user or a worker's own policy has suspended a task, so both get this."""
 BEHIND_HELD = make_why(
     Reason.HELD, "The held tasks take up all the job's places in the queue.", "behind held tasks"
@@ -65,7 +66,7 @@ _HOLDS = {
     _OUT_OF_MEMORY: _HoldWords(
         "it used more memory than it asked for",
         "out of memory",
-        "Give it more with `batch-tui edit --memory`",
+        "Edit it to have more --memory",
     ),
     46: _HoldWords("it ran over its time limit", "time limit", "Raise AllowedJobDuration with condor_qedit"),
     47: _HoldWords(
@@ -97,7 +98,7 @@ def why_held(code: int, reason: str, *, exit_code: int | None, stderr: str, peak
             text += f" Its stderr ends: {line.rstrip('.')}."
     elif code == _OUT_OF_MEMORY and peak_mib:
         text += f" Its peak was {format_size(peak_mib * MIB)}."
-    fix = words.fix if code == _OWN_POLICY else f"{words.fix}, then `batch-tui release` it"
+    fix = words.fix if code == _OWN_POLICY else f"{words.fix}, then `batch-tui release {TARGET}`"
     return make_why(Reason.HELD, f"{text} {fix}.", words.note)
 
 

@@ -158,7 +158,7 @@ class RemoteActions:
         try:
             edit = self._edit(request, job)
         except BatchError as error:
-            report.refused(str(error))
+            report.refused(job.addressed(str(error)))
             return None
         if action == Action.EDIT:
             if not edit:
@@ -248,7 +248,7 @@ class RemoteActions:
             if outcome.applied and job and not doubt:
                 outcome = self._driver.confirm(action, target, outcome, job)
             if not outcome.applied:
-                report.refused(outcome.message)
+                report.refused(target.job.addressed(outcome.message))
                 continue
             if job and doubt and action not in (Action.EDIT, Action.RETRY):
                 report.unconfirmed(f"{outcome.message}, {doubt}")

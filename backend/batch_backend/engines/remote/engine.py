@@ -81,7 +81,7 @@ class RemoteEngine:
         self._home = home
         self._settings = settings
         self._background = driver.background = background
-        self._mirror = Mirror(folder)
+        self._mirror = Mirror(info.name, folder)
         self._poller = Poller(info.name, driver, self._mirror, background)
         self._fetcher = LogFetcher(driver, self._mirror, self._poller, settings)
         self._logs = LogServer(settings, self._mirror.feed)
@@ -100,6 +100,11 @@ class RemoteEngine:
         await self._mirror.open()
         self._background.start(f"the retention of {self.info.name}", prune_regularly(self.prune))
         self._background.start(f"the notifier of {self.info.name}", self._notifier.run())
+
+    def configure(self, settings: Settings) -> None:
+        """Go by new settings from now on. The engine's own section is read only when it is opened."""
+        self._settings = self._fetcher.settings = settings
+        self._logs = LogServer(settings, self._mirror.feed)
 
     def close_streams(self) -> None:
         """End the event streams and log streams of all clients."""
@@ -225,11 +230,13 @@ class RemoteEngine:
     async def why(self, job: str, task: int | None) -> views.Why:
         if task is None:
             found = await self._explained(job)
-            return wording.with_flags(wording.job_why(found), Progress(found, time.time()).flags)
+            why = wording.with_flags(wording.job_why(found), Progress(found, time.time()).flags)
+            return why.model_copy(update={"text": found.addressed(why.text)})
         found = await self._finder.detailed(job)
         why = wording.task_why(found, self._finder.task(found, task))
         vitals = Progress(found, time.time()).vitals.get(task)
-        return why.model_copy(update={"text": vitals.why}) if vitals and vitals.why else why
+        text = (vitals and vitals.why) or found.addressed(why.text, [range(task, task + 1)])
+        return why.model_copy(update={"text": text})
 
     async def usage(self, job: str, task: int | None) -> views.Usage:
         """Return zeros. No task is measured from afar, as `info.measures_usage` declares."""

@@ -62,7 +62,7 @@ class LogFetcher:
         self.mirror = mirror
         self._driver = driver
         self._poller = poller
-        self._settings = settings
+        self.settings = settings
         self._fetches: dict[tuple[str, str], Fetch] = {}
 
     def paths(self, job: RemoteJob, task: int, attempt: int) -> LogPaths:
@@ -89,7 +89,7 @@ class LogFetcher:
     async def _copy(self, job: RemoteJob, task: int, fetch: Fetch) -> None:
         try:
             name = self._copy_name(job, task)
-            copy = await asyncio.to_thread(LogCopy, self.mirror.log_folder(job), name, self._settings.log_cap)
+            copy = await asyncio.to_thread(LogCopy, self.mirror.log_folder(job), name, self.settings.log_cap)
             fetch.more = not copy.complete
             while fetch.more and time.monotonic() - fetch.wanted_at < _READ_TIMEOUT:
                 fetch.more = await self._poller.call(self._driver.fetch_log(job, task, copy))
@@ -119,7 +119,7 @@ class LogFetcher:
         paths = self.paths(job, tasks.first, attempt)
 
         def in_thread() -> str | None:
-            if line := tail.failure_line(paths, self._settings.severity):
+            if line := tail.failure_line(paths, self.settings.severity):
                 return line
             errors = [note.text for note in self.engine_lines(paths) if note.level == Level.ERROR]
             return errors[-1] if errors else None
@@ -128,7 +128,7 @@ class LogFetcher:
 
     def engine_lines(self, paths: LogPaths) -> list[logs.LogLine]:
         """Read our copy of the engine's own log of an attempt."""
-        classifier = Classifier(self._settings.severity)
+        classifier = Classifier(self.settings.severity)
         lines = []
         for when, raw in read_notes(paths):
             text = clean(raw).text

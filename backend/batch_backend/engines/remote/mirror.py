@@ -46,7 +46,8 @@ class Mirror:
     of the mirror's own, in the order of asking.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, engine: str, folder: Path) -> None:
+        self._engine = engine
         self.folder = folder
         self.database = folder / "mirror.db"
         self.feed = Feed()
@@ -91,7 +92,7 @@ class Mirror:
         for request_id, spec in db.execute("SELECT request_id, spec FROM submissions"):
             self.specs[request_id] = JobSpec.model_validate(json.loads(spec))
         for (body,) in db.execute("SELECT body FROM jobs ORDER BY rowid"):
-            job = RemoteJob.model_validate(json.loads(body))
+            job = RemoteJob.model_validate(json.loads(body) | {"engine": self._engine})
             self.jobs[job.key] = job
             self._key_of_id[job.id] = job.key
         meta = {key: json.loads(body) for key, body in db.execute("SELECT * FROM meta")}
@@ -275,7 +276,8 @@ class Mirror:
             own = old.own if old else job.own
             if own.notified and not job.state.finished:
                 own = own.model_copy(update={"notified": False})
-            job = job.model_copy(update={"spec": spec, "lines": lines, "params": params, "own": own})
+            ours = {"engine": self._engine, "spec": spec, "lines": lines, "params": params, "own": own}
+            job = job.model_copy(update=ours)
             if job == old:
                 continue
             self.jobs[job.key] = job

@@ -3,6 +3,7 @@
 The records are treated as immutable. They are stored as JSON, so their field names must not change.
 """
 
+import shlex
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable
@@ -17,6 +18,13 @@ from batch_backend.model.base import Model
 from batch_backend.model.params import TaskParams
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import EventType, Level, Reason, State
+from batch_backend.model.targets import format_ranges
+
+TARGET = "\ue000"
+"""In a command that a reason or a refusal suggests, this stands for the job or its tasks, and for `--on`.
+
+A driver words those before it knows the job's id. `RemoteJob.addressed` fills it in for a reply.
+"""
 
 
 class TaskRange(Model):
@@ -104,6 +112,8 @@ class RemoteJob(Model):
     """A DAG has one node for each of its tasks."""
 
     # Set by the mirror
+    engine: str = Field(default="", exclude=True)
+    """This is the engine's name."""
     gone: bool = False
     """The engine no longer lists it."""
     own: OwnRecord = Field(default_factory=OwnRecord)
@@ -127,6 +137,11 @@ class RemoteJob(Model):
         """Return the record that has this task, if any has."""
         place = bisect_right(self.tasks, index, key=lambda tasks: tasks.first) - 1
         return self.tasks[place] if place >= 0 and index in self.tasks[place].indexes else None
+
+    def addressed(self, text: str, tasks: list[range] | None = None) -> str:
+        """Return the text with the job, or these of its tasks, in place of `TARGET`."""
+        indexes = f".{format_ranges(tasks)}" if tasks and self.spec.task_count > 1 else ""
+        return text.replace(TARGET, f"{self.id}{indexes} --on {shlex.quote(self.engine)}")
 
     def error_line(self, tasks: TaskRange) -> str | None:
         """Return the error line of the task's last attempt, if it has been read."""

@@ -44,7 +44,7 @@ def job_row(job: RemoteJob) -> views.JobRow:
         name=job.spec.name,
         state=job.state,
         counts=counts,
-        why=None if uneventful else why.text,
+        why=None if uneventful else job.addressed(why.text),
         reason=why.reason,
         note=why.note,
         task_count=job.spec.task_count,
@@ -179,12 +179,13 @@ def task_seconds(tasks: TaskRange, now: float) -> float | None:
 def task_row(job: RemoteJob, tasks: TaskRange, span: range, now: float) -> views.TaskRow:
     """Return one row for the tasks in `span`, the first of which is in `tasks`."""
     why = wording.task_why(job, tasks)
+    uneventful = tasks.state in (State.RUNNING, State.SUCCEEDED) and not tasks.why
     tries = len(tasks.attempts)
     row = views.TaskRow(
         index=span.start,
         state=tasks.state,
         reason=why.reason,
-        why=None if tasks.state in (State.RUNNING, State.SUCCEEDED) and not tasks.why else why.text,
+        why=None if uneventful else job.addressed(why.text, [span]),
         note=why.note,
         count=len(span),
         tries=tries,

@@ -27,7 +27,7 @@ from batch_backend.engines.cluster.script import FORCE
 from batch_backend.engines.cluster.tools import CommandRefused, Tools, unreadable
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.edits import Edit
-from batch_backend.engines.remote.records import RemoteJob
+from batch_backend.engines.remote.records import TARGET, RemoteJob
 from batch_backend.engines.slurm import queue, sbatch, updates
 from batch_backend.model import views
 from batch_backend.model.errors import BatchError, Unreachable
@@ -94,7 +94,7 @@ class Slurm(ClusterAdapter):
     fixed_size = True
     impossible = dict.fromkeys(
         (Action.PAUSE, Action.RESUME),
-        "Slurm lets only an operator suspend a job; `batch-tui hold` keeps its waiting tasks from starting",
+        "Slurm lets only an operator suspend a job; a hold keeps its waiting tasks from starting",
     )
 
     def __init__(self, options: ClusterOptions, root: Path) -> None:
@@ -283,7 +283,7 @@ class Slurm(ClusterAdapter):
         except CommandRefused as error:
             forgotten = selection.job.gone or "Invalid job id" in error.complaint
             cause = "no longer has it" if forgotten else f"will not requeue it ({error.complaint})"
-            raise BatchError(f"Slurm {cause}; `batch-tui resubmit` runs it anew") from None
+            raise BatchError(f"Slurm {cause}; `batch-tui resubmit {TARGET}` runs it anew") from None
 
     async def renew_dependency(
         self, selection: Selection, parents: Sequence[Parent], earlier: RemoteJob | None

@@ -4,17 +4,19 @@ import re
 from typing import NamedTuple
 
 from batch_backend.engines.cluster.rows import make_why
+from batch_backend.engines.remote.records import TARGET
 from batch_backend.model import views
 from batch_backend.model.states import Reason
 
-_RELEASE = "`batch-tui release` lets it go."
+_RELEASE = f"`batch-tui release {TARGET}` lets it go."
 _HOLDS = {
     "JobHeldUser": (f"Held by request. {_RELEASE}", "by you"),
     "JobHeldAdmin": ("Held by an administrator, who alone can release it.", "by an administrator"),
     "JobHoldMaxRequeue": (f"Held, as it was requeued too often. {_RELEASE}", "requeued too often"),
 }
 """The text and the note for each reason that is a hold."""
-_AGAIN = "so it will not start; submit it again with"
+_ANEW = "so it will not start; submit it again with"
+_AGAIN = "so it will not start; edit it, or submit it again, with"
 _WAITS = {
     "Resources": (Reason.QUOTA, "It is next in line, and waits for nodes to come free.", "resources"),
     "Priority": (Reason.QUEUED, "Jobs of higher priority are ahead of it.", "priority"),
@@ -39,9 +41,9 @@ _WAITS = {
         f"It wants more than {{partitions}} has, {_AGAIN} less.",
         "never fits",
     ),
-    "BadConstraints": (Reason.NEVER_FITS, f"No node meets its constraints, {_AGAIN} others.", "never fits"),
-    "InvalidAccount": (Reason.NEVER_FITS, f"Its account is not valid, {_AGAIN} another.", "bad account"),
-    "InvalidQOS": (Reason.NEVER_FITS, f"Its QOS is not valid, {_AGAIN} another.", "bad QOS"),
+    "BadConstraints": (Reason.NEVER_FITS, f"No node meets its constraints, {_ANEW} others.", "never fits"),
+    "InvalidAccount": (Reason.NEVER_FITS, f"Its account is not valid, {_ANEW} another.", "bad account"),
+    "InvalidQOS": (Reason.NEVER_FITS, f"Its QOS is not valid, {_ANEW} another.", "bad QOS"),
     "PartitionDown": (Reason.STOCKOUT, "The partition {partitions} is down.", "partition down"),
     "PartitionInactive": (
         Reason.STOCKOUT,
