@@ -105,7 +105,10 @@ def test_daemon_status_never_starts_it(box):
 
 def test_wait_gives_0_1_or_124(box):
     box.cli("run", "--wait", "--", "true")
-    assert box.cli("run", "--wait", "--", "false", status=1).stderr == "2 false: Failed with exit 1, no error printed.\n"
+    assert (
+        box.cli("run", "--wait", "--", "false", status=1).stderr
+        == "2 false: Failed with exit 1, no error printed.\n"
+    )
     held = box.run("true", hold=True)
     assert "is still held" in box.cli("wait", held, "--timeout", "0.1", status=124).stderr
     box.cli("wait", held, "--timeout", "0", status=124)

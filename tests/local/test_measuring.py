@@ -91,6 +91,12 @@ def test_children_count_when_they_have_exited_been_orphaned_or_left_the_session(
     box.ends(job)
 
 
+def test_tasks_too_short_to_be_measured_still_count_toward_the_cpu_in_use(box):
+    job = box.run("true", task_count=1_000_000)
+    until(lambda: next(quota.measured for quota in box.client.quotas() if quota.name == "CPUS"))
+    until(lambda: any(point.cpu_percent for point in box.client.usage_history(job).points))
+
+
 def test_tasks_over_their_memory_are_flagged_and_advised_on_and_sort_by_use(box):
     line = f"case $BATCH_TASK_INDEX in 0) {holding(1)};; 1) {holding(150)};; 2) {SPINNING};; esac"
     job = box.run(line, task_count=5, parallelism=3, needs={"MEMORY_MIB": 100})

@@ -101,6 +101,7 @@ def test_a_large_job_keeps_few_censuses_and_shows_its_straggler_in_few_lanes(rig
     assert len(timeline.lanes) == 12
     assert [lane.index for lane in timeline.lanes if lane.is_straggler] == [333]
     assert {77, 600} <= {lane.index for lane in timeline.lanes}
+    assert 999_998 in {lane.index for lane in timeline_of(rig, job, lanes=2, task=999_998).lanes}
     assert timeline.activity[60].succeeded == pytest.approx(311, abs=5)
     assert counts(timeline.activity[-1]) == (999_399, 1, 599, 1)
 

@@ -64,6 +64,8 @@ class TimelineQuery(Request):
 
     lanes: Annotated[int, Field(ge=1, le=MAX_LANES)] = 40
     """Show at most this many tasks one by one."""
+    task: Annotated[int, Field(ge=0, lt=2**62)] | None = None
+    """This task is always one of them, if the job has it."""
 
 
 class Run(NamedTuple):

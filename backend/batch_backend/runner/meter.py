@@ -20,7 +20,7 @@ from batch_backend.runner.usage_file import Period, UsageFile, path_of_job
 from batch_backend.runner.workers import Workers
 
 _MIN_INTERVAL = 0.5
-_SHARE_OF_A_CORE = 0.012
+_SHARE_OF_A_CORE = 0.015
 """Passes are spaced so that they take no more than this."""
 _MIN_AGE = 0.2
 """A younger attempt is left out of a pass, so that very short tasks cost nothing."""
@@ -62,7 +62,7 @@ class Meter:
         self._tallies: dict[int, Tally] = {}
         self._jobs: dict[int, _JobTally] = {}
         self._is_active = False
-        self.latest = Readings(type="readings", time=0, attempts=[])
+        self.latest = Readings(type="readings", time=0, cpu_percent=0, attempts=[])
 
     @cached_property
     def _workers(self) -> Workers:
@@ -95,6 +95,11 @@ class Meter:
         self._is_active = False
         self._gpus.forget()
         self._close_jobs(keep=())
+        self._publish(0, [])
+
+    def _publish(self, cpu_percent: float, readings: list[Reading]) -> None:
+        self.latest = Readings(type="readings", time=time.time(), cpu_percent=cpu_percent, attempts=readings)
+        self._report(self.latest)
 
     def _begin_pass(self) -> None:
         if not self._running:
@@ -134,10 +139,8 @@ class Meter:
             number: self._take(live[number], use, reaped[number], gpus.get(number, GpuUse()))
             for number, use in uses.items()
         }
-        self._add_to_jobs(live.values(), readings)
-        if readings or self.latest["attempts"]:
-            self.latest = Readings(type="readings", time=time.time(), attempts=list(readings.values()))
-            self._report(self.latest)
+        cpu_percent = self._add_to_jobs(live.values(), readings)
+        self._publish(cpu_percent, list(readings.values()))
         cost += time.thread_time() - began + (self._trees.cost if reaped else 0)
         self._loop.later(max(_MIN_INTERVAL, cost / _SHARE_OF_A_CORE), self._begin_pass)
         for number, use in uses.items():
@@ -159,12 +162,13 @@ class Meter:
                 history = UsageFile(path_of_job(attempt.plan["logs"]))
                 self._jobs[attempt.plan["job"]] = _JobTally(history=history, measured_at=attempt.began)
 
-    def _add_to_jobs(self, attempts: Iterable[RunningAttempt], readings: dict[int, Reading]) -> None:
-        """Add a period to the history of each job that has a running attempt."""
+    def _add_to_jobs(self, attempts: Iterable[RunningAttempt], readings: dict[int, Reading]) -> float:
+        """Add a period to the history of each job that has a running attempt. Return the CPU load of all."""
         by_job = defaultdict(list)
         for attempt in attempts:
             by_job[attempt.plan["job"]].append(attempt)
         self._close_jobs(keep=by_job)
+        cpu_percent = 0.0
         for job_id, its_attempts in by_job.items():
             job = self._jobs[job_id]
             its_readings = [readings[attempt.id] for attempt in its_attempts if attempt.id in readings]
@@ -181,8 +185,10 @@ class Meter:
                     asked_memory_mib=sum(attempt.plan.get("memory_mib", 0) for attempt in its_attempts),
                 )
             )
+            cpu_percent += 100 * job.cpu_seconds / seconds
             job.measured_at += seconds
             job.cpu_seconds = 0.0
+        return cpu_percent
 
     def _close_jobs(self, keep: Iterable[int]) -> None:
         for job_id in self._jobs.keys() - keep:

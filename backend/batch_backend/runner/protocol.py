@@ -253,6 +253,8 @@ class Readings(TypedDict):
 
     type: Literal["readings"]
     time: float
+    cpu_percent: float
+    """This is of all attempts together, with those that were too short to get a reading."""
     attempts: list[Reading]
 
 

@@ -94,11 +94,15 @@ def sum_up(job: str, task_count: int, running: Mapping[int, Vitals]) -> JobFlags
         return JobFlags(dict(counts), vitals.why or "", " · ".join(map(vitals.note, vitals.flags)))
     sentences = []
     notes = []
+    last_subject = None
     for flag in filter(counts.get, _BY_URGENCY):
         flagged = [index for index in running if flag in flags[index]]
         _, worst = max((_severity(flag, running[index]), index) for index in flagged)
         others = f", like {plural(len(flagged) - 1, 'other')}," if len(flagged) > 1 else ""
-        sentences.append(f"Task {job}.{worst}{others} is {running[worst].predicate(flag)}.")
+        subject = f"Task {job}.{worst}{others} is"
+        is_the_same = subject == last_subject and not others
+        sentences.append(f"{'It is also' if is_the_same else subject} {running[worst].predicate(flag)}.")
+        last_subject = subject
         notes.append(_count_words(flag, len(flagged)))
     return JobFlags(dict(counts), " ".join(sentences), " · ".join(notes))
 

@@ -46,22 +46,29 @@ def evenly(count: int, wanted: int) -> list[int]:
 
 
 def lanes_of(
-    tasks: Sequence[TaskRuns], limit: int, usual: float | None, params_of: Callable[[int], dict[str, str]]
+    tasks: Sequence[TaskRuns],
+    limit: int,
+    usual: float | None,
+    params_of: Callable[[int], dict[str, str]],
+    wanted: int | None = None,
 ) -> list[Lane]:
     """Return lanes for at most `limit` of the tasks, which must be in the order of their indexes.
 
-    The worst stragglers get up to half of the lanes, and tasks that run, failed or were retried up to a
-    quarter. The others are an even sample, of the tasks that have run if there are enough.
+    The `wanted` task gets one. The worst stragglers get up to half, and tasks that run, failed or were
+    retried up to a quarter. The others are an even sample, first of the tasks that have run.
     """
     stragglers = [task for task in tasks if _is_straggler(task, usual)]
     stragglers.sort(key=lambda task: -task.longest_seconds)
-    chosen = {task.first: task for task in stragglers[: (limit + 1) // 2]}
+    chosen = {
+        wanted: task for task in tasks if wanted is not None and task.first <= wanted < task.first + task.size
+    }
 
     def add(candidates: Sequence[TaskRuns], most: int) -> None:
         others = [task for task in candidates if task.first not in chosen]
         for place in evenly(len(others), min(most, limit - len(chosen))):
             chosen[others[place].first] = others[place]
 
+    add(stragglers[: (limit + 1) // 2], limit)
     add([task for task in tasks if len(task.runs) > 1 or task.state in _EVENTFUL], limit // 4)
     add([task for task in tasks if task.runs], limit)
     add(tasks, limit)

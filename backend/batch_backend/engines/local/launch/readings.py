@@ -8,10 +8,12 @@ class LatestReadings:
 
     def __init__(self) -> None:
         self.time = 0.0
+        self.cpu_percent = 0.0
         self._by_attempt: dict[int, Reading] = {}
 
     def replace(self, readings: Readings) -> None:
         self.time = readings["time"]
+        self.cpu_percent = readings["cpu_percent"]
         self._by_attempt = {reading["id"]: reading for reading in readings["attempts"]}
 
     def of(self, attempt: int) -> Reading | None:

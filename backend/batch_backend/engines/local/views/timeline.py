@@ -24,7 +24,7 @@ def job_timeline(context: Context, job: Job, query: TimelineQuery) -> Timeline:
     reader = _TaskReader(context, job)
     if is_large(job):
         sample = reader.read(_sample(job, max(query.lanes, _MIN_SAMPLE)))
-        notable = reader.read(_notable(context, job, query.lanes).difference(task.first for task in sample))
+        notable = reader.read(_notable(context, job, query).difference(task.first for task in sample))
         tasks = sorted([*sample, *notable], key=lambda task: task.first)
         stored = [census for census in context.store.usage.censuses(job.id) if start < census.time < end]
         censuses = [Census(time=start, waiting=job.spec.task_count), *stored, census_of(job, end)]
@@ -37,7 +37,7 @@ def job_timeline(context: Context, job: Job, query: TimelineQuery) -> Timeline:
         end=to_datetime(end),
         task_count=job.spec.task_count,
         activity=timeline.activity_of(censuses, start, end),
-        lanes=timeline.lanes_of(tasks, query.lanes, usual, job_params(context, job).of),
+        lanes=timeline.lanes_of(tasks, query.lanes, usual, job_params(context, job).of, query.task),
         usual_seconds=usual,
     )
 
@@ -48,13 +48,14 @@ def _sample(job: Job, size: int) -> set[int]:
     return set(timeline.evenly(max(started_below, size), size))
 
 
-def _notable(context: Context, job: Job, lanes: int) -> set[int]:
-    """Return the tasks that took longest, have been running longest, or are the first to have failed."""
-    half = (lanes + 1) // 2
+def _notable(context: Context, job: Job, query: TimelineQuery) -> set[int]:
+    """Return the task that was asked for, and those that took longest, run longest or failed first."""
+    half = (query.lanes + 1) // 2
     return {
+        *([query.task] if query.task is not None and query.task < job.spec.task_count else []),
         *context.store.usage.tasks_of_longest_attempts(job.id, half),
         *(attempt.task for attempt in islice(job.holders.values(), half)),
-        *context.store.usage.first_failed_tasks(job.id, lanes // 4),
+        *context.store.usage.first_failed_tasks(job.id, query.lanes // 4),
     }
 
 

@@ -67,9 +67,10 @@ def measured_use(context: Context, quota: str) -> float | None:
     """Return how much of a quota all running tasks really use, or None if that is not measured."""
     if quota not in (CPUS, MEMORY, GPUS) or "subscribe" not in context.runner_features:
         return None
-    readings = _readings(context, context.state.ledger.holders.values())
+    holders = context.state.ledger.holders.values()
     if quota == CPUS:
-        return round(sum(reading["cpu_percent"] for reading in readings) / 100, 2)
+        return round(context.readings.cpu_percent / 100, 2) if holders else 0
+    readings = _readings(context, holders)
     if quota == MEMORY:
         return round(sum(reading["memory_mib"] for reading in readings), 1)
     loads = [load for reading in readings if (load := reading["gpu_percent"]) is not None]
