@@ -5,7 +5,7 @@
 #   batch-tui usage render
 name: render
 taskGroups:
-  - params: {frame: 1..36}
+  - params: {scene: [forest, harbour, city], frame: 1..12}
     taskSpec:
       computeResource: {cpuMilli: 250, memoryMib: 512}
       maxRetryCount: 1
@@ -13,20 +13,20 @@ taskGroups:
       runnables:
         - script:
             text: |
-              exec python3 - {frame} "$BATCH_TASK_RETRY_ATTEMPT" <<'PYTHON'
+              exec python3 - "$BATCH_TASK_INDEX" "$BATCH_TASK_RETRY_ATTEMPT" <<'PYTHON'
               import sys, time
 
-              frame, attempt = int(sys.argv[1]), int(sys.argv[2])
+              task, attempt = int(sys.argv[1]), int(sys.argv[2])
               tiles = []
-              count = 120 if frame == 6 else 12 + frame * 7 % 9
+              count = 120 if task == 5 else 12 + task * 7 % 9
               for tile in range(count):
                   tiles = [*tiles[-24:], b"x" * 2**21]
-                  busy_until = time.process_time() + 0.02 + frame % 3 * 0.01
+                  busy_until = time.process_time() + 0.02 + task % 3 * 0.01
                   while time.process_time() < busy_until:
                       pass
                   time.sleep(0.2)
-                  if frame in (3, 14) and attempt == 0 and tile == 8:
+                  if task in (2, 13) and attempt == 0 and tile == 8:
                       sys.exit("ConnectionError: the texture server did not answer")
-                  print(f"\rframe {frame}: {100 * (tile + 1) // count}%", end="", file=sys.stderr)
-              print(f"wrote frame {frame} from {count} tiles")
+                  print(f"\rrendering {100 * (tile + 1) // count}%", end="", file=sys.stderr)
+              print(f"wrote {count} tiles")
               PYTHON

@@ -63,7 +63,7 @@ async def tour(box: Sandbox) -> dict[str, str]:
         await shoot("first-run", person, "No jobs yet")
     samples.stage_demo(box.client, box.folder / "examples")
     async with dashboard(box, WIDE) as person:
-        await person.sees(r"align .* [3-9]\d/80")
+        await person.sees(r"align .* [3-9]\d/80", "sweep +✗")
         await person.press("j", "enter")
         await shoot("main", person, "Traceback", "1 error")
         await visit("graph", person, "d", "holds up the rest")

@@ -4,25 +4,6 @@ import gc
 
 import pytest
 
-from tests.dashboard.warm_start import Forker, WarmSandbox
-from tests.sandbox import Sandbox
-
-
-@pytest.fixture(scope="session")
-def forker(pytestconfig):
-    forker = Forker(pytestconfig.rootpath)
-    yield forker
-    forker.close()
-
-
-@pytest.fixture
-def box(request, tmp_path, forker):
-    """Yield a sandbox. In a network namespace, its daemon must be started from there, and not forked."""
-    is_isolated = "loopback_only" in request.fixturenames
-    sandbox = Sandbox(tmp_path) if is_isolated else WarmSandbox(tmp_path, forker)
-    yield sandbox
-    sandbox.close()
-
 
 @pytest.fixture
 def anyio_backend():

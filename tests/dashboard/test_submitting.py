@@ -149,8 +149,8 @@ async def test_a_sweep_shows_its_first_commands_and_notes_and_copies_as_a_comman
             creates="out-{model}",
             folder="runs/{seed}",
         )
-        await person.click("[ ] hold")
-        await person.sees("100 tasks", "0  echo 1 /", "Esc close")
+        await person.press("up", "up", "space")
+        await person.sees(r"\[x\] hold", "100 tasks", "0  echo 1 /", "Esc close")
         await person.press("ctrl+y", "enter")
         await person.is_on("echo +‖ held")
         copied = person.app.clipboard

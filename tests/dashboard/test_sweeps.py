@@ -8,8 +8,7 @@ import re
 import pytest
 
 from tests.dashboard.driving import SMALL, dashboard
-from tests.dashboard.warm_start import WarmSandbox
-from tests.sandbox import gate
+from tests.sandbox import Sandbox, gate
 
 pytestmark = pytest.mark.anyio
 
@@ -27,8 +26,8 @@ def run_sweep(box, line=TRAIN, seeds="1..4"):
 
 
 @pytest.fixture(scope="module")
-def sweep(tmp_path_factory, forker):
-    box = WarmSandbox(tmp_path_factory.mktemp("sweep"), forker)
+def sweep(tmp_path_factory):
+    box = Sandbox(tmp_path_factory.mktemp("sweep"))
     box.client.wait(box.run("echo read 7 reads elsewhere", "other"))
     box.client.wait(run_sweep(box))
     yield box
@@ -50,8 +49,7 @@ async def test_tasks_are_known_by_their_inputs_in_tables_titles_and_confirmation
         await person.until(lambda: indexes(person, "tasks") == [2, 6])
         await person.sees(r"2\.2 model=mlp seed=3 +Succeeded")
         await person.press("escape", "/", *"sead=3", "enter")
-        await person.sees("sead", "seed", within="tasks")
-        assert indexes(person, "tasks") == []
+        await person.sees("0 of 8 match", within="tasks")
 
 
 async def test_results_are_sorted_filtered_plotted_and_lead_to_the_logs(sweep):

@@ -1,5 +1,6 @@
 """These tests run the real command in a real pseudo-terminal."""
 
+import shlex
 import sys
 
 import psutil
@@ -37,6 +38,40 @@ def test_keys_typed_before_the_first_screen_is_up_are_kept(box):
         terminal.writes("batch-tui")
         terminal.type("secho early\r")
         terminal.shows("echo +✓ succeeded")
+
+
+def test_the_title_counts_the_jobs_and_the_bell_rings_for_a_failure(box):
+    box.settings('[dashboard]\nbell = "failures"\n')
+    box.run(f"{gate()}; exit 1")
+    with launch(box) as terminal:
+        terminal.writes(r"\x1b\]2;1 running - batch-tui\x07", anywhere=True)
+        box.open()
+        terminal.writes(r"(?<!batch-tui)\x07", anywhere=True)
+        terminal.type("q")
+        terminal.writes(r"\x1b\[23;0t", anywhere=True)
+
+
+def test_a_task_is_reproduced_on_the_terminal_and_the_screen_comes_back(box):
+    box.client.wait(box.run('read -r answer; echo "{} got $answer"; exit 3', items=["liver"]))
+    with launch(box) as terminal:
+        terminal.shows("✗ failed")
+        terminal.type("x")
+        terminal.shows(r"Reproduce 1\.0 on this terminal")
+        terminal.type("x")
+        terminal.shows(r"\$ batch-tui reproduce 1\.0")
+        terminal.type("typed\r")
+        terminal.shows("liver got typed", "exit 3 · press Enter")
+        terminal.type("\r")
+        terminal.writes(r"(?s)\x1b\[\?1049h.*1 Jobs")
+    assert box.task("1").tries == 1
+
+
+def test_it_quits_when_its_terminal_has_gone_though_it_was_told_to_ignore_that(box):
+    box.prepare()
+    line = f"trap '' HUP; {shlex.join(COMMAND)}; echo $? > status"
+    with Terminal(["sh", "-c", line], env=box.environment, cwd=box.folder) as terminal:
+        terminal.shows("No jobs yet")
+    assert (box.folder / "status").read_text() == "129\n"
 
 
 def test_the_pager_gets_the_whole_log_and_gives_the_screen_back(box):
@@ -77,7 +112,7 @@ def test_without_a_terminal_it_says_so(box, command):
     assert "needs a terminal" in box.cli(*command, status=2, prepare=False).stderr
 
 
-@pytest.mark.parametrize("ending", ["quit", "hang up", "terminate"])
+@pytest.mark.parametrize("ending", ["quit", "hang up", pytest.param("terminate", marks=pytest.mark.thorough)])
 def test_the_demo_runs_real_jobs_and_leaves_nothing_behind(box, tmp_path, ending):
     scratch = tmp_path / "scratch"
     scratch.mkdir()

@@ -77,7 +77,7 @@ async def test_a_graph_too_wide_to_draw_is_a_list(box):
 
 
 async def test_help_and_the_palette_know_every_command(box):
-    async with dashboard(box, (120, 80)) as person:
+    async with dashboard(box, (120, 100)) as person:
         await person.press("?")
         await person.sees("Quit; jobs go on")
         assert [command.help for command in COMMANDS.values() if command.help not in person.text] == []
@@ -97,8 +97,13 @@ async def assert_still_usable(person):
     assert isinstance(person.app.screen, MainScreen)
 
 
-@pytest.mark.parametrize("size", [WIDE, SMALL, (20, 6), (3, 2)])
-@pytest.mark.parametrize("with_jobs", [False, True])
+def sampled(quick, *others):
+    """Return the parameters of a long test, of which the quick suite runs only the first."""
+    return [quick, *(pytest.param(other, marks=pytest.mark.thorough) for other in others)]
+
+
+@pytest.mark.parametrize("size", sampled(SMALL, WIDE, (20, 6), (3, 2)))
+@pytest.mark.parametrize("with_jobs", sampled(True, False))
 async def test_no_key_breaks_any_screen_at_any_size(box, size, with_jobs):
     if with_jobs:
         diamond(box)
@@ -117,7 +122,7 @@ async def test_no_key_breaks_any_screen_at_any_size(box, size, with_jobs):
     assert [(job.id, job.state) for job in box.client.jobs()] == states_before
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", sampled(0, 1, 2))
 async def test_bursts_of_random_keys_and_resizes_break_nothing(box, seed):
     diamond(box)
     jobs_before = list(box.client.jobs())
@@ -136,12 +141,36 @@ async def test_bursts_of_random_keys_and_resizes_break_nothing(box, seed):
     assert list(box.client.jobs()) == jobs_before
 
 
+async def test_a_toast_goes_away_by_the_apps_own_timer(box, monkeypatch):
+    """Textual's timer loops for ever on a toast whose time is up when it is drawn over a new dialog."""
+    monkeypatch.setattr("batch_tui.app._TOAST_SECONDS", 0.5)
+    async with dashboard(box) as person:
+        await person.press("c")
+        await person.until(lambda: person.app._notifications, "the toast")
+        (toast,) = person.app._notifications
+        assert toast.timeout > 3600
+        await person.press("?")
+        await person.until(lambda: not person.app._notifications, "the toast to go")
+        await person.sees_no("Nothing is selected")
+
+
+async def test_toasts_do_not_pile_up(box):
+    async with dashboard(box, read_only=True) as person:
+        await person.press(*"c" * 20)
+        await person.sees("read-only.")
+        assert len(person.app._notifications) == 1
+        for number in range(9):
+            person.app.notify(f"ending {number}")
+        await person.sees("ending 8")
+        assert [toast.message for toast in person.app._notifications] == ["ending 6", "ending 7", "ending 8"]
+
+
 async def test_ascii_mode_draws_nothing_else(box):
     box.settings("[dashboard]\nascii = true\n")
     box.client.wait(box.run("echo 'é 漢 done'; exit 1"))
     async with dashboard(box) as person:
         await person.sees(r"\? \?\? done", "x failed")
-        for key in "ius?d:":
+        for key in "ius?d:UR":
             await person.press(key)
             await person.pilot.pause()
             assert person.text.isascii(), person.text
@@ -153,7 +182,7 @@ async def test_no_color_means_no_colour(box, monkeypatch):
     box.client.wait(box.run(r"printf '\033[31mERROR red\n'; exit 1"))
     async with dashboard(box) as person:
         await person.sees("E ERROR red", "›  1 job +✗ failed")
-        for key in "1si":
+        for key in "1siU":
             await person.press(key)
             styles = [segment.style for strip in person.strips for segment in strip if segment.style]
             assert all(

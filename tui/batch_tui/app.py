@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from textual import events
 from textual.app import App, ComposeResult
 from textual.filter import LineFilter
+from textual.notifications import Notify
 from textual.widgets import Static
 
 from batch_backend.model.errors import BatchError
@@ -19,10 +20,12 @@ from batch_tui.gc_pause import gc_paused
 
 if TYPE_CHECKING:
     from batch_backend.model.settings import Dashboard
-    from batch_tui.session import EngineChosen, Session
+    from batch_tui.session import EngineChosen, JobsEnded, Session
 
 _TERMINAL_COLOURS = "ansi-dark"
 _SETTINGS_INTERVAL = 2.0
+_TOAST_SECONDS = 5.0
+_MAX_TOASTS = 3
 _SAVE_TITLE = "\x1b[22;0t"
 _RESTORE_TITLE = "\x1b[23;0t"
 
@@ -41,6 +44,7 @@ class DashboardApp(App[BatchError]):
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False
     AUTO_FOCUS = None
+    NOTIFICATION_TIMEOUT = 86400  # see `on_notify`
 
     def __init__(self, home: Path | None = None, engine: str = "local", *, read_only: bool = False) -> None:
         self._ascii = themes.AsciiOnly(enabled=False)
@@ -129,6 +133,21 @@ class DashboardApp(App[BatchError]):
             for screen in self.screen_stack:
                 if isinstance(screen, MainScreen):
                     screen.repaint_all()
+
+    def on_jobs_ended(self, message: "JobsEnded") -> None:
+        bell = self._settings.bell if self._settings else "never"
+        if bell == "endings" or (bell == "failures" and message.any_failed):
+            self.bell()
+
+    def on_notify(self, message: Notify) -> None:
+        """Make room for a new toast, and take it away after a while.
+
+        Textual would do that itself, but it loops for ever if a toast expires just as a dialog opens.
+        """
+        for age, old in enumerate(reversed(list(self._notifications)), 1):
+            if age >= _MAX_TOASTS or old.message == message.notification.message:
+                self._unnotify(old)
+        self.set_timer(_TOAST_SECONDS, lambda: self._unnotify(message.notification))
 
     async def on_engine_chosen(self, message: "EngineChosen") -> None:
         from batch_tui.screens.main import MainScreen

@@ -3,6 +3,8 @@
 It is not in `cli`, because nothing there may import Textual.
 """
 
+import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -27,8 +29,22 @@ def demo() -> None:
     with tempfile.TemporaryDirectory(prefix="batch-tui-demo-") as root, Client(Path(root, "home")) as client:
         try:
             samples.stage_demo(client, Path(root, "examples"))
+            signal.signal(signal.SIGHUP, lambda *_: _leave_at_once(client, root))
             launch.open_dashboard(client.engine, home=client.home)
         finally:
-            for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
-                signal.signal(number, signal.SIG_IGN)
-            client.stop_daemon(cancel_all=True)
+            _stop_everything(client)
+
+
+def _stop_everything(client: Client) -> None:
+    for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_IGN)
+    client.stop_daemon(cancel_all=True)
+
+
+def _leave_at_once(client: Client, root: str) -> None:
+    """Clean up and exit without closing the dashboard, which could wait for ever to write to no terminal."""
+    try:
+        _stop_everything(client)
+        shutil.rmtree(root)
+    finally:
+        os._exit(128 + signal.SIGHUP)

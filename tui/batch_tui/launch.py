@@ -1,6 +1,10 @@
 """This module opens the dashboard. It imports Textual only at that moment."""
 
+import os
+import select
+import signal
 import sys
+import threading
 from pathlib import Path
 
 from batch_backend.model.errors import BadInput
@@ -13,9 +17,27 @@ def require_terminal() -> None:
         raise BadInput("the dashboard needs a terminal. In a script, use `batch-tui jobs`; see --help.")
 
 
+def _hang_up_with_the_terminal() -> None:
+    """See that this process gets SIGHUP when its terminal goes, even under `nohup` or `disown`.
+
+    Textual would otherwise go on reading the end of its input, at full speed.
+    """
+
+    def watch() -> None:
+        terminal = select.poll()
+        terminal.register(sys.stdin, select.POLLHUP)
+        if any(event & select.POLLHUP for _, event in terminal.poll()):
+            os.kill(os.getpid(), signal.SIGHUP)
+
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def open_dashboard(engine: str, *, read_only: bool = False, home: Path | None = None) -> None:
     """Run the dashboard until the user quits. Raise the error that kept it from opening, if any."""
     require_terminal()
+    _hang_up_with_the_terminal()
     with gc_paused():
         from batch_tui.app import DashboardApp
 

@@ -21,7 +21,7 @@ PAST_TENSE = {
     Action.PAUSE: "paused",
     Action.RESUME: "resumed",
 }
-_WEEK = 7 * 86400
+_SIX_DAYS = 6 * 86400
 _MAX_NAME = 16
 _MAX_TOASTS = 2
 _MAX_OUTCOMES = 4
@@ -55,15 +55,15 @@ def _done(job: JobRow) -> str:
 
 
 def _expected_end(job: JobRow) -> str:
-    """Return words such as "3m left, until about 14:05", with the day unless that is today."""
+    """Return words such as "ends about 14:05", with the day unless that is today."""
     if not job.remaining_seconds:
         return ""
-    if job.remaining_seconds > _WEEK:
-        return formatting.time_left(job)
+    if job.remaining_seconds > _SIX_DAYS:
+        return f"ends in about {format_duration(job.remaining_seconds)}"
     now = datetime.now(UTC)
     end = (now + timedelta(seconds=job.remaining_seconds)).astimezone()
     day = "" if end.date() == now.astimezone().date() else f"{end:%a} "
-    return f"{formatting.time_left(job)}, until about {day}{end:%H:%M}"
+    return f"ends about {day}{end:%H:%M}"
 
 
 def totals(job: JobRow) -> list[str]:
@@ -78,12 +78,12 @@ def totals(job: JobRow) -> list[str]:
 
 def of_job(job: JobRow) -> Summary:
     """Return the scheduler's reason for the job's state or, if there is none, the job's progress."""
-    pace = _done(job), formatting.rate(job), _expected_end(job)
     why_is_about_waiting = State.FAILED not in job.counts and not job.flags and not job.paused
     if not job.why:
-        text = _progress(job.state, formatting.elapsed(job), *pace, job.note)
+        remarks = _done(job), formatting.job_note(job), _expected_end(job)
+        text = _progress(job.state, formatting.elapsed(job), *remarks)
     elif job.state == State.RUNNING and why_is_about_waiting:
-        progress = _progress(job.state, formatting.elapsed(job), *pace)
+        progress = _progress(job.state, "", _expected_end(job))  # short, to leave room for the reason
         text = f"{progress} The next task: {job.why[0].lower()}{job.why[1:]}"
     else:
         text = job.why

@@ -42,6 +42,9 @@ class CommandScreen(Screen[T]):
     def on_mount(self) -> None:
         self._opened.set()  # Textual calls this after the `on_mount` of each subclass
 
+    def on_screen_suspend(self) -> None:
+        self.query("ToastHolder").remove()  # Textual shows them anew on top, and keeps only those up to date
+
     async def wait_until_open(self) -> None:
         """Wait until the screen has its widgets and its focus. A key that came sooner would be lost."""
         if not self._opened.is_set():

@@ -216,7 +216,9 @@ class ChangeDialog(FormDialog[bool]):
             text = f"Reruns {plural(sum(result.tasks for result in affected), 'task')}."
             text += " A change holds for the whole job."
         else:
-            text = f"Changes {plural(len(affected), 'job')}." if len(results) > 1 else "This can be changed."
+            text = (
+                f"Changes {plural(len(affected), 'job')}." if len(results) > 1 else "Enter makes this change."
+            )
         if unaffected := [result for result in results if not result.applied]:
             text += f" {summaries.of_results(self._action, unaffected)}."
         return inert(f"{text} {affected[0].caveat}")

@@ -183,7 +183,7 @@ class MainScreen(CommandScreen[None]):
 
     async def _toast_endings(self) -> None:
         for text, bad_news in summaries.of_endings(self._endings):
-            self.notify(text, severity="error" if bad_news else "information", markup=False, timeout=4)
+            self.notify(text, severity="error" if bad_news else "information", markup=False)
         self.post_message(JobsEnded(any_failed=any(job.state == State.FAILED for job in self._endings)))
         self._endings = []
 
@@ -214,7 +214,8 @@ class MainScreen(CommandScreen[None]):
             )
         else:
             self._why_line.show(summaries.of_job(job) if job else None)
-        self._key_bar.labels = _TABLE_HINTS if isinstance(panes.active, Table) else _LOG_HINTS
+        hints = _TABLE_HINTS if isinstance(panes.active, Table) else _LOG_HINTS
+        self._key_bar.labels = {"advice": "advice", **hints} if self._why_line.advice else hints
         self._key_bar.repaint()
 
     # The prompt, which filters a table or searches a log

@@ -3,6 +3,7 @@
 import shlex
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -115,8 +116,8 @@ class ReproduceDialog(Dialog[None]):
                 with suppress(OSError, KeyboardInterrupt, EOFError):  # or the screen would not come back
                     code = _run_on_the_terminal(script, *options)
                     if not options:
-                        click.echo(f"\n── exit {code} · press any key to go back ──")
-                        click.getchar()
+                        click.echo(f"\n── exit {code} · press Enter to go back ──")
+                        sys.stdin.readline()
         except SuspendNotSupported:
             raise BatchError(f"This terminal cannot be handed over. Run {self._shell_command}") from None
         finally:

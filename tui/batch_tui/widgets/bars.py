@@ -25,7 +25,8 @@ HEADER_COUNTS = [
 ]
 """The header counts the jobs in each of these groups, under the name of its first state."""
 
-_GAUGE_WIDTHS = (12, 8, 5, 0)
+_GAUGE_SIZES = ((12, True), (8, True), (12, False), (8, False), (5, False), (0, False))
+"""These are tried in turn: the width of a gauge's bar, and whether it counts the jobs that wait."""
 _NARROW_GAUGE = 5
 
 
@@ -104,7 +105,7 @@ def _gauge_bar(quota: Quota, limit: float, cells: int) -> Line:
     ]
 
 
-def _gauge(quota: Quota, cells: int) -> Line:
+def _gauge(quota: Quota, cells: int, *, counts_waiters: bool) -> Line:
     """Return a quota's gauge, with a bar that is `cells` wide."""
     usage = format_amount(quota.name, quota.usage)
     line = [Piece(f"{short_name(quota.name)} ", MUTED)]
@@ -122,7 +123,7 @@ def _gauge(quota: Quota, cells: int) -> Line:
         line += [Piece(" used ", MUTED), Piece(measured)]
     if quota.waiters:
         count = f"{len(quota.waiters)}+" if quota.more_waiters else len(quota.waiters)
-        line.append(Piece(f" ! {count} waiting" if cells > _NARROW_GAUGE else " !", "bold yellow"))
+        line.append(Piece(f" ! {count} waiting" if counts_waiters else " !", "bold yellow"))
     return [piece._replace(click=f"quotas {quota.name}") for piece in line]
 
 
@@ -137,8 +138,8 @@ class Gauges(Bar):
         quotas = [quota for quota in known if quota.limit or quota.usage or quota.waiters]
         left_out = 0
         while True:
-            for cells in _GAUGE_WIDTHS:
-                gauges = [_gauge(quota, cells) for quota in quotas]
+            for cells, counts_waiters in _GAUGE_SIZES:
+                gauges = [_gauge(quota, cells, counts_waiters=counts_waiters) for quota in quotas]
                 if left_out:
                     gauges.append([Piece(f"+{left_out}", MUTED, "quotas")])
                 gap = Piece("    " if cells > _NARROW_GAUGE else "  ")
@@ -228,7 +229,7 @@ class WhyLine(Bar):
     _params: Mapping[str, str] | None = None
     _known: Mapping[str, Shortener] | None = None
     advice = ""
-    """This is advice about the selected job. It is shown whole only if the summary leaves a row free."""
+    """This is advice about the selected job. It is shown only if the summary leaves a row free."""
 
     def show(
         self,
@@ -261,8 +262,6 @@ class WhyLine(Bar):
         if self.advice and len(lines) < height:
             fitted = spread(lines[0], hint, width)
             return [fitted, *advice_rows(self.session, self.advice, width, height - len(lines))]
-        if self.advice:
-            hint = [*key_hints(self.session, {"advice": "advice"})[0], Piece("  "), *hint]
         if width_of(lines[-1] + hint) + 2 <= width:
             lines[-1] = spread(lines[-1], hint, width)
         elif len(lines) < height and width_of(hint) + 2 <= width:

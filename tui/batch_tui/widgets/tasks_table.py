@@ -221,19 +221,20 @@ class TasksTable(Table[TaskRow]):
     def fit_columns(self, columns: Sequence[Column], width: int) -> Sequence[Column]:
         """Share the room between the parameters and the notes.
 
-        CPU and MEM go if they leave too little. Long values are shortened. Then whole parameters go, first
-        those that are the same in every row.
+        TRY, CPU and MEM go if they leave too little. Long values are shortened. Then whole parameters go,
+        first those that are the same in every row.
         """
         params = [column for column in columns if column.shortener]
         self.columns_left_out = 0
         notes = [cell_len(row.note) for row in self.view.rows if row.failure is None]
         note_width = min(max([len("NOTE"), *notes]), _MAX_NOTE_WANTED)
-        least = self.width_of_columns([column for column in columns if not column.shortener])
-        least += min(note_width, _MIN_NOTE_WIDTH) + (_MIN_PARAM_WIDTH if params else 0)
-        if least >= width and self.row_filter.order not in _MEASURED_ORDERS:
-            kept = [column for column in columns if column.name not in ("CPU", "MEM")]
-            self.columns_left_out = len(columns) - len(kept)
-            columns = kept
+        least_for_text = min(note_width, _MIN_NOTE_WIDTH) + (_MIN_PARAM_WIDTH if params else 0)
+        is_sorted_by_use = self.row_filter.order in _MEASURED_ORDERS
+        for names in [("TRY",)] if is_sorted_by_use else [("TRY",), ("CPU", "MEM")]:
+            others = [column for column in columns if not column.shortener]
+            if self.width_of_columns(others) + least_for_text >= width:
+                self.columns_left_out += sum(column.name in names for column in columns)
+                columns = [column for column in columns if column.name not in names]
         if not params:
             return columns
         others = [column for column in columns if not column.shortener]

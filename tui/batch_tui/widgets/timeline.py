@@ -7,6 +7,7 @@ from rich.cells import cell_len
 from textual import events
 from textual.message import Message
 
+from batch_backend.model.params import format_params
 from batch_backend.model.states import Outcome, State
 from batch_backend.model.text import one_line
 from batch_backend.model.units import format_duration, plural
@@ -32,6 +33,7 @@ _COUNTS = {"waiting": "yellow", "running": "cyan", "succeeded": "green", "failed
 """These are the fields of an `Activity` that get a row each, with their colours."""
 _ROOM_FOR_EVERY_COUNT = 14
 _MIN_BAR_WIDTH = 24
+_MIN_VALUE_WIDTH = 4
 
 
 def _seconds(lane: Lane, now: datetime) -> float:
@@ -110,22 +112,28 @@ class TimelinePane(Pane):
     def on_resize(self) -> None:
         self.post_message(self.Changed())
 
-    def _labels(self, room: int) -> list[str]:
-        """Return each lane's index and, as far as there is room, the values that set its task apart."""
+    def _labels(self, room: int) -> list[Line]:
+        """Return each lane's index and, as far as there is room, the parameters that set its task apart."""
         lanes = self._lanes
         index_width = max((len(str(lane.index)) for lane in lanes), default=0)
-        labels = [str(lane.index).rjust(index_width) for lane in lanes]
         known = {name: one for name, one in shorteners(lane.params for lane in lanes).items() if one.varies}
-        columns = {name: [one_line(lane.params.get(name, "")) for lane in lanes] for name in known}
-        widths = {name: max(map(cell_len, values)) for name, values in columns.items()}
-        limit = widest_allowed(list(widths.values()), room - index_width - len(widths))
-        if limit < min(3, max(widths.values(), default=0)):
-            return labels
-        for name, values in columns.items():
-            width = min(limit, widths[name])
-            texts = [cell(known[name].shorten(value, width), width) for value in values]
-            labels = [f"{label} {text}" for label, text in zip(labels, texts, strict=True)]
-        return labels
+        room -= index_width + 1
+        inputs = [{name: one_line(lane.params.get(name, "")) for name in known} for lane in lanes]
+        texts = [format_params(values) for values in inputs]
+        if any(cell_len(text) > room for text in texts):  # then the names go, and long values are shortened
+            widths = [max(cell_len(values[name]) for values in inputs) for name in known]
+            limit = max(_MIN_VALUE_WIDTH, widest_allowed(widths, room - len(known) + 1))
+            texts = [
+                " ".join(known[name].shorten(value, limit) for name, value in values.items())
+                for values in inputs
+            ]
+        return [
+            [
+                Piece(str(lane.index).rjust(index_width), "bold" if lane.is_straggler else ""),
+                Piece(f" {cell(text, max(0, room))}".rstrip(), MUTED),
+            ]
+            for lane, text in zip(lanes, texts, strict=True)
+        ]
 
     def _count_row(self, timeline: Timeline, name: str, width: int) -> tuple[Line, Line]:
         """Return the bar and the remark of one count of tasks, which is scaled to its own highest value."""
@@ -151,7 +159,7 @@ class TimelinePane(Pane):
         counts = self._counts
         lanes = timeline.lanes[: self.lanes_wanted]
         labels = self._labels(width // 4)
-        label_width = max(map(cell_len, [*counts, *labels]), default=0)
+        label_width = max([*map(len, counts), *map(width_of, labels)], default=0)
         remark_width = len("✓ 1m10s ! slow ")
         room = width - label_width - remark_width - 5
         if room < _MIN_BAR_WIDTH:
@@ -159,10 +167,10 @@ class TimelinePane(Pane):
         if room < 2:
             return []
 
-        def row(label: Piece, bar: Line, remark: Line, *, has_cursor: bool) -> Line:
+        def row(label: Line, bar: Line, remark: Line, *, has_cursor: bool) -> Line:
             line = [
                 Piece("› " if has_cursor else "  ", f"bold {ACCENT}"),
-                label._replace(text=cell(label.text, label_width + 1)),
+                *fit(label, label_width + 1),
                 Piece("│", MUTED),
                 *bar,
                 Piece(" "),
@@ -174,12 +182,11 @@ class TimelinePane(Pane):
         for name in counts:
             bar, remark = self._count_row(timeline, name, room)
             has_cursor = self.task_index is None and name == counts[0]
-            lines.append(row(Piece(name, MUTED), bar, remark, has_cursor=has_cursor))
+            lines.append(row([Piece(name, MUTED)], bar, remark, has_cursor=has_cursor))
         for lane, label in zip(lanes, labels, strict=False):
             bar = merged(lane_cells(lane, timeline, room))
-            name_piece = Piece(label, "bold" if lane.is_straggler else "")
             remark = _remark(lane, timeline.end)
-            lines.append(row(name_piece, bar, remark, has_cursor=lane.index == self.task_index))
+            lines.append(row(label, bar, remark, has_cursor=lane.index == self.task_index))
         return [*lines, [Piece(" " * (label_width + 3)), *time_axis(timeline.start, timeline.end, room + 1)]]
 
     def captions(self) -> Captions:

@@ -1,5 +1,6 @@
 """This module plots a measured use over time, as a filled area, against what was asked for."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -15,6 +16,7 @@ from batch_tui.widgets.lines import MUTED, Line, Piece, spread, width_of
 BLOCKS = " ▁▂▃▄▅▆▇█"
 """These fill a cell from the bottom, in eighths."""
 _ASKED_LINE = "┄"
+_ROUND_NUMBERS = (1, 1.5, 2, 3, 4, 5, 6, 8, 10, 15)
 _TOLERANCE = 1.1
 """A use counts as more than was asked only from this many times it, as a measurement may be a little off."""
 
@@ -65,6 +67,12 @@ GPU_MEMORY = Quantity(
     asked=lambda _: 0,
     write=_size,
 )
+
+
+def _round_up(value: float) -> float:
+    """Return the next round number above the value, which leaves a plot some room at its top."""
+    power: float = 10 ** math.floor(math.log10(value))
+    return next(step * power for step in _ROUND_NUMBERS if step * power > value)
 
 
 def eighths(value: float, top: float, rows: int = 1) -> int:
@@ -153,7 +161,8 @@ class UsagePlot(Pane):
             ]
         write = self.quantity.write
         asked = max(map(self.quantity.asked, points))
-        top = max(asked, *map(self._used, points)) or 1
+        peak = max(map(self._used, points))
+        top = asked if asked and asked >= peak else _round_up(peak or 1)
         plot_rows = height - 1
         labels = {0: "0", plot_rows - 1: write(top)}
         if asked:
