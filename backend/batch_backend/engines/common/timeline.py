@@ -59,9 +59,10 @@ def lanes_of(
     """
     stragglers = [task for task in tasks if _is_straggler(task, usual)]
     stragglers.sort(key=lambda task: -task.longest_seconds)
-    chosen = {
-        wanted: task for task in tasks if wanted is not None and task.first <= wanted < task.first + task.size
-    }
+    chosen: dict[int, TaskRuns] = {}
+    for task in tasks:
+        if wanted is not None and task.first <= wanted < task.first + task.size:
+            chosen[wanted] = task
 
     def add(candidates: Sequence[TaskRuns], most: int) -> None:
         others = [task for task in candidates if task.first not in chosen]
