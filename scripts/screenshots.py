@@ -17,11 +17,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from tests.test_tutorial import steps as tutorial_steps  # noqa: E402
-
 from batch_tui import samples  # noqa: E402
 from tests.dashboard.driving import SMALL, WIDE, Person, dashboard, fill  # noqa: E402
+from tests.preloaded import start_fork_server  # noqa: E402
 from tests.sandbox import Sandbox  # noqa: E402
+from tests.test_transcripts import steps  # noqa: E402
 
 _CHROMIUM = """
     chromium --headless --no-sandbox --disable-gpu --hide-scrollbars --default-background-color=00000000
@@ -101,7 +101,7 @@ async def tour(box: Sandbox) -> dict[str, str]:
 
 async def tutorial(box: Sandbox) -> dict[str, str]:
     """Type the tutorial's commands, and return the pictures of its last section."""
-    for command, _ in tutorial_steps():
+    for command, _ in steps(ROOT / "docs" / "tutorial.md"):
         box.terminal_shell(command)
     async with dashboard(box, (120, 26)) as person:
         await person.sees("Waits for quota LICENCES")
@@ -127,6 +127,7 @@ def in_a_new_sandbox(walk: Callable[[Sandbox], Coroutine[None, None, dict[str, s
 
 
 def main() -> None:
+    start_fork_server(ROOT)
     shots = in_a_new_sandbox(tour) | in_a_new_sandbox(tutorial)
     (ROOT / "screenshots").mkdir(exist_ok=True)
     for name, svg in shots.items():

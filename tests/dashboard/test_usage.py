@@ -37,7 +37,7 @@ async def test_use_is_in_the_table_on_the_gauge_and_plotted_and_too_much_is_flag
         await person.is_on("big .* ! ")
         await person.press("2")
         await person.sees("CPU +MEM", r"1 ● running .* \d+% +2\d\dM +! ", within="tasks")
-        await person.press(*"OOOO", "g")
+        await person.press(*"OOOO")
         await person.sees("most memory first")
         await person.is_on(" 1 ● running", "tasks")
         await person.press("U")

@@ -206,6 +206,23 @@ async def test_a_killed_daemon_is_started_again_and_the_log_goes_on(box):
         await person.sees("after")
 
 
+async def test_a_daemon_that_does_not_answer_is_named_and_the_keys_go_on_working(box):
+    box.run(gate())
+    async with dashboard(box) as person:
+        await person.is_on("running")
+        pid = box.client.daemon_status().pid
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            await person.sees("stale", rf"daemon \(pid {pid}\) does not answer", "job +● running")
+            await person.press(":", *"doctor", "enter")
+            await person.sees("━ Doctor", rf"daemon +✗ problem .*{pid}", "disk +✓ ok")
+            await person.press("escape")
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        await person.sees("live")
+        assert box.client.daemon_status().pid == pid
+
+
 async def test_a_stopped_daemon_stays_stopped_until_an_action_needs_it(box):
     box.run(gate())
     async with dashboard(box) as person:

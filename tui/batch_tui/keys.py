@@ -140,6 +140,7 @@ GROUPS = {
         Command("copy", "y", "Copy the id, or the lines in view"),
         Command("palette", ":", "Command palette"),
         Command("dismiss_failures", "", "Stop counting the failures so far"),
+        Command("doctor", "", "Check the daemon, the disk and the tools", shell="doctor"),
         Command("theme", "", "Switch between the dark and light themes"),
         Command("ascii", "", "Turn ASCII-only drawing on or off"),
         Command("help", "?", "Help"),

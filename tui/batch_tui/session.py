@@ -8,7 +8,7 @@ from typing import NamedTuple
 from textual.message import Message
 
 from batch_backend.client import Client
-from batch_backend.model.errors import BadInput, BatchError
+from batch_backend.model.errors import BadInput, BatchError, NoAnswer
 from batch_backend.model.states import State
 from batch_backend.model.views import Change, Overview
 from batch_tui.keys import Command, Keymap
@@ -130,6 +130,7 @@ class Session:
 
     def open(self, post: Callable[[Message], object]) -> None:
         """Follow the event stream in a thread until `close`, and `post` a message for each change."""
+        self.client.on_silence = lambda words: post(ConnectionLost(NoAnswer(words)))
         threading.Thread(target=self._listen, args=[post], daemon=True).start()
 
     def close(self) -> None:

@@ -133,7 +133,7 @@ class UsageView(FullView):
     async def _load_timeline(self) -> None:
         pane = self._timeline
         self._lanes_asked = pane.lanes_wanted
-        query = TimelineQuery(lanes=pane.lanes_wanted)
+        query = TimelineQuery(lanes=pane.lanes_wanted, task=pane.task_index)
         try:
             pane.timeline = await off_thread(self.session.client.timeline, self._job.id, query)
         except (BadInput, NotFound) as error:

@@ -120,6 +120,11 @@ class ViewCommands:
         engines = await off_thread(self._session.client.engines)
         await self._screen.open_dialog(EnginesDialog(self._session, engines), switch_to)
 
+    async def do_doctor(self) -> None:
+        from batch_tui.screens.doctor import DoctorDialog
+
+        await self._screen.open_dialog(DoctorDialog(self._session))
+
     async def do_help(self) -> None:
         from batch_tui.screens.help import HelpDialog
 

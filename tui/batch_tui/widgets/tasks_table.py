@@ -158,6 +158,13 @@ class TasksTable(Table[TaskRow]):
         self._user_chose_row = True
         super().scroll_rows(rows)
 
+    def do_sort(self) -> None:
+        """Sort in the next order and, unless the user has chosen a task, go to the one that comes first."""
+        if not self._user_chose_row:
+            self.view.move_to(0)
+            self.view.key = None
+        super().do_sort()
+
     def open_row(self) -> bool:
         """List each task of the selected row. Return False if it is a single task."""
         row = self.selected
@@ -201,10 +208,7 @@ class TasksTable(Table[TaskRow]):
             columns.append(
                 Column(_PARAM + name, min(cell_len(name), _MAX_TITLE), 1000, False, heading, shortener)
             )
-        has_room = width >= 60 and not self.known_params
-        if has_room or any(
-            row.max_tries > 1 or (self.known_params and row.tries > 1) for row in self.view.rows
-        ):
+        if any(row.max_tries > 1 or row.tries > 1 for row in self.view.rows):
             columns.append(Column("TRY", 3, 11, right=True))
         columns.append(Column("TIME", 4, 7, right=True))
         # The columns stay while the job runs, though for a moment no task in view may have been measured.

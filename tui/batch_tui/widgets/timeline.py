@@ -85,7 +85,7 @@ class TimelinePane(Pane):
     def __init__(self, task_count: int, task_index: int | None) -> None:
         super().__init__("timeline")
         self.task_index = task_index
-        """This is the selected task, which need not have a lane. None selects the whole job."""
+        """This is the selected task. None selects the whole job."""
         self.timeline: Timeline | None = None
         self.why_empty = ""
         self._task_count = task_count
@@ -229,11 +229,7 @@ class TimelinePane(Pane):
     def scroll_rows(self, rows: int) -> None:
         indexes = [lane.index for lane in self._lanes]
         stops: list[int | None] = [None, *indexes] if self._counts else [*indexes]
-        if self.task_index in stops:
-            place = stops.index(self.task_index) + rows
-        else:  # the selected task has no lane, and so lies between two stops
-            before = len(stops) - sum(index > (self.task_index or 0) for index in indexes) - 1
-            place = before + rows + (rows < 0)
+        place = stops.index(self.task_index) + rows if self.task_index in stops else 0
         if stops:
             self._select(stops[max(0, min(place, len(stops) - 1))])
 
