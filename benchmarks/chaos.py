@@ -184,8 +184,8 @@ def main(kills: int = 1000, seed: int = 1) -> bool:
     print(
         f"Faults in {tally['tasks']:,} tasks under {tally['server']:,} kills of the daemon and "
         f"{tally['runner']:,} of the runner: {len(found)}, target 0: {'MISSED' if found else 'met'} "
-        f"({tally['lost']:,} attempts lost, {tally['reconnects']:,} reconnects, {tally['held']:,} tasks held, "
-        f"{tally['steered']:,} pauses, resumes and edits)"
+        f"({tally['lost']:,} attempts lost, {tally['reconnects']:,} reconnects, "
+        f"{tally['held']:,} tasks held, {tally['steered']:,} pauses, resumes and edits)"
     )
     return not found
 

@@ -177,5 +177,7 @@ def test_on_finish_gets_the_jobs_facts_as_variables(box):
     box.settings(f"on_finish = 'echo \"{facts}\" >> told; exit 3'")
     job = box.run("exit $BATCH_TASK_INDEX", "$(touch pwned)", task_count=2)
     until(lambda: "on_finish command exited with 3" in box.client.describe_job(job).events[-1].description)
-    assert (box.folder / "told").read_text() == "1|$(touch pwned)|FAILED|1/2|Task 1 failed with exit 1.\n"
+    assert (
+        box.folder / "told"
+    ).read_text() == "1|$(touch pwned)|FAILED|1/2|Task 1 failed with exit 1, no error printed.\n"
     assert not (box.folder / "pwned").exists()

@@ -209,7 +209,8 @@ def _attempt_row(attempt: AttemptRow, needs: dict[str, float]) -> GridRow:
         cores = format_number(round(attempt.cpu_seconds / attempt.seconds, 1))
         cpu = f"{format_duration(attempt.cpu_seconds)} ({cores} of {format_amount(CPUS, needs.get(CPUS, 0))})"
     if attempt.peak_memory_mib:
-        asked = f" of {format_amount(MEMORY, needs[MEMORY])}" if MEMORY in needs else ""
+        granted = attempt.granted_memory_mib or needs.get(MEMORY)
+        asked = f" of {format_amount(MEMORY, granted)}" if granted else ""
         memory = format_size(attempt.peak_memory_mib * MIB) + asked
     started = formatting.local_time(attempt.start_time) if attempt.start_time else ""
     return str(attempt.index), started, cpu, memory, attempt.summary

@@ -237,7 +237,7 @@ class Submission(Request):
     """
     umask: Annotated[int, Field(ge=0, le=0o777)] = 0o022
     """The umask that tasks run with."""
-    items: list[Text] | None = None
+    items: Values | None = None
     """A line for each task, from `--each`."""
     param_values: dict[str, Values] = Field(default_factory=dict)
     """The values of each parameter of `spec.params`, one for each row of its axis. A range needs none."""

@@ -281,6 +281,8 @@ class AttemptRow(Model):
     seconds: float | None = None
     cpu_seconds: float | None = None
     peak_memory_mib: float | None = None
+    granted_memory_mib: float | None = None
+    """This is the memory that it was given, where that is known. It may differ from what the job asks now."""
     gpus: list[str] = Field(default_factory=list)
     summary: str
     """This says how it ended, in words."""

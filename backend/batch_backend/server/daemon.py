@@ -67,6 +67,7 @@ async def serve(home: Home, lock: int, cancel_all: bool, on_ready: Callable[[], 
     engine = LocalEngine(home, settings)
     background = Background()
     registry = Registry(home, settings, engine, background)
+    engine.on_new_settings = registry.configure
     if cancel_all:
         engine.cancel_everything()  # before anything that was queued can start
     try:

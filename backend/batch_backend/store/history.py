@@ -14,7 +14,7 @@ from batch_backend.store.database import Database, placeholders
 NO_INDEX = -1
 """This takes the place of a task or an attempt, in an event that belongs to none."""
 
-_ATTEMPT_COLUMNS = """task, attempt, began, ended, gpus, line,
+_ATTEMPT_COLUMNS = """task, attempt, began, ended, gpus, line, granted_memory_mib,
     outcome, exit_code, signal, detail, seconds, cpu_seconds, peak_memory_mib, log_bytes, code"""
 
 
@@ -28,6 +28,7 @@ class PastAttempt(NamedTuple):
     gpus: list[str]
     line: str | None
     """This is the line of output, or our own note, that best says why it did not succeed."""
+    granted_memory_mib: float | None
     result: AttemptResult
 
 
@@ -107,10 +108,17 @@ class WaitPeriod(NamedTuple):
 
 
 def _attempt(row: Sequence[Any]) -> PastAttempt:
-    task, number, began, ended, gpus, line, outcome, *rest_of_result = row
+    task, number, began, ended, gpus, line, granted_memory_mib, outcome, *rest_of_result = row
     result = AttemptResult(Outcome(outcome), *rest_of_result)
     return PastAttempt(
-        task=task, number=number, began=began, ended=ended, gpus=gpus.split(), line=line, result=result
+        task=task,
+        number=number,
+        began=began,
+        ended=ended,
+        gpus=gpus.split(),
+        line=line,
+        granted_memory_mib=granted_memory_mib,
+        result=result,
     )
 
 
@@ -136,6 +144,7 @@ def _attempt_row(ended: EndedAttempt) -> tuple[object, ...]:
         attempt.ended,
         " ".join(attempt.gpus),
         line,
+        attempt.memory_mib,
         result.outcome,
         result.exit_code,
         result.signal,
@@ -212,7 +221,7 @@ class History:
     # Writing, inside a transaction
 
     def add_attempts(self, ended: Sequence[EndedAttempt]) -> None:
-        query = f"REPLACE INTO attempts (job, {_ATTEMPT_COLUMNS}) VALUES ({placeholders(16)})"
+        query = f"REPLACE INTO attempts (job, {_ATTEMPT_COLUMNS}) VALUES ({placeholders(17)})"
         self._db.run_many(query, map(_attempt_row, ended))
 
     def add_failure(self, ended: EndedAttempt, key: str) -> None:

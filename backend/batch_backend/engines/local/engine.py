@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
 from batch_backend.engines.common.background import Background
@@ -72,6 +72,8 @@ class LocalEngine:
         self._tasks = TaskViews(self.context)
         self._logs = LogServer(settings, self._dispatcher.feed)
         self._settings_watch = SettingsWatch(home.path, settings)
+        self.on_new_settings: Callable[[Settings], None] = lambda _: None
+        """This is told of settings that have been read again, for the other engines."""
         self._workers = LogWorkers()
         self._results = ResultServer(self._workers)
         self.warning = systemd.logout_warning()
@@ -102,6 +104,7 @@ class LocalEngine:
         self.info.kill_grace = settings.kill_grace
         self._logs = LogServer(settings, self._dispatcher.feed)
         self._dispatcher.configure(settings)
+        self.on_new_settings(settings)
 
     def cancel_everything(self) -> None:
         self._actions.cancel_everything()

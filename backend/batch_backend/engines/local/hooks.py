@@ -1,25 +1,21 @@
 """This module runs a job's `notify` command when it ends, or else the `on_finish` of the settings."""
 
-import asyncio
 import logging
-import os
-import signal
 import time
 from contextlib import suppress
 from functools import partial
 
 from batch_backend.engines.common.background import log_failure
+from batch_backend.engines.common.finish_command import run_finish_command
 from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.views.jobs import JobViews
-from batch_backend.model.states import EventType, Level, State
+from batch_backend.model.states import EventType, Level
 from batch_backend.model.text import one_line
-from batch_backend.runner.processes import signal_group
 from batch_backend.store.database import CannotWrite
 from batch_backend.store.history import NewEvent
 
 log = logging.getLogger(__name__)
 
-TIME_LIMIT = 60.0
 _RETRY_SECONDS = 60.0
 """If nothing else happens, work that a full disk or a fault has left is taken up again after this long."""
 
@@ -69,37 +65,13 @@ class FinishHook:
             return None
         if not (command := job.spec.notify or self._context.settings.on_finish):
             return None
-        argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-        row = JobViews(self._context).row(job)
         captured = self._context.store.submissions.captured(job.id)
-        seconds = (row.end_time - row.start_time).total_seconds() if row.end_time and row.start_time else 0
-        variables = {
-            "BATCH_JOB_ID": row.name,
-            "BATCH_JOB_NUMBER": row.id,
-            "BATCH_JOB_UID": captured.uid,
-            "BATCH_JOB_STATE": row.state,
-            "BATCH_JOB_WHY": row.why or "",
-            "BATCH_JOB_SECONDS": f"{seconds:.0f}",
-            "BATCH_TASK_COUNT": str(row.task_count),
-            "BATCH_TASKS_SUCCEEDED": str(row.counts.get(State.SUCCEEDED, 0)),
-            "BATCH_TASKS_FAILED": str(row.counts.get(State.FAILED, 0)),
-        }
-        folder = job.spec.folder if os.path.isdir(job.spec.folder) else self._context.home.path
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *argv,
-                env=captured.environment | variables,
-                cwd=folder,
-                umask=captured.umask,
-                start_new_session=True,
-            )
-        except OSError as error:
-            return f"could not be started: {error}"
-        try:
-            code = await asyncio.wait_for(process.wait(), TIME_LIMIT)
-        except TimeoutError:
-            return f"was killed after {TIME_LIMIT:.0f}s"
-        finally:
-            if process.returncode is None:
-                signal_group(process.pid, signal.SIGKILL)
-        return f"exited with {code}; its output is in {self._context.home.diagnostics}" if code else None
+        return await run_finish_command(
+            command,
+            JobViews(self._context).row(job),
+            uid=captured.uid,
+            environment=captured.environment,
+            umask=captured.umask,
+            folder=job.spec.folder,
+            home=self._context.home,
+        )

@@ -21,3 +21,6 @@ ALTER TABLE tasks ADD COLUMN more_time TEXT;
 -- The time in which any of a job's tasks ran, and since when one has been running on top of that.
 ALTER TABLE jobs ADD COLUMN running_seconds REAL;
 ALTER TABLE jobs ADD COLUMN running_since REAL;
+
+-- The memory that an attempt was granted, which an edit or growth can make differ from its job's.
+ALTER TABLE attempts ADD COLUMN granted_memory_mib REAL;

@@ -182,7 +182,7 @@ class DagExplainer:
         if dag.progress.paused:
             how = "--all" if self._context.state.paused else dag.id
             return _why(
-                Reason.PAUSED, f"Paused by request. `batch-tui resume {how}` lets it go on.", "paused"
+                Reason.PAUSED, f"Paused by request. `batch-tui resume {how}` lets it go on.", "by you"
             )
         if state == State.CANCELLING:
             text = "Being stopped."

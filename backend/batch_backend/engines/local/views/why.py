@@ -185,10 +185,12 @@ class LocalExplainer:
 
     def _paused(self, job: Job, index: int | None) -> Words:
         if self._context.state.paused and job.progress.paused:
-            return Words("Paused, as everything is. `batch-tui resume --all` lets it go on.", "paused")
+            return Words(
+                "Paused, as everything is. `batch-tui resume --all` lets it go on.", "with everything"
+            )
         ref = str(job.id) if index is None or job.spec.task_count == 1 else f"{job.id}.{index}"
         if job.progress.paused or index is not None:
-            return Words(f"Paused by request. `batch-tui resume {ref}` lets it go on.", "paused")
+            return Words(f"Paused by request. `batch-tui resume {ref}` lets it go on.", "by you")
         tasks = pausing.foresee_resume(job, None).moved
         return Words(
             f"{plural(tasks, 'task')} paused. `batch-tui resume {ref}` ends that.", f"{tasks:,} paused"
