@@ -1,4 +1,7 @@
-"""This module reads what a log's end says: how far a task is, when it last printed, and why it failed."""
+"""This module reads what a log's end says: how far a task is, when it last printed, and why it failed.
+
+A log that cannot be read says nothing, so that no job's row or end ever depends on its files.
+"""
 
 import os
 from collections.abc import Sequence
@@ -27,7 +30,8 @@ _MAX_LINE_LENGTH = 300
 def progress(paths: LogPaths) -> int | None:
     """Return the percentage that the last line of a stream shows, if that is a progress display."""
     for stream in (_STDERR, _STDOUT):
-        with ExitStack() as cleanup:
+        text = ""
+        with suppress(OSError), ExitStack() as cleanup:
             text = decode(StreamFile(paths, stream, cleanup).last_bytes(_PROGRESS_BYTES))
         last_line = text.rstrip("\n").rpartition("\n")[2]
         if (value := percent(last_line)) is not None:
@@ -37,15 +41,16 @@ def progress(paths: LogPaths) -> int | None:
 
 def last_printed(paths: LogPaths) -> float | None:
     """Return when the attempt last printed, or None if it never has."""
-    with suppress(FileNotFoundError):
+    with suppress(OSError):
         return os.stat(paths.marks).st_mtime
     return None
 
 
 def size(paths: LogPaths) -> int:
     """Return how many bytes have been printed."""
-    with ExitStack() as cleanup:
+    with suppress(OSError), ExitStack() as cleanup:
         return sum(StreamFile(paths, stream, cleanup).size for stream in (_STDOUT, _STDERR))
+    return 0
 
 
 def _best_of_stream(paths: LogPaths, stream: int, rules: Sequence[SeverityRule]) -> Candidate | None:
@@ -83,6 +88,13 @@ def failure_line(paths: LogPaths, rules: Sequence[SeverityRule], *, killed: bool
 
     A `killed` task gets only an error. Its last line is no cause, and would split its group of failures.
     """
+    try:
+        return _failure_line(paths, rules, killed=killed)
+    except OSError as error:
+        return f"its log cannot be read: {error.strerror}"
+
+
+def _failure_line(paths: LogPaths, rules: Sequence[SeverityRule], *, killed: bool) -> str | None:
     best = _best_of_stream(paths, _STDERR, rules)
     if best and killed and best.strength is Strength.UNMARKED:
         best = None

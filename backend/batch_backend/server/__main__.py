@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from batch_backend.home import Home, Lock
 from batch_backend.model.errors import BatchError, Unreachable
+from batch_backend.server.diagnostics import FoldRepeats
 
 _LOCK_TIMEOUT = 60.0
 _SIGNING_TIMEOUT = 1.0
@@ -61,7 +62,10 @@ def _detach(home: Home) -> None:
     log = os.open(home.diagnostics, flags, 0o600)
     for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (log, 1), (log, 2)):
         os.dup2(source, target)
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    handler = logging.StreamHandler()
+    handler.addFilter(FoldRepeats())
+    line_format = "%(asctime)s %(levelname)s %(name)s: %(message)s"
+    logging.basicConfig(level=logging.WARNING, format=line_format, handlers=[handler])
 
 
 def _run_daemon(home: Home, lock: int, pipe: int) -> NoReturn:

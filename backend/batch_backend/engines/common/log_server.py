@@ -19,9 +19,10 @@ from batch_backend.logs.browse import Browser, Index
 from batch_backend.logs.layout import LogPaths
 from batch_backend.logs.stream import StreamFile
 from batch_backend.model import logs
-from batch_backend.model.errors import NotFound
+from batch_backend.model.errors import BatchError, NotFound
 from batch_backend.model.settings import Settings
 from batch_backend.model.states import Stream
+from batch_backend.model.text import one_line
 from batch_backend.model.views import AttemptRow
 
 _BUSY_POLL_INTERVAL = 0.025
@@ -121,6 +122,14 @@ def _read_system(stream: list[logs.LogLine], attempt: int | None, query: logs.Re
     )
 
 
+async def _read_in_thread(log: TaskLog, work: Callable[[], T]) -> T:
+    try:
+        return await asyncio.to_thread(work)
+    except OSError as error:
+        fault = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        raise BatchError(one_line(f"the log of task {log.name} cannot be read: {fault}")) from None
+
+
 class LogServer:
     """A `LogServer` answers one engine's requests for logs, and caches the indexes of the latest."""
 
@@ -146,7 +155,7 @@ class LogServer:
             with AttemptLog(paths, self._settings.severity) as files:
                 return work(Browser(files, query, index, live))
 
-        return await asyncio.to_thread(in_thread)
+        return await _read_in_thread(log, in_thread)
 
     async def window(self, log: TaskLog, query: logs.WindowQuery) -> logs.LogWindow:
         attempt = await self._open(log, query)
@@ -207,7 +216,7 @@ class LogServer:
         deadline = time.monotonic() + _READ_TIMEOUT
         while True:
             live = log.is_live(attempt)  # before reading, or the last bytes could be missed
-            start, data, size = await asyncio.to_thread(in_thread)
+            start, data, size = await _read_in_thread(log, in_thread)
             # The engine is asked, as for text, whether more is on its way or cannot be fetched.
             progress = logs.LogChunk(lines=[], cursor=(0, 0), attempt=attempt, more=bool(data), live=live)
             log.check_chunk(progress, as_text)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
+from batch_backend.engines.common.background import log_failure
 from batch_backend.engines.local import wording
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.htcondor.reasons import describe_result
@@ -25,6 +26,7 @@ from batch_backend.scheduler.messages import (
 )
 from batch_backend.store.history import EndedAttempt, NewEvent
 
+_OUTPUT_LOST = "its output is lost, or cannot be read"
 _STOCKOUT_CYCLE = ("QUEUED", "SCHEDULED", "SCHEDULED_PENDING_QUEUED", "QUEUED")
 """Google Batch reports a stock-out as a trip through these states, so the events here do too."""
 _EVENT_TYPES = {
@@ -72,7 +74,11 @@ class Recorder:
         if result.detail or result.outcome != Outcome.FAILED or not result.log_bytes:
             return result.detail
         paths = self._context.log_paths(attempt.job, attempt.task, attempt.index)
-        return tail.failure_line(paths, self._context.settings.severity, killed=bool(result.signal))
+        with log_failure("looking for the cause of a failure"):  # the end is recorded all the same
+            if not tail.size(paths):
+                return _OUTPUT_LOST
+            return tail.failure_line(paths, self._context.settings.severity, killed=bool(result.signal))
+        return None
 
     def _events(self, notice: Notice) -> Iterator[NewEvent]:
         """Yield the notice's events, and store whatever else follows from it."""
