@@ -21,6 +21,29 @@ class Owner(NamedTuple):
     pid: int
 
 
+class FileIdentity(NamedTuple):
+    """A `FileIdentity` tells a file from another that has taken its name, while the first is open."""
+
+    device: int
+    inode: int
+
+
+def identity(file: str | Path | int) -> FileIdentity | None:
+    """Return the identity of the file with this path or descriptor, or None if there is none."""
+    try:
+        status = os.stat(file)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return FileIdentity(device=status.st_dev, inode=status.st_ino)
+
+
+class Tenancy(NamedTuple):
+    """A `Tenancy` has the two descriptors by which a daemon holds its home."""
+
+    folder: int
+    lock: int
+
+
 class Lock:
     """A `Lock` is a file lock. The kernel drops it when its last holder dies, however that happens."""
 
@@ -84,6 +107,19 @@ class Home:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.path.stat().st_mode & 0o077:
             self.path.chmod(0o700)
+
+    def occupy(self) -> int | None:
+        """Lock the folder itself and return the descriptor, or None if a daemon on this host has done so.
+
+        Unlike the daemon's lock file, this cannot be removed from under it.
+        """
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return None
+        return descriptor
 
     def logs(self, job: int) -> Path:
         """Return the folder of a job's logs."""

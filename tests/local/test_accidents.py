@@ -34,3 +34,32 @@ def test_a_message_that_repeats_is_written_seldom_and_with_a_count():
         "no luck (119 more times since it was last written)",
         "other",
     ]
+
+
+@pytest.mark.parametrize("pattern", ["daemon.lock", "daemon.*k", "state.db*", "state.db-wal"])
+def test_a_file_that_is_removed_under_the_daemon_is_put_back(box, pattern):
+    running = box.run(gate())
+    held = box.run("true", hold=True)
+    box.reaches(running, "RUNNING")
+    pid = box.client.daemon_status().pid
+    removed = list(box.home.glob(pattern))
+    for path in removed:
+        path.unlink()
+    later = box.cli("run", "--hold", "--", "true").stdout.strip()
+    until(lambda: all(path.exists() for path in removed), "the files to be put back")
+    assert box.json("daemon", "status")["pid"] == pid
+
+    box.kill("daemon")
+    assert [box.client.job(job).state for job in (running, held, later)] == ["RUNNING", "HELD", "HELD"]
+    assert "was removed" in (box.home / "daemon.log").read_text()
+
+
+def test_a_database_that_is_replaced_just_before_a_stop_loses_neither_file(box):
+    held = box.run("true", hold=True)
+    (box.home / "other").write_text("a backup")
+    (box.home / "other").replace(box.home / "state.db")
+    box.client.stop_daemon()
+    assert (box.home / "daemon.stopped").exists()
+    assert box.client.job(held).state == "HELD"
+    assert not (box.home / "daemon.stopped").exists()
+    assert [path.read_text() for path in box.home.glob("state.db.found-*")] == ["a backup"]

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from batch_backend.home import Home, Lock
+from batch_backend.home import Home, Lock, Tenancy
 from batch_backend.model.errors import BatchError, Unreachable
 from batch_backend.server.diagnostics import FoldRepeats
 
@@ -36,10 +36,22 @@ def _check_host(home: Home, lock: Lock) -> None:
         )
 
 
-def _take_lock(home: Home) -> int | None:
-    """Return the daemon's lock, or None if another daemon answers. Wait for one that starts or stops."""
+def _try_to_occupy(home: Home) -> Tenancy | None:
+    """Take the folder and then the lock file, or neither."""
+    folder = home.occupy()
+    if folder is None:
+        return None
+    lock = home.daemon_lock.acquire()
+    if lock is None:
+        os.close(folder)
+        return None
+    return Tenancy(folder=folder, lock=lock)
+
+
+def _occupy(home: Home) -> Tenancy | None:
+    """Take the home, or return None if another daemon answers. Wait for one that starts or stops."""
     began = time.monotonic()
-    while (lock := home.daemon_lock.acquire()) is None:
+    while (tenancy := _try_to_occupy(home)) is None:
         if _answers(home.daemon_socket):
             return None
         if time.monotonic() - began > _SIGNING_TIMEOUT:  # by now a new owner has signed
@@ -48,7 +60,7 @@ def _take_lock(home: Home) -> int | None:
             raise Unreachable(f"a daemon holds {home.daemon_lock.path} but does not answer")
         time.sleep(0.02)
     _check_host(home, home.runner_lock)
-    return lock
+    return tenancy
 
 
 def _detach(home: Home) -> None:
@@ -68,7 +80,7 @@ def _detach(home: Home) -> None:
     logging.basicConfig(level=logging.WARNING, format=line_format, handlers=[handler])
 
 
-def _run_daemon(home: Home, lock: int, pipe: int) -> NoReturn:
+def _run_daemon(home: Home, tenancy: Tenancy, pipe: int) -> NoReturn:
     """Be the daemon. The parent reads the pipe: one digit, which is its exit status, and then a message."""
 
     def report(status: int, message: str = "") -> None:
@@ -81,12 +93,12 @@ def _run_daemon(home: Home, lock: int, pipe: int) -> NoReturn:
 
     try:
         _detach(home)
-        Lock.sign(lock)
+        Lock.sign(tenancy.lock)
         import asyncio
 
         from batch_backend.server.daemon import serve
 
-        asyncio.run(serve(home, lock, "--cancel-all" in sys.argv[2:], lambda: report(0)))
+        asyncio.run(serve(home, tenancy, "--cancel-all" in sys.argv[2:], lambda: report(0)))
     except BatchError as error:
         report(error.exit_status, str(error))
         os._exit(1)  # with the error alive, so that a refused database is never closed
@@ -100,17 +112,18 @@ def _run_daemon(home: Home, lock: int, pipe: int) -> NoReturn:
 def main() -> int:
     home = Home(Path(sys.argv[1]))
     try:
-        lock = _take_lock(home)
+        tenancy = _occupy(home)
     except (BatchError, OSError) as error:
         print(error)
         return Unreachable.exit_status
-    if lock is None:
+    if tenancy is None:
         return 0
     read_end, write_end = os.pipe()
     if os.fork() == 0:
-        _run_daemon(home, lock, write_end)
+        _run_daemon(home, tenancy, write_end)
     os.close(write_end)
-    os.close(lock)
+    os.close(tenancy.lock)
+    os.close(tenancy.folder)
     with open(read_end, errors="replace") as pipe:
         report = pipe.read()
     if not report:

@@ -82,6 +82,10 @@ def create_app(
         """Answer one Batch API request that `serve` has let in."""
         return Response(to_json(dict(await google_api()(call))), media_type="application/json")
 
+    @app.get("/v1/ping", status_code=204)
+    async def ping() -> None:
+        """Show that the daemon answers."""
+
     @app.get("/v1/daemon")
     async def status() -> DaemonStatus:
         return DaemonStatus(

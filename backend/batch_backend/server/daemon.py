@@ -2,9 +2,9 @@
 
 import asyncio
 import gc
-import os
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
 
 import uvicorn
@@ -13,16 +13,20 @@ from batch_backend.engines.common.background import Background, log_failure
 from batch_backend.engines.local.engine import LocalEngine
 from batch_backend.engines.registry import Registry
 from batch_backend.formats.settings import read_settings
-from batch_backend.home import Home, listen
+from batch_backend.home import Home, Tenancy, listen
 from batch_backend.server.app import create_app
+from batch_backend.server.home_keeper import HomeKeeper
 
 _HOME_CHECK_INTERVAL = 2.0
+_MENDING_DELAY = 0.5
+"""A missing file may be the first of a home that is being deleted, so that gets some time to finish."""
 
 
 class _Server(uvicorn.Server):
     """This is uvicorn's server, made to end the clients' streams first when it stops."""
 
     def __init__(self, home: Home, engine: LocalEngine, registry: Registry) -> None:
+        self._home = home
         self._engine = engine
         self._registry = registry
         self._loop = asyncio.get_running_loop()
@@ -37,6 +41,12 @@ class _Server(uvicorn.Server):
         )
         super().__init__(config)
 
+    async def listen_again(self) -> None:
+        """Bind a new socket in place of one that was removed. Open connections stay."""
+        for server in self.servers:
+            server.close()
+        await self.startup([listen(self._home.daemon_socket)])
+
     def request_stop(self) -> None:
         self._engine.close_streams()
         self._registry.close_streams()
@@ -46,23 +56,33 @@ class _Server(uvicorn.Server):
         self._loop.call_soon_threadsafe(self.request_stop)
 
 
-async def _watch_home(lock: int, engine: LocalEngine, server: _Server) -> None:
-    """Follow the settings. Once the home is gone, cancel every job and stop, as nobody could reach them."""
-    while os.fstat(lock).st_nlink:
+async def _watch_home(keeper: HomeKeeper, engine: LocalEngine, server: _Server) -> None:
+    """Follow the settings, and mend the home's files. Stop once the home itself has gone.
+
+    To delete the whole home is to ask for the end of its jobs, which nobody could ever reach again.
+    """
+    while keeper.has_home:
         with log_failure("reading the settings again"):
             engine.refresh_settings()
+        with log_failure("mending the state folder"):
+            if not keeper.is_whole:
+                await asyncio.sleep(_MENDING_DELAY)
+                if keeper.has_home:
+                    await keeper.mend()
         await asyncio.sleep(_HOME_CHECK_INTERVAL)
     try:
-        await engine.drain()
+        if keeper.is_home_deleted:
+            await engine.drain()
     finally:
         server.request_stop()
 
 
-async def serve(home: Home, lock: int, cancel_all: bool, on_ready: Callable[[], None]) -> None:
-    """Serve until stopped. `lock` is the open lock file; `on_ready` is called once clients can connect."""
+async def serve(home: Home, tenancy: Tenancy, cancel_all: bool, on_ready: Callable[[], None]) -> None:
+    """Serve until stopped. `on_ready` is called once clients can connect."""
     # FastAPI hides this warning while it declares a route, but our models are built later, on first use.
     warnings.filterwarnings("ignore", "The 'alias' attribute with value", module="pydantic")
     gc.set_threshold(50_000)  # a large DAG is a million objects, none of them garbage
+    home.stop_marker.unlink(missing_ok=True)
     settings = read_settings(home.path)
     engine = LocalEngine(home, settings)
     background = Background()
@@ -75,11 +95,16 @@ async def serve(home: Home, lock: int, cancel_all: bool, on_ready: Callable[[], 
             await engine.start(background)
             registry.start()
             server = _Server(home, engine, registry)
-            background.start("watching the home", _watch_home(lock, engine, server))
             gc.freeze()  # what has been imported and loaded is not looked through at every collection
             with listen(home.daemon_socket) as listener:
+                keeper = HomeKeeper(home, tenancy, engine.context.store.database, server.listen_again)
+                background.start("watching the home", _watch_home(keeper, engine, server))
                 on_ready()
                 await server.serve([listener])
+            if keeper.has_home:
+                with suppress(OSError):  # the disk may be full
+                    home.stop_marker.touch()
+                keeper.mend_database()
     finally:
         await engine.stop()
         await registry.stop()

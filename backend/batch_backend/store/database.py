@@ -2,12 +2,14 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar
 
+from batch_backend.home import FileIdentity, identity
 from batch_backend.model.errors import BatchError, Unreachable
 
 APPLICATION_ID = int.from_bytes(b"btui")
@@ -52,7 +54,10 @@ class Database:
     def __init__(self, path: Path, ballast: Path) -> None:
         self._path = path
         self._ballast = ballast
-        self._connection = sqlite3.connect(path, isolation_level=None, timeout=0)
+        self._open()
+
+    def _open(self) -> None:
+        self._connection = sqlite3.connect(self._path, isolation_level=None, timeout=0)
         self.run("PRAGMA locking_mode = EXCLUSIVE")  # so that WAL needs no shared memory, which NFS lacks
         version = self._inspect()
         if not version:
@@ -65,6 +70,33 @@ class Database:
         for number, script in enumerate(migrations()[version:], version + 1):
             stamp = f"PRAGMA user_version = {number}; PRAGMA application_id = {APPLICATION_ID};"
             self._connection.executescript(f"BEGIN; {script}; {stamp} COMMIT;")
+        self._identities = self._files_now()
+
+    def _files_now(self) -> list[FileIdentity | None]:
+        return [identity(self._path), identity(f"{self._path}-wal")]
+
+    @property
+    def is_in_place(self) -> bool:
+        """Return whether the files that we have open still have their names."""
+        return self._files_now() == self._identities
+
+    def put_back(self) -> Path | None:
+        """Write the database under its name again, from the files that we have open.
+
+        If another file has taken that name, keep it under a new one, and return that.
+        """
+        fresh = Path(f"{self._path}.new")
+        fresh.unlink(missing_ok=True)
+        with closing(sqlite3.connect(fresh)) as copy:
+            self._connection.backup(copy)
+        kept = None
+        if identity(self._path) not in (None, self._identities[0]):
+            kept = self._path.rename(f"{self._path}.found-{time.time_ns()}")
+        Path(f"{self._path}-wal").unlink(missing_ok=True)  # it belongs to the old file
+        fresh.rename(self._path)
+        self._connection.close()
+        self._open()
+        return kept
 
     def _inspect(self) -> int:
         """Return the file's schema version, or raise `UnusableDatabase` without having changed it."""

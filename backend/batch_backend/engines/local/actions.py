@@ -146,7 +146,8 @@ class LocalActions:
             return None
         changes = edits.what_changes(self._context, job, request.change) if request.change else ""
         if request.action == Action.EDIT and not changes:
-            report.not_applicable(NOTHING_TO_DO[Action.EDIT])
+            is_first = request.change and request.change.to_front
+            report.not_applicable("is already at the front" if is_first else NOTHING_TO_DO[Action.EDIT])
             return None
         result = report.result
         result.kept = job.spec.task_count - job.phases.count(*UNFINISHED)
