@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from batch_backend.engines.local.htcondor import node_loader
 from batch_backend.engines.local.htcondor.output_files import OutputFiles
 from batch_backend.engines.local.intake import Intake
+from batch_backend.engines.local.survey import Survey
 from batch_backend.formats.jobfile import read_job
 from batch_backend.model.states import State
 from batch_backend.scheduler.messages import StartOrder
@@ -39,7 +40,7 @@ class DagRig(Rig):
     def submit_dag(self, text, folder, hold=False):
         submission = read_job(text.encode(), "x.dag", str(folder))
         submission.hold = hold
-        Intake(self.dispatcher).submit(submission)
+        Intake(self.dispatcher).submit(Survey(submission=submission, problems=[], notes=[]))
 
     def prepare(self, limit=None):
         """Do one round of the node loader, without its threads."""

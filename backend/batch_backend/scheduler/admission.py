@@ -52,7 +52,8 @@ def forecast(state: SchedulerState, job: Job) -> Wait:
 def fit(state: SchedulerState, spec: JobSpec) -> tuple[JobSpec, list[FitAdjustment]]:
     """Return the spec with each need lowered to its limit and to what the machine has, and the changes."""
     together = spec.task_count if spec.gang else 1
-    free_disk = state.machine.free_disk_gb(spec.folder) if spec.disk_gb else math.inf
+    measured = state.machine.free_disk_gb(spec.folder) if spec.disk_gb else None
+    free_disk = math.inf if measured is None else measured
     capacities = {MEMORY: state.machine.memory_mib} | dict.fromkeys(DISK_QUOTAS, free_disk)
     gpus = min(len(state.machine.gpus), state.ledger.limit(GPUS) / ONE)
 

@@ -28,7 +28,7 @@ def millionths(amount: float) -> int:
 class Shortage(NamedTuple):
     """A `Shortage` is something that quota allows but the machine cannot supply: a stock-out's cause."""
 
-    resource: Literal["memory", "disk", "gpu", "slots"]
+    resource: Literal["memory", "disk", "silent-disk", "gpu", "slots"]
     wanted: float
     available: float
 

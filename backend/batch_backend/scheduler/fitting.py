@@ -1,5 +1,6 @@
 """This module tests whether a job fits its quotas and the machine, both to start it and to explain it."""
 
+import math
 from collections.abc import Callable
 
 from batch_backend.model.quotas import CPUS, GPUS, MEMORY
@@ -112,7 +113,10 @@ def shortage(state: SchedulerState, job: Job) -> Shortage | None:
     if memory > machine.memory_mib:
         return Shortage("memory", memory, machine.memory_mib)
     disk = job.spec.disk_gb * job.tasks_per_start
-    if disk and disk > (free := machine.free_disk_gb(job.spec.folder)):
+    free = machine.free_disk_gb(job.spec.folder) if disk else math.inf
+    if free is None:
+        return Shortage("silent-disk", disk, 0)
+    if disk > free:
         return Shortage("disk", disk, free)
     slots = machine.slots - len(state.ledger.holders)
     if job.tasks_per_start > slots:

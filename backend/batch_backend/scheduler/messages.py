@@ -28,8 +28,8 @@ class Capacity(NamedTuple):
     """A `Capacity` is what the machine could really supply at the moment of an event."""
 
     memory_mib: float
-    free_disk_gb: Callable[[str], float]
-    """This returns the free space in a folder."""
+    free_disk_gb: Callable[[str], float | None]
+    """This returns the free space in a folder, or None if the folder does not answer."""
     gpus: Sequence[str] = ()
     slots: int = 2**31
     """This is how many attempts the runner has file descriptors for."""

@@ -123,7 +123,7 @@ def stockout_delay(stockouts: int) -> float:
 
 def _stock_out(state: SchedulerState, job: Job, shortage: Shortage) -> None:
     progress = job.progress
-    fatal = job.spec.on_stockout == "fail"
+    fatal = job.spec.on_stockout == "fail" and shortage.resource != "silent-disk"  # doubt fails nothing
     progress.shortage = shortage
     state.decisions.notices.append(StockedOut(job, shortage, fatal))
     if fatal:

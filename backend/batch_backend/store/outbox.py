@@ -1,6 +1,7 @@
 """This module stores what must be written to users' files, from its cause's commit until it is written."""
 
 import os
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from batch_backend.store.database import Database
@@ -10,8 +11,8 @@ class PendingWrite(NamedTuple):
     """A `PendingWrite` is one change to an event log or a rescue file."""
 
     job: int
-    kind: Literal["append", "replace", "retire"]
-    """`retire` sets aside the rescue files of the DAG file at `path`."""
+    kind: Literal["append", "replace", "retire", "rescue"]
+    """`retire` sets aside the rescue files of the DAG file at `path`, and `rescue` writes its next one."""
     path: str
     text: str = ""
     size: int = 0
@@ -26,14 +27,15 @@ class Outbox:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def pending(self) -> dict[int, PendingWrite]:
-        """Return the writes by their ids, oldest first."""
+    def pending(self, leaving_out: Collection[str] = ()) -> dict[int, PendingWrite]:
+        """Return the writes by their ids, oldest first, but for those directly in some folders."""
         rows = self._db.run("SELECT id, job, kind, path, text, size, umask FROM outbox ORDER BY id")
         return {
             write_id: PendingWrite(
                 job=job, kind=kind, path=os.fsdecode(path), text=os.fsdecode(text), size=size, umask=umask
             )
             for write_id, job, kind, path, text, size, umask in rows
+            if os.path.dirname(os.fsdecode(path)) not in leaving_out
         }
 
     def add(self, write: PendingWrite) -> None:

@@ -11,6 +11,8 @@ from batch_backend.model.states import State
 from batch_backend.model.views import JobRow
 
 TIME_LIMIT = 60.0
+_ENTER_FOLDER = ["/bin/sh", "-c", 'cd "$1" 2>/dev/null; shift; exec "$@"', "sh"]
+"""A shell enters the job's folder, if it is still there, as the daemon would hang with one that hangs."""
 
 
 async def run_finish_command(
@@ -39,9 +41,11 @@ async def run_finish_command(
     }
     try:
         process = await asyncio.create_subprocess_exec(
+            *_ENTER_FOLDER,
+            folder,
             *argv,
             env={**environment, **variables},
-            cwd=folder if os.path.isdir(folder) else home.path,
+            cwd=home.path,
             umask=umask,
             start_new_session=True,
         )

@@ -26,6 +26,7 @@ _OPENING = """\
 rm -f -- "$0"
 batch_shell=${{SHELL:-/bin/sh}}
 batch_bash=$BASH
+cd -- {job_folder} || exit
 mkdir -p -- {folder} && cd -- {folder} || exit
 for batch_name in $(compgen -e); do
     case $batch_name in {terminal}) ;; *) export -n "$batch_name" ;; esac
@@ -59,11 +60,10 @@ def write_reproduction(
     commands = TaskCommands(spec, params.axes)
     values = params.of(task)
     folder = commands.folder(values)
-    if not os.path.isdir(spec.folder):
-        raise BatchError(f"the job's folder, {spec.folder}, is not there")
     variables = {**environment, **commands.variables(values), "PWD": folder}
     passed_on = {name: variables[name] for name in variables if name not in _OF_THE_TERMINAL + _NOT_PASSED_ON}
     text = _OPENING.format(
+        job_folder=shlex.quote(spec.folder),
         folder=shlex.quote(folder),
         terminal="|".join(_OF_THE_TERMINAL),
         umask=umask,

@@ -195,7 +195,7 @@ class LocalEngine:
 
     async def submit(self, submission: Submission) -> views.Submitted:
         self.refresh_settings()
-        submitted = self.intake.submit(submission)
+        submitted = self.intake.submit(await self.intake.look(submission))
         if error := self._settings_watch.error:
             submitted.notes.append(f"The old settings stay in force: {error}")
         if self.warning and not self._warned:
@@ -205,7 +205,7 @@ class LocalEngine:
 
     async def dry_run(self, submission: Submission) -> views.DryRun:
         self.refresh_settings()
-        return self.intake.dry_run(submission)
+        return self.intake.dry_run(await self.intake.look(submission, make_folders=False))
 
     async def act(
         self, request: queries.ActionRequest, request_id: str | None = None

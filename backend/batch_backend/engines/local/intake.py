@@ -1,21 +1,24 @@
 """This module takes in a new local job, or says what would become of it."""
 
+import asyncio
 import os
 import shutil
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 from batch_backend.engines.common import copies
 from batch_backend.engines.common.params import first_commands, follow_each
+from batch_backend.engines.common.user_files import in_own_thread
 from batch_backend.engines.local import wording
 from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.htcondor import specs
 from batch_backend.engines.local.htcondor.resubmission import read_again
-from batch_backend.engines.local.launch import volumes
+from batch_backend.engines.local.survey import Survey, survey
 from batch_backend.engines.local.views import quotas
 from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.model import views
-from batch_backend.model.errors import BadInput
+from batch_backend.model.errors import BadInput, BatchError
 from batch_backend.model.params import TaskParams
 from batch_backend.model.quotas import MEMORY
 from batch_backend.model.slips import notes_on_slips
@@ -27,6 +30,10 @@ from batch_backend.scheduler import admission, messages
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import Decisions
 from batch_backend.store.history import NewEvent
+
+_ANSWER_TIMEOUT = 10.0
+
+T = TypeVar("T")
 
 
 class _Prepared(NamedTuple):
@@ -48,24 +55,43 @@ class Intake:
         self._dispatcher = dispatcher
         self._context = dispatcher.context
 
-    def submit(self, submission: Submission, record: Callable[[int], None] | None = None) -> views.Submitted:
+    async def look(self, submission: Submission, *, make_folders: bool = True) -> Survey:
+        """Look at the submission's files, which is the first step of `submit` and of `dry_run`.
+
+        If they do not answer, refuse the submission.
+        """
+        context = self._context
+        if context.store.submissions.job_of_request(submission.request_id):
+            return Survey(submission=submission, problems=[], notes=[])
+        inputs_of = None
+        if submission.copy_of:
+            original = context.job(submission.copy_of).id
+            if dag := submission.spec.dag:
+                environment = context.store.submissions.captured(original).environment
+                if not await _in_time(partial(os.path.isfile, dag.file), [f"the file {dag.file}"]):
+                    raise BadInput(f"{one_line(dag.file)}: there is no such file; check the path")
+                submission = await in_own_thread(partial(read_again, submission, environment))
+            submission, inputs_of = self._as_a_copy(submission, context.job(str(original)))
+        subjects = ["the job's folder"]
+        look = partial(
+            survey, submission, context.settings, make_folders=make_folders, looking_at=subjects.append
+        )
+        return (await _in_time(look, subjects))._replace(inputs_of=inputs_of)
+
+    def submit(self, surveyed: Survey, record: Callable[[int], None] | None = None) -> views.Submitted:
         """Store the job, or return the one that this request has already made.
 
         `record` is given the new id, and writes in the same transaction.
         """
         context = self._context
         store = context.store
-        if earlier := store.submissions.job_of_request(submission.request_id):
-            return views.Submitted(id=str(earlier), name=submission.spec.name, notes=[])
-        prepared = self._prepare(submission)
+        if earlier := store.submissions.job_of_request(surveyed.submission.request_id):
+            return views.Submitted(id=str(earlier), name=surveyed.submission.spec.name, notes=[])
+        prepared = self._prepare(surveyed)
         if prepared.problems:
             raise BadInput("\n".join(prepared.problems))
         submission = prepared.submission
         job = prepared.job
-        try:
-            volumes.make_folders(job.spec)
-        except OSError as error:
-            raise BadInput(one_line(f"cannot make {error.filename} for a volume: {error.strerror}")) from None
         shutil.rmtree(context.home.logs(job.id), ignore_errors=True)  # left by a database that was removed
         nodes = specs.node_specs(job.spec, submission.nodes or [], job.id + 1)
 
@@ -86,9 +112,9 @@ class Intake:
         self._dispatcher.decide([messages.JobSubmitted(job.id, job.spec, submission.hold, nodes)], write)
         return views.Submitted(id=str(job.id), name=job.spec.name, notes=prepared.notes)
 
-    def dry_run(self, submission: Submission) -> views.DryRun:
+    def dry_run(self, surveyed: Survey) -> views.DryRun:
         self._dispatcher.tick()
-        prepared = self._prepare(submission)
+        prepared = self._prepare(surveyed)
         job = prepared.job
         problems = prepared.problems
         wait = admission.forecast(self._context.state, job)
@@ -114,19 +140,17 @@ class Intake:
             why=why if verdict == Verdict.WOULD_WAIT else None,
         )
 
-    def _prepare(self, submission: Submission) -> _Prepared:
+    def _prepare(self, surveyed: Survey) -> _Prepared:
         context = self._context
-        folder = submission.spec.folder
-        if not os.path.isdir(folder):
-            raise BadInput(f"the folder {one_line(folder)} does not exist; create it, or submit from another")
-        inputs_of = None
-        if submission.copy_of:
-            submission, inputs_of = self._as_a_copy(submission, context.job(submission.copy_of))
+        submission = surveyed.submission
+        inputs_of = surveyed.inputs_of
+        if inputs_of is not None:
+            context.job(str(inputs_of))  # it may have been deleted since
         if submission.spec.after_each:
             submission = self._following(submission, submission.spec.after_each)
         params = submission.task_params if inputs_of is None else self._copied_params(submission, inputs_of)
-        spec, unmet = volumes.resolve(submission, context.settings)
-        unmet += _unfit_combinations(spec)
+        spec = submission.spec
+        unmet = [*surveyed.problems, *_unfit_combinations(spec)]
         spec = spec.model_copy(update={"after": list(map(self._resolved, spec.after)), "node": None})
         if spec.dag:
             spec.dag = spec.dag.model_copy(update={"fit": submission.fit, "depth": 0})
@@ -149,10 +173,7 @@ class Intake:
             notes.append(
                 f"--fit shrank {', '.join(shrunk)}." if shrunk else "--fit changed nothing: the job fits."
             )
-        if program := _missing_program(spec, submission.environment):
-            notes.append(
-                f"{program} is not there now; if it is still missing at the start, the task exits with 127."
-            )
+        notes += surveyed.notes
         job = context.state.draft(context.store.state.get_meta("last_job", 0) + 1, spec, submission.hold)
         if job.progress.paused:
             notes.append("Everything is paused, so it will not start until `batch-tui resume --all`.")
@@ -171,8 +192,6 @@ class Intake:
     def _as_a_copy(self, copy: Submission, job: Job) -> tuple[Submission, int | None]:
         """Return the copy with what it inherits from `job`, and the job's id if it takes its inputs too."""
         captured = self._context.store.submissions.captured(job.id)
-        if copy.spec.dag:
-            copy = read_again(copy, captured.environment)
         original = copies.Original(
             id=str(job.id),
             task_count=job.spec.task_count,
@@ -224,6 +243,15 @@ class Intake:
         return Dependency(job=str(job.id), when=dependency.when)
 
 
+async def _in_time(work: Callable[[], T], subjects: list[str]) -> T:
+    """Return what work on users' files returns. If it hangs, blame the last of the `subjects` by then."""
+    try:
+        return await asyncio.wait_for(in_own_thread(work), _ANSWER_TIMEOUT)
+    except TimeoutError:
+        fault = f"{subjects[-1]} has not answered in {_ANSWER_TIMEOUT:g}s, so nothing was submitted"
+        raise BatchError(one_line(f"{fault}. Is it on a mount that hangs?")) from None
+
+
 def _unfit_combinations(spec: JobSpec) -> list[str]:
     """Return a problem for each option that this kind of job cannot honour."""
     options: dict[str, object] = {"--after-each": spec.after_each, "--creates": spec.creates}
@@ -247,16 +275,3 @@ def _notes_on_guards(spec: JobSpec) -> list[str]:
     elif spec.grow and not spec.retries:
         notes.append("With no --retries, --grow takes effect only when you `retry` a task.")
     return notes
-
-
-def _missing_program(spec: JobSpec, environment: dict[str, str]) -> str | None:
-    """Return the program that the job starts with, if it cannot be found now."""
-    first = spec.runnables[0]
-    if not first.command or "{" in first.command[0] or spec.task_folder:
-        return None
-    program = first.command[0]
-    if "/" in program:
-        return None if os.path.exists(os.path.join(spec.folder, program)) else program
-    search = (environment | spec.variables | first.variables).get("PATH", os.defpath)
-    folders = [os.path.join(spec.folder, folder) for folder in search.split(":")]
-    return None if shutil.which(program, path=":".join(folders)) else program

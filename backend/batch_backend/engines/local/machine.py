@@ -1,5 +1,6 @@
 """This module measures what this machine has, and what it can supply right now."""
 
+import math
 import os
 import resource
 import shutil
@@ -7,11 +8,12 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import psutil
 
+from batch_backend.engines.common.user_files import Folders, Overdue
 from batch_backend.model.quotas import CPUS, GPUS, MEMORY
 from batch_backend.model.settings import Settings
 from batch_backend.model.states import Reason
@@ -92,17 +94,12 @@ def free_bytes(folder: str | Path) -> int | None:
     return None
 
 
-def _free_disk_gb(folder: str) -> float:
-    # A folder that is gone is no stock-out: the task is handed on, and held with that for a reason.
-    free = free_bytes(folder)
-    return float("inf") if free is None else free / 1e9
-
-
 class Probe:
     """A `Probe` finds the default limits once, and the machine's capacity whenever it is asked."""
 
     def __init__(self, home: Path, settings: Settings) -> None:
         self._home = home
+        self._folders = Folders()
         self._cgroup = Cgroup()
         cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.default_limits: dict[str, float] = {
@@ -126,6 +123,14 @@ class Probe:
         self.default_limits[GPUS] = len(self._gpus)
         self._measured = -_CACHE_SECONDS
 
+    def _free_disk_gb(self, folder: str) -> float | None:
+        try:
+            free = self._folders.call(folder, partial(free_bytes, folder))
+        except Overdue:
+            return None
+        # A folder that is gone is no stock-out: the task is handed on, and held with that for a reason.
+        return math.inf if free is None else free / 1e9
+
     def capacity(self) -> Capacity:
         """Return what the machine can supply now. A measurement is reused for a quarter of a second."""
         if time.monotonic() - self._measured >= _CACHE_SECONDS:
@@ -134,7 +139,7 @@ class Probe:
             full = (free_bytes(self._home) or 0) < self._min_free
             self._capacity = Capacity(
                 memory_mib=memory / MIB,
-                free_disk_gb=_free_disk_gb,
+                free_disk_gb=self._free_disk_gb,
                 gpus=self._gpus,
                 slots=self._slots,
                 halt=Reason.DISK_FULL if full else None,

@@ -99,6 +99,8 @@ def shortage_words(shortage: Shortage) -> Words:
         return Words(f"wants {format_size(wanted * MIB)} of memory and {free} is available", "out of memory")
     if resource == "disk":
         return Words(f"wants {wanted:g} GB of disk and {available:.0f} GB is free", "out of disk")
+    if resource == "silent-disk":
+        return Words(f"wants {wanted:g} GB of disk and its folder does not answer", "folder hangs")
     if resource == "gpu":
         return Words(f"wants {format_number(wanted)} GPU and {format_number(available)} is free", "no gpu")
     room = f"the limit on open files (ulimit -Hn) leaves room for {available:g}"

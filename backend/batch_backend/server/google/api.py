@@ -154,13 +154,14 @@ class GoogleApi:
             raise BadInput("a job is made in one location; name it in place of '-'")
         name = f"{request.name}/jobs/{job_id}"
         submission, body = await asyncio.to_thread(_read_job, request.call, name)
+        for dependency in submission.spec.after:
+            if other := self._google_jobs.named(f"{request.name}/jobs/{dependency.job}"):
+                dependency.job = str(other.job)
+        surveyed = await self._engine.intake.look(submission)
         if earlier := self._google_jobs.operation("request", key):
             return JobResource(self._context, self._job_named(earlier.target)).job()
         if self._google_jobs.named(name):
             raise _AlreadyExists(f"Resource '{name}' already exists")
-        for dependency in submission.spec.after:
-            if other := self._google_jobs.named(f"{request.name}/jobs/{dependency.job}"):
-                dependency.job = str(other.job)
 
         def store_google_job(job: int) -> None:
             self._google_jobs.add(
@@ -168,7 +169,7 @@ class GoogleApi:
             )
             self._google_jobs.record(new_operation("create", key, job, name))
 
-        self._engine.intake.submit(submission, store_google_job)
+        self._engine.intake.submit(surveyed, store_google_job)
         return JobResource(self._context, self._job_named(name)).job()
 
     async def _list_jobs(self, request: _RoutedCall) -> Json:

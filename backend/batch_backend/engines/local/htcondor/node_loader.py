@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from batch_backend.engines.common.user_files import in_own_thread
 from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.htcondor import specs
 from batch_backend.engines.local.launch import volumes
@@ -18,6 +19,7 @@ from batch_backend.formats.htcondor.workflow import read_dag
 from batch_backend.model.errors import BadInput
 from batch_backend.model.htcondor import Dag, Node
 from batch_backend.model.limits import MAX_NESTING
+from batch_backend.model.settings import Settings
 from batch_backend.model.spec import Submission
 from batch_backend.model.text import one_line
 from batch_backend.scheduler import admission
@@ -52,6 +54,7 @@ class _Load(NamedTuple):
     macros: dict[str, str] | None
     """This is None for a script, for which no file is read."""
     environment: dict[str, str]
+    settings: Settings
 
 
 _Answer = Submission | str | None
@@ -64,6 +67,15 @@ def _position(job: Job) -> _Position:
 
 
 def _read(load: _Load, *, run_commands: bool) -> _Answer:
+    answer = _read_file(load, run_commands=run_commands)
+    if not isinstance(answer, Submission):
+        return answer
+    answer.environment = load.environment
+    faults = answer.problems or volumes.resolve(answer, load.settings)[1]
+    return faults[0] if faults else answer
+
+
+def _read_file(load: _Load, *, run_commands: bool) -> _Answer:
     rules = load.rules
     if load.macros is None:
         return None
@@ -100,7 +112,8 @@ async def _pause_after(error: Exception) -> None:
 class NodeLoader:
     """The `NodeLoader` answers each node in `SchedulerState.to_prepare` with a `Prepared` event.
 
-    Files are read in threads. A node's stage is in the database, so a new daemon simply reads again.
+    Each DAG's files are read in a thread of its own, so one that hangs holds up no other DAG. A node's stage
+    is in the database, so a new daemon simply reads again.
     """
 
     def __init__(self, dispatcher: Dispatcher) -> None:
@@ -109,34 +122,42 @@ class NodeLoader:
         self._store = dispatcher.context.store
         self._slow: set[int] = set()
         """These nodes' files run a command, so each is being read by a task of its own."""
+        self._busy_dags: set[int] = set()
+        """Some nodes of each of these DAGs are being read."""
 
     async def run(self) -> None:
         """Prepare nodes as they come to wait, until cancelled."""
-        async with asyncio.TaskGroup() as slow_reads:
+        async with asyncio.TaskGroup() as reads:
             while True:
                 await self._dispatcher.nodes_waiting.wait()
                 self._dispatcher.nodes_waiting.clear()
-                try:
-                    await self._round(slow_reads)
-                except Exception as error:
-                    await _pause_after(error)
-                    self._dispatcher.nodes_waiting.set()
+                waiting = (nodes.progress_of(job).dag for job in self._unread())
+                for dag in set(waiting) - self._busy_dags:
+                    self._busy_dags.add(dag)
+                    reads.create_task(self._read_some(dag, reads))
 
-    async def _round(self, slow_reads: asyncio.TaskGroup) -> None:
-        waiting = (job for job in self._context.state.to_prepare.values() if job.id not in self._slow)
-        loads = [self._load_of(job) for job in islice(waiting, _NODES_PER_ROUND)]
-        if not loads:
-            return
-        answers = await asyncio.to_thread(_read_quick, loads)
-        for load in loads:
-            if load.job not in answers:
-                self._slow.add(load.job)
-                slow_reads.create_task(self._read_slowly(load))
-        self._commit([(load, answers[load.job]) for load in loads if load.job in answers])
+    def _unread(self) -> Iterator[Job]:
+        return (job for job in self._context.state.to_prepare.values() if job.id not in self._slow)
+
+    async def _read_some(self, dag: int, reads: asyncio.TaskGroup) -> None:
+        try:
+            waiting = (job for job in self._unread() if nodes.progress_of(job).dag == dag)
+            loads = [self._load_of(job) for job in islice(waiting, _NODES_PER_ROUND)]
+            answers = await in_own_thread(partial(_read_quick, loads))
+            for load in loads:
+                if load.job not in answers:
+                    self._slow.add(load.job)
+                    reads.create_task(self._read_slowly(load))
+            self._commit([(load, answers[load.job]) for load in loads if load.job in answers])
+        except Exception as error:
+            await _pause_after(error)
+        finally:
+            self._busy_dags.remove(dag)
+            self._dispatcher.nodes_waiting.set()
 
     async def _read_slowly(self, load: _Load) -> None:
         try:
-            answer = await asyncio.to_thread(_read, load, run_commands=True)
+            answer = await in_own_thread(partial(_read, load, run_commands=True))
             self._commit([(load, answer)])
         except Exception as error:
             await _pause_after(error)
@@ -151,7 +172,13 @@ class NodeLoader:
         macros = specs.macros(self._context, job) if node.stage == "reading" else None
         environment = self._store.submissions.captured(job.id).environment
         return _Load(
-            job=job.id, position=_position(job), rules=rules, dag=dag, macros=macros, environment=environment
+            job=job.id,
+            position=_position(job),
+            rules=rules,
+            dag=dag,
+            macros=macros,
+            environment=environment,
+            settings=self._context.settings,
         )
 
     def _commit(self, answers: list[tuple[_Load, _Answer]]) -> None:
@@ -182,10 +209,6 @@ class NodeLoader:
             spec = specs.script_spec(self._context, job)
             write = partial(self._store.dag_jobs.add, job.id, free_id, [spec], load.environment, listed=False)
             return Prepared(job.id, spec, free_id), write
-        if isinstance(answer, Submission):
-            answer.environment = load.environment
-            faults = answer.problems or volumes.resolve(answer, self._context.settings)[1]
-            answer = faults[0] if faults else answer
         if isinstance(answer, str):
             return Prepared(job.id, None, fault=one_line(answer)), lambda: None
 

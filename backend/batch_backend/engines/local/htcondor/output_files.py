@@ -5,8 +5,12 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
+from batch_backend.engines.common.user_files import Folders, Overdue
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.htcondor.procs import ProcPlanner, cluster_of
 from batch_backend.formats.htcondor import rescue
@@ -35,6 +39,13 @@ _HELD_BY_USER = 1
 _HELD_BY_POLICY = 3
 
 
+class _Delivery(NamedTuple):
+    """A `_Delivery` has the ids of the writes that are over with, and an event for each failure."""
+
+    done: list[int]
+    warnings: list[NewEvent]
+
+
 class OutputFiles:
     """This keeps users' event logs and rescue files in step with the scheduler's decisions.
 
@@ -49,6 +60,9 @@ class OutputFiles:
         self._maybe_written = set(self._store.outbox.pending())
         """These are the ids of the writes that may have been made already, in whole or in part."""
         self.pending = bool(self._maybe_written)
+        self._folders = Folders()
+        self._late: dict[str, Future[object]] = {}
+        """This has the work that each folder with pending writes did not finish in time."""
 
     # Inside the transaction
 
@@ -86,8 +100,21 @@ class OutputFiles:
                     for index in notice.tasks:
                         if text := "".join(self._records(notice, index, attempts.get((job.id, index)))):
                             append(job, self._logs(job, index), text)
+        sizes = self._sizes(owners)
         for path, job_id in owners.items():
-            self._enqueue(PendingWrite(job_id, "append", path, text="".join(texts[path]), size=_size(path)))
+            text = "".join(texts[path])
+            self._enqueue(PendingWrite(job_id, "append", path, text=text, size=sizes.get(path, 0)))
+
+    def _sizes(self, paths: Iterable[str]) -> dict[str, int]:
+        """Return the size of each file, but for those whose folder does not answer."""
+        by_folder = defaultdict(list)
+        for path in paths:
+            by_folder[os.path.dirname(path)].append(path)
+        sizes: dict[str, int] = {}
+        for folder, its_paths in by_folder.items():
+            with suppress(Overdue):
+                sizes |= self._folders.call(folder, partial(_sizes, its_paths))
+        return sizes
 
     def _rescue(self, notice: DagEnded) -> PendingWrite:
         """Return the write of the DAG's next rescue file or, if it needs none, one that retires the old."""
@@ -95,15 +122,18 @@ class OutputFiles:
         assert job.spec.dag
         if notice.done is None:
             return PendingWrite(job.id, "retire", job.spec.dag.file)
-        path = rescue.next_path(job.spec.dag.file)
         now = self._context.state.now
-        self._store.history.add_events([NewEvent.operational(job.id, f"Rescue file: {path}.", now)])
         done = self._store.dag_jobs.node_names(notice.done)
         failed = self._store.dag_jobs.node_names(notice.failed)
         when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(now))
-        return PendingWrite(
-            job.id, "replace", path, text=rescue.text(job.spec.task_count, done, failed, when)
-        )
+        text = rescue.text(job.spec.task_count, done, failed, when)
+        dag_file = job.spec.dag.file
+        try:
+            path = self._folders.call(os.path.dirname(dag_file), partial(rescue.next_path, dag_file))
+        except Overdue:
+            return PendingWrite(job.id, "rescue", dag_file, text=text)
+        self._store.history.add_events([NewEvent.operational(job.id, f"Rescue file: {path}.", now)])
+        return PendingWrite(job.id, "replace", path, text=text)
 
     def _nodes_log(self, job: Job) -> list[str]:
         """Return the path of the nodes log of the job's DAG, or no path if the job is not a node."""
@@ -172,27 +202,25 @@ class OutputFiles:
     def deliver(self) -> None:
         """Make the writes that are in the outbox.
 
-        Each failure becomes an event of its job. On a full disk the write is also kept for the next call.
+        Each failure becomes an event of its job. On a full disk the write is also kept for the next call, and
+        so are those in a folder that does not answer.
         """
         if not self.pending:
             return
-        writes = self._store.outbox.pending()
-        done = []
-        warnings = []
-        blocked_paths = set()
+        hanging = [folder for folder, late in self._late.items() if not late.done()]
+        writes = self._store.outbox.pending(leaving_out=hanging)
+        by_folder: defaultdict[str, dict[int, PendingWrite]] = defaultdict(dict)
         for write_id, write in writes.items():
-            if write.path in blocked_paths:
-                continue
-            try:
-                _write(write, write_id in self._maybe_written)
-            except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    blocked_paths.add(write.path)
-                text = f"Cannot write {write.path}: {error.strerror}."
-                warnings.append(NewEvent.operational(write.job, text, time.time(), Level.WARNING))
-            if write.path not in blocked_paths:
-                done.append(write_id)
-            self._maybe_written.add(write_id)
+            by_folder[os.path.dirname(write.path)][write_id] = write
+        done: list[int] = []
+        warnings: list[NewEvent] = []
+        for folder, its_writes in by_folder.items():
+            delivery = self._deliver_to(folder, its_writes)
+            done += delivery.done
+            warnings += delivery.warnings
+        if not done and not warnings:
+            self.pending = bool(writes or self._late)
+            return
 
         def commit() -> None:
             self._store.outbox.remove(done)
@@ -203,7 +231,27 @@ class OutputFiles:
         with suppress(CannotWrite):
             self._store.database.transact(commit, ballast=0)
             self._maybe_written.difference_update(done)
-            self.pending = len(done) < len(writes)
+            self.pending = len(done) < len(writes) or bool(self._late)
+
+    def _deliver_to(self, folder: str, writes: dict[int, PendingWrite]) -> _Delivery:
+        """Make one folder's writes, or return what became of those that were late."""
+        late = self._late.pop(folder, None)
+        if late and isinstance(result := late.result(), _Delivery):  # else it was only a look at a file
+            return result
+        work = partial(_write_all, writes, self._maybe_written & writes.keys())
+        self._maybe_written.update(writes)
+        try:
+            return self._folders.call(folder, work)
+        except Overdue as overdue:
+            self._late[folder] = overdue.future
+        text = (
+            f"The folder {folder} does not answer. Its event logs and rescue files are written when it does."
+        )
+        jobs = {write.job for write in writes.values()}
+        now = time.time()
+        return _Delivery(
+            done=[], warnings=[NewEvent.operational(job, text, now, Level.WARNING) for job in jobs]
+        )
 
 
 def _earliest_attempts(decisions: Decisions) -> dict[tuple[int, int], Attempt]:
@@ -226,6 +274,28 @@ def _size(path: str) -> int:
     return 0
 
 
+def _sizes(paths: list[str]) -> dict[str, int]:
+    return {path: _size(path) for path in paths}
+
+
+def _write_all(writes: dict[int, PendingWrite], maybe_written: set[int]) -> _Delivery:
+    delivery = _Delivery(done=[], warnings=[])
+    full_paths = set()
+    for write_id, write in writes.items():
+        if write.path in full_paths:
+            continue
+        try:
+            _write(write, write_id in maybe_written)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                full_paths.add(write.path)
+            text = f"Cannot write {write.path}: {error.strerror}."
+            delivery.warnings.append(NewEvent.operational(write.job, text, time.time(), Level.WARNING))
+        if write.path not in full_paths:
+            delivery.done.append(write_id)
+    return delivery
+
+
 def _set_mode(descriptor: int, write: PendingWrite) -> None:
     """Give a new file the mode that its submitter would. The daemon's own umask keeps everything private."""
     with suppress(OSError):  # some file systems have no modes
@@ -237,14 +307,15 @@ def _write(write: PendingWrite, maybe_written: bool) -> None:
     data = os.fsencode(write.text)
     if write.kind == "retire":
         rescue.retire(write.path)
-    elif write.kind == "replace":
-        fresh = f"{write.path}.tmp"
+    elif write.kind in ("replace", "rescue"):
+        path = rescue.next_path(write.path) if write.kind == "rescue" else write.path
+        fresh = f"{path}.tmp"
         with open(fresh, "wb") as file:
             _set_mode(file.fileno(), write)
             if file.write(data):
                 file.flush()
                 os.fsync(file.fileno())
-        os.replace(fresh, write.path)
+        os.replace(fresh, path)
     else:
         flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK  # the name may be that of a pipe
         is_new = not os.path.exists(write.path)

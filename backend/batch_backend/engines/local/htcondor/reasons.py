@@ -86,6 +86,10 @@ class DagExplainer:
             if admitted := self._context.state.throttles.admitted(throttle):
                 text += f" It is behind {self._listing(admitted)}."
             return _why(Reason.PARALLELISM, text, f"{throttle.limit:,} at a time")
+        if node.stage == "reading":
+            rules, _ = nodes.node_of(job)
+            text = f"Its turn has come, and {rules.file} is being read in {rules.folder}."
+            return _why(Reason.STARTING, text, "reading its file")
         return _why(Reason.STARTING, "Its turn has come, and it is being started.", "starting")
 
     def _listing(self, jobs: list[int]) -> str:
@@ -199,6 +203,9 @@ class DagExplainer:
         if not phases.count(*LIVE):
             index = phases.first(Phase.READY) if phases.counts[Phase.READY] else phases.first(*UNFINISHED)
             return self.explain_node(self._next_up(dag, index or 0))
+        first_live = graph.node_id(dag, phases.first(*LIVE) or 0)
+        if not phases.counts[Phase.RUNNING] and first_live in self._context.state.to_prepare:
+            return self.explain_node(first_live)
         running = islice(phases.indexes(LIVE), _MAX_NAMED)
         names = ", ".join(self._job(graph.node_id(dag, index)).spec.name for index in running)
         reason = Reason.STARTING if state == State.SCHEDULED else Reason.RUNNING

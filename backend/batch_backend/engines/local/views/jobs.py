@@ -55,7 +55,7 @@ class JobViews:
             why.text = " ".join(filter(None, [failures.text, flags.text])) + rest
             notes = [why.note if why.reason == Reason.PAUSED else "", failures.note, flags.note]
             why.note = " · ".join(filter(None, notes))
-        elif flags.counts:
+        elif flags.text:
             nothing_waits = why.reason == Reason.RUNNING
             why.text = flags.text if nothing_waits else flags.text + and_the_rest(why.text)
             why.note = flags.note if why.reason in _WAITS_ITS_TURN else f"{flags.note} · {why.note}"
