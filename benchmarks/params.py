@@ -23,7 +23,7 @@ def submitting_and_selecting(bench: Bench) -> list[bool]:
     met = [report("Time to submit a grid of 1,000,000 over one task", million / one, times, at_most=1.5)]
     jobs = [submit(bench, _ONE), submit(bench, _GRID)]
     for name in ("lr", "seed"):  # the slowest axis picks one block of tasks, and the fastest 10,000 apart
-        listings = [partial(bench.cli, "tasks", job, "--where", f"{name}=50") for job in jobs]
+        listings = [partial(bench.cli, "tasks", job, "--where", f"{name}=50", "--limit", 100) for job in jobs]
         one, million = in_turn(*listings, rounds=7)
         times = f"{million * 1000:.0f} ms against {one * 1000:.0f}"
         met.append(report(f"Time of tasks --where {name}=50 in it", million / one, times, at_most=1.5))

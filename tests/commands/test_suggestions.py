@@ -96,6 +96,7 @@ def test_advice_on_a_retry_that_does_not_apply_works(box):
     assert [task.tries for task in box.client.tasks(job)] == [2, 2, 1]
     assert "its failed tasks are in group 1" in say(box, f"retry {job} --failure 4", status=1)
     say(box, f"retry {job} --failure 1")
+    box.ends(job, "FAILED")
     (suggested,) = SUGGESTION.findall(say(box, f"reproduce {job}", status=2))
     box.cli(*suggested.split(), status=1)  # as the task did
 
