@@ -1,8 +1,14 @@
 """An accident in the state folder harms at most the job that it belongs to, and never cancels one."""
 
 import logging
+import os
+import re
 import shutil
+import signal
+import subprocess
+from pathlib import Path
 
+import psutil
 import pytest
 
 from batch_backend.model.errors import BatchError
@@ -63,3 +69,16 @@ def test_a_database_that_is_replaced_just_before_a_stop_loses_neither_file(box):
     assert box.client.job(held).state == "HELD"
     assert not (box.home / "daemon.stopped").exists()
     assert [path.read_text() for path in box.home.glob("state.db.found-*")] == ["a backup"]
+
+
+def test_the_daemon_has_its_own_name_and_takes_nothing_from_the_shell_that_starts_it(box):
+    first_cpu = min(os.sched_getaffinity(0))
+    line = f"ulimit -St 500; ulimit -Sn 64; trap '' USR1; taskset -c {first_cpu} batch-tui daemon start"
+    subprocess.run(["bash", "-c", line], env=box.environment, check=True, capture_output=True)
+    daemon = psutil.Process(box.client.daemon_status().pid)
+    assert daemon.name() == "batch-daemon"
+    assert daemon.rlimit(psutil.RLIMIT_CPU)[0] == psutil.RLIM_INFINITY
+    assert daemon.rlimit(psutil.RLIMIT_NOFILE)[0] >= 1024
+    assert set(daemon.cpu_affinity()) >= os.sched_getaffinity(0)
+    ignored = re.search(r"SigIgn:\s*(\w+)", Path(f"/proc/{daemon.pid}/status").read_text())[1]
+    assert not int(ignored, 16) & (1 << (signal.SIGUSR1 - 1))

@@ -15,6 +15,7 @@ from typing import NoReturn
 from batch_backend.home import Home, Lock, Tenancy
 from batch_backend.model.errors import BatchError, Unreachable
 from batch_backend.server.diagnostics import FoldRepeats
+from batch_backend.server.independence import become_independent
 
 _LOCK_TIMEOUT = 60.0
 _SIGNING_TIMEOUT = 1.0
@@ -92,6 +93,7 @@ def _run_daemon(home: Home, tenancy: Tenancy, pipe: int) -> NoReturn:
         pipe = -1
 
     try:
+        become_independent()
         _detach(home)
         Lock.sign(tenancy.lock)
         import asyncio
