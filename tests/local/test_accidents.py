@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from batch_backend.model.errors import BatchError
+from batch_backend.model.spec import Runnable
 from batch_backend.server.diagnostics import FoldRepeats
 from tests.sandbox import gate, until
 
@@ -82,3 +83,14 @@ def test_the_daemon_has_its_own_name_and_takes_nothing_from_the_shell_that_start
     assert set(daemon.cpu_affinity()) >= os.sched_getaffinity(0)
     ignored = re.search(r"SigIgn:\s*(\w+)", Path(f"/proc/{daemon.pid}/status").read_text())[1]
     assert not int(ignored, 16) & (1 << (signal.SIGUSR1 - 1))
+
+
+def test_extreme_sizes_give_short_and_true_messages(box):
+    huge = box.submission("")
+    huge.spec.runnables = [Runnable(command=["x" * 1_000_000])]
+    submitted = box.client.submit(huge)
+    assert len("".join(submitted.notes)) < 2000
+    assert len(box.ends(submitted.id, "FAILED").why) < 2000
+    box.client.set_limit("SEATS", 0)
+    with pytest.raises(BatchError, match=r"wants 0\.001 SEATS at once, but the limit is 0\."):
+        box.run("true", needs={"SEATS": 1e-320})

@@ -11,13 +11,16 @@ from batch_backend.scheduler.phases import UNFINISHED, Phase
 from batch_backend.scheduler.ready_queue import QuotaGroup, Rank, rank
 from batch_backend.scheduler.state import SchedulerState
 
+_LEAST_SHOWN = 0.001
+"""A smaller need is given as this, which is enough for it, and not as 0."""
+
 
 def _shortfall(state: SchedulerState, name: str, wanted: int, reserved: int = 0) -> QuotaShortfall:
     return QuotaShortfall(
         quota=name,
         limit=round(state.ledger.limit(name) / ONE, 4),
         usage=round(state.ledger.usage[name] / ONE, 4),
-        wanted=round(wanted / ONE, 4),
+        wanted=max(round(wanted / ONE, 4), _LEAST_SHOWN),
         reserved=round(reserved / ONE, 4),
     )
 

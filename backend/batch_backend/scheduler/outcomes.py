@@ -3,6 +3,7 @@
 from batch_backend.model.limits import MAX_SECONDS
 from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.states import TIME_LIMIT_EXIT, Outcome, State
+from batch_backend.model.text import clip
 from batch_backend.scheduler import event_log, pausing, stopping, timekeeping
 from batch_backend.scheduler.entities import Attempt, AttemptResult, GangFailure, Growth, Hold, Job, Task
 from batch_backend.scheduler.messages import (
@@ -21,6 +22,7 @@ from batch_backend.scheduler.phases import Phase
 from batch_backend.scheduler.state import SchedulerState
 
 MAX_LOST_IN_A_ROW = 5
+MAX_DETAIL_LENGTH = 1000
 MAX_DOUBLINGS = 3
 """The retry delay doubles with each failure, but no more often than this."""
 MAX_SHARE_OF_MEMORY = 0.8
@@ -134,6 +136,7 @@ def _on_withdrawn(state: SchedulerState, job: Job, attempt: Attempt) -> None:
 
 def _on_ended(state: SchedulerState, job: Job, attempt: Attempt, event: Ended) -> None:
     result = attempt.result = event.result
+    result.detail = result.detail and clip(result.detail, MAX_DETAIL_LENGTH)
     attempt.ended = event.time
     if job.spec.success_exit and not result.code and result.outcome in (Outcome.SUCCEEDED, Outcome.FAILED):
         result.outcome = Outcome.SUCCEEDED if result.exit_code == job.spec.success_exit else Outcome.FAILED
