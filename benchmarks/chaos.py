@@ -80,16 +80,21 @@ def steer(bench: Bench, chance: random.Random) -> int:
     return sum(result.applied for result in chance.choice(actions)())
 
 
-def kill(home: Home, who: str) -> bool:
-    """Kill the "server" or the "runner", and return whether there was one.
-
-    Only a process that signed this home's lock, and that names this home on its command line, is killed.
-    """
+def process_of(home: Home, who: str) -> psutil.Process | None:
+    """Return the "server" or the "runner", if it signed this home's lock and was given this home."""
     owner = (home.daemon_lock if who == "server" else home.runner_lock).owner()
-    try:
+    with suppress(psutil.Error):
         process = psutil.Process(owner.pid) if owner else None
-        if not process or not {f"batch_backend.{who}", str(home.path)} <= set(process.cmdline()):
-            return False
+        if process and {f"batch_backend.{who}", str(home.path)} <= set(process.cmdline()):
+            return process
+    return None
+
+
+def kill(home: Home, who: str) -> bool:
+    """Kill the "server" or the "runner", and return whether there was one."""
+    if not (process := process_of(home, who)):
+        return False
+    try:
         process.kill()
     except psutil.Error:
         return False
