@@ -1,7 +1,8 @@
 """Time `logs --grep` and `results` over 10,000 tasks against `grep -r`: `python benchmarks/results.py`.
 
 Each side is a whole command, on logs that are in the page cache. The daemon is started anew before each of
-our rounds, so that nothing it has remembered of an earlier round helps. Logs of two sizes are tried.
+our rounds, and asked only about another job, so that nothing it remembers of an earlier round helps.
+Logs of two sizes are tried.
 """
 
 import sys
@@ -21,12 +22,14 @@ _TRAINING = """awk -v task=$BATCH_TASK_INDEX 'BEGIN {
 
 def from_a_new_daemon(bench: Bench, work: Callable[[], object]) -> float:
     bench.client.stop_daemon()
-    bench.client.start_daemon()
+    bench.cli("results", "other", "--metric", "accuracy")
+    bench.cli("logs", "other", "--grep", "accuracy")
     return timed(work)
 
 
 def measure(lines: int) -> bool:
     with open_bench() as bench:
+        bench.client.wait(bench.submit("echo accuracy=1", name="other"))
         job = bench.submit(_TRAINING.replace("STEPS", str(lines)), task_count=_TASKS)
         bench.client.wait(job)
         grep = partial(bench.process, "grep", "-r", "gradient overflow", bench.home / "logs")
