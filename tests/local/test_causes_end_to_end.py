@@ -63,6 +63,8 @@ def test_a_command_that_cannot_be_run_gets_the_likely_cause(box):
     script.write_bytes(b"#!/bin/sh\r\necho hello\r\n")
     script.chmod(0o755)
     assert "Windows line ends" in box.cli("run", "--wait", "--", "./windows.sh", status=1).stderr
+    script.write_bytes(b"#!/usr/bin/env bash\r\necho hello\r\n")
+    assert "Windows line ends" in why_it_failed(box, "./windows.sh")
     assert "Did you mean --shell?" in box.cli("run", "--wait", "--", "echo a | wc -l", status=1).stderr
 
 

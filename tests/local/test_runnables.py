@@ -1,8 +1,10 @@
 """A job file's steps, their flags, and barriers."""
 
 import json
+import sys
 
-from tests.sandbox import gate, until
+from batch_backend.model.spec import Runnable
+from tests.sandbox import alive, gate, until
 
 
 def script(text, **flags):
@@ -96,3 +98,19 @@ def test_a_dead_peer_fails_those_at_the_barrier_even_with_no_daemon(box):
     assert box.ends(job, "FAILED").why.startswith("Task 1 failed with exit 137")
     assert "task 1 ended before it reached barrier meet" in box.task(job, 0).why
     assert not (box.folder / "passed").exists()
+
+
+def test_a_task_of_several_runnables_is_reproduced_by_their_rules(box):
+    submission = box.submission("", hold=True)
+    submission.spec.runnables = [
+        Runnable(script=f"#!{sys.executable}\nprint('python')"),
+        Runnable(script="sleep 600 & echo $! > new; mv new helper; wait", background=True),
+        Runnable(shell=f"{gate('helper')}; exit 1", ignore_exit_status=True),
+        Runnable(script='echo "$X"; exit 4', variables={"X": "a 'b'"}),
+        Runnable(command=["echo", "skipped"]),
+        Runnable(command=["echo", "always"], always_run=True),
+    ]
+    job = box.client.submit(submission).id
+    assert box.cli("reproduce", job, status=4).stdout == "python\na 'b'\nalways\n"
+    until(lambda: not alive((box.folder / "helper").read_text()), "the background runnable to end")
+    assert list((box.home / "reproduce").iterdir()) == []

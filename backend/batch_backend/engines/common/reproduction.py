@@ -35,6 +35,7 @@ umask {umask:03o}
 {exports}
 if [ "${{1-}}" = --shell ]; then exec "$batch_shell"; fi
 batch_status=0
+trap 'for batch_group in $(jobs -p); do kill -- "-$batch_group"; done 2>/dev/null' EXIT
 """
 _RUN_SCRIPT = """\
 batch_script=$(mktemp) && printf %s {text} > "$batch_script" || exit
@@ -73,7 +74,7 @@ def write_reproduction(
     for runnable, step in steps:
         launch = _exports(runnable.variables) + _launch(runnable, step, values)
         text += f"{launch}\n" if len(steps) == 1 else _among_others(runnable, launch)
-    text += 'kill $(jobs -p) 2>/dev/null\nexit "$batch_status"\n'
+    text += 'exit "$batch_status"\n'
     return Reproduction(command=commands.preview(values), folder=folder, script=_write(text, scripts))
 
 
@@ -115,14 +116,13 @@ def _exec(words: Sequence[str]) -> str:
 
 def _among_others(runnable: Runnable, launch: str) -> str:
     """Return code that runs one of several steps by its rules, and keeps the first status that counts."""
+    code = f"(\n{launch}\n)"
     if runnable.background:
-        ending = "&"
-    elif runnable.ignore_exit_status:
-        ending = "|| true"
-    else:
-        ending = "|| batch_status=$((batch_status ? batch_status : $?))"
+        code = f"set -m\n{code} < /dev/null &\nset +m"  # in a process group, which is ended with the task
+    elif not runnable.ignore_exit_status:
+        code += " || batch_status=$((batch_status ? batch_status : $?))"
     condition = "true" if runnable.always_run else '[ "$batch_status" = 0 ]'
-    return f"if {condition}; then\n(\n{launch}\n) {ending}\nfi\n"
+    return f"if {condition}; then\n{code}\nfi\n"
 
 
 def _write(text: str, scripts: Path) -> str:

@@ -1,5 +1,6 @@
 """This module puts the scheduler's facts about attempts, holds and shortages into words."""
 
+import re
 from typing import NamedTuple
 
 from batch_backend.engines.common.wording import (
@@ -27,6 +28,8 @@ _NOTES: dict[CauseCode | None, str] = {
     "fail-on": "matched --fail-on",
     "not-created": "output missing",
 }
+_STRAY_RETURN = re.compile(r"\\r['’]: (?:No such file|command not found)")
+"""This matches how env and bash complain of a word that ends in a carriage return."""
 
 
 class Words(NamedTuple):
@@ -52,7 +55,8 @@ def _memory(result: AttemptResult) -> MemoryUse:
 def ending_and_cause(result: AttemptResult, line: str | None) -> str:
     """Return how an attempt ended and why. `line` is what best says why, from its output or its detail."""
     if line:
-        return with_error_line(ending_words(result), line)
+        hint = " (a script has Windows line ends; dos2unix mends that)" if _STRAY_RETURN.search(line) else ""
+        return with_error_line(ending_words(result), line) + hint
     return failure_words(result.outcome, result.exit_code, result.signal, None, _memory(result))
 
 
