@@ -62,14 +62,18 @@ async def tour(box: Sandbox) -> dict[str, str]:
     async with dashboard(box, SMALL) as person:
         await shoot("first-run", person, "No jobs yet")
     samples.stage_demo(box.client, box.folder / "examples")
-    async with dashboard(box, WIDE) as person:
+    async with dashboard(box, (144, 38)) as person:
+        await person.press("escape")
         await person.sees(r"align .* [3-9]\d/80", "sweep +✗")
         await person.press("j", "enter")
-        await shoot("main", person, "Traceback", "1 error")
+        await shoot("main", person, "Traceback", "1 error", "over memory")
+        await person.pilot.resize_terminal(*WIDE)
         await visit("graph", person, "d", "holds up the rest")
         await person.press("1")
         await visit("cancel", person, "c", "Frees")
-        await visit("quotas", person, "u", "USED BY")
+        await person.click("ssd ")
+        await shoot("quotas", person, "SSD_TOTAL_GB +limit")
+        await person.press("escape")
         await visit("help", person, "?", "Submit an edited copy")
         await person.press("s")
         await person.press(*"./score.py --shard {shard}")
@@ -104,7 +108,7 @@ async def tutorial(box: Sandbox) -> dict[str, str]:
     for command, _ in steps(ROOT / "docs" / "tutorial.md"):
         box.terminal_shell(command)
     async with dashboard(box, (120, 26)) as person:
-        await person.sees("Waits for quota LICENCES")
+        await person.sees("Waits for quota LICENCES", "not started")
         shots = {"tutorial": person.app.export_screenshot(title="batch-tui")}
         await person.press("j", "c")
         await person.sees("Frees")

@@ -60,6 +60,9 @@ async def test_details_show_no_use_that_the_engine_does_not_measure(cloud):
         await person.sees("Tasks +1 running")
         assert "Measured" not in person.text
         assert "asked" not in person.text
+        await person.press("escape", "U")
+        await person.sees("CPUs", "gcp does not measure", within="cpu")
+        assert "peak" not in person.text
 
 
 async def test_the_toast_gives_the_reason_when_an_engine_refuses_several_jobs(cloud):

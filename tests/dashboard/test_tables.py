@@ -5,6 +5,7 @@ import re
 import pytest
 
 from batch_backend.model.states import Action
+from batch_tui import formatting
 from tests.dashboard.driving import SMALL, dashboard
 from tests.sandbox import gate
 
@@ -117,6 +118,22 @@ async def test_a_waiting_job_says_why_in_its_row_the_why_line_and_the_gauge(box)
     async with dashboard(box) as person:
         await person.is_on("finetune.*short of 12G ssd")
         await person.sees(r"limit 500, usage 394, wanted 118; \w+ by 1 train", "394/500G ! 1 waiting")
+        assert person.text.splitlines()[1].count("!") == 1
+
+
+async def test_the_table_in_use_takes_the_width_that_its_text_needs(box):
+    cause = "Error: the reference index was built by another version"
+    box.client.wait(box.run(f"echo {cause}; exit 1", "alike", task_count=2))
+    box.client.wait(box.run(f"echo {cause[:26]}; exit 1", "alone"))
+    async with dashboard(box) as person:
+        await person.sees(re.escape(box.client.job("alone").note), "x{10}", within="jobs")
+        await person.press("j", "2")
+        await person.sees(cause, within="tasks")
+
+
+def test_time_is_the_time_spent_running(box):
+    job = box.client.wait(box.run("true"))
+    assert formatting.elapsed(job.model_copy(update={"running_seconds": 24})) == "24s"
 
 
 async def test_a_progress_bar_feeds_the_rows(box):

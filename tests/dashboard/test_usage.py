@@ -6,8 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from batch_backend.client import Client
 from batch_backend.model.states import Outcome, State
-from batch_backend.model.usage import Lane, Span, Timeline
+from batch_backend.model.usage import Lane, Span, Timeline, UsageHistory, UsagePoint
 from batch_backend.model.views import JobRow
 from batch_tui import formatting
 from batch_tui.widgets.timeline import lane_cells
@@ -46,7 +47,7 @@ async def test_use_is_in_the_table_on_the_gauge_and_plotted_and_too_much_is_flag
         await person.sees(r"Memory of 1\.0")
         await person.sees_no("used more")
         await person.press("k")
-        await person.sees("Memory of all tasks", "asked 200M")
+        await person.sees("Memory of all tasks", "asked (up to )?200M")
 
 
 async def test_the_timeline_shows_retries_and_leads_to_the_logs(box):
@@ -54,9 +55,9 @@ async def test_the_timeline_shows_retries_and_leads_to_the_logs(box):
     job = box.run(f"{line}; [ $BATCH_TASK_INDEX != 2 ] || {gate()}", task_count=4, parallelism=2, retries=1)
     async with dashboard(box, SMALL) as person:
         await person.press("U")
-        await person.sees("1 +│·*x+·*■+ .*↻ 1", "2 +│·*[□▇]+ ●", "running +│.* 1 max 2")
+        await person.sees("1 +│·*x+·*■+ .*↻ 1", "2 +│·*[□▉]+ ●", "running +│.* 1 max 2")
         box.open()
-        await person.sees("4 of 4 done", "2 +│·*[■▇]+ ✓")
+        await person.sees("4 of 4 done", "2 +│·*[■▉]+ +✓")
         await person.press("j", "j", "enter")
         await person.sees("task 1", rf"{job}\.1 · attempt")
 
@@ -81,6 +82,26 @@ async def test_advice_is_shown_and_a_key_applies_it(box):
         await person.until(lambda: box.client.job(job).counts.get("RUNNING", 0) > 1)
 
 
+async def test_gpus_get_plots_where_they_are_measured(box, monkeypatch):
+    def point(seconds):
+        return UsagePoint(
+            time=at(seconds),
+            cpu_percent=50,
+            memory_mib=10,
+            gpu_percent=seconds,
+            gpu_memory_mib=2048,
+            asked_cpus=1,
+            asked_memory_mib=0,
+        )
+
+    history = UsageHistory(points=[point(0), point(45), point(90)])
+    monkeypatch.setattr(Client, "usage_history", lambda *_: history)
+    box.run("true", task_count=2, hold=True)
+    async with dashboard(box, SMALL) as person:
+        await person.press("U")
+        await person.sees("GPU load.*peak 90%", "GPU memory.*peak 2G", "100% ┤", "Timeline", "waiting +│")
+
+
 def test_every_attempt_gets_a_cell_however_short_it_was():
     spans = [
         Span(start=at(20), end=at(20.01), outcome=Outcome.FAILED),
@@ -91,7 +112,7 @@ def test_every_attempt_gets_a_cell_however_short_it_was():
     timeline = Timeline(start=at(0), end=at(100), task_count=1, activity=[], lanes=[lane])
     assert "".join(cell.text for cell in lane_cells(lane, timeline, 10)) == "··xx··■■  "
     lane.is_straggler = True
-    assert "".join(cell.text for cell in lane_cells(lane, timeline, 10)) == "··xx··▇▇  "
+    assert "".join(cell.text for cell in lane_cells(lane, timeline, 10)) == "··xx··▉▉  "
 
 
 @pytest.mark.parametrize("count", [1, 2, 7, 500])

@@ -88,6 +88,15 @@ async def test_help_and_the_palette_know_every_command(box):
             assert any(hasattr(handler, f"do_{command}") for handler in screen.handlers()), command
 
 
+async def test_the_palette_is_one_box_around_its_field_and_its_matches(box):
+    async with dashboard(box) as person:
+        await person.press(":", *"pager")
+        await person.sees(
+            r"━ Commands ━+┓.*\n.*┃ +pager +┃.*\n.*┃─+┃.*\n.*┃ › Open the log in the pager.*\n.*┗━"
+        )
+        await person.sees("Jobs keep running")
+
+
 async def assert_still_usable(person):
     """Check that a key still opens its dialog over the main screen, and that Escape closes it."""
     await person.backs_out()
@@ -206,6 +215,7 @@ async def test_a_killed_daemon_is_started_again_and_the_log_goes_on(box):
         await person.sees("after")
 
 
+@pytest.mark.thorough
 async def test_a_daemon_that_does_not_answer_is_named_and_the_keys_go_on_working(box):
     box.run(gate())
     async with dashboard(box) as person:

@@ -17,7 +17,7 @@ from batch_tui.background import off_thread
 from batch_tui.screens.base import Dialog
 from batch_tui.screens.confirm import confirm_and_act
 from batch_tui.session import Session
-from batch_tui.widgets.bars import key_hints
+from batch_tui.widgets.bars import is_waited_for, key_hints
 from batch_tui.widgets.chooser import BLANK, Choice, Chooser
 from batch_tui.widgets.fields import text_field
 from batch_tui.widgets.lines import DOT, MUTED, Line, Piece, cell, joined
@@ -40,7 +40,10 @@ def _limit_row(quota: Quota) -> Choice:
     limit = "no limit" if quota.limit is None else f"limit {format_number(quota.limit)}"
     if quota.default and quota.limit is not None:
         limit += " (what this machine has)"
-    return Choice([Piece(f"  {quota.name}", "bold"), Piece(f"  {limit}, usage {format_number(quota.usage)}")])
+    amounts = f"  {limit}, usage {format_number(quota.usage)}"
+    if quota.measured is not None:
+        amounts += f", measured {format_number(round(quota.measured, 1))}"
+    return Choice([Piece(f"  {quota.name}", "bold"), Piece(amounts)])
 
 
 def _holder_rows(quota: Quota) -> Iterator[Choice]:
@@ -95,7 +98,7 @@ class QuotasDialog(Dialog[str]):
         self._prompt = Horizontal(Label("quota set"), self._field, id="prompt")
 
     def _most_relevant(self, job: str | None) -> str | None:
-        waited_for = [quota for quota in self._quotas if quota.waiters]
+        waited_for = [quota for quota in self._quotas if is_waited_for(quota)]
         for quota in waited_for:
             if any(waiter.job == job for waiter in quota.waiters):
                 return quota.name
@@ -135,7 +138,7 @@ class QuotasDialog(Dialog[str]):
         first = max(0, self._quotas.index(shown) - _MAX_TABS // 2)
         line: Line = []
         for quota in self._quotas[first : first + _MAX_TABS]:
-            name = short_name(quota.name) + ("!" if quota.waiters else "")
+            name = short_name(quota.name) + ("!" if is_waited_for(quota) else "")
             tab = Piece(f"[{name}]", "bold") if quota is shown else Piece(name, MUTED, f"show {quota.name}")
             line += [Piece("  "), tab]
         return line

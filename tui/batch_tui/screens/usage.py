@@ -144,6 +144,9 @@ class UsageView(FullView):
     async def _load_history(self) -> None:
         task, attempt = self._plotted_task, self._attempt
         why_empty = "Nothing was measured yet, or it ran too briefly."
+        overview = self.session.overview
+        if overview and not overview.engine.measures_usage:
+            why_empty = f"{overview.engine.name} does not measure what tasks use."
         try:
             history = await off_thread(self.session.client.usage_history, self._job.id, task, attempt)
         except (BadInput, NotFound) as error:

@@ -88,15 +88,24 @@ class Header(Bar):
         return [Piece("live", "green"), Piece(f" · {datetime.now():%H:%M} ", MUTED)]
 
 
+def is_waited_for(quota: Quota) -> bool:
+    """Return whether the quota holds up a job. It does not if the job only reserves it, short of another."""
+    return bool(_held_up(quota))
+
+
+def _held_up(quota: Quota) -> int:
+    return sum(bool(waiter.short) or not waiter.reserved for waiter in quota.waiters)
+
+
 def _gauge_bar(quota: Quota, limit: float, cells: int) -> Line:
     """Return a bar that is solid for what is used, and hollow for what is reserved but idle."""
 
     def cells_of(amount: float) -> int:
-        return max(1, round(cells * min(1, amount / limit))) if amount > 0 and limit else 0
+        return round(cells * min(1, amount / limit)) if limit else 0
 
-    reserved = cells_of(quota.usage)
+    reserved = max(1, cells_of(quota.usage)) if quota.usage > 0 else 0
     used = reserved if quota.measured is None else cells_of(quota.measured)
-    colour = "yellow" if quota.waiters else ACCENT
+    colour = "yellow" if is_waited_for(quota) else ACCENT
     return [
         Piece("■" * min(used, reserved), colour),
         Piece("■" * (used - reserved), "magenta"),
@@ -121,8 +130,8 @@ def _gauge(quota: Quota, cells: int, *, counts_waiters: bool) -> Line:
     if quota.measured is not None and (quota.measured or quota.usage):
         measured = format_amount(quota.name, round(quota.measured, 1))
         line += [Piece(" used ", MUTED), Piece(measured)]
-    if quota.waiters:
-        count = f"{len(quota.waiters)}+" if quota.more_waiters else len(quota.waiters)
+    if held_up := _held_up(quota):
+        count = f"{held_up}+" if quota.more_waiters else held_up
         line.append(Piece(f" ! {count} waiting" if counts_waiters else " !", "bold yellow"))
     return [piece._replace(click=f"quotas {quota.name}") for piece in line]
 
@@ -147,7 +156,7 @@ class Gauges(Bar):
                 if width_of(line) <= width or not quotas:
                     return [restyled(line, "dim") if self.session.staleness else line]
             # Drop from the right, but keep longest those that a job waits for, and next the CPUs.
-            quotas.remove(min(reversed(quotas), key=lambda quota: (bool(quota.waiters), quota.name == CPUS)))
+            quotas.remove(min(reversed(quotas), key=lambda quota: (is_waited_for(quota), quota.name == CPUS)))
             left_out += 1
 
 

@@ -213,7 +213,7 @@ class TasksTable(Table[TaskRow]):
         columns.append(Column("TIME", 4, 7, right=True))
         # The columns stay while the job runs, though for a moment no task in view may have been measured.
         was_measured = "CPU" in self._widths and self.job is not None and not self.job.state.finished
-        if was_measured or any(row.usage for row in self.view.rows):
+        if was_measured or any(row and row.usage for row in map(self.view.row, self.view.visible)):
             columns += [Column("CPU", 4, 6, right=True), Column("MEM", 5, 6, right=True)]
         return columns
 

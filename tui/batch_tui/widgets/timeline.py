@@ -28,8 +28,8 @@ CELL_OF_OUTCOME = {
 }
 """An attempt is drawn with these cells, which are those of a progress bar."""
 _WAITING = Piece("·", MUTED)
-_STRAGGLING = Piece("▇", "yellow")
-_COUNTS = {"waiting": "yellow", "running": "cyan", "succeeded": "green", "failed": "red"}
+_STRAGGLING = Piece("▉", "yellow")
+_COUNTS = {"waiting": MUTED, "running": "cyan", "succeeded": "green", "failed": "red"}
 """These are the fields of an `Activity` that get a row each, with their colours."""
 _ROOM_FOR_EVERY_COUNT = 14
 _MIN_BAR_WIDTH = 24

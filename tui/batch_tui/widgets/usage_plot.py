@@ -89,7 +89,7 @@ def merged(cells: Sequence[Piece]) -> Line:
 def time_axis(start: datetime, end: datetime, width: int) -> Line:
     """Return an axis with the time of day at its start, and the time that has passed at its end."""
     left = [Piece(f"└ {start.astimezone():%H:%M:%S} ", MUTED)]
-    right = [Piece(f" +{format_duration(max(1, round((end - start).total_seconds())))}", MUTED)]
+    right = [Piece(f" +{format_duration((end - start).total_seconds())}", MUTED)]
     return spread(left, right, width, Piece("─", MUTED))
 
 
@@ -193,8 +193,9 @@ class UsagePlot(Pane):
             title.append(subject)
         asked = max(map(self.quantity.asked, points))
         is_over = any(0 < self.quantity.asked(point) * _TOLERANCE < self._used(point) for point in points)
+        varies = any(self.quantity.asked(point) != asked for point in points)
         footer = caption(
             Piece("! used more", "bold yellow") if is_over else None,
-            f"{_ASKED_LINE * 2} asked {write(asked)}" if asked else None,
+            f"{_ASKED_LINE * 2} asked {'up to ' if varies else ''}{write(asked)}" if asked else None,
         )
         return Captions(title, status, footer)
