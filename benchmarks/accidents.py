@@ -153,7 +153,8 @@ def run(rounds: int, seed: int, marks: Path) -> bool:
         print(fault)
     print(
         f"Faults in {len(good) * TASKS_PER_JOB:,} well-behaved tasks under "
-        f"{rounds * len(accidents)} accidents of {len(accidents)} kinds: {len(found)}, target 0: {'MISSED' if found else 'met'}"
+        f"{rounds * len(accidents)} accidents of {len(accidents)} kinds: {len(found)}, "
+        f"target 0: {'MISSED' if found else 'met'}"
     )
     return not found
 

@@ -65,7 +65,9 @@ def test_a_command_that_cannot_be_run_gets_the_likely_cause(box):
     assert "Windows line ends" in box.cli("run", "--wait", "--", "./windows.sh", status=1).stderr
     script.write_bytes(b"#!/usr/bin/env bash\r\necho hello\r\n")
     assert "Windows line ends" in why_it_failed(box, "./windows.sh")
-    assert "Did you mean --shell?" in box.cli("run", "--wait", "--", "echo a | wc -l", status=1).stderr
+    said = box.cli("run", "--wait", "--", "echo a | wc -l", status=1).stderr
+    assert said.count("note:") == 1
+    assert said.endswith("Did you mean --shell?\n")
 
 
 def test_the_why_line_says_what_sets_the_failed_tasks_apart(box):

@@ -92,7 +92,9 @@ def test_settings_are_read_again_and_wrong_ones_leave_the_old_in_force(box):
     box.settings("gpus = []\nkill_grace = 'soon'")
     assert "line 2: kill_grace" in box.client.overview().settings_error
     assert "line 2: kill_grace" in (box.home / "daemon.log").read_text()
-    box.ends(box.run("true", needs={"GPUS": 2}))
+    status = box.cli("daemon", "status")
+    assert "line 2: kill_grace" in status.stdout + status.stderr
+    assert "line 2: kill_grace" in box.cli("run", "--gpus", "2", "--wait", "--", "true").stderr
     until((box.folder / "finished").exists, "on_finish to run")
 
     box.settings("kill_grace = 3")

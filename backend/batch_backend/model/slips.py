@@ -50,10 +50,14 @@ def notes_on_slips(spec: JobSpec, params: TaskParams) -> list[str]:
     return [one_line(note) for note in dict.fromkeys(notes)]
 
 
+def is_shell_line(command: list[str]) -> bool:
+    """Return whether an argument list looks like a whole shell line, given as one word."""
+    return len(command) == 1 and bool(re.search(r"[\s|<>;&]", command[0]))
+
+
 def _needs_a_shell(spec: JobSpec) -> Iterator[str]:
     for command in (runnable.command for runnable in spec.runnables if runnable.command):
-        is_one_line = len(command) == 1 and re.search(r"[\s|<>;&]", command[0])
-        if is_one_line and not os.path.exists(os.path.join(spec.folder, command[0])):
+        if is_shell_line(command) and not os.path.exists(os.path.join(spec.folder, command[0])):
             line = shlex.quote(clip(command[0], 200))
             yield f"The whole command is taken as the name of a program. Did you mean --shell {line}?"
         elif operators := _SHELL_OPERATORS.intersection(command[1:]):

@@ -489,6 +489,8 @@ class DaemonStatus(Model):
     """This says that the daemon does not answer, and what to do."""
     runner_problem: str | None = None
     """This says the same of the runner."""
+    settings_error: str | None = None
+    """This is as in `Overview`."""
     runner_is_outdated: bool = False
     """This is whether the runner lacks features of this version. It is replaced when it is idle."""
     warning: str | None = None

@@ -8,6 +8,7 @@ a run at a time, so a decision costs no more for a million tasks than for ten.
 from collections.abc import Iterator
 
 from batch_backend.model.params import combinations
+from batch_backend.model.targets import merged
 from batch_backend.scheduler import stopping
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import UNFINISHED, UNSUCCESSFUL, Phase
@@ -68,17 +69,6 @@ def pass_on_moves(state: SchedulerState, job: Job) -> None:
         if follower := state.edit_job(follower_id):
             for tasks in changed:
                 _follow(state, follower, job.phases, tasks)
-
-
-def merged(spans: list[range]) -> list[range]:
-    """Return the same tasks as sorted ranges that neither overlap nor touch."""
-    result: list[range] = []
-    for span in sorted(spans, key=lambda span: span.start):
-        if result and span.start <= result[-1].stop:
-            result[-1] = range(result[-1].start, max(result[-1].stop, span.stop))
-        else:
-            result.append(span)
-    return result
 
 
 def _follow(state: SchedulerState, follower: Job, earlier: TaskPhases, earlier_tasks: range) -> None:

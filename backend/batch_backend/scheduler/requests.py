@@ -1,7 +1,8 @@
 """This module carries out what people ask for: cancel, retry, hold, release, edit, pause and resume."""
 
 from batch_backend.model.states import Action, State
-from batch_backend.scheduler import editing, following, job_state, outcomes, pausing, stopping, timekeeping
+from batch_backend.model.targets import merged
+from batch_backend.scheduler import editing, job_state, outcomes, pausing, stopping, timekeeping
 from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import ActionRequested, Effect
@@ -178,7 +179,7 @@ def _retry(state: SchedulerState, job: Job, selection: Selection, force: bool = 
     spans = stopping.move(job, selection, _rerun_phases(job, force), Phase.HELD if held else Phase.READY)
     if spans and force and job.spec.creates:
         earlier = map(range, progress.forced[::2], progress.forced[1::2])
-        forced = following.merged([*earlier, *spans])
+        forced = merged([*earlier, *spans])
         progress.forced = [edge for span in forced for edge in (span.start, span.stop)]
     if spans:
         progress.held = held

@@ -96,6 +96,8 @@ def create_app(
             home=one_line(str(home.path)),
             storage=local.housekeeper.storage(),
             warning=local.warning,
+            settings_error=local.settings_error(),
+            runner_is_outdated=local.is_runner_outdated,
         )
 
     @app.post("/v1/daemon/stop", status_code=204)

@@ -44,6 +44,8 @@ def _print_status(status: DaemonStatus) -> None:
     click.echo(f"State folder: {one_line(status.home)}")
     if status.storage:
         click.echo(f"Space: {space_used(status.storage)}.")
+    if status.settings_error:
+        output.note(f"note: the old settings stay in force: {status.settings_error}")
     if status.warning:
         output.note(f"note: {status.warning}")
 

@@ -40,6 +40,7 @@ from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action
 from batch_backend.model.text import one_line
 from batch_backend.model.usage import Timeline, TimelineQuery, UsageHistory
+from batch_backend.runner.features import FEATURES
 from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import LimitChanged
@@ -105,6 +106,15 @@ class LocalEngine:
         self._logs = LogServer(settings, self._dispatcher.feed)
         self._dispatcher.configure(settings)
         self.on_new_settings(settings)
+
+    def settings_error(self) -> str | None:
+        """Return what is wrong with the settings file now, if anything."""
+        self.refresh_settings()
+        return self._settings_watch.error
+
+    @property
+    def is_runner_outdated(self) -> bool:
+        return not self.context.runner_features >= FEATURES
 
     def cancel_everything(self) -> None:
         self._actions.cancel_everything()

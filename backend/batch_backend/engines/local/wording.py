@@ -52,12 +52,18 @@ def _memory(result: AttemptResult) -> MemoryUse:
     return MemoryUse(peak_mib=result.peak_memory_mib, limit_mib=total_memory_mib())
 
 
-def ending_and_cause(result: AttemptResult, line: str | None) -> str:
+def _ending_and_cause(result: AttemptResult, line: str | None) -> str:
     """Return how an attempt ended and why. `line` is what best says why, from its output or its detail."""
     if line:
         hint = " (a script has Windows line ends; dos2unix mends that)" if _STRAY_RETURN.search(line) else ""
         return with_error_line(ending_words(result), line) + hint
     return failure_words(result.outcome, result.exit_code, result.signal, None, _memory(result))
+
+
+def ending_and_cause(result: AttemptResult, line: str | None) -> str:
+    """Return how an attempt ended and why, as the end of a sentence."""
+    words = _ending_and_cause(result, line)
+    return words if words.endswith(("?", "!")) else f"{words}."
 
 
 def ending_note(result: AttemptResult) -> str:

@@ -116,7 +116,7 @@ def failed(context: Context, job: Job, index: int | None) -> Words:
     if result.outcome == Outcome.CANCELLED:
         return Words(f"Failed: {result.detail or 'stopped with its gang'}.", "stopped with its gang")
     times = f" {last.number + 1} times, last" if last.number else ""
-    text = f"Failed{times} with {wording.ending_and_cause(result, last.line)}."
+    text = f"Failed{times} with {wording.ending_and_cause(result, last.line)}"
     if job.spec.retries and not job.spec.may_retry(result.exit_code):
         text += " That exit code is not retried."
     return Words(text, wording.ending_note(result))
@@ -128,7 +128,7 @@ def failures(context: Context, job: Job) -> Words:
     count = job.phases.counts[Phase.FAILED]
     if job.progress.setback and (last := last_attempt(context, job, job.progress.setback.task)):
         how = wording.ending_and_cause(last.result, last.line)
-        text = f"Task {last.task} failed with {how}. The gang was stopped with it."
+        text = f"Task {last.task} failed with {how} The gang was stopped with it."
         return Words(text, f"task {last.task} broke the gang")
     causes = history.causes(job.id, 1)
     first = last_attempt(context, job, causes[0].first) if causes else None
@@ -143,10 +143,10 @@ def failures(context: Context, job: Job) -> Words:
     share = f"{count:,} of {job.spec.task_count:,} tasks failed"
     if count == 1:
         note = wording.ending_note(first.result)
-        return Words(f"Task {top.first} failed with {how}.{rest}", f"task {top.first}: {note}")
+        return Words(f"Task {top.first} failed with {how}{rest}", f"task {top.first}: {note}")
     if kinds == 1:
-        return Words(f"{share} alike, with {how}.{rest}", f"{count:,} failed alike")
-    text = f"{share}, for {kinds:,} reasons; {top.tasks:,} with {how}.{rest}"
+        return Words(f"{share} alike, with {how}{rest}", f"{count:,} failed alike")
+    text = f"{share}, for {kinds:,} reasons; {top.tasks:,} with {how}{rest}"
     return Words(text, f"{count:,} failed, {kinds:,} ways")
 
 

@@ -231,7 +231,7 @@ class LocalExplainer:
         who = "It" if job.spec.task_count == 1 or index == wait.task.index else f"Task {wait.task.index}"
         retry = f"Retry {wait.task.failures} of {job.spec.retries} starts in {pause}"
         return Words(
-            f"{who} failed with {wording.ending_and_cause(last.result, last.line)}. {retry}.",
+            f"{who} failed with {wording.ending_and_cause(last.result, last.line)} {retry}.",
             f"next in {pause}",
         )
 
