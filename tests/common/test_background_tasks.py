@@ -13,6 +13,7 @@ from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.hooks import FinishHook
 from batch_backend.engines.local.housekeeping import Housekeeper
 from batch_backend.engines.local.intake import Intake
+from batch_backend.engines.local.survey import Survey
 from batch_backend.home import Home
 from batch_backend.model.queries import ActionRequest
 from batch_backend.model.settings import Settings
@@ -70,7 +71,8 @@ async def test_the_housekeeper_goes_on_after_a_bug(dispatcher, monkeypatch, capl
 
 
 async def test_the_finish_hook_goes_on_after_a_bug(dispatcher, caplog):
-    jobs = [Intake(dispatcher).submit(Submission(spec=spec(), hold=True)).id for _ in range(2)]
+    surveys = [Survey(Submission(spec=spec(), hold=True), problems=[], notes=[]) for _ in range(2)]
+    jobs = [Intake(dispatcher).submit(survey).id for survey in surveys]
     LocalActions(dispatcher, Housekeeper(dispatcher)).act(ActionRequest(action=Action.CANCEL, targets=jobs))
     history = dispatcher.context.store.history
     async with Background() as background:
