@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.google.fixtures import cloud, gcp, loopback_only, serve  # noqa: F401
 from tests.preloaded import start_fork_server
-from tests.rigs.fixtures import pool, pytest_itemcollected, slurm  # noqa: F401
+from tests.rigs.fixtures import accounted_slurm, pool, pytest_itemcollected, slurm  # noqa: F401
 from tests.sandbox import Sandbox
 
 settings.register_profile(

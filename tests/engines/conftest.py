@@ -37,3 +37,9 @@ def on_pool(request, box, pool):
 @pytest.fixture
 def on_slurm(request, box, slurm):
     yield from _on(request, box, "slurm")
+
+
+@pytest.fixture
+def on_accounted_slurm(box, accounted_slurm):
+    with closing(On(box, "slurm", accounted_slurm)) as on:
+        yield on

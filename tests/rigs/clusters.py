@@ -21,6 +21,7 @@ from tests.sandbox import alive, until
 HERE = Path(__file__).parent
 _NAMESPACES = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
 _SLURMCTLD_PORT = 6817
+_MARIADB_PORT = 3306
 _RESET_TIMEOUT = 2
 
 
@@ -262,11 +263,13 @@ class Slurm(Cluster):
         )
         self._start_daemons()
 
+    def _listens(self, port):
+        return f":{port:04X} 00000000:0000 0A " in Path(f"/proc/{self._first.pid}/net/tcp").read_text()
+
     def _start_daemons(self):
         # A node that finds no controller waits a second before it tries again.
         self._inside("slurmctld -D &")
-        sockets = Path(f"/proc/{self._first.pid}/net/tcp")
-        until(lambda: f"00000000:{_SLURMCTLD_PORT:04X} " in sockets.read_text(), "the controller to listen")
+        until(lambda: self._listens(_SLURMCTLD_PORT), "the controller to listen")
         self._inside("slurmd -D -N node1 &")
         until_tool_says(lambda: self.run("sinfo", "-hp", "main", "-o%T", check=False) == "idle\n", "the node")
 
@@ -300,3 +303,65 @@ class Slurm(Cluster):
             shutil.rmtree(self.folder / name)
             (self.folder / name).mkdir()
         self._start_daemons()
+
+
+class AccountedSlurm(Slurm):
+    """An `AccountedSlurm` keeps accounts, in a MariaDB of its own, and forgets a job soon after it ends.
+
+    Jobs run in the account `lab`. The QOS `one` allows one running job, 2 CPUs and 10 minutes.
+    Accounts cannot be emptied quickly, so each test gets its own.
+    """
+
+    tools = (*Slurm.tools, "sacctmgr")
+
+    @classmethod
+    def missing(cls):
+        for program in ("slurmdbd", "mariadbd"):
+            if not shutil.which(program, path="/usr/bin:/usr/sbin"):
+                return f"{program} is not installed; .ci/run shows how to do that"
+        return super().missing()
+
+    def _configure(self):
+        self._settings = (HERE / "accounting.conf").read_text().format(folder=self.folder) + self._settings
+        settings = self.folder / "slurmdbd.conf"
+        settings.write_text((HERE / "slurmdbd.conf").read_text().format(folder=self.folder))
+        settings.chmod(0o600)
+        return super()._configure()
+
+    def _start_daemons(self):
+        database = (
+            f"--no-defaults --user=root --datadir={self.folder}/db --skip-name-resolve "
+            "--innodb-log-file-size=8M --innodb-flush-method=nosync --debug-no-sync"
+        )
+        self._inside(
+            f"""mariadb-install-db {database} --skip-test-db --auth-root-authentication-method=normal
+            mariadbd {database} --bind-address=127.0.0.1 --socket={self.folder}/db.sock \
+                --pid-file={self.folder}/db.pid &
+            """
+        )
+        until(lambda: self._listens(_MARIADB_PORT), "the database to listen")
+        self.start_accounts()
+        self.run("sacctmgr", "-i", "add", "cluster", "test")
+        self.run(
+            "sacctmgr", "-i", "add", "qos", "one", "MaxJobsPerUser=1", "MaxTRESPerJob=cpu=2", "MaxWall=10"
+        )
+        self.run("sacctmgr", "-i", "add", "account", "lab")
+        self.run(
+            "sacctmgr", "-i", "add", "user", "root", "Account=lab", "QOS=normal,one", "DefaultQOS=normal"
+        )
+        self.run("sacctmgr", "-i", "modify", "user", "root", "set", "DefaultAccount=lab")
+        super()._start_daemons()
+
+    def start_accounts(self):
+        self._inside("slurmdbd -D &")
+        until_tool_says(lambda: self.run("sacctmgr", "-n", "list", "qos", check=False), "slurmdbd")
+
+    def stop_accounts(self):
+        """Stop slurmdbd. The controller keeps its news until that is back, and sacct fails."""
+        (process,) = self.processes("slurmdbd")
+        process.kill()
+        until(lambda: not alive(process.pid), "slurmdbd to stop")
+
+    def forget(self):
+        """Wait until every job has ended and the controller has forgotten it."""
+        until_tool_says(lambda: not self.run("squeue", "-h", "-t", "all"), "Slurm to forget")

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from tests.rigs.clusters import Pool, Slurm
+from tests.rigs.clusters import AccountedSlurm, Pool, Slurm
 
 CLUSTER_FIXTURES = {Pool.kind: "pool", Slurm.kind: "slurm"}
 """The name of the fixture for each engine that is a cluster."""
@@ -22,7 +22,7 @@ _SHARED = pytest.StashKey[dict]()
 def pytest_itemcollected(item):
     """Give the marker `cluster` to every test that uses a real cluster."""
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    by_fixture = any(name in item.fixturenames for name in CLUSTER_FIXTURES.values())
+    by_fixture = any(name in item.fixturenames for name in (*CLUSTER_FIXTURES.values(), "accounted_slurm"))
     by_parameter = any(parameters.get(name) in CLUSTER_FIXTURES for name in _ENGINE_FIXTURES)
     if by_fixture or by_parameter:
         item.add_marker(pytest.mark.cluster)
@@ -78,7 +78,8 @@ def require(kind):
 def _for_one_test(kind, request, box, monkeypatch):
     require(kind)
     settings = "\n".join(mark.args[0] for mark in request.node.iter_markers("cluster_settings"))
-    with kind(settings) if settings else _shared(kind, request.config).lend() as cluster:
+    is_own = settings or kind is AccountedSlurm
+    with kind(settings) if is_own else _shared(kind, request.config).lend() as cluster:
         box.environment = cluster.environment(box.environment)
         for name, value in cluster.environment().items():  # for a daemon that `box.client` starts
             monkeypatch.setenv(name, value)
@@ -93,3 +94,8 @@ def pool(request, box, monkeypatch):
 @pytest.fixture
 def slurm(request, box, monkeypatch):
     yield from _for_one_test(Slurm, request, box, monkeypatch)
+
+
+@pytest.fixture
+def accounted_slurm(request, box, monkeypatch):
+    yield from _for_one_test(AccountedSlurm, request, box, monkeypatch)
