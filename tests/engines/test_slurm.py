@@ -150,6 +150,16 @@ def test_tasks_that_are_cancelled_while_they_share_a_row_stay_listed(on):
     until(lambda: on.client.job(job).counts == {"CANCELLED": 64, "HELD": 135, "UNKNOWN": 1})
 
 
+def test_holding_some_tasks_of_an_array_leaves_the_others_waiting(on):
+    job = sbatch(on, "--array=0-4%1", "--wrap", on.gate())
+    on.says(job, "as many tasks as it may", task=4)
+    on.cli("hold", f"{job}.3-4")
+    on.become(job, "RUNNING", "PENDING", "PENDING", "HELD", "HELD")
+    on.cli("hold", job)
+    on.cli("release", f"{job}.3")
+    on.become(job, "RUNNING", "HELD", "HELD", "PENDING", "HELD")
+
+
 def test_jobs_that_ended_unseen_are_taken_from_the_accounts(on):
     """The test cluster keeps no accounts, so a script takes the place of sacct."""
     lines = [

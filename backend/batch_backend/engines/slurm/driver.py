@@ -110,7 +110,7 @@ class Slurm(ClusterAdapter):
 
     async def list_jobs(self, known: MirrorSnapshot, memo: PollMemo) -> dict[str, RemoteJob]:
         began = time.time()
-        groups = queue.lines_by_job(await self.tools.run(*queue.SQUEUE))
+        groups = await self._queue()
         found = await asyncio.to_thread(self._jobs, groups, known)
         since = memo.get("looked", began - _LOOK_BACK)
         if self._has_accounts and (began - since > _REMEMBERED or _lost_track(found, known)):
@@ -118,6 +118,16 @@ class Slurm(ClusterAdapter):
             found = await asyncio.to_thread(self._jobs, groups, known)
         memo["looked"] = began
         return found
+
+    async def _queue(self) -> dict[str, list[str]]:
+        groups = queue.lines_by_job(await self.tools.run(*queue.SQUEUE))
+        if arrays := await asyncio.to_thread(queue.folded_arrays, groups):
+            with suppress(CommandRefused):  # they have all gone since
+                output = await self.tools.run(
+                    *queue.SQUEUE, "--array", f"--jobs={','.join(arrays[:_IDS_PER_CALL])}"
+                )
+                groups = queue.unfolded(groups, output)
+        return groups
 
     def _jobs(self, groups: Mapping[str, list[str]], known: MirrorSnapshot) -> dict[str, RemoteJob]:
         found = self._cache.jobs(groups, queue.listing, known)

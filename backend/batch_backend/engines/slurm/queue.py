@@ -6,7 +6,7 @@ It asks for plain fields, because their JSON changes with every release and thes
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from batch_backend.engines.cluster.memos import job_memo
@@ -126,6 +126,26 @@ def lines_by_job(output: str) -> dict[str, list[str]]:
         job_id, comment, _ = line.split(GAP, 2)
         groups[_group_name(job_id, comment)].append(line)
     return groups
+
+
+def folded_arrays(groups: Mapping[str, list[str]]) -> list[str]:
+    """Return the ids of the arrays that have tasks which wait for different reasons on one line.
+
+    squeue joins those reasons with commas, and tells them apart only with --array.
+    """
+    lines = (_parse(text) for texts in groups.values() for text in texts if f"{GAP}PENDING{GAP}" in text)
+    return sorted({line.arrayjobid for line in lines if line.in_array and re.search(r",\S", line.reason)})
+
+
+def unfolded(groups: Mapping[str, list[str]], output: str) -> dict[str, list[str]]:
+    """Return the groups with the lines of squeue --array in place of those of the same arrays."""
+    fresh = lines_by_job(output)
+    arrays = {text.partition(GAP)[0] for texts in fresh.values() for text in texts}
+    kept = {
+        name: [text for text in texts if text.partition(GAP)[0] not in arrays]
+        for name, texts in groups.items()
+    }
+    return {name: kept.get(name, []) + fresh.get(name, []) for name in kept | fresh}
 
 
 def accounted(output: str) -> Iterator[SqueueLine]:
