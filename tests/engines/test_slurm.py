@@ -199,6 +199,13 @@ def row(**fields):
     return queue.listing([queue.GAP.join(line._replace(**fields))]).rows[0]
 
 
+def test_what_newer_releases_print():
+    assert row(state="COMPLETED", stdout="/w/out", stderr="(null)").logs == ("/w/out", "/w/out")
+    assert row(state="COMPLETED", stdout="(null)", stderr="N/A").logs == ("/w/slurm-6_0.out",) * 2
+    assert row(state="COMPLETED", stdout="%b-%r", arraytaskid="13", restartcnt="2").logs[0] == "/w/3-2"
+    assert row(state="EXPEDITING", reason="None").state == "PENDING"
+
+
 def test_rows_that_the_test_cluster_does_not_give():
     assert row(state="COMPLETED", stdout="/w/%a", stderr="").logs == ("/w/0", "/w/0")
     assert row(state="COMPLETED", stdout="/w/\\%a").logs[0] == "/w/%a"

@@ -97,9 +97,19 @@ SACCT = (
     f"--format={','.join(_SACCT_FIELDS)}",
 )
 
+_UNSET = ("", "N/A", "(null)")
+"""One release or another prints each of these for a path that is not set."""
 _LAUNCH_FAILURE_SIGNAL = 53
 _RUNNING = {"RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING", "STAGE_OUT", "RESIZING"}
-_WAITING = {"PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
+_WAITING = {
+    "PENDING",
+    "REQUEUED",
+    "REQUEUE_FED",
+    "REQUEUE_HOLD",
+    "RESV_DEL_HOLD",
+    "SPECIAL_EXIT",
+    "EXPEDITING",
+}
 _ENDS = {"COMPLETED": State.SUCCEEDED, "CANCELLED": State.CANCELLED, "FAILED": State.FAILED}
 _CONDITIONS = {"afterok": "success", "aftercorr": "success", "afternotok": "failure"}
 
@@ -220,11 +230,11 @@ def _time(text: str) -> float | None:
 
 def _log_patterns(line: SqueueLine) -> tuple[str, str]:
     """Return the patterns for the files of stdout and stderr."""
-    stdout = line.stdout
+    stdout = "" if line.stdout in _UNSET else line.stdout
     # For an array with no --output, squeue gives the wrong default.
     if not stdout or (line.in_array and stdout == os.path.join(line.workdir, f"slurm-{line.jobid}.out")):
         stdout = "slurm-%A_%a.out" if line.in_array else "slurm-%j.out"
-    stderr = stdout if line.stderr in ("", line.stdout) else line.stderr
+    stderr = stdout if line.stderr in (*_UNSET, line.stdout) else line.stderr
     return stdout, stderr
 
 
@@ -238,6 +248,7 @@ def _expanded(pattern: str, line: SqueueLine) -> str:
     """Return the path for a file name pattern of sbatch. A backslash anywhere in it turns expansion off."""
     index = line.arraytaskid.partition("%")[0] if line.in_array else "4294967294"
     numbers = {"A": line.arrayjobid, "a": index, "j": line.jobid, "J": line.jobid, "n": "0", "t": "0"}
+    numbers |= {"b": index[-1:], "r": line.restartcnt or "0"}
     words = {"N": line.batchhost, "u": line.username, "x": line.name, "s": "batch", "%": "%"}
 
     def expand(found: re.Match[str]) -> str:
@@ -251,7 +262,9 @@ def _expanded(pattern: str, line: SqueueLine) -> str:
 
 
 def _as_waiting(row: Row, line: SqueueLine) -> Row:
-    reason = line.reason if line.state in ("PENDING", "REQUEUED") else f"held ({line.state.lower()})"
+    reason = (
+        line.reason if line.state in ("PENDING", "REQUEUED", "EXPEDITING") else f"held ({line.state.lower()})"
+    )
     why = reasons.why_waiting(
         reason=one_line(reason),
         dependency=one_line(line.dependency),
