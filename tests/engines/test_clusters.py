@@ -181,6 +181,20 @@ def test_a_task_has_the_submitters_environment_and_delete_removes_its_files(on, 
     assert on.json("jobs") == []
 
 
+def test_a_job_is_submitted_with_the_variables_by_which_the_queue_is_read(on, monkeypatch):
+    name = {"slurm": "SLURM_SACK_SOCKET", "htcondor": "_CONDOR_A_SETTING"}[on.engine]
+    monkeypatch.setenv(name, "of-the-site")
+    on.replace_tool(SUBMIT[on.engine], f'echo "${name}" > {on.folder}/seen; real "$@"')
+    on.run("true", hold=True)
+    assert on.lines("seen") == ["of-the-site"]
+    (environment,) = on.home.glob("engines/*/jobs/*/environment")
+    assert name not in environment.read_text()
+
+    address = {"slurm": "SLURM_CONF_SERVER", "htcondor": "_CONDOR_SCHEDD_HOST"}[on.engine]
+    refusal = on.cli("run", "--", "true", env=on.environment | {address: "127.0.0.1"}, status=2).stderr
+    assert f"your {address} is not the one" in refusal
+
+
 def test_a_task_whose_folder_is_gone_is_held(on):
     job = on.start("--folder", "later", "--", "pwd")
     why = on.says(job, "cannot enter the folder")

@@ -99,6 +99,10 @@ class ClusterAdapter(ABC):
     dialect: Dialect
     config_variable: str
     """The variable by which its tools find the cluster."""
+    other_addresses: tuple[str, ...] = ()
+    """More variables that choose the cluster."""
+    connection_variables: str
+    """A pattern for all the variables by which its tools reach the cluster."""
     fixed_size: bool
     """Whether the machines that it lists are all that it will ever have."""
     has_gates = False

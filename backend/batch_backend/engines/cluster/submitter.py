@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shlex
 import time
 from collections.abc import Iterator
@@ -85,8 +86,10 @@ class ClusterSubmitter:
             script.without_params(submission) if spec.native else script.exported_variables(submission)
         )
         environment = {"PATH": os.environ.get("PATH", os.defpath)} | adapter.tools.cleaned(passed_on)
-        if adapter.config_variable in adapter.tools.environment:
-            environment[adapter.config_variable] = adapter.tools.environment[adapter.config_variable]
+        # But the job must go to the cluster that we watch.
+        for name, value in adapter.tools.environment.items():
+            if re.fullmatch(adapter.connection_variables, name):
+                environment[name] = value
         return ClusterSubmission(
             submission=submission,
             folder=JobFolder(adapter.root, submission.request_id),
@@ -125,16 +128,14 @@ class ClusterSubmitter:
                 yield f"{native.path or native.summary}: there is no such file to submit again"
             if plan.original and plan.original.spec.task_count != spec.task_count:
                 yield f"taskCount: {support.SET_IN_THE_FILE}"
-        name = adapter.config_variable
-        stated = plan.submission.environment.get(name)
-        if (
-            stated
-            and stated != adapter.tools.environment.get(name)
-            and name not in adapter.options.environment
-        ):
-            yield (
-                f"your {name} is not the one that the daemon started with; run `batch-tui daemon stop` first"
-            )
+        for name in (adapter.config_variable, *adapter.other_addresses):
+            stated = plan.submission.environment.get(name)
+            differs = stated and stated != adapter.tools.environment.get(name)
+            if differs and name not in adapter.options.environment:
+                yield (
+                    f"your {name} is not the one that the daemon started with; "
+                    "run `batch-tui daemon stop` first"
+                )
 
     async def dry_run(self, submission: Submission, mirror: Mirror) -> views.DryRun:
         adapter = self._adapter

@@ -76,6 +76,8 @@ class HTCondor(ClusterAdapter):
     title = "HTCondor"
     dialect = submit.DIALECT
     config_variable = "CONDOR_CONFIG"
+    other_addresses = ("_CONDOR_SCHEDD_HOST", "_CONDOR_SCHEDD_NAME", "_CONDOR_COLLECTOR_HOST")
+    connection_variables = r"CONDOR_CONFIG|_CONDOR_\w+"
     fixed_size = False
     has_gates = True
 

@@ -91,6 +91,8 @@ class Slurm(ClusterAdapter):
     title = "Slurm"
     dialect = sbatch.DIALECT
     config_variable = "SLURM_CONF"
+    other_addresses = ("SLURM_CONF_SERVER",)
+    connection_variables = "SLURM_(CONF|CONF_SERVER|JWT|SACK_SOCKET)"
     fixed_size = True
     impossible = dict.fromkeys(
         (Action.PAUSE, Action.RESUME),
