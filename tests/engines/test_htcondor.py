@@ -202,3 +202,20 @@ def test_ads_that_the_test_pool_does_not_give():
         "their own requirements\n"
     )
     assert reasons.analyses(report)["7"].reason == "STOCKOUT"
+
+
+def test_what_newer_releases_print():
+    def reason(*lines):
+        report = "The Requirements expression for job 7.000 is\n" + "".join(
+            f"      {line}\n" for line in lines
+        )
+        why = reasons.analyses(report).get("7")
+        return why and why.reason
+
+    rejected = "6 are rejected by your job's requirements"
+    assert reason(rejected, "4 are willing to run your job") == "QUOTA"
+    assert reason(rejected, "4 are in a state that has no name yet") is None
+    assert reason(rejected, "0 are willing to run your job") == "NEVER_FITS"
+    held = reasons.why_held(34, "over a limit", subcode=104, exit_code=None, stderr="", peak_mib=5)
+    assert held.note == "out of disk"
+    assert "peak" not in held.text

@@ -170,6 +170,7 @@ def row(ad: Ad) -> Row:
         why = reasons.why_held(
             int(number(ad, "HoldReasonCode")),
             one_line(text(ad, "HoldReason")),
+            subcode=int(number(ad, "HoldReasonSubCode")),
             exit_code=ad.get("ExitCode"),
             stderr=_path(ad, "Err"),
             peak_mib=peak_mib,

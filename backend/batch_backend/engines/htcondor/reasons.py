@@ -36,6 +36,8 @@ _OUTPUT_MISSING = 12
 _SUBMITTED_HELD = 15
 _SPOOLING = 16
 _OUT_OF_MEMORY = 34
+_DISK_SUBCODE = 104
+"""From HTCondor 24, this HoldReasonSubCode means that code 34 is about disk."""
 
 
 class _HoldWords(NamedTuple):
@@ -83,20 +85,26 @@ def _last_line(path: str) -> str:
     return ""
 
 
-def why_held(code: int, reason: str, *, exit_code: int | None, stderr: str, peak_mib: float) -> views.Why:
+def why_held(
+    code: int, reason: str, *, subcode: int, exit_code: int | None, stderr: str, peak_mib: float
+) -> views.Why:
     """Return why a job with this HoldReasonCode and HoldReason is held. `stderr` is the path of that file."""
     if code in (_BY_USER, _SUBMITTED_HELD):
         return HELD_BY_REQUEST
     if code == _SPOOLING:
         return make_why(Reason.HELD, "Held while its input is spooled; that ends by itself.", "spooling")
     words = _HOLDS.get(code) or _HoldWords(f"code {code}", f"code {code}", "Fix that")
+    if code == _OUT_OF_MEMORY and subcode == _DISK_SUBCODE:
+        words = _HoldWords(
+            "it used more disk than it asked for", "out of disk", "Raise RequestDisk with condor_qedit"
+        )
     text = f"Held: {words.cause} ({clip(reason, 400).rstrip('.')})."
     if code == _OUTPUT_MISSING:
         if exit_code is not None:
             text += f" It exited with {exit_code}."
         if line := _last_line(stderr):
             text += f" Its stderr ends: {line.rstrip('.')}."
-    elif code == _OUT_OF_MEMORY and peak_mib:
+    elif code == _OUT_OF_MEMORY and subcode != _DISK_SUBCODE and peak_mib:
         text += f" Its peak was {format_size(peak_mib * MIB)}."
     fix = words.fix if code == _OWN_POLICY else f"{words.fix}, then `batch-tui release {TARGET}`"
     return make_why(Reason.HELD, f"{text} {fix}.", words.note)
@@ -129,13 +137,13 @@ def _analysis(report: str) -> views.Why | None:
         if "FileSystemDomain" in clause:
             text += " That is, none shares your file system."
         return make_why(Reason.NEVER_FITS, text, "no slot matches")
-    if willing := slots_that("able to run|would match|serving other|already running"):
+    if willing := slots_that("able to run|willing to run|would match|serving other|already running"):
         text = f"{willing:,} of the pool's slots could run it; it waits its turn for one."
         return make_why(Reason.QUOTA, text, "its turn")
     if refusing := slots_that("their own requirements"):
         text = f"The slots that suit it ({refusing:,}) will not take it, by their own policy."
         return make_why(Reason.STOCKOUT, text, "slots refuse it")
-    if slots_that("rejected by your job"):
+    if 0 < slots_that("rejected by your job") == sum(slots.values()):
         text = "Each of its requirements is met by some slot, but no slot meets them all."
         return make_why(Reason.NEVER_FITS, text, "no slot matches")
     return None
