@@ -5,7 +5,7 @@ import subprocess
 
 from batch_backend.engines.google import translate
 from batch_backend.model.params import Axis, Numbers
-from batch_backend.model.spec import Container, JobSpec, Runnable, Submission
+from batch_backend.model.spec import Container, Dependency, JobSpec, Runnable, Submission
 from batch_backend.model.states import Action
 from tests.placeholder_cases import HOSTILE
 
@@ -56,3 +56,12 @@ def test_what_google_cannot_honour_is_refused_by_name():
     grid = [Axis(names=["v"], count=10_000_000, numbers=Numbers(first=1))]
     huge = Submission(spec=JobSpec(name="grid", folder="/", runnables=[echo], params=grid))
     assert refused(huge) == ["params", "taskCount"]
+
+
+def test_googles_own_limits_on_size_and_time_are_told_before_anything_is_sent():
+    spec = JobSpec(name="each", folder="/", runnables=[Runnable(shell="true")], task_count=20_000)
+    assert refused(Submission(spec=spec, items=["x" * 32] * 20_000)) == ["params"]
+    long = spec.model_copy(update={"timeout": 30 * 86400, "after": [Dependency(job="1")]})
+    notes = " ".join(translate.notes(long))
+    assert "queued for 2 days" in notes
+    assert "run for 14 days" in notes

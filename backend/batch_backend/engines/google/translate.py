@@ -26,6 +26,7 @@ _MAX_PARALLELISM = 5000
 _MAX_RETRIES = 10
 _MAX_DEPENDENCIES = 4
 _MAX_PRIORITY = 99
+_LONGEST_RUN = 14 * 86400
 _CONDITIONS = {"success": "SUCCEEDED", "any": "FINISHED", "failure": "FAILED"}
 _SUPPORTED: SupportedFields = {
     Submission: field_names(
@@ -133,6 +134,10 @@ def notes(spec: JobSpec) -> Iterator[str]:
             yield f"The image {runnable.container.image} needs /bin/sh, which fills in the placeholders."
     if _needs_a_barrier(spec):
         yield "gang is a barrier before the first step: tasks hold their VMs as they wait, and retry singly."
+    if spec.after:
+        yield "Google fails a job that has been queued for 2 days, also while it waits for another."
+    if (spec.timeout or 0) > _LONGEST_RUN:
+        yield "As a rule Google fails a job that has run for 14 days, whatever its time limit."
     if not spec.logs_path and "logsPolicy" not in spec.kept:
         yield "Its logs go to Cloud Logging, as Google would otherwise keep none."
 
