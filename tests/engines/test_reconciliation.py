@@ -54,8 +54,11 @@ class Replay:
         if self.cluster == "htcondor":
             found = self._reader.jobs(listed["queue"], listed["history"], listed["factories"], known)
         else:
-            printed = "".join(f"{line.replace('|', queue.GAP)}{queue.END}\n" for line in listed["queue"])
-            found = self._cache.jobs(queue.lines_by_job(printed), queue.listing, known)
+            # The recordings lack the fields that were added later, which come last.
+            lines = [queue.SqueueLine(*line.split("|")) for line in listed["queue"]]
+            printed = "".join(f"{queue.GAP.join(line)}{queue.END}\n" for line in lines)
+            entries = queue.by_job(queue.lines_by_job(printed), [], known)
+            found = self._cache.jobs(entries, queue.listing, known)
             found |= self._cache.vanished(found, known)
         self._mirror.jobs |= found
         (job,) = (job for job in self._mirror.jobs.values() if job.id == self._id)

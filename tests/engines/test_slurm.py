@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from batch_backend.engines.slurm import queue, reasons
+from batch_backend.engines.slurm import queue, reasons, sacct
 from tests.rigs.clusters import until_tool_says
 from tests.sandbox import until
 
@@ -160,21 +160,15 @@ def test_holding_some_tasks_of_an_array_leaves_the_others_waiting(on):
     on.become(job, "RUNNING", "HELD", "HELD", "PENDING", "HELD")
 
 
-def test_jobs_that_ended_unseen_are_taken_from_the_accounts(on):
-    """The test cluster keeps no accounts, so a script takes the place of sacct."""
-    lines = [
-        "70_1||71|FAILED|3:0|1000|1010|1020|main|node1|root|/w|old",
-        "70_[2-3]||70|CANCELLED by 0|0:0|1000|None|1020|main|None assigned|root|/w|old",
-        "72||72|OUT_OF_MEMORY|0:125|1000|1010|1020|main|node1|root|/w|big",
-    ]
-    on.write("accounts", "".join(f"{line}\n" for line in lines).replace("|", queue.GAP))
-    on.replace_tool("sacct", f"cat {on.folder}/accounts")
-    assert [(task["state"], task["exitCode"]) for task in on.json("tasks", "70")] == [
-        ("FAILED", 3),
-        ("CANCELLED", None),
-        ("CANCELLED", None),
-    ]
-    assert "running out of memory" in on.client.why("big").text
+def test_accounts_that_the_test_cluster_does_not_give():
+    """Running out of memory needs cgroups, and a heterogeneous job needs two nodes."""
+    rest = "None|0:125|1000|1010|1100|main|lab|normal|01:00:00|cpu=1,mem=1G|1|node1|01:02:03||root|/w|big|"
+    output = f"72+0|72||OUT_OF_MEMORY|{rest}\n72+1|73||RUNNING|{rest}\n".replace("|", queue.GAP)
+    (account,) = sacct.accounts(output, sample_seconds=30)
+    listing = queue.listing([account])
+    assert listing.id == "72"
+    assert listing.rows[0].reason == "OUT_OF_MEMORY"
+    assert listing.rows[0].cpu_seconds is None
 
 
 @pytest.mark.parametrize(
@@ -211,6 +205,7 @@ def test_rows_that_the_test_cluster_does_not_give():
     assert row(state="COMPLETED", stdout="/w/\\%a").logs[0] == "/w/%a"
     assert row(state="TIMEOUT", exit_code="15").exit_code == 50005
     assert row(state="TIMEOUT").cause == "Slurm's time limit"
+    assert row(state="TIMEOUT", timelimit="1:30:00").cause == "Slurm's time limit of 1h30m"
     assert row(state="NODE_FAIL", exit_code="0").state == "FAILED"
     assert row(state="A_NEW_STATE", exit_code="0").state == "UNKNOWN"
     assert row(state="PENDING", reason="NonZeroExitCode", restartcnt="1").state == "PENDING"

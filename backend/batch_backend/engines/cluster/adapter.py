@@ -116,6 +116,8 @@ class ClusterAdapter(ABC):
         self.options = options
         self.root = root
         self.machines: list[Machine] = []
+        self.alert: str | None = None
+        """What the last poll could not learn."""
 
     @abstractmethod
     async def list_jobs(self, known: MirrorSnapshot, memo: PollMemo) -> dict[str, RemoteJob]:
@@ -123,6 +125,14 @@ class ClusterAdapter(ABC):
 
     @abstractmethod
     async def read_machines(self) -> list[Machine]: ...
+
+    def seek(self, job_id: str, /) -> bool:
+        """Do as `Driver.seek` says."""
+        return False
+
+    def reach_back(self, since: float, /) -> bool:
+        """Do as `Driver.reach_back` says."""
+        return False
 
     async def analyse(self, jobs: Sequence[RemoteJob]) -> Mapping[str, views.Why]:
         """Return, by key, why these jobs wait although the numbers say that there is room for them."""

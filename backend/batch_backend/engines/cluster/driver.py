@@ -87,7 +87,13 @@ class ClusterDriver(Driver):
         analyses = await self._adapter.analyse([job for job, answer in waiting if answer.has_room])
         for job, answer in waiting:
             jobs[job.key] = with_why(job, analyses.get(job.key, answer.why))
-        return Snapshot(jobs=list(jobs.values()), quotas=quotas, memo=memo)
+        return Snapshot(jobs=list(jobs.values()), quotas=quotas, alert=self._adapter.alert, memo=memo)
+
+    def seek(self, job_id: str) -> bool:
+        return self._adapter.seek(job_id)
+
+    def reach_back(self, since: float) -> bool:
+        return self._adapter.reach_back(since)
 
     async def follow_up(self, mirror: Mirror) -> None:
         if not self._adapter.has_gates:
@@ -117,7 +123,7 @@ class ClusterDriver(Driver):
             if job_id := self._adapter.submit_id_in(folder.read("receipt-0")):
                 created = os.path.getmtime(folder.path / "receipt-0")
                 job = new_job(request_id, known.specs[request_id], job_id, created=created, hold=False)
-                known.jobs[job.key] = known.by_id[job.id] = job
+                known.jobs[job.key] = known.by_id[job.id] = known.by_submit_id[job.id] = job
 
     async def dry_run(self, submission: Submission, mirror: Mirror) -> views.DryRun:
         return await self._submitter.dry_run(submission, mirror)

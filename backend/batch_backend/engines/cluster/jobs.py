@@ -173,12 +173,27 @@ class MirrorSnapshot:
         self.jobs = dict(mirror.jobs)
         self.specs = dict(mirror.specs)
         self.by_id = {job.id: job for job in self.jobs.values() if not job.gone}
+        self.by_submit_id = {
+            submit_id: job
+            for job in sorted(self.jobs.values(), key=lambda job: job.create_time)
+            if not job.parent
+            for submit_id in (job.id, *job.aliases)
+        }
+        """This has the newest job for each id, also if the cluster no longer lists it."""
+
+    def owner(self, submit_id: str, created: float) -> RemoteJob | None:
+        """Return the job that was submitted under this id at that time. A cluster may use an id again."""
+        job = self.by_submit_id.get(submit_id)
+        if job and job.gone and created > (job.end_time or job.create_time).timestamp() + 1:
+            return None
+        return job
 
     def key_of(self, listing: Listing) -> str:
-        """Return the key of a listed job. The id alone will not do, as a cluster may come to use it again."""
-        if listing.request_id is None and listing.id in self.by_id:
-            return self.by_id[listing.id].key
-        return listing.request_id or f"{listing.id}-{listing.created:.0f}"
+        """Return the key of a listed job."""
+        if listing.request_id is not None:
+            return listing.request_id
+        job = self.by_id.get(listing.id) or self.owner(listing.id, listing.created)
+        return job.key if job else f"{listing.id}-{listing.created:.0f}"
 
 
 class JobCache(Generic[Printed]):
@@ -224,7 +239,7 @@ class JobCache(Generic[Printed]):
             listing = listing._replace(spec=listing.spec.model_copy(update=submitted))
         elif spec:
             listing = listing._replace(spec=spec, polled_at=known.time, size=0 if old else spec.task_count)
-        return reconcile(listing, old, key, script_folder(self._root, listing.request_id, spec))
+        return reconcile(listing, old, key, script_folder(self._root, request_id, spec))
 
     def vanished(self, found: Mapping[str, RemoteJob], known: MirrorSnapshot) -> dict[str, RemoteJob]:
         """Return, by key, the jobs that are no longer listed and whose end we have yet to learn.

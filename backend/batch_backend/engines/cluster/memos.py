@@ -74,6 +74,8 @@ class PollMemo(TypedDict, total=False):
 
     looked: float
     """When the last poll that counts began."""
+    unmeasured: float
+    """Slurm: tasks that ended since then may lack the figures that the accounts have."""
     last: str
     """HTCondor: the GlobalJobId of the newest entry that was read."""
 

@@ -20,6 +20,8 @@ class Row(NamedTuple):
     """With the reason QUOTA it waits for room, and `explain` adds the numbers later."""
     runs: int = 0
     """How often it has started."""
+    may_have_run_more: bool = False
+    """The source may leave out earlier runs."""
     start: float | None = None
     end: float | None = None
     """A cluster's 0 means no time, so both times are None in that case."""

@@ -149,8 +149,15 @@ class TaskReconciler:
             before = task_memo(old)
             dropped = cancelled and before.get("unseen")  # task.sh ends it as soon as it starts
             same_end = row.state.finished and before.get("end") == (row.end or 0)
-            if dropped or (same_end and "watch" not in before):
+            if dropped or (same_end and "watch" not in before and row.cpu_seconds is None):
                 return narrowed(old, span)
+        if (
+            old
+            and old.attempts
+            and submit_id_of(old) == row.submit_id
+            and task_memo(old).get("end") == row.end
+        ):
+            row = _with_figures(row, old.attempts[-1])
         if cancelled and row.state == State.CANCELLED:
             row = row._replace(why=_CANCELLED_BY_REQUEST)
         elif cancelled and row.state == State.RUNNING and row.end:
@@ -204,7 +211,15 @@ class TaskReconciler:
         row = Row(submit_id, span, State.UNKNOWN)
         if old.state.finished:
             end = memo.get("end") or None
-            return row._replace(state=old.state, why=old.why, end=end, cause=old.cause, advice=old.advice)
+            row = row._replace(
+                state=old.state,
+                why=old.why,
+                end=end,
+                exit_code=old.exit_code,
+                cause=old.cause,
+                advice=old.advice,
+            )
+            return _with_figures(row, old.attempts[-1]) if old.attempts else row
         if self._was_cancelled(submit_id, span.start):
             return row._replace(state=State.CANCELLED, why=_CANCELLED_BY_REQUEST)
         if memo.get("unseen") and submit_id in self._listing.unmade:
@@ -290,6 +305,13 @@ class TaskReconciler:
         return make_why(Reason.HELD, text, "cannot start")
 
 
+def _with_figures(row: Row, attempt: views.AttemptRow) -> Row:
+    """Return the row of a task that has ended with the figures that we had, unless it brings its own."""
+    if row.cpu_seconds is not None:
+        return row
+    return row._replace(cpu_seconds=attempt.cpu_seconds, peak_memory_mib=attempt.peak_memory_mib)
+
+
 def _went_with(tasks: TaskRange, before: TaskRange) -> bool:
     """Return whether the tasks were stopped along with those just before them.
 
@@ -331,6 +353,9 @@ def _add_native_attempts(tasks: TaskRange, row: Row, old: TaskRange | None) -> N
             highest = {name: max(count, getattr(old.counters, name)) for name, count in tasks.counters}
             tasks.counters = views.Counters(**highest)
     count = max(earlier + row.runs, len(seen))
+    began = seen[-1].start_time if seen else None
+    if row.may_have_run_more and began and row.start and row.start > began.timestamp():
+        count = max(count, len(seen) + 1)
     if not count:
         return
     tasks.attempts = [

@@ -81,6 +81,14 @@ class Driver(ABC):
         """Act on what the mirror has just learnt from a poll. No two of these calls overlap."""
         return
 
+    def seek(self, job_id: str, /) -> bool:
+        """Have the next poll look for a job that no poll has listed. Return whether it may find one."""
+        return False
+
+    def reach_back(self, since: float, /) -> bool:
+        """Have the next poll bring the jobs that ended since then. Return whether that may add any."""
+        return False
+
     async def inspect(self, job: RemoteJob) -> RemoteJob:
         """Return the job with what a poll leaves out. This is asked once a poll at most, of jobs in view."""
         return job

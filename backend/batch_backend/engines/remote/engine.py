@@ -144,6 +144,9 @@ class RemoteEngine:
 
     async def jobs(self, query: queries.JobQuery) -> views.Page[views.JobRow]:
         await self._poller.ensure_loaded()
+        since = query.since or query.ended_after
+        if since and not self._poller.stale and self._driver.reach_back(since.timestamp()):
+            await self._poller.refresh()
         page = await self._job_page(query)
         failed = [self._mirror.by_id(row.id) for row in page.rows if State.FAILED in row.counts]
         for job in filter(None, failed):  # the row of such a job names the parameters that failed

@@ -51,6 +51,8 @@ class Finder:
     async def job(self, ref: str) -> RemoteJob:
         """Return the job with this id, or the newest with this name. A DAG's node comes last."""
         await self._poller.ensure_loaded()
+        if not self._find(ref) and not self._poller.stale and self._driver.seek(ref):
+            await self._poller.refresh()
         if found := self._find(ref):
             return await self._mirror.with_params(found)
         if stale := self._poller.stale:

@@ -1,6 +1,7 @@
 """This module holds the adapter that lists, submits to and acts on a Slurm cluster."""
 
 import asyncio
+import math
 import os
 import re
 import time
@@ -28,11 +29,12 @@ from batch_backend.engines.cluster.tools import CommandRefused, Tools, unreadabl
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.records import TARGET, RemoteJob
-from batch_backend.engines.slurm import queue, sbatch, updates
+from batch_backend.engines.slurm import queue, sbatch, site, updates
+from batch_backend.engines.slurm.accounts import AccountReader
 from batch_backend.model import views
-from batch_backend.model.errors import BatchError, Unreachable
+from batch_backend.model.errors import BatchError
 from batch_backend.model.spec import JobSpec
-from batch_backend.model.states import Action, Reason, State
+from batch_backend.model.states import Action, Reason
 from batch_backend.model.units import format_duration
 
 _NODE_FIELDS = ("NodeList", "Partition", "Time", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed")
@@ -43,10 +45,6 @@ _CLEARED_VARIABLES = (
 )
 _FIXED_VARIABLES = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 """With these, times are printed in seconds, and lists of indexes are not cut short."""
-_REMEMBERED = 240
-"""Seconds for which squeue can be trusted to list a job that has ended."""
-_LOOK_BACK = 7 * 86400
-"""At most this many seconds of the accounts are read."""
 _IDS_PER_CALL = 1000
 _HINTS = {
     "Invalid job array": "The site's MaxArraySize limits how many tasks a job may have; it is often 1001.",
@@ -61,28 +59,8 @@ def create_driver(name: str, options: Mapping[str, Any], folder: Path) -> Driver
     return cluster_driver(Slurm, name, options, folder)
 
 
-def _minutes(limit: str) -> float:
-    """Return the minutes in `5:00`, `1:00:00`, `2-00:00:00` or `infinite`."""
-    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)
-    if not found:
-        return float("inf")
-    days, hours, minutes = map(int, found.groups("0"))
-    return (days * 24 + hours) * 60 + minutes
-
-
 def _task_ids(selection: Selection) -> list[str]:
     return updates.task_ids(selection.job, by_submit_id(selection.parts))
-
-
-def _lost_track(found: Mapping[str, RemoteJob], known: MirrorSnapshot) -> bool:
-    """Return whether some job has more tasks whose end is unknown than it had before."""
-    for key, job in found.items():
-        old = known.jobs.get(key)
-        if job is not old:
-            unknown_before = old.counts.get(State.UNKNOWN, 0) if old else 0
-            if job.counts.get(State.UNKNOWN, 0) > unknown_before:
-                return True
-    return False
 
 
 class Slurm(ClusterAdapter):
@@ -102,8 +80,9 @@ class Slurm(ClusterAdapter):
     def __init__(self, options: ClusterOptions, root: Path) -> None:
         super().__init__(options, root)
         self.tools = Tools(options, _CLEARED_VARIABLES, _FIXED_VARIABLES)
-        self._cache = JobCache[list[str]](root)
-        self._has_accounts = True
+        self._cache = JobCache[Sequence[queue.Entry]](root)
+        self._accounts = AccountReader(self.tools, options.interval)
+        self._site: site.SiteConfig | None = None
         self._default_partition = ""
         self._time_limits: dict[str, float] = {}
         """In minutes, by partition."""
@@ -111,15 +90,25 @@ class Slurm(ClusterAdapter):
     # Reading
 
     async def list_jobs(self, known: MirrorSnapshot, memo: PollMemo) -> dict[str, RemoteJob]:
-        began = time.time()
         groups = await self._queue()
-        found = await asyncio.to_thread(self._jobs, groups, known)
-        since = memo.get("looked", began - _LOOK_BACK)
-        if self._has_accounts and (began - since > _REMEMBERED or _lost_track(found, known)):
-            queue.add_accounted(groups, await self._accounts(since), known.jobs.values())
-            found = await asyncio.to_thread(self._jobs, groups, known)
-        memo["looked"] = began
+        self._site = self._site or site.read_config(await self.tools.run(*site.SHOW_CONFIG))
+        found = await asyncio.to_thread(self._jobs, groups, [], known)
+        if accounts := await self._accounts.read(found, known, memo, self._site):
+            found = await asyncio.to_thread(self._jobs, groups, accounts, known)
+        self.alert = self._accounts.alert
         return found
+
+    def seek(self, job_id: str) -> bool:
+        if not (self._accounts.is_possible and re.fullmatch("[1-9][0-9]{0,8}", job_id)):
+            return False
+        self._accounts.sought_ids.add(job_id)
+        return True
+
+    def reach_back(self, since: float) -> bool:
+        if not self._accounts.lacks(since):
+            return False
+        self._accounts.sought_since = min(since, self._accounts.sought_since)
+        return True
 
     async def _queue(self) -> dict[str, list[str]]:
         groups = queue.lines_by_job(await self.tools.run(*queue.SQUEUE))
@@ -131,23 +120,11 @@ class Slurm(ClusterAdapter):
                 groups = queue.unfolded(groups, output)
         return groups
 
-    def _jobs(self, groups: Mapping[str, list[str]], known: MirrorSnapshot) -> dict[str, RemoteJob]:
-        found = self._cache.jobs(groups, queue.listing, known)
+    def _jobs(
+        self, groups: Mapping[str, list[str]], accounts: Sequence[queue.Account], known: MirrorSnapshot
+    ) -> dict[str, RemoteJob]:
+        found = self._cache.jobs(queue.by_job(groups, accounts, known), queue.listing, known)
         return found | self._cache.vanished(found, known)
-
-    async def _accounts(self, since: float) -> list[queue.SqueueLine]:
-        """Return the jobs that have ended since then, or none if sacct fails.
-
-        Many sites keep no accounts, and the queue is worth showing without them.
-        """
-        start = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(max(since, time.time() - _LOOK_BACK)))
-        try:
-            return list(queue.accounted(await self.tools.run(*queue.SACCT, f"--starttime={start}")))
-        except CommandRefused as error:
-            self._has_accounts = "storage is disabled" not in error.complaint
-        except Unreachable:
-            pass
-        return []
 
     async def read_machines(self) -> list[Machine]:
         machines: dict[str, Machine] = {}
@@ -168,7 +145,7 @@ class Slurm(ClusterAdapter):
                 raise unreadable(_SINFO, line) from None
             if partition.endswith("*"):
                 partition = self._default_partition = partition.removesuffix("*")
-            self._time_limits[partition] = _minutes(limit)
+            self._time_limits[partition] = (queue.duration_seconds(limit) or math.inf) / 60
             # A node is listed once for each of its partitions.
             others = machines[node].partitions if node in machines else frozenset()
             machines[node] = Machine(total, Amounts() if unavailable_cpus else free, others | {partition})

@@ -1,4 +1,4 @@
-"""This module reads what squeue and sacct print.
+"""This module reads what squeue prints.
 
 It asks for plain fields, because their JSON changes with every release and these fields do not.
 """
@@ -6,21 +6,21 @@ It asks for plain fields, because their JSON changes with every release and thes
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from batch_backend.engines.cluster.jobs import MirrorSnapshot
 from batch_backend.engines.cluster.memos import job_memo
 from batch_backend.engines.cluster.rows import Listing, Row, make_why
 from batch_backend.engines.cluster.script import request_id_of, uid
 from batch_backend.engines.cluster.tools import unreadable
-from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.engines.slurm import reasons
 from batch_backend.model.quotas import CPUS, GPUS, MEMORY
 from batch_backend.model.spec import Dependency, JobSpec, NativeFile, Runnable, name_from
 from batch_backend.model.states import TIME_LIMIT_EXIT, Reason, State
-from batch_backend.model.targets import ranges_of
+from batch_backend.model.targets import merged, ranges_of
 from batch_backend.model.text import one_line
-from batch_backend.model.units import MIB, parse_size
+from batch_backend.model.units import MIB, format_duration, parse_size
 
 # These end a field and a line. A name or a path may hold any one character, a line feed too.
 GAP = "\x1f~\x1f"
@@ -59,10 +59,31 @@ class SqueueLine(NamedTuple):
     stdout: str = ""
     stderr: str = ""
     name: str = ""
+    account: str = ""
+    qos: str = ""
+    timelimit: str = ""
+    batchflag: str = ""
 
     @property
     def in_array(self) -> bool:
         return self.arraytaskid != NO_INDEX
+
+
+class Account(NamedTuple):
+    """An `Account` is what sacct says of tasks that have ended."""
+
+    line: SqueueLine
+    submit_line: str = ""
+    cpu_seconds: float | None = None
+    peak_memory_mib: float | None = None
+
+    @property
+    def end(self) -> float | None:
+        return _time(self.line.endtime)
+
+
+Entry = str | Account
+"""This is a line of squeue, or one of the accounts."""
 
 
 def format_option(fields: Iterable[str]) -> str:
@@ -72,30 +93,6 @@ def format_option(fields: Iterable[str]) -> str:
 
 _SQUEUE_FIELDS = [name.replace("_", "-") if "tres" in name else name for name in SqueueLine._fields]
 SQUEUE = ("squeue", "--me", "--all", "--noheader", "--states=all", format_option(_SQUEUE_FIELDS))
-_SACCT_FIELDS = {
-    "JobID": "arrayjobid",
-    "Comment": "comment",
-    "JobIDRaw": "jobid",
-    "State": "state",
-    "ExitCode": "exit_code",
-    "Submit": "submittime",
-    "Start": "starttime",
-    "End": "endtime",
-    "Partition": "partition",
-    "NodeList": "batchhost",
-    "User": "username",
-    "WorkDir": "workdir",
-    "JobName": "name",
-}
-"""The fields that we ask of sacct, each with the nearest one of squeue."""
-SACCT = (
-    "sacct",
-    "--allocations",
-    "--noheader",
-    "--parsable2",
-    f"--delimiter={GAP}",
-    f"--format={','.join(_SACCT_FIELDS)}",
-)
 
 _UNSET = ("", "N/A", "(null)")
 """One release or another prints each of these for a path that is not set."""
@@ -110,6 +107,7 @@ _WAITING = {
     "SPECIAL_EXIT",
     "EXPEDITING",
 }
+UNFINISHED = _RUNNING | _WAITING
 _ENDS = {"COMPLETED": State.SUCCEEDED, "CANCELLED": State.CANCELLED, "FAILED": State.FAILED}
 _CONDITIONS = {"afterok": "success", "aftercorr": "success", "afternotok": "failure"}
 
@@ -158,44 +156,40 @@ def unfolded(groups: Mapping[str, list[str]], output: str) -> dict[str, list[str
     return {name: kept.get(name, []) + fresh.get(name, []) for name in kept | fresh}
 
 
-def accounted(output: str) -> Iterator[SqueueLine]:
-    """Yield what sacct says of jobs that have ended, as squeue would have said it."""
-    for text in output.split("\n"):
-        values = text.split(GAP)
-        if len(values) != len(_SACCT_FIELDS):
-            continue
-        line = SqueueLine(**dict(zip(_SACCT_FIELDS.values(), values, strict=True)))
-        ids = re.fullmatch(r"(\d+)(?:_\[?([\d,:-]+)(?:%\d+)?\]?)?", line.arrayjobid)  # 7, 7_1 or 7_[2-3%1]
-        state = line.state.partition(" ")[0]  # as in "CANCELLED by 0"
-        if ids and state not in _RUNNING | _WAITING:
-            host = "n/a" if line.batchhost.startswith("None") else line.batchhost
-            yield line._replace(
-                arrayjobid=ids[1], arraytaskid=ids[2] or NO_INDEX, state=state, batchhost=host
-            )
-
-
-def add_accounted(
-    groups: dict[str, list[str]], ended: Iterable[SqueueLine], known: Iterable[RemoteJob]
-) -> None:
-    """Add to `groups` the lines from sacct that squeue no longer lists.
+def by_job(
+    groups: Mapping[str, list[str]], accounts: Iterable[Account], known: MirrorSnapshot
+) -> dict[str, list[Entry]]:
+    """Return the lines of the queue and of the accounts, by the key of their job or else by its id.
 
     The accounts have no paths, and often no comment, so those come from our records.
     """
-    names = {}
-    listed = set()
+    entries: defaultdict[str, list[Entry]] = defaultdict(list)
+    names: dict[str, str] = {}
     for name, texts in groups.items():
-        for line in map(_parse, texts):
-            names[line.arrayjobid] = name
-            listed.add(line.jobid)
-    jobs = {submit_id: job for job in known for submit_id in (job.id, *job.aliases)}
-    for line in ended:
-        if line.jobid in listed:
-            continue
-        if job := jobs.get(line.arrayjobid):
-            comment = line.comment if job.request_id is None else tag(job.request_id)
-            line = line._replace(comment=comment, **job_memo(job).get("kept", {}))
-        name = names.get(line.arrayjobid) or _group_name(line.arrayjobid, line.comment)
-        groups.setdefault(name, []).append(GAP.join(line))
+        submit_ids = {text.partition(GAP)[0] for text in texts}
+        job = known.by_submit_id.get(name)
+        if name.startswith(_TAG_PREFIX):
+            name = request_id_of(name.removeprefix(_TAG_PREFIX)) or name
+        elif job and not job.gone:
+            name = job.key
+        entries[name] += texts
+        names |= dict.fromkeys(submit_ids, name)
+    for account in accounts:
+        line = account.line
+        if job := known.owner(line.arrayjobid, _time(line.submittime) or 0):
+            kept = {name: value for name, value in job_memo(job).get("kept", {}).items() if value}
+            account = account._replace(line=line._replace(**kept))
+            name = job.key
+        else:
+            name = request_id_of(line.comment.removeprefix(_TAG_PREFIX)) or line.arrayjobid
+        entries[names.get(line.arrayjobid, name)].append(account)
+    return entries
+
+
+def listed_tasks(groups: Mapping[str, list[str]], submit_id: str) -> list[range]:
+    """Return the indexes that squeue lists under this submit id."""
+    texts = (text for texts in groups.values() for text in texts if text.startswith(submit_id + GAP))
+    return merged(span for text in texts for span in _indexes(_parse(text).arraytaskid))
 
 
 def _parse(text: str) -> SqueueLine:
@@ -228,8 +222,19 @@ def _time(text: str) -> float | None:
     return float(text) if text.isdigit() and int(text) else None
 
 
+def duration_seconds(text: str) -> float | None:
+    """Return the seconds in `5:00`, `00:03.5`, `1:00:00` or `2-00:00:00`, and None for other text."""
+    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):([\d.]+)", text)
+    if not found:
+        return None
+    days, hours, minutes, seconds = map(float, found.groups("0"))
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
 def _log_patterns(line: SqueueLine) -> tuple[str, str]:
     """Return the patterns for the files of stdout and stderr."""
+    if line.batchflag == "0":  # srun and salloc write to the terminal
+        return os.devnull, os.devnull
     stdout = "" if line.stdout in _UNSET else line.stdout
     # For an array with no --output, squeue gives the wrong default.
     if not stdout or (line.in_array and stdout == os.path.join(line.workdir, f"slurm-{line.jobid}.out")):
@@ -286,6 +291,9 @@ def _as_ended(row: Row, line: SqueueLine) -> Row:
         failure = reasons.NOT_LAUNCHED
     if failure:
         exit_code = TIME_LIMIT_EXIT if line.state == "TIMEOUT" else None
+        limit = duration_seconds(line.timelimit)
+        if line.state == "TIMEOUT" and limit:
+            failure = failure._replace(cause=f"{failure.cause} of {format_duration(limit)}")
         return row._replace(
             state=State.FAILED,
             cause=failure.cause,
@@ -367,9 +375,20 @@ def _recency(line: SqueueLine) -> tuple[int, bool, bool, bool, float]:
     )
 
 
-def listing(texts: Sequence[str]) -> Listing:
-    """Return what these lines of squeue say of their job."""
-    lines = sorted(map(_parse, texts), key=lambda line: int(line.arrayjobid))
+def listing(entries: Sequence[Entry]) -> Listing:
+    """Return what these entries say of their job. Where both list a task, the accounts give only figures."""
+    queued = [_parse(entry) for entry in entries if isinstance(entry, str)]
+    accounts = {entry.line.jobid: entry for entry in entries if isinstance(entry, Account)}
+    listed = {line.jobid for line in queued}
+    lines = [*queued, *(account.line for jobid, account in accounts.items() if jobid not in listed)]
+    lines.sort(key=lambda line: int(line.arrayjobid))
+    rows = []
+    for line in lines:
+        account = accounts.get(line.jobid)
+        figures: dict[str, Any] = {"may_have_run_more": line.jobid not in listed}
+        if account and account.line.starttime == line.starttime:
+            figures |= {"cpu_seconds": account.cpu_seconds, "peak_memory_mib": account.peak_memory_mib}
+        rows += [row._replace(**figures) for row in _rows(line)]
     first = lines[0]
     latest = max(lines, key=_recency)
     throttle = latest.arraytaskid.partition("%")[2]
@@ -385,7 +404,7 @@ def listing(texts: Sequence[str]) -> Listing:
         created=min(_time(line.submittime) or 1 for line in lines),
         needs=_needs(latest),
         throttle=int(throttle) if throttle.isdigit() else None,
-        rows=[row for line in lines for row in _rows(line)],
+        rows=rows,
         partitions=partitions,
         memo={"array": first.in_array, "kept": kept},
     )

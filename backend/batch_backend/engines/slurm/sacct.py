@@ -1,0 +1,144 @@
+"""This module turns what sacct prints into lines such as squeue would have printed."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from batch_backend.engines.slurm import submit_line
+from batch_backend.engines.slurm.queue import GAP, NO_INDEX, UNFINISHED, Account, SqueueLine, duration_seconds
+from batch_backend.model.units import MIB, parse_size
+
+
+class _Record(NamedTuple):
+    """A `_Record` is one run of a task, or one step of that. The names are sacct's, in any letter case."""
+
+    jobid: str
+    jobidraw: str
+    comment: str
+    state: str
+    reason: str
+    exitcode: str
+    submit: str
+    start: str
+    end: str
+    partition: str
+    account: str
+    qos: str
+    timelimit: str
+    reqtres: str
+    nnodes: str
+    nodelist: str
+    totalcpu: str
+    maxrss: str
+    user: str
+    workdir: str
+    jobname: str
+    submitline: str
+
+
+SACCT = (
+    "sacct",
+    f"--user={os.getuid()}",
+    "--duplicates",
+    "--noheader",
+    "--parsable2",
+    f"--delimiter={GAP}",
+    f"--format={','.join(_Record._fields)}",
+)
+ENDED = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RQ,TO"
+"""With this, a span of time picks jobs by their end, and so also those that were never eligible."""
+_RECORD_START = re.compile(rf"\n(?=\d[^\n\x1f]*{GAP}\d[^\n\x1f]*{GAP})")
+"""A name or a command may hold a line feed, so a record is known by the two ids that open it."""
+_JOB_ID = re.compile(r"(\d+)_\[?([\d,:-]+)(?:%\d+)?\]?")
+"""This matches 7_1 and 7_[2-3%1], but not 7, nor 7+0, which is a part of a heterogeneous job."""
+
+
+def _records(output: str) -> Iterator[_Record]:
+    for text in _RECORD_START.split(output.removesuffix("\n")):
+        values = text.split(GAP)
+        if len(values) == len(_Record._fields):
+            yield _Record(*values)
+
+
+def _files(text: str, folder: str) -> dict[str, str]:
+    """Return the fields of squeue that name files, as far as the command that submitted the job tells."""
+    if not text:
+        return {}
+    command = submit_line.recover(text, folder)
+    if not command:  # srun and salloc write to the terminal
+        return {"batchflag": "0"}
+    stated = submit_line.with_directives(command)
+    return {
+        "command": " ".join(command.rest),
+        "stdout": stated.value("output") or "",
+        "stderr": stated.value("error") or "",
+    }
+
+
+def _line(record: _Record, steps: Sequence[_Record]) -> SqueueLine:
+    array = _JOB_ID.fullmatch(record.jobid)
+    reason = record.reason
+    if record.state == "CANCELLED" and reason == "Dependency":  # a person's cancel is "CANCELLED by 0"
+        reason = "DependencyNeverSatisfied"
+    exit_code = record.exitcode
+    if exit_code == "0:0":  # of a job that was cancelled, only the script's step has it
+        exit_code = next((step.exitcode for step in steps if step.jobid.endswith(".batch")), exit_code)
+    return SqueueLine(
+        arrayjobid=array[1] if array else record.jobidraw,
+        arraytaskid=array[2] if array else NO_INDEX,
+        jobid=record.jobidraw,
+        comment=record.comment,
+        state=record.state.partition(" ")[0],
+        reason=reason,
+        exit_code=exit_code,
+        submittime=record.submit,
+        starttime=record.start,
+        endtime=record.end,
+        partition=record.partition,
+        account=record.account,
+        qos=record.qos,
+        timelimit=record.timelimit,
+        tres_alloc=record.reqtres,
+        numnodes=record.nnodes,
+        batchhost="n/a" if record.nodelist.startswith("None") else record.nodelist,
+        username=record.user,
+        workdir=record.workdir,
+        name=record.jobname,
+    )
+
+
+def _measured(account: Account, record: _Record, steps: Sequence[_Record], sample_seconds: float) -> Account:
+    """Return the account with its CPU time and peak memory, if the task ran for long enough to be sampled."""
+    peaks = [parse_size(step.maxrss) / MIB for step in steps if re.fullmatch(r"[\d.]+[KMGT]", step.maxrss)]
+    if not peaks or not (record.start.isdigit() and record.end.isdigit()):
+        return account
+    was_sampled = int(record.end) - int(record.start) >= sample_seconds
+    return account._replace(
+        cpu_seconds=duration_seconds(record.totalcpu),
+        peak_memory_mib=round(max(peaks), 1) if was_sampled else None,
+    )
+
+
+def accounts(output: str, sample_seconds: float) -> list[Account]:
+    """Return the last run of each task that has ended. This reads the jobs' scripts, and so blocks."""
+    runs: defaultdict[str, list[tuple[_Record, list[_Record]]]] = defaultdict(list)
+    for record in _records(output):
+        task, is_step, _ = record.jobidraw.partition(".")
+        if not is_step:
+            runs[task].append((record, []))
+        elif runs[task]:
+            runs[task][-1][1].append(record)
+    files = cache(_files)
+    found = []
+    for its_runs in filter(None, runs.values()):
+        record, steps = its_runs[-1]
+        line = _line(record, steps)
+        if line.state not in UNFINISHED:
+            line = line._replace(
+                restartcnt=str(len(its_runs) - 1), **files(record.submitline, record.workdir)
+            )
+            found.append(_measured(Account(line, record.submitline), record, steps, sample_seconds))
+    return found
