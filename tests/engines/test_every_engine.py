@@ -286,7 +286,7 @@ def test_an_engine_says_whether_it_measures_usage(on):
     job = on.run("sleep 600")
     on.reaches(job, "RUNNING")
     if on.client.overview().engine.measures_usage:
-        assert on.client.usage(job).memory_mib > 0
+        until(lambda: on.client.usage(job).memory_mib > 0)
     else:
         assert on.engine != "local"
 

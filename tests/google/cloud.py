@@ -59,8 +59,13 @@ class Cloud:
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self.server.cloud = self
         self.url = f"http://127.0.0.1:{self.server.server_port}"
-        self.client = Client(box.home, "gcp")
+        self._client = Client(box.home, "gcp")
         self.settings()
+
+    @property
+    def client(self):
+        self.box.prepare()  # which starts a daemon sooner than the client would
+        return self._client
 
     def settings(self, **more):
         options = {
@@ -79,7 +84,7 @@ class Cloud:
         return self
 
     def __exit__(self, *_):
-        self.client.__exit__()
+        self._client.__exit__()
         self.server.shutdown()
         self.server.server_close()
         assert not self.errors

@@ -82,7 +82,7 @@ def test_a_wait_for_quota_has_numbers_holders_and_one_event(cloud):
     until(lambda: len(cloud.client.quotas()) == 4, "the region's quotas to be read")
     assert cloud.cli("why", "a").stdout == (
         "Waits for quota SSD_TOTAL_GB: limit 500, usage 394, wanted 118; "
-        "held by 1 holder (about 260) and something that is not a job listed here (134).\n"
+        "used by 1 holder (about 260) and something that is not a job listed here (134).\n"
     )
     (event,) = cloud.json("describe", "a")["events"]
     assert event["type"] == "SCHEDULING_INFO"
@@ -277,7 +277,6 @@ def test_it_is_not_asked_until_somebody_looks_and_then_again_and_again(cloud):
 def test_many_readers_share_one_request_an_interval(cloud):
     cloud.settings(interval="1h")
     cloud.add("a", "RUNNING")
-    cloud.client.start_daemon()
     listeners = [cloud.client.changes(0.05) for _ in range(3)]
     for listener in listeners * 3:
         next(listener)
