@@ -253,7 +253,7 @@ class RemoteEngine:
 
     async def timeline(self, job: str, query: TimelineQuery) -> Timeline:
         progress = Progress(await self._finder.detailed(job), time.time())
-        return await asyncio.to_thread(progress.timeline, query.lanes)
+        return await asyncio.to_thread(progress.timeline, query)
 
     async def quotas(self) -> list[views.Quota]:
         await self._poller.ensure_loaded()

@@ -12,7 +12,7 @@ from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.model.quotas import MEMORY
 from batch_backend.model.states import Outcome, State
-from batch_backend.model.usage import JobUsage, Run, Suggestion, Timeline
+from batch_backend.model.usage import JobUsage, Run, Suggestion, Timeline, TimelineQuery
 
 _RECENT_FINISHES = 50
 """The rate is that of this many of the tasks that finished last."""
@@ -159,7 +159,7 @@ class Progress:
         )
         return [] if job.nodes else advice.advise(evidence)
 
-    def timeline(self, lanes: int) -> Timeline:
+    def timeline(self, query: TimelineQuery) -> Timeline:
         job = self._job
         records = [
             timeline.TaskRuns(
@@ -175,6 +175,6 @@ class Progress:
             end=to_datetime(end),
             task_count=job.spec.task_count,
             activity=timeline.activity_of(timeline.censuses_of(records, start, end), start, end),
-            lanes=timeline.lanes_of(records, lanes, usual, job.params.of),
+            lanes=timeline.lanes_of(records, query.lanes, usual, job.params.of, query.task),
             usual_seconds=usual,
         )
