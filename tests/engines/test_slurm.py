@@ -73,6 +73,15 @@ def test_a_script_goes_to_slurm_untouched_and_a_retry_requeues_it(on):
     assert f"`batch-tui resubmit {fixed} --on slurm`" in on.cli("retry", fixed, status=1).stderr
 
 
+def test_a_job_that_is_meant_for_another_cluster_is_refused(on):
+    script = "#!/bin/sh\n#SBATCH -t 1 -M gpu\ntrue\n"
+    assert "--clusters names gpu" in on.cli("submit", "-", input=script, status=2).stderr
+    refusal = on.cli("run", "--", "true", env=on.environment | {"SLURM_CLUSTERS": "gpu"}, status=2).stderr
+    assert "SLURM_CLUSTERS names gpu, and this engine follows only the cluster test" in refusal
+    on.cli("run", "--hold", "--", "true", env=on.environment | {"SLURM_CLUSTERS": "test"})
+    assert len(on.json("jobs")) == 1
+
+
 def test_pending_reasons_in_plain_words(on):
     failed = sbatch(on, "--wrap", "false")
     on.ends(failed, "FAILED")

@@ -166,6 +166,7 @@ class Slurm(ClusterAdapter):
 
     def problems(self, plan: ClusterSubmission) -> Iterator[str]:
         yield from sbatch.problems(plan, self.options.site)
+        yield from sbatch.other_clusters(plan, self._site.name if self._site else "")
         default = plan.environment.get("SBATCH_PARTITION", self._default_partition)
         yield from self._time_problems(plan.spec, self.partitions(plan.spec) or default)
 

@@ -1,9 +1,9 @@
 """This module turns a job into the arguments of sbatch."""
 
 import math
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from batch_backend.engines.cluster import stages, support
@@ -13,8 +13,10 @@ from batch_backend.engines.cluster.memos import job_memo
 from batch_backend.engines.cluster.script import GRACE, Dialect, time_limits
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.engines.slurm.queue import tag
+from batch_backend.engines.slurm.submit_line import directives
 from batch_backend.formats.document import read_file
 from batch_backend.formats.native import default_name
+from batch_backend.model.errors import BadInput
 from batch_backend.model.quotas import GPUS, MEMORY
 from batch_backend.model.spec import JobSpec, NativeFile
 from batch_backend.model.states import State
@@ -107,6 +109,25 @@ def problems(plan: ClusterSubmission, defaults: Mapping[str, str]) -> Iterator[s
         yield f"Slurm cannot write logs under {plan.folder.path}; set `folder` to a path with no backslash"
 
 
+def _script_text(spec: JobSpec, native: NativeFile) -> str:
+    return native.text or read_file(Path(spec.folder, native.path)).decode(errors="replace")
+
+
+def other_clusters(plan: ClusterSubmission, this_cluster: str) -> Iterator[str]:
+    """Yield a message for each way in which the job is meant for another cluster, whose ids are its own."""
+    spec = plan.spec
+    named = {name: plan.submission.environment.get(name) for name in ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")}
+    if spec.native:
+        with suppress(BadInput):  # a file that cannot be read is a problem of its own
+            named["#SBATCH --clusters"] = directives(_script_text(spec, spec.native)).value("clusters")
+    for where, clusters in named.items():
+        if clusters and clusters != this_cluster:
+            yield (
+                f"{where} names {clusters}, and this engine follows only the cluster {this_cluster}; "
+                "give the other an engine of its own, with its SLURM_CONF"
+            )
+
+
 def _scripted_options(plan: ClusterSubmission) -> SbatchOptions:
     """Return our options for a scripted job. Those that do not apply are None."""
     spec = plan.spec
@@ -134,15 +155,14 @@ def _scripted_options(plan: ClusterSubmission) -> SbatchOptions:
 def _native_options(plan: ClusterSubmission, native: NativeFile) -> SbatchOptions:
     """Return what was asked for by a flag, and our tag unless the script has a comment of its own."""
     spec = plan.spec
-    text = native.text or read_file(Path(spec.folder, native.path)).decode(errors="replace")
-    directives = " ".join(re.findall(r"(?m)^#SBATCH(.*)", text))
+    stated = directives(_script_text(spec, native))
     options: SbatchOptions = {}
     if spec.name != default_name(native.path):
         options["job-name"] = spec.name
-    if "--comment" not in directives:
+    if stated.value("comment") is None:
         options["comment"] = tag(plan.submission.request_id)
     original = plan.original
-    if original and job_memo(original).get("array") and not re.search(r"\s(-a|--array)", directives):
+    if original and job_memo(original).get("array") and stated.value("array") is None:
         options["array"] = format_ranges(merged(tasks.indexes for tasks in original.tasks))
     return options
 
