@@ -7,6 +7,7 @@ import pytest
 
 from batch_backend.model.queries import JobQuery
 from batch_backend.model.spec import Dependency
+from batch_backend.model.states import Action
 from tests.sandbox import until
 
 
@@ -90,3 +91,51 @@ def test_cpu_time_and_memory_come_from_the_accounts(on):
     on.cluster.forget()
     on.client.stop_daemon()
     assert on.json("results", job)[0]["peakMemoryMib"] == detail.usage.peak_memory_mib
+
+
+SWEEP = """#!/bin/sh
+#SBATCH --array=1-3,10-14:2%2 -o logs/%x_%A_%a.out
+#SBATCH -e logs/%x_%A_%a.err  # a remark
+echo "$SLURM_ARRAY_TASK_ID $1 $SLURM_MEM_PER_NODE" >> ran
+[ "$SLURM_MEM_PER_NODE" -gt 200 ] || case $SLURM_ARRAY_TASK_ID in
+    2|12) echo "MemoryError: task $SLURM_ARRAY_TASK_ID" >&2; exit 3;;
+esac
+[ "$SLURM_ARRAY_TASK_ID" != 3 ] || [ "$FIXED" ] || { echo "ValueError: no data" >&2; exit 4; }
+"""
+
+
+def test_the_morning_after_only_the_failed_tasks_of_a_plain_sbatch_run_again(on):
+    (on.folder / "logs").mkdir()
+    on.write("sweep.sbatch", SWEEP)
+    job = sbatch(on, "--mem", "150", "-t3", "sweep.sbatch", "$(touch${IFS}injected)")
+    wrapped = sbatch(on, "--array=4", "--wrap", "echo a; false")
+    on.cluster.forget()
+
+    until(lambda: all(group.line for group in on.client.describe_job(job).failures))
+    failures = on.client.describe_job(job).failures
+    assert [(group.line, group.tasks) for group in failures] == [
+        ("MemoryError: task 2", [2, 12]),
+        ("ValueError: no data", [3]),
+    ]
+    (refused,) = on.client.act(Action.RETRY, wrapped, preview=True)
+    assert not refused.applied
+    assert "submit it again yourself with --array=4" in refused.message
+    (preview,) = on.client.act(Action.RETRY, job, preview=True)
+    assert "sbatch --mem 150 -t3 --array=2-3,12%2 " in preview.caveat
+
+    (on.folder / "ran").unlink()
+    on.cli("retry", job, "--memory", "300M")
+    on.client.stop_daemon()
+    on.cluster.forget()
+    assert sorted(on.lines("ran")) == [f"{index} $(touch${{IFS}}injected) 300" for index in (12, 2, 3)]
+    until(lambda: on.client.job(job).counts == {"SUCCEEDED": 5, "FAILED": 1})
+    assert [attempt.exit_code for attempt in on.task(job, 12).attempts] == [3, 0]
+    assert on.output(job, 12, attempt=0) == "MemoryError: task 12\n"
+    assert on.output(job, 3, attempt=1) == "ValueError: no data\n"
+
+    on.cli("retry", job, "--env", "FIXED=1")
+    on.ends(job)
+    assert on.lines("ran")[-1].endswith(" 300")
+    assert len(on.task(job, 3).attempts) == 3
+    assert {row.id for row in on.client.jobs()} == {job, wrapped}
+    assert not (on.folder / "injected").exists()

@@ -63,6 +63,16 @@ class SubmitCommand(NamedTuple):
     """A command that goes first."""
 
 
+class Rerun(NamedTuple):
+    """A `Rerun` is how tasks of a native job run again. With neither of the last two, they are requeued."""
+
+    caveat: str = ""
+    """What a person should know first."""
+    command: SubmitCommand | None = None
+    """This submits just those tasks, which stay part of the job here."""
+    new_job: Submission | None = None
+
+
 class Selection(NamedTuple):
     """A `Selection` is the tasks of one job to which an action applies."""
 
@@ -174,8 +184,17 @@ class ClusterAdapter(ABC):
         """Change the job's unfinished tasks in the queue. Return what that falls short in, after a `;`."""
 
     @abstractmethod
-    async def rerun(self, selection: Selection) -> Submission | None:
-        """Retry tasks of a native job in place, or else return a new job that does so."""
+    async def plan_rerun(
+        self, selection: Selection, edit: Edit | None, ours: ClusterSubmission | None
+    ) -> Rerun:
+        """Return how tasks of a native job can run again, or raise a `BatchError`. Change nothing.
+
+        `ours` is the job's first submission, if that was made from here.
+        """
+
+    async def requeue(self, selection: Selection) -> None:
+        """Carry out a `Rerun` that asks for this."""
+        raise NotImplementedError
 
     async def renew_dependency(
         self, selection: Selection, parents: Sequence[Parent], earlier: RemoteJob | None

@@ -134,6 +134,11 @@ class ClusterDriver(Driver):
     async def act(self, action: Action, targets: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
         return await self._operator.act(action, targets, mirror)
 
+    async def caveat(self, action: Action, target: ActionTarget, mirror: Mirror) -> str:
+        if action == Action.RETRY:
+            return await self._operator.retry_caveat(target, mirror)
+        return await super().caveat(action, target, mirror)
+
     def check_edit(self, action: Action, job: RemoteJob, edit: Edit, mirror: Mirror) -> None:
         if problem := next(self._operator.editor.problems(action, job, edit, mirror), None):
             raise BatchError(problem)
@@ -152,8 +157,8 @@ class ClusterDriver(Driver):
 
     async def discard(self, jobs: Sequence[RemoteJob]) -> None:
         for job in jobs:
-            if job.request_id is not None:
-                await asyncio.to_thread(JobFolder(self._adapter.root, job.request_id).remove)
+            if job.request_id is not None or "rerun" in job_memo(job):
+                await asyncio.to_thread(JobFolder(self._adapter.root, job.request_id or job.key).remove)
 
     async def fetch_log(self, job: RemoteJob, task: int, copy: LogCopy) -> bool:
         tasks = job.task(task)

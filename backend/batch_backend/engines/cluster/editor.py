@@ -45,8 +45,6 @@ class Editor:
                 yield f"it has ended, and {title} changes only the jobs in its queue"
             if "retries" in values:
                 yield f"--retries: {support.SET_IN_THE_FILE}"
-            if "variables" in values:
-                yield f"--env: {title} reruns a file with the variables that it was submitted with"
         elif values.keys() & _OF_THE_SCRIPT and self._has_fixed_script(job):
             yield "its tasks run the script of an older batch-tui, which cannot be changed until they end"
         if "parallelism" in values and len(unfinished(job)) > 1:

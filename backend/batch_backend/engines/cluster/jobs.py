@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from batch_backend.engines.cluster.folder import JobFolder
-from batch_backend.engines.cluster.memos import JobMemo, job_memo, submit_id_of, task_memo
+from batch_backend.engines.cluster.memos import JobMemo, job_memo, submit_id_of, task_memo, with_memo
 from batch_backend.engines.cluster.rows import Listing
-from batch_backend.engines.cluster.tasks import TaskReconciler
+from batch_backend.engines.cluster.tasks import TaskReconciler, narrowed, overlay, unseen_tasks
 from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.records import RemoteJob, TaskRange, event, fold_events
@@ -129,6 +129,30 @@ def with_tasks(job: RemoteJob, ranges: list[TaskRange], state: State | None = No
             "memo": {**job.memo, **memo},
         }
     )
+
+
+def revised(job: RemoteJob) -> RemoteJob:
+    """Return the job marked as changed by us, so that the next poll makes its record anew."""
+    return with_memo(job, {"revision": job_memo(job).get("revision", 0) + 1})
+
+
+def overlaid(job: RemoteJob, records: list[TaskRange]) -> RemoteJob:
+    """Return the job with these records in place of those that it has for the same tasks."""
+    layers = [*job.tasks, *records]
+    ranges = [narrowed(layers[top], span) for span, top in overlay([layer.indexes for layer in layers])]
+    return with_tasks(job.model_copy(update={"end_time": None}), ranges)
+
+
+def resubmitted(job: RemoteJob, parts: Sequence[tuple[range, TaskRange]], submit_id: str) -> RemoteJob:
+    """Return the job with these tasks waiting under a new submit id. They keep their attempts and logs."""
+    fresh = []
+    for span, old in parts:
+        tasks = unseen_tasks(submit_id, span)
+        tasks.attempts = old.attempts
+        tasks.counters = old.counters
+        tasks.memo |= {name: old.memo[name] for name in ("logs", "earlier_logs") if name in old.memo}
+        fresh.append(tasks)
+    return revised(overlaid(job, fresh))
 
 
 def reconcile(listing: Listing, old: RemoteJob | None, key: str, folder: JobFolder | None) -> RemoteJob:

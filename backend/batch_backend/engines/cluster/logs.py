@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from batch_backend.engines.cluster.folder import JobFolder
+from batch_backend.engines.cluster.memos import task_memo
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.records import TaskRange
 
@@ -99,11 +100,17 @@ def copy_scripted(folder: JobFolder, task: int, tasks: TaskRange, copy: LogCopy)
 
 
 def copy_native(task: int, tasks: TaskRange, paths: Sequence[str], copy: LogCopy) -> bool:
-    """Copy some output of a native job's task from `paths`, and return whether there is more.
+    """Copy some output of a native job's task, whose last attempt has `paths`. Return whether there is more.
 
-    Each attempt writes over the one before, so of earlier ones we have only what was copied at the time.
+    Of an attempt whose files the next wrote over, we have only what was copied at the time.
     """
-    attempt = _last_attempt(tasks)
+    attempts = {int(number): files for number, files in task_memo(tasks).get("earlier_logs", {}).items()}
+    more = [_copy_attempt(task, number, files, copy, has_ended=True) for number, files in attempts.items()]
+    more.append(_copy_attempt(task, _last_attempt(tasks), paths, copy, has_ended=tasks.state.finished))
+    return any(more)
+
+
+def _copy_attempt(task: int, attempt: int, paths: Sequence[str], copy: LogCopy, *, has_ended: bool) -> bool:
     if not any(paths):
         note_once(copy, task, attempt, "warning: the job names no file for its output")
     more = False
@@ -112,6 +119,6 @@ def copy_native(task: int, tasks: TaskRange, paths: Sequence[str], copy: LogCopy
             try:
                 more |= _append(copy, task, attempt, stream, path)
             except OSError as error:
-                if tasks.state.finished or not isinstance(error, FileNotFoundError):
+                if has_ended or not isinstance(error, FileNotFoundError):
                     note_once(copy, task, attempt, f"warning: cannot read {path}: {error.strerror}")
     return more

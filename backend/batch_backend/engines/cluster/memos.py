@@ -26,6 +26,8 @@ class JobMemo(TypedDict, total=False):
     """Slurm: whether it is a job array."""
     kept: dict[str, str]
     """Slurm: the fields of its `SqueueLine` that sacct does not give."""
+    rerun: list[str]
+    """Slurm: the command with which we last submitted some tasks of a native job again."""
 
     idle: str | None
     """HTCondor: `CLUSTER.PROC` of one task that is idle, for the match analysis."""
@@ -62,6 +64,8 @@ class TaskMemo(TypedDict, total=False):
     """Native: how many attempts were made under earlier submit ids."""
     logs: list[str]
     """Native: the files of stdout and stderr."""
+    earlier_logs: dict[str, list[str]]
+    """Native: those files of each earlier attempt that had files of its own, by the attempt's number."""
     remote: bool
     """Native: those files stay on the worker until the task ends."""
 

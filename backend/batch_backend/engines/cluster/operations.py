@@ -10,18 +10,18 @@ from batch_backend.engines.cluster import stages
 from batch_backend.engines.cluster.adapter import ClusterAdapter, Selection, by_submit_id
 from batch_backend.engines.cluster.editor import Editor
 from batch_backend.engines.cluster.explain import unfinished_parents
-from batch_backend.engines.cluster.jobs import is_scripted, script_folder, with_tasks
+from batch_backend.engines.cluster.jobs import is_scripted, resubmitted, revised, script_folder
 from batch_backend.engines.cluster.memos import job_memo, submit_id_of, task_memo, with_memo
+from batch_backend.engines.cluster.reruns import NativeRetrier
 from batch_backend.engines.cluster.rows import Order
 from batch_backend.engines.cluster.submitter import ClusterSubmitter, dependency_problems
-from batch_backend.engines.cluster.tasks import narrowed, overlay, unseen_tasks
 from batch_backend.engines.cluster.tools import CommandRefused
 from batch_backend.engines.common.wording import join_names
 from batch_backend.engines.remote.actions import affects
 from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget
 from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.records import TARGET, RemoteJob, TaskRange
+from batch_backend.engines.remote.records import TARGET, RemoteJob
 from batch_backend.engines.remote.tables import tasks_within
 from batch_backend.engines.remote.wording import task_why
 from batch_backend.model.errors import BatchError
@@ -102,24 +102,6 @@ def _orders(action: Action, selection: Selection) -> Iterator[Order]:
                 yield from (Order(verb, submit_id, first=span.start, last=span[-1]) for span in spans)
 
 
-def _revised(job: RemoteJob) -> RemoteJob:
-    return with_memo(job, {"revision": job_memo(job).get("revision", 0) + 1})
-
-
-def _overlaid(job: RemoteJob, records: list[TaskRange]) -> RemoteJob:
-    """Return the job with these records in place of those that it has for the same tasks."""
-    layers = [*job.tasks, *records]
-    ranges = [narrowed(layers[top], span) for span, top in overlay([layer.indexes for layer in layers])]
-    return with_tasks(job.model_copy(update={"end_time": None}), ranges)
-
-
-def _as_requeued(selection: Selection) -> RemoteJob:
-    waiting = [
-        narrowed(old, span).model_copy(update={"state": State.PENDING}) for span, old in selection.parts
-    ]
-    return _overlaid(selection.job, waiting)
-
-
 def _was_scripted_here(job: RemoteJob, mirror: Mirror) -> bool:
     return is_scripted(mirror.specs.get(job.request_id or ""))
 
@@ -144,6 +126,7 @@ class Operator:
         self._adapter = adapter
         self._submitter = submitter
         self.editor = Editor(adapter, submitter)
+        self._native = NativeRetrier(adapter, submitter, self.editor)
         self._acting = asyncio.Lock()
 
     async def act(self, action: Action, targets: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
@@ -166,6 +149,14 @@ class Operator:
                 except BatchError as error:
                     outcomes.append(ActionOutcome(False, str(error)))
             return outcomes
+
+    async def retry_caveat(self, target: ActionTarget, mirror: Mirror) -> str:
+        """Return what to know before the target is retried. Raise a `BatchError` if it cannot be."""
+        if _was_scripted_here(target.job, mirror):
+            return ""
+        selection = _select(Action.RETRY, target.job, target.tasks, force=target.force)
+        rerun = await self._native.plan(selection, target.edit, mirror, force=target.force)
+        return rerun.caveat
 
     async def advance_stages(self, mirror: Mirror) -> None:
         """Skip or start the waiting tasks whose earlier task has ended, where the cluster would be slow to.
@@ -198,7 +189,7 @@ class Operator:
     async def _save_orders(self, orders: dict[str, list[list[Any]]], mirror: Mirror) -> None:
         """Replace the orders of the jobs with these keys: in the mirror, and where task.sh reads them."""
         jobs = [
-            _revised(with_memo(mirror.jobs[key], {"orders": orders[key]}))
+            revised(with_memo(mirror.jobs[key], {"orders": orders[key]}))
             for key in orders
             if key in mirror.jobs
         ]
@@ -281,26 +272,27 @@ class Operator:
     async def _retry(self, selection: Selection, edit: Edit | None, mirror: Mirror, *, force: bool) -> str:
         """Retry the tasks with any change made, and return the message that says how."""
         job = selection.job
-        count = _count(selection)
-        if not count:
+        if not selection.parts:
             return "it has just been retried"
-        if not _was_scripted_here(job, mirror):
-            if force and job.spec.dag:
-                raise BatchError(
-                    f"--force: DAGMan reruns only what is left; `batch-tui resubmit {TARGET}` starts it over"
-                )
-            new = await self._retry_native(selection, mirror)
-            if new:
-                return f"what is left of it runs as the new job {new.id}"
-            message = f"{plural(count, 'task')} requeued"
-            if not edit:
-                return message
-            # Only a task that waits can be changed, and the cluster makes a requeued one wait a while.
-            try:
-                changed = await self.editor.apply(Action.RETRY, _as_requeued(selection), edit, mirror)
-            except BatchError as error:
-                raise BatchError(f"{message}, but unchanged: {error}") from None
-            return f"{message}; {changed}"
+        if _was_scripted_here(job, mirror):
+            message = await self._retry_scripted(selection, edit, mirror, force=force)
+        else:
+            message = await self._native.retry(selection, edit, mirror, force=force)
+        revival = _Revival([], [])
+        await self._revive_dependents(job, mirror, revival)
+        if revival.revived:
+            message += f"; so will {join_names(revival.revived)}"
+        if revival.left:
+            message += (
+                f"; the skipped tasks of {join_names(revival.left)} would pass its limit on parallelism, "
+                "so retry it when its others have ended"
+            )
+        return message
+
+    async def _retry_scripted(
+        self, selection: Selection, edit: Edit | None, mirror: Mirror, *, force: bool
+    ) -> str:
+        job = selection.job
         earlier = mirror.by_id(job.spec.after_each or "")
         selection = selection._replace(parts=stages.runnable(selection.parts, job, earlier))
         count = _count(selection)
@@ -317,32 +309,7 @@ class Operator:
             submit_id = await self._submit_again(selection, mirror, force=force)
         except BatchError as error:
             raise BatchError(f"{changed}{error}") from None
-        title = self._adapter.title
-        message = f"{changed}{plural(count, 'task')} will run again, as {title}'s job {submit_id}"
-        revival = _Revival([], [])
-        await self._revive_dependents(job, mirror, revival)
-        if revival.revived:
-            message += f"; so will {join_names(revival.revived)}"
-        if revival.left:
-            message += (
-                f"; the skipped tasks of {join_names(revival.left)} would pass its limit on parallelism, "
-                "so retry it when its others have ended"
-            )
-        return message
-
-    async def _retry_native(self, selection: Selection, mirror: Mirror) -> RemoteJob | None:
-        """Have the cluster rerun the tasks. Return the new job, if it cannot do that in place."""
-        submission = await self._adapter.rerun(selection)
-        if not submission:
-            await self._save_orders({selection.job.key: []}, mirror)
-            return None
-        if original := await mirror.submission(selection.job):
-            submission.environment = original.environment
-            submission.umask = original.umask
-        async with mirror.sending(submission):
-            job = await self._submitter.submit(submission, mirror)
-        await mirror.put(job)
-        return job
+        return f"{changed}{plural(count, 'task')} will run again, as {self._adapter.title}'s job {submit_id}"
 
     async def _submit_again(self, selection: Selection, mirror: Mirror, *, force: bool = False) -> str:
         """Submit the tasks again, and return their new submit id. Here they stay part of the same job."""
@@ -354,15 +321,8 @@ class Operator:
         submit_id = await self._submitter.send(
             plan._replace(tasks=spans, number=plan.folder.count_receipts(), force=force)
         )
-
         job = mirror.jobs.get(selection.job.key, selection.job)
-        fresh = [
-            unseen_tasks(submit_id, span).model_copy(
-                update={"attempts": old.attempts, "counters": old.counters}
-            )
-            for span, old in selection.parts
-        ]
-        await mirror.put(_revised(_overlaid(job, fresh)))
+        await mirror.put(resubmitted(job, selection.parts, submit_id))
         return submit_id
 
     async def _revive_dependents(self, job: RemoteJob, mirror: Mirror, revival: _Revival) -> None:

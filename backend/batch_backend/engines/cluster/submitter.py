@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from batch_backend.engines.cluster import script, support
-from batch_backend.engines.cluster.adapter import ClusterAdapter, ClusterSubmission
+from batch_backend.engines.cluster.adapter import ClusterAdapter, ClusterSubmission, SubmitCommand
 from batch_backend.engines.cluster.capacity import why_no_room
 from batch_backend.engines.cluster.explain import unfinished_parents, waits_for
 from batch_backend.engines.cluster.folder import JobFolder
@@ -201,10 +201,10 @@ class ClusterSubmitter:
             return known
         return new_job(submission.request_id, plan.spec, job_id, created=time.time(), hold=submission.hold)
 
-    async def send(self, plan: ClusterSubmission) -> str:
+    async def send(self, plan: ClusterSubmission, submit: SubmitCommand | None = None) -> str:
         """Run the program that submits, unless the receipt shows that it has run. Return the submit id."""
         adapter = self._adapter
-        submit = adapter.submit_command(plan)
+        submit = submit or adapter.submit_command(plan)
         run = partial(
             adapter.tools.output,
             folder=submit.folder,

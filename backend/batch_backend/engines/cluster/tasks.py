@@ -365,6 +365,8 @@ def _add_native_attempts(tasks: TaskRange, row: Row, old: TaskRange | None) -> N
     tasks.attempts += map(unrecorded, range(len(seen), count))
     tasks.events = old.events if old else []
     task_memo(tasks).update({"base": earlier, "logs": list(row.logs), "remote": row.remote_output})
+    if old:
+        _keep_log_paths(task_memo(tasks), old, has_new_attempt=count > len(seen))
     outcome = _OUTCOMES.get(row.state)
     if not outcome or not row.runs:
         return
@@ -383,3 +385,16 @@ def _add_native_attempts(tasks: TaskRange, row: Row, old: TaskRange | None) -> N
     if last.start_time and (not tasks.events or tasks.events[-1].time < last.start_time):
         where = f" on {row.host}" if row.host else ""
         tasks.events = [*tasks.events, event(last.start_time, f"Attempt {last.index} started{where}")]
+
+
+def _keep_log_paths(memo: TaskMemo, old: TaskRange, *, has_new_attempt: bool) -> None:
+    """Add to a native task's memo the files of its earlier attempts, where a later one has others."""
+    before = task_memo(old)
+    earlier = dict(before.get("earlier_logs", {}))
+    paths = before.get("logs", [])
+    if has_new_attempt and old.attempts and any(paths) and paths != memo["logs"]:
+        earlier[str(len(old.attempts) - 1)] = paths
+    elif not has_new_attempt and any(paths) and not any(memo["logs"]):
+        memo["logs"] = paths
+    if earlier:
+        memo["earlier_logs"] = earlier

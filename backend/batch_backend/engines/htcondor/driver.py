@@ -16,6 +16,7 @@ from batch_backend.engines.cluster import logs
 from batch_backend.engines.cluster.adapter import (
     ClusterAdapter,
     ClusterSubmission,
+    Rerun,
     Selection,
     SubmitCommand,
 )
@@ -236,7 +237,9 @@ class HTCondor(ClusterAdapter):
         await self.tools.run_all(commands.for_edit(job, edit))
         return commands.edit_caveat(job, edit)
 
-    async def rerun(self, selection: Selection) -> Submission:
+    async def plan_rerun(
+        self, selection: Selection, edit: Edit | None, ours: ClusterSubmission | None
+    ) -> Rerun:
         """Return the submission that resumes a DAG from its rescue file. Nothing else can be rerun."""
         job = selection.job
         if job.parent:
@@ -253,7 +256,8 @@ class HTCondor(ClusterAdapter):
         if not dag_files.last_rescue(job.spec.dag.file).exists:
             raise BatchError(f"it has no rescue file; `batch-tui resubmit {TARGET}` starts it over")
         spec = job.spec.model_copy(update={"dag": None, "task_count": 1})
-        return Submission(spec=spec, environment=self.tools.environment)
+        submission = Submission(spec=spec, environment=self.tools.environment)
+        return Rerun(caveat="what is left of the DAG runs as a new job", new_job=submission)
 
 
 def _forecast_dag(plan: ClusterSubmission, native: NativeFile, forecast: views.DryRun) -> None:

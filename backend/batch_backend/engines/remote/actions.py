@@ -170,11 +170,18 @@ class RemoteActions:
             return None
         parts = tables.tasks_within(job, tasks)
         spans = merged(span for span, record in parts if affects(action, record, request.force))
+        target = ActionTarget(job, None if tasks is None else spans, request.force, edit)
         if request.preview:
             report.result.examples = examples(job.params, spans)
-        report.result.caveat = self._driver.caveats.get(action, "")
-        report.applied(report.result.caveat or action)  # unless the driver has the last word
-        return ActionTarget(job, None if tasks is None else spans, request.force, edit)
+            try:
+                report.result.caveat = await self._poller.call(
+                    self._driver.caveat(action, target, self._mirror)
+                )
+            except BatchError as error:
+                report.refused(job.addressed(str(error)))
+                return None
+            report.applied(report.result.caveat or action)
+        return target
 
     def _edit(self, request: ActionRequest, job: RemoteJob) -> Edit | None:
         """Return what the request changes in the job, if anything. Raise a `BatchError` if it cannot."""

@@ -117,6 +117,10 @@ class Driver(ABC):
     ) -> list[ActionOutcome]:
         """Return an outcome for each target. After a delete that is applied, the mirror forgets the job."""
 
+    async def caveat(self, action: Action, target: ActionTarget, mirror: Mirror, /) -> str:
+        """Return what to know before confirming the action, or raise the `BatchError` that refuses it."""
+        return self.caveats.get(action, "")
+
     def check_edit(self, action: Action, job: RemoteJob, edit: Edit, mirror: Mirror, /) -> None:
         """Raise a `BatchError` that says why, if an edit or a retry cannot make this change to the job."""
         return

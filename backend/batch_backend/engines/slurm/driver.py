@@ -13,6 +13,7 @@ from typing import Any
 from batch_backend.engines.cluster.adapter import (
     ClusterAdapter,
     ClusterSubmission,
+    Rerun,
     Selection,
     SubmitCommand,
     by_submit_id,
@@ -29,12 +30,13 @@ from batch_backend.engines.cluster.tools import CommandRefused, Tools, unreadabl
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.records import TARGET, RemoteJob
-from batch_backend.engines.slurm import queue, sbatch, site, updates
+from batch_backend.engines.slurm import queue, reruns, sbatch, site, submit_line, updates
 from batch_backend.engines.slurm.accounts import AccountReader
 from batch_backend.model import views
 from batch_backend.model.errors import BatchError
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Action, Reason
+from batch_backend.model.targets import merged
 from batch_backend.model.units import format_duration
 
 _NODE_FIELDS = ("NodeList", "Partition", "Time", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed")
@@ -83,6 +85,8 @@ class Slurm(ClusterAdapter):
         self._cache = JobCache[Sequence[queue.Entry]](root)
         self._accounts = AccountReader(self.tools, options.interval)
         self._site: site.SiteConfig | None = None
+        self._groups: Mapping[str, list[str]] = {}
+        """What squeue printed at the last poll."""
         self._default_partition = ""
         self._time_limits: dict[str, float] = {}
         """In minutes, by partition."""
@@ -90,7 +94,7 @@ class Slurm(ClusterAdapter):
     # Reading
 
     async def list_jobs(self, known: MirrorSnapshot, memo: PollMemo) -> dict[str, RemoteJob]:
-        groups = await self._queue()
+        groups = self._groups = await self._queue()
         self._site = self._site or site.read_config(await self.tools.run(*site.SHOW_CONFIG))
         found = await asyncio.to_thread(self._jobs, groups, [], known)
         if accounts := await self._accounts.read(found, known, memo, self._site):
@@ -267,7 +271,34 @@ class Slurm(ClusterAdapter):
         longest = self._time_limits.get(job_memo(job).get("pool") or self._default_partition)
         return await updates.apply(self.tools, job, edit, action, longest)
 
-    async def rerun(self, selection: Selection) -> None:
+    async def plan_rerun(
+        self, selection: Selection, edit: Edit | None, ours: ClusterSubmission | None
+    ) -> Rerun:
+        job = selection.job
+        wanted = by_submit_id(selection.parts)
+        is_listed = all(
+            merged([*spans, *(listed := queue.listed_tasks(self._groups, submit_id))]) == listed
+            for submit_id, spans in wanted.items()
+        )
+        if is_listed and not (edit and "variables" in edit.values):
+            return Rerun(caveat="Slurm requeues the tasks, which may write over their logs")
+        if words := job_memo(job).get("rerun") or (ours and self.submit_command(ours).command):
+            command: submit_line.SbatchCommand | None = submit_line.parse(words[1:])
+        else:
+            accounts = await self._accounts.by_id([job.id], self._site or site.SiteConfig())
+            if not accounts:
+                cause = "requeues it with the variables that it had" if is_listed else "no longer has it"
+                raise BatchError(
+                    f"Slurm {cause}, and no accounts tell how it was submitted; "
+                    f"`batch-tui resubmit {TARGET}` runs it anew"
+                )
+            command = submit_line.recover(accounts[0].submit_line, job.spec.folder)
+            if not command or not command.rest:
+                raise BatchError(reruns.unrecoverable(selection, accounts[0].submit_line))
+        assert command
+        return await asyncio.to_thread(reruns.plan, selection, command, edit, is_ours=ours is not None)
+
+    async def requeue(self, selection: Selection) -> None:
         try:
             await self.tools.run("scontrol", "requeue", *_task_ids(selection))
         except CommandRefused as error:

@@ -1,0 +1,86 @@
+"""This module writes the sbatch command that reruns some tasks of a job which Slurm has forgotten."""
+
+import math
+import os
+import shlex
+
+from batch_backend.engines.cluster import support
+from batch_backend.engines.cluster.adapter import Rerun, Selection, SubmitCommand
+from batch_backend.engines.cluster.memos import job_memo
+from batch_backend.engines.remote.edits import Edit
+from batch_backend.engines.slurm.queue import tag
+from batch_backend.engines.slurm.sbatch import time_limit_minutes
+from batch_backend.engines.slurm.submit_line import SbatchCommand, with_directives
+from batch_backend.model.errors import BatchError
+from batch_backend.model.targets import format_ranges, merged
+from batch_backend.model.text import clip, one_line
+
+_FOR_THE_FIRST_RUN = {
+    "array",
+    "begin",
+    "chdir",
+    "deadline",
+    "dependency",
+    "hold",
+    "parsable",
+    "quiet",
+    "wait",
+}
+"""These options are not repeated."""
+
+
+def _indexes(selection: Selection) -> str:
+    return format_ranges(merged(span for span, _ in selection.parts))
+
+
+def unrecoverable(selection: Selection, submit_line: str) -> str:
+    """Return the refusal for a job whose script cannot be told from the command that submitted it."""
+    array = f" with --array={_indexes(selection)}" if job_memo(selection.job).get("array") else ""
+    return (
+        f"Slurm no longer has it, and no script is found from its command, which was "
+        f"{one_line(clip(submit_line, 300)) or 'not recorded'}; submit it again yourself{array}"
+    )
+
+
+def _changed_options(edit: Edit | None) -> dict[str, object]:
+    options: dict[str, object] = {}
+    if edit and "timeout" in edit.values:
+        options["time"] = time_limit_minutes(edit.spec) or 0
+    if edit and "cpus" in edit.values:
+        options["cpus-per-task"] = support.cpus(edit.spec)
+    if edit and "memory_mib" in edit.values:
+        options["mem"] = f"{math.ceil(edit.values['memory_mib'])}M"
+    return options
+
+
+def plan(selection: Selection, command: SbatchCommand, edit: Edit | None, *, is_ours: bool) -> Rerun:
+    """Return the rerun of the tasks by the job's own command. This reads its script, and so blocks."""
+    job = selection.job
+    if not os.path.isfile(command.rest[0]):
+        raise BatchError(f"Slurm no longer has it, and its script {one_line(command.rest[0])} is gone")
+    stated = with_directives(command)
+    options = _changed_options(edit)
+    dropped = (
+        _FOR_THE_FIRST_RUN | options.keys() | ({"mem-per-cpu", "mem-per-gpu"} if "mem" in options else set())
+    )
+    if job_memo(job).get("array"):
+        _, percent, throttle = (stated.value("array") or "").partition("%")
+        if throttle and not job.state.finished:
+            raise BatchError(
+                "its limit on parallelism could not be kept; retry when its other tasks have ended"
+            )
+        options["array"] = _indexes(selection) + percent + throttle
+    if stated.value("comment") in (None, tag(job.key)):
+        dropped.add("comment")
+    kept = [word for option in command.options if option.name not in dropped for word in option.words]
+    shown = [*kept, *(f"--{name}={value}" for name, value in options.items())]
+    own = ["--parsable", f"--chdir={job_memo(job).get('kept', {}).get('workdir', job.spec.folder)}"]
+    if "comment" in dropped:  # by this, any poll knows the new tasks for this job's
+        own.append(f"--comment={tag(job.key)}")
+    line = one_line(shlex.join(["sbatch", *shown, *command.rest]))
+    caveat = f"it is submitted as {line}, with the script as it now is"
+    if not is_ours:
+        caveat += " and the daemon's variables, as Slurm keeps neither yours nor the quotes in a command"
+    return Rerun(
+        caveat=caveat, command=SubmitCommand(["sbatch", *own, *shown, *command.rest], job.spec.folder)
+    )
