@@ -139,3 +139,23 @@ def test_the_morning_after_only_the_failed_tasks_of_a_plain_sbatch_run_again(on)
     assert len(on.task(job, 3).attempts) == 3
     assert {row.id for row in on.client.jobs()} == {job, wrapped}
     assert not (on.folder / "injected").exists()
+
+
+def test_the_limits_of_a_qos_and_an_account_are_quotas_and_a_wait_has_their_numbers(on):
+    on.tool("sacctmgr", "-i", "modify", "account", "lab", "set", "GrpTRES=cpu=3")
+    holder = on.listed(sbatch(on, "--qos=one", "-t5", "--wrap", on.gate())).id
+    on.reaches(holder, "RUNNING")
+    second, too_long, too_wide, wide = (
+        on.listed(sbatch(on, *options, "--wrap", "true")).id
+        for options in (["--qos=one", "-t5"], ["--qos=one", "-t30"], ["-c4"], ["-c3"])
+    )
+    why = on.says(second, "The QOS one allows 1 running task, and has 1 running task now.")
+    assert [holder.job for holder in why.shortfalls[0].holders] == [holder]
+    on.says(wide, "The account lab allows 3 CPUs, and has 1 CPU now. It wants 3 CPUs.")
+    assert on.says(too_wide, "It asks for 4 CPUs, and the account lab allows 3 CPUs").reason == "NEVER_FITS"
+    on.says(too_long, "It asks for 30m, and the QOS one allows 10m, so it will not start.")
+    quotas = {quota.name: (quota.usage, quota.limit) for quota in on.client.quotas()}
+    assert quotas["QOS_ONE_JOBS"] == (1, 1)
+    assert quotas["ACCOUNT_LAB_CPUS"] == (1, 3)
+    forecast = on.json("run", "--dry-run", "--site", "qos=one", "--timeout", "30m", "--", "true")
+    assert "the QOS one allows 10m" in forecast["notes"][0]

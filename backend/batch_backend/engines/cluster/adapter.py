@@ -148,6 +148,14 @@ class ClusterAdapter(ABC):
         """Return, by key, why these jobs wait although the numbers say that there is room for them."""
         return {}
 
+    def site_quotas(self, jobs: Sequence[RemoteJob]) -> list[views.Quota]:
+        """Return the limits that the site puts on this user. `jobs` are the unfinished ones."""
+        return []
+
+    def why_limited(self, job: RemoteJob, jobs: Sequence[RemoteJob]) -> views.Why | None:
+        """Return which of those limits the job waits for, with the numbers, if it does."""
+        return None
+
     def partitions(self, spec: JobSpec) -> str:
         """Return the partitions that a scripted job would use, separated by commas."""
         return ""

@@ -30,7 +30,7 @@ from batch_backend.model import views
 from batch_backend.model.errors import BatchError, Unreachable
 from batch_backend.model.inputs import attempt_variables
 from batch_backend.model.spec import Submission
-from batch_backend.model.states import Action, State
+from batch_backend.model.states import Action, Reason, State
 
 _MACHINES_EVERY = 4
 """The machines are read once in this many intervals, while what runs of ours stays the same."""
@@ -87,6 +87,14 @@ class ClusterDriver(Driver):
         analyses = await self._adapter.analyse([job for job, answer in waiting if answer.has_room])
         for job, answer in waiting:
             jobs[job.key] = with_why(job, analyses.get(job.key, answer.why))
+        for job in due:
+            if (
+                job.why
+                and job.why.reason != Reason.HELD
+                and (why := self._adapter.why_limited(job, unfinished))
+            ):
+                jobs[job.key] = with_why(job, why)
+        quotas += self._adapter.site_quotas(unfinished)
         return Snapshot(jobs=list(jobs.values()), quotas=quotas, alert=self._adapter.alert, memo=memo)
 
     def seek(self, job_id: str) -> bool:

@@ -26,6 +26,8 @@ class JobMemo(TypedDict, total=False):
     """Slurm: whether it is a job array."""
     kept: dict[str, str]
     """Slurm: the fields of its `SqueueLine` that sacct does not give."""
+    facts: dict[str, str]
+    """Slurm: its account, qos and timelimit; and limited_by, which says whose limit it waits for."""
     rerun: list[str]
     """Slurm: the command with which we last submitted some tasks of a native job again."""
 

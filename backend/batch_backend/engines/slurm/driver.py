@@ -1,6 +1,7 @@
 """This module holds the adapter that lists, submits to and acts on a Slurm cluster."""
 
 import asyncio
+import getpass
 import math
 import os
 import re
@@ -30,7 +31,7 @@ from batch_backend.engines.cluster.tools import CommandRefused, Tools, unreadabl
 from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.records import TARGET, RemoteJob
-from batch_backend.engines.slurm import queue, reruns, sbatch, site, submit_line, updates
+from batch_backend.engines.slurm import limits, queue, reruns, sbatch, site, submit_line, updates
 from batch_backend.engines.slurm.accounts import AccountReader
 from batch_backend.model import views
 from batch_backend.model.errors import BatchError
@@ -87,6 +88,7 @@ class Slurm(ClusterAdapter):
         self._site: site.SiteConfig | None = None
         self._groups: Mapping[str, list[str]] = {}
         """What squeue printed at the last poll."""
+        self._limits: list[limits.Limit] = []
         self._default_partition = ""
         self._time_limits: dict[str, float] = {}
         """In minutes, by partition."""
@@ -130,7 +132,17 @@ class Slurm(ClusterAdapter):
         found = self._cache.jobs(queue.by_job(groups, accounts, known), queue.listing, known)
         return found | self._cache.vanished(found, known)
 
+    def site_quotas(self, jobs: Sequence[RemoteJob]) -> list[views.Quota]:
+        return limits.as_quotas(self._limits, jobs)
+
+    def why_limited(self, job: RemoteJob, jobs: Sequence[RemoteJob]) -> views.Why | None:
+        return limits.why_limited(job, self._limits, jobs)
+
     async def read_machines(self) -> list[Machine]:
+        if self._site and self._site.enforces_limits:  # their use changes when that of the machines does
+            with suppress(CommandRefused):  # a site may keep them private
+                output = await self.tools.run(*limits.command(getpass.getuser()))
+                self._limits = limits.read_limits(output, os.getuid())
         machines: dict[str, Machine] = {}
         output = await self.tools.run(*_SINFO)
         for line in output.split(f"{queue.END}\n")[:-1]:
@@ -216,7 +228,14 @@ class Slurm(ClusterAdapter):
             return
         estimate = re.search(r"to start at (\d+) ", output.stderr)
         start = int(estimate[1]) if estimate else 0
-        if start > time.time() + 60:
+        stated = self.options.site | plan.spec.site
+        wanted = forecast.needs | {limits.SECONDS: 60 * (sbatch.time_limit_minutes(plan.spec) or 0)}
+        of_its_qos = [limit for limit in self._limits if limit.kind == "QOS" and limit.applies_to(stated)]
+        if hopeless := limits.why_hopeless(wanted, of_its_qos):
+            # It is not refused, as a QOS of the partition's may overrule that one.
+            forecast.why = hopeless
+            forecast.notes.append(hopeless.text)
+        elif start > time.time() + 60:
             forecast.why = make_why(Reason.QUEUED, "It would wait its turn.", "", start)
         if native and plan.original and plan.original.request_id is None:
             forecast.notes.append(

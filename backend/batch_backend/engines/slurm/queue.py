@@ -363,6 +363,13 @@ def _spec(line: SqueueLine) -> JobSpec:
     )
 
 
+def _facts(line: SqueueLine) -> dict[str, str]:
+    facts = {name: getattr(line, name) for name in ("account", "qos", "timelimit")}
+    if line.state == "PENDING" and line.reason.startswith(("Assoc", "QOS", "Max")):
+        facts["limited_by"] = "account" if line.reason.startswith("Assoc") else "QOS"
+    return {name: one_line(value) for name, value in facts.items() if value not in _UNSET}
+
+
 def _recency(line: SqueueLine) -> tuple[int, bool, bool, bool, float]:
     """Return a key that is highest for the line that an edit or a retry has most surely reached."""
     is_throttled = "%" in line.arraytaskid
@@ -406,5 +413,5 @@ def listing(entries: Sequence[Entry]) -> Listing:
         throttle=int(throttle) if throttle.isdigit() else None,
         rows=rows,
         partitions=partitions,
-        memo={"array": first.in_array, "kept": kept},
+        memo={"array": first.in_array, "kept": kept, "facts": _facts(latest)},
     )

@@ -11,6 +11,8 @@ class SiteConfig(NamedTuple):
     """A `SiteConfig` is what `scontrol show config` says. The defaults are Slurm's."""
 
     name: str = ""
+    enforces_limits: bool = False
+    """Whether the limits of accounts and QOS count."""
     min_job_age: float = 300
     """squeue lists a job for at least this many seconds after its end."""
     sample_seconds: float = 30
@@ -19,7 +21,10 @@ class SiteConfig(NamedTuple):
 
 def read_config(output: str) -> SiteConfig:
     settings = dict(re.findall(r"(?m)^(\w+) *= (.*)$", output))
-    config = SiteConfig(name=settings.get("ClusterName", ""))
+    config = SiteConfig(
+        name=settings.get("ClusterName", ""),
+        enforces_limits="limits" in settings.get("AccountingStorageEnforce", ""),
+    )
     if age := re.match(r"\d+", settings.get("MinJobAge", "")):
         config = config._replace(min_job_age=int(age[0]) or math.inf)
     if frequency := re.search(r"(?:^|task=)(\d+)", settings.get("JobAcctGatherFrequency", "")):
