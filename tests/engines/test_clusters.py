@@ -90,6 +90,7 @@ def test_one_query_an_interval_however_many_look(on):
 
     def look(_):
         with Client(on.home, on.engine) as client:
+            client.start_daemon()
             for _ in islice(client.changes(0.05), 3):
                 for job in client.jobs():
                     client.describe_job(job.id)
