@@ -104,8 +104,8 @@ def test_an_array_runs_within_its_parallelism_and_ends_as_its_journals_say(repla
     assert job.end_time == max(tasks.attempts[-1].end_time for tasks in job.tasks)
     assert [event.description for event in job.events] == [
         "Submitted",
-        "Seen to be running",
-        "Seen to be failed",
+        "Now running",
+        "Now failed",
     ]
 
 

@@ -125,7 +125,9 @@ def test_site_options_resources_and_what_slurm_would_never_start(on):
 @pytest.mark.cluster_settings("MinJobAge=2")
 def test_the_record_outlasts_slurms_memory_and_a_job_that_vanished_is_unknown(on):
     seen = sbatch(on, "--wrap", "echo kept")
+    killed = on.run("read -r _ _ _ script _ < /proc/$PPID/stat; kill -9 $script")
     on.ends(seen)
+    on.ends(killed, "FAILED")
     scripted = on.start("--tasks", 2, "--shell", f"{on.gate()}; echo ours; exit $BATCH_TASK_INDEX")
     native = sbatch(on, "--wrap", on.gate())
     on.reaches(native, "RUNNING")
@@ -135,11 +137,13 @@ def test_the_record_outlasts_slurms_memory_and_a_job_that_vanished_is_unknown(on
     until_tool_says(lambda: not on.tool("squeue", "-h", "-t", "all"), "Slurm to forget")
     assert {row["id"]: row["state"] for row in on.json("jobs")} == {
         seen: "SUCCEEDED",
+        killed: "FAILED",
         scripted: "FAILED",
         native: "UNKNOWN",
         late: "UNKNOWN",
     }
     assert on.output(seen) == "kept\n"
+    assert on.task(killed).exit_code == 137
     assert on.output(scripted, 1) == "ours\n"
     assert on.states(scripted) == ["SUCCEEDED", "FAILED"]
     assert on.output(late) == "late\n"
@@ -217,7 +221,7 @@ def test_rows_that_the_test_cluster_does_not_give():
     assert row(state="TIMEOUT", timelimit="1:30:00").cause == "Slurm's time limit of 1h30m"
     assert row(state="NODE_FAIL", exit_code="0").state == "FAILED"
     assert row(state="A_NEW_STATE", exit_code="0").state == "UNKNOWN"
-    assert row(state="PENDING", reason="NonZeroExitCode", restartcnt="1").state == "PENDING"
+    assert row(state="PENDING", reason="NonZeroExitCode", restartcnt="1").why.note == "requeued"
     assert row(state="PENDING", reason="job requeued in held state").state == "HELD"
     assert "limit of your account" in reasons.why_waiting("AssocGrpCpuLimit", "", "main", None).text
 

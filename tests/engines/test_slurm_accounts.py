@@ -159,3 +159,7 @@ def test_the_limits_of_a_qos_and_an_account_are_quotas_and_a_wait_has_their_numb
     assert quotas["ACCOUNT_LAB_CPUS"] == (1, 3)
     forecast = on.json("run", "--dry-run", "--site", "qos=one", "--timeout", "30m", "--", "true")
     assert "the QOS one allows 10m" in forecast["notes"][0]
+    on.open()
+    on.ends(second)
+    on.ends(wide)
+    assert on.json("run", "--dry-run", "--cpus", 3, "--", "true")["verdict"] == "STARTS_NOW"

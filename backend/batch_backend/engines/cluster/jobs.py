@@ -99,7 +99,7 @@ def _events(job: RemoteJob, state: State, when: datetime | None) -> list[views.E
         return job.events
     events = job.events or [event(job.create_time, "Submitted")]
     if job.events or state != State.QUEUED:
-        events = [*events, event(when or datetime.now(UTC), f"Seen to be {state.lower()}")]
+        events = [*events, event(when or datetime.now(UTC), f"Now {state.lower()}")]
     return fold_events((entry.description, entry) for entry in events)
 
 

@@ -161,6 +161,9 @@ class ClusterSubmitter:
             await adapter.forecast(plan, forecast)
         except CommandRefused as error:
             forecast.problems.append(adapter.refusal(error.complaint))
+        has_stuck_jobs = any(job.why and job.why.reason == Reason.NEVER_FITS for job in mirror.jobs.values())
+        if has_stuck_jobs and forecast.why and forecast.why.expected_start:
+            forecast.why = None  # the cluster's estimate takes it that those will run first
         if never_fits:
             forecast.notes.append(never_fits)
         if submission.hold:

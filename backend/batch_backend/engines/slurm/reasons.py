@@ -55,6 +55,8 @@ _WAITS = {
     "None": (Reason.QUEUED, "Queued; Slurm has not considered it yet.", ""),
 }
 """Our reason, the text and the note for each of Slurm's reasons to wait."""
+_OF_THE_LAST_RUN = ("NonZeroExitCode", "JobLaunchFailure", "RaisedSignal", "TimeLimit", "OutOfMemory")
+"""A job that was requeued may still have one of these as its reason."""
 _LIMIT_OWNERS = {
     "Assoc": "your account",
     "QOS": "its quality of service (QOS)",
@@ -112,5 +114,6 @@ def why_waiting(reason: str, dependency: str, partitions: str, start: float | No
     if reason in _WAITS:
         kind, text, note = _WAITS[reason]
         return make_why(kind, text.format(partitions=partitions), note, start)
-    # A requeued job may still show how its last run ended.
+    if reason in _OF_THE_LAST_RUN:
+        return make_why(Reason.QUEUED, "It was requeued, and waits for its turn.", "requeued", start)
     return make_why(Reason.QUEUED, f"Queued; Slurm says {reason}.", "", start)
