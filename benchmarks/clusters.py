@@ -32,7 +32,7 @@ class Watcher:
         module = importlib.import_module(f"batch_backend.engines.{cluster.kind}.driver")
         options = {"interval": "0.001", "tools": str(cluster.bin)}
         self._driver = module.create_driver(cluster.kind, options, folder)
-        self._mirror = Mirror(folder)
+        self._mirror = Mirror(cluster.kind, folder)
         self._runner = runner
         self.commands = []
         """Those that the last refresh ran."""

@@ -136,7 +136,7 @@ def test_the_morning_after_only_the_failed_tasks_of_a_plain_sbatch_run_again(on)
     on.cli("retry", job, "--env", "FIXED=1")
     on.ends(job)
     assert on.lines("ran")[-1].endswith(" 300")
-    assert len(on.task(job, 3).attempts) == 3
+    assert [attempt.exit_code for attempt in on.task(job, 3).attempts] == [4, 4, 0]
     assert {row.id for row in on.client.jobs()} == {job, wrapped}
     assert not (on.folder / "injected").exists()
 
@@ -157,9 +157,9 @@ def test_the_limits_of_a_qos_and_an_account_are_quotas_and_a_wait_has_their_numb
     quotas = {quota.name: (quota.usage, quota.limit) for quota in on.client.quotas()}
     assert quotas["QOS_ONE_JOBS"] == (1, 1)
     assert quotas["ACCOUNT_LAB_CPUS"] == (1, 3)
-    forecast = on.json("run", "--dry-run", "--site", "qos=one", "--timeout", "30m", "--", "true")
+    forecast = on.json("run", "--dry-run", "--site", "qos=one", "--timeout", "30m", "--shell", "true")
     assert "the QOS one allows 10m" in forecast["notes"][0]
     on.open()
     on.ends(second)
     on.ends(wide)
-    assert on.json("run", "--dry-run", "--cpus", 3, "--", "true")["verdict"] == "STARTS_NOW"
+    assert on.json("run", "--dry-run", "--cpus", 3, "--shell", "true")["verdict"] == "STARTS_NOW"

@@ -1,6 +1,7 @@
 """This module works out the state of a job's tasks from the queue, the journals and what we knew before."""
 
 import time
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import groupby, pairwise
@@ -90,6 +91,12 @@ class TaskReconciler:
     def _journalled(self) -> set[int]:
         return self._folder.journalled() if self._folder else set()
 
+    @cached_property
+    def _have_run(self) -> list[int]:
+        """Return the indexes of the tasks that have a journal or attempts, in order."""
+        tried = (tasks.first for tasks in self._old.tasks if tasks.attempts) if self._old else ()
+        return sorted(self._journalled.union(tried))
+
     def tasks(self) -> list[TaskRange]:
         listing = self._listing
         sources: list[TaskRange | Row] = []
@@ -117,11 +124,12 @@ class TaskReconciler:
         return merge_task_ranges(found)
 
     def _pieces(self, span: range, source: TaskRange | Row) -> list[range]:
-        """Cut the span where an order begins or ends, and around each task that has a journal."""
+        """Cut the span where an order begins or ends, and around each task that has run."""
         if len(span) == 1 or (isinstance(source, TaskRange) and source.state.finished):
             return [span]
         cuts = {edge for order in self._orders for edge in (order.first, order.last + 1)}
-        cuts.update(edge for index in self._journalled if index in span for edge in (index, index + 1))
+        ran = self._have_run[bisect_left(self._have_run, span.start) : bisect_left(self._have_run, span.stop)]
+        cuts.update(edge for index in ran for edge in (index, index + 1))
         inner = sorted(edge for edge in cuts if span.start < edge < span.stop)
         return [range(start, stop) for start, stop in pairwise([span.start, *inner, span.stop])]
 
