@@ -80,9 +80,24 @@ def test_an_outage_of_the_accounts_is_told_and_loses_nothing(on):
     assert "no job" in on.cli("why", "999", status=2).stderr
 
 
-def test_cpu_time_and_memory_come_from_the_accounts(on):
+def test_facts_steps_cpu_time_and_memory_are_shown(on):
     code = "import time; held = b'x' * 100_000_000; time.sleep(3)"
     job = on.start("--memory", "1500M", "--", sys.executable, "-Sc", code)
+    stepped = on.listed(sbatch(on, "-t3", "-oits.log", "--wrap", f"srun sh -c 'exit 9'; {on.gate()}")).id
+    on.reaches(stepped, "RUNNING")
+    facts = on.client.describe_job(stepped).facts
+    assert facts.pop("Time left")
+    assert facts == {
+        "Partition": "main",
+        "Account": "lab",
+        "QOS": "normal",
+        "Slurm's limit": "3m",
+        "Node": "node1",
+        "Log files": f"{on.folder}/its.log",
+    }
+    on.open()
+    until(lambda: "Steps" in on.task(stepped).facts)
+    assert "0 sh: failed, exit 9" in on.cli("describe", f"{stepped}.0").stdout
     on.ends(job)
     detail = until(lambda: (detail := on.client.describe_job(job)).usage and detail)
     assert 90 < detail.usage.peak_memory_mib < 200

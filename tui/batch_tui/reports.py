@@ -177,6 +177,7 @@ def _job_facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
         peak = format_size(usage.peak_memory_mib * MIB)
         yield "Used", f"{format_duration(usage.cpu_seconds)} of CPU in all, at most {peak} for a task"
     yield "Advice", "\n".join(job.advice)
+    yield from job.facts.items()
     yield "Node of", job.parent
     yield "Policy", ", ".join(_policies(spec))
     yield "After", ", ".join(f"{dependency.job} ({dependency.when})" for dependency in spec.after)
@@ -244,6 +245,7 @@ def task_report(task: TaskDetail) -> Iterator[RenderableType]:
             inputs,
             ("Needs", formatting.amounts(task.needs)),
             ("Uses now", measurement_text(task.usage) if task.usage else None),
+            *task.facts.items(),
             ("Counters", ", ".join(counters)),
         ]
     )

@@ -233,6 +233,8 @@ class JobDetail(JobRow):
     advice: list[str] = Field(default_factory=list)
     """These are the texts of `suggestions`."""
     suggestions: list[Suggestion] = Field(default_factory=list)
+    facts: dict[str, str] = Field(default_factory=dict)
+    """These are what else its engine tells of it, such as its partition, by their labels."""
 
     @field_validator("spec", mode="wrap")
     @classmethod
@@ -297,6 +299,8 @@ class TaskDetail(TaskRow):
     needs: dict[str, float]
     events: list[Event]
     attempts: list[AttemptRow]
+    facts: dict[str, str] = Field(default_factory=dict)
+    """These are what else its engine tells of it, such as its partition, by their labels."""
 
 
 class Usage(Model):

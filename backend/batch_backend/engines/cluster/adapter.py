@@ -156,6 +156,14 @@ class ClusterAdapter(ABC):
         """Return which of those limits the job waits for, with the numbers, if it does."""
         return None
 
+    def job_facts(self, job: RemoteJob) -> dict[str, str]:
+        """Return what only this kind of cluster tells of a job, by label."""
+        return {}
+
+    def seconds_allowed(self, job: RemoteJob) -> float | None:
+        """Return the cluster's own time limit for each of the job's tasks, if that is known."""
+        return None
+
     def partitions(self, spec: JobSpec) -> str:
         """Return the partitions that a scripted job would use, separated by commas."""
         return ""

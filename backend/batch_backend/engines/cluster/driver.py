@@ -22,7 +22,8 @@ from batch_backend.engines.remote.driver import ActionOutcome, ActionTarget, Dri
 from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.records import RemoteJob, Snapshot
+from batch_backend.engines.remote.records import RemoteJob, Snapshot, TaskRange
+from batch_backend.engines.remote.tables import task_seconds
 from batch_backend.engines.remote.wording import is_too_early
 from batch_backend.formats.document import Document
 from batch_backend.formats.validation import validate
@@ -31,6 +32,8 @@ from batch_backend.model.errors import BatchError, Unreachable
 from batch_backend.model.inputs import attempt_variables
 from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action, Reason, State
+from batch_backend.model.text import one_line
+from batch_backend.model.units import format_duration
 
 _MACHINES_EVERY = 4
 """The machines are read once in this many intervals, while what runs of ours stays the same."""
@@ -102,6 +105,38 @@ class ClusterDriver(Driver):
 
     def reach_back(self, since: float) -> bool:
         return self._adapter.reach_back(since)
+
+    def facts(self, job: RemoteJob, task: int | None) -> dict[str, str]:
+        facts = self._adapter.job_facts(job) if task is None else {}
+        if task is not None or job.spec.task_count == 1:
+            tasks = job.task(task) if task is not None else next(iter(job.tasks), None)
+            facts |= self._task_facts(job, tasks) if tasks else {}
+        return {label: text for label, text in facts.items() if text}
+
+    def _task_facts(self, job: RemoteJob, tasks: TaskRange) -> dict[str, str]:
+        memo = task_memo(tasks)
+        paths: Sequence[str] = memo.get("logs", ())
+        folder = script_folder(self._adapter.root, job.request_id, job.spec)
+        if folder and tasks.attempts:
+            paths = [
+                folder.task_file(tasks.first, f"{tasks.attempts[-1].index}.{end}") for end in ("out", "err")
+            ]
+        facts = {
+            "Node": memo.get("host", ""),
+            "Steps": "\n".join(memo.get("steps", ())),
+            "Log files": "\n".join(map(one_line, dict.fromkeys(filter(None, paths)))),
+        }
+        if folder:
+            limit = None if job.spec.grow else job.spec.timeout
+        else:
+            limit = self._adapter.seconds_allowed(job)
+        if (
+            limit
+            and tasks.state == State.RUNNING
+            and (seconds := task_seconds(tasks, time.time())) is not None
+        ):
+            facts["Time left"] = format_duration(round(max(0, limit - seconds)))
+        return facts
 
     async def follow_up(self, mirror: Mirror) -> None:
         if not self._adapter.has_gates:

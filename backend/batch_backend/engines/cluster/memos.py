@@ -27,7 +27,7 @@ class JobMemo(TypedDict, total=False):
     kept: dict[str, str]
     """Slurm: the fields of its `SqueueLine` that sacct does not give."""
     facts: dict[str, str]
-    """Slurm: its account, qos and timelimit; and limited_by, which says whose limit it waits for."""
+    """Slurm: its partition, account, qos and timelimit; and limited_by, which says whose limit it waits for."""
     rerun: list[str]
     """Slurm: the command with which we last submitted some tasks of a native job again."""
 
@@ -54,6 +54,10 @@ class TaskMemo(TypedDict, total=False):
     """They were submitted, and the queue has never listed them."""
     handle: str
     """What the cluster's tools call this one task."""
+    host: str
+    """Where the last attempt ran."""
+    steps: list[str]
+    """Slurm: how each step that srun started has ended."""
     end: float
     """When they ended, or 0 if the cluster does not say."""
 

@@ -40,6 +40,7 @@ class Row(NamedTuple):
     counters: views.Counters | None = None
     cpu_seconds: float | None = None
     peak_memory_mib: float | None = None
+    steps: Sequence[str] = ()
     paused_since: float | None = None
     paused_seconds: float = 0
 

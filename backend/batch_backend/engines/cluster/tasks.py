@@ -165,7 +165,9 @@ class TaskReconciler:
             and submit_id_of(old) == row.submit_id
             and task_memo(old).get("end") == row.end
         ):
-            row = _with_figures(row, old.attempts[-1])
+            row = _with_figures(row, old.attempts[-1])._replace(
+                steps=row.steps or task_memo(old).get("steps", ())
+            )
         if cancelled and row.state == State.CANCELLED:
             row = row._replace(why=_CANCELLED_BY_REQUEST)
         elif cancelled and row.state == State.RUNNING and row.end:
@@ -175,8 +177,12 @@ class TaskReconciler:
         memo = TaskMemo(wave=row.submit_id)
         if row.handle:
             memo["handle"] = row.handle
+        if row.host:
+            memo["host"] = row.host
         if row.state.finished:
             memo["end"] = row.end or 0
+        if row.steps:
+            memo["steps"] = list(row.steps)
         tasks = TaskRange(
             first=span.start,
             count=len(span),

@@ -93,6 +93,10 @@ class Driver(ABC):
         """Return the job with what a poll leaves out. This is asked once a poll at most, of jobs in view."""
         return job
 
+    def facts(self, job: RemoteJob, task: int | None, /) -> dict[str, str]:
+        """Return what the details of the job, or of this task, show beyond the common fields."""
+        return {}
+
     async def listed_params(self, job: RemoteJob) -> TaskParams | None:
         """Return the parameters of a job that is not ours, if the engine tells them. This is asked once."""
         return None

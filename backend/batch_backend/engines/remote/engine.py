@@ -197,6 +197,7 @@ class RemoteEngine:
             has_items=bool(submission and submission.items),
             events=sorted([*found.events, *found.own.events], key=lambda event: event.time),
             reasons=[],
+            facts=self._driver.facts(found, None),
             usage=progress.usage,
             advice=[suggestion.text for suggestion in suggestions],
             suggestions=suggestions,
@@ -228,6 +229,7 @@ class RemoteEngine:
             needs=found.needs or found.spec.needs,
             events=tasks.events,
             attempts=tasks.attempts,
+            facts=self._driver.facts(found, task),
         )
 
     async def why(self, job: str, task: int | None) -> views.Why:

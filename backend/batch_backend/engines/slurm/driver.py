@@ -132,6 +132,19 @@ class Slurm(ClusterAdapter):
         found = self._cache.jobs(queue.by_job(groups, accounts, known), queue.listing, known)
         return found | self._cache.vanished(found, known)
 
+    def job_facts(self, job: RemoteJob) -> dict[str, str]:
+        facts = job_memo(job).get("facts", {})
+        limit = self.seconds_allowed(job)
+        return {
+            "Partition": facts.get("partition", ""),
+            "Account": facts.get("account", ""),
+            "QOS": facts.get("qos", ""),
+            "Slurm's limit": format_duration(limit) if limit else "",
+        }
+
+    def seconds_allowed(self, job: RemoteJob) -> float | None:
+        return queue.duration_seconds(job_memo(job).get("facts", {}).get("timelimit", ""))
+
     def site_quotas(self, jobs: Sequence[RemoteJob]) -> list[views.Quota]:
         return limits.as_quotas(self._limits, jobs)
 

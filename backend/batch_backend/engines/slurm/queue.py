@@ -76,6 +76,7 @@ class Account(NamedTuple):
     submit_line: str = ""
     cpu_seconds: float | None = None
     peak_memory_mib: float | None = None
+    steps: tuple[str, ...] = ()
 
     @property
     def end(self) -> float | None:
@@ -364,7 +365,7 @@ def _spec(line: SqueueLine) -> JobSpec:
 
 
 def _facts(line: SqueueLine) -> dict[str, str]:
-    facts = {name: getattr(line, name) for name in ("account", "qos", "timelimit")}
+    facts = {name: getattr(line, name) for name in ("partition", "account", "qos", "timelimit")}
     if line.state == "PENDING" and line.reason.startswith(("Assoc", "QOS", "Max")):
         facts["limited_by"] = "account" if line.reason.startswith("Assoc") else "QOS"
     return {name: one_line(value) for name, value in facts.items() if value not in _UNSET}
@@ -395,6 +396,7 @@ def listing(entries: Sequence[Entry]) -> Listing:
         figures: dict[str, Any] = {"may_have_run_more": line.jobid not in listed}
         if account and account.line.starttime == line.starttime:
             figures |= {"cpu_seconds": account.cpu_seconds, "peak_memory_mib": account.peak_memory_mib}
+            figures["steps"] = account.steps
         rows += [row._replace(**figures) for row in _rows(line)]
     first = lines[0]
     latest = max(lines, key=_recency)

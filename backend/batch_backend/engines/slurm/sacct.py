@@ -8,7 +8,16 @@ from functools import cache
 from typing import NamedTuple
 
 from batch_backend.engines.slurm import submit_line
-from batch_backend.engines.slurm.queue import GAP, NO_INDEX, UNFINISHED, Account, SqueueLine, duration_seconds
+from batch_backend.engines.slurm.queue import (
+    GAP,
+    NO_INDEX,
+    UNFINISHED,
+    Account,
+    SqueueLine,
+    duration_seconds,
+    exit_code_and_signal,
+)
+from batch_backend.model.text import one_line
 from batch_backend.model.units import MIB, parse_size
 
 
@@ -50,6 +59,7 @@ SACCT = (
 )
 ENDED = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RQ,TO"
 """With this, a span of time picks jobs by their end, and so also those that were never eligible."""
+_MAX_STEPS = 20
 _RECORD_START = re.compile(rf"\n(?=\d[^\n\x1f]*{GAP}\d[^\n\x1f]*{GAP})")
 """A name or a command may hold a line feed, so a record is known by the two ids that open it."""
 _JOB_ID = re.compile(r"(\d+)_\[?([\d,:-]+)(?:%\d+)?\]?")
@@ -122,6 +132,15 @@ def _measured(account: Account, record: _Record, steps: Sequence[_Record], sampl
     )
 
 
+def _step_words(steps: Sequence[_Record]) -> Iterator[str]:
+    """Yield how some of the steps that srun started have ended. Those that failed come first."""
+    started = [step for step in steps if step.jobid.rpartition(".")[2].isdigit()]
+    for step in sorted(started, key=lambda step: step.state == "COMPLETED")[:_MAX_STEPS]:
+        code, _ = exit_code_and_signal(step.exitcode)
+        state = step.state.partition(" ")[0].lower()
+        yield one_line(f"{step.jobid.rpartition('.')[2]} {step.jobname}: {state}, exit {code}")
+
+
 def accounts(output: str, sample_seconds: float) -> list[Account]:
     """Return the last run of each task that has ended. This reads the jobs' scripts, and so blocks."""
     runs: defaultdict[str, list[tuple[_Record, list[_Record]]]] = defaultdict(list)
@@ -140,5 +159,6 @@ def accounts(output: str, sample_seconds: float) -> list[Account]:
             line = line._replace(
                 restartcnt=str(len(its_runs) - 1), **files(record.submitline, record.workdir)
             )
-            found.append(_measured(Account(line, record.submitline), record, steps, sample_seconds))
+            account = Account(line, record.submitline, steps=tuple(_step_words(steps)))
+            found.append(_measured(account, record, steps, sample_seconds))
     return found
