@@ -42,7 +42,9 @@ def test_log_patterns_are_expanded_and_a_missing_folder_is_explained(on):
     assert [on.output(job, task, streams=["stdout"]) for task in (0, 1)] == ["out 0\n", "out 1\n"]
     assert on.output(job, 0, streams=["stderr"]) == "err\n"
     assert "folder of its log file" in on.ends(broken, "FAILED").why
-    assert f"cannot read {on.folder}/nowhere/log" in on.output(broken, streams=["system"])
+    said = on.cli("logs", broken).stderr
+    assert said.startswith("No output was found.")
+    assert f"cannot read {on.folder}/nowhere/log" in said
 
 
 def test_a_script_goes_to_slurm_untouched_and_a_retry_requeues_it(on):

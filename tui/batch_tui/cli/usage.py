@@ -83,6 +83,8 @@ def usage(client: Client, as_json: bool, ref: str, attempt: int | None) -> None:
         return
     if history.points:
         _print_history(history.points)
+    elif not client.overview().engine.measures_usage:
+        output.note(f"{client.engine} does not tell what a task uses over time.")
     else:
         output.note("Nothing has been measured. A task that runs for only a moment never is.")
     if timeline:
