@@ -9,6 +9,7 @@ Every method raises only `BatchError`s. `job` is an id or a name.
 """
 
 import math
+import os
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -283,9 +284,11 @@ class Client:
         where: Sequence[str] = (),
         force: bool = False,
         change: JobChange | None = None,
+        command: Sequence[str] | None = None,
         preview: bool = False,
     ) -> list[views.ActionResult]:
         """Do one action, such as a cancel, to each `JOB[.TASK]`. See `ActionRequest` for the options."""
+        may_submit = action == Action.RETRY and self.engine != "local" and not preview
         request = queries.ActionRequest(
             action=action,
             targets=list(targets),
@@ -293,6 +296,8 @@ class Client:
             where=list(where),
             force=force,
             change=change,
+            environment=dict(os.environ) if may_submit else None,
+            command=list(command) if command else None,
             preview=preview,
         )
         # A second retry or release could run a task once more than was meant, and a remote engine cannot

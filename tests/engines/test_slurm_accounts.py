@@ -134,7 +134,7 @@ def test_the_morning_after_only_the_failed_tasks_of_a_plain_sbatch_run_again(on)
     ]
     (refused,) = on.client.act(Action.RETRY, wrapped, preview=True)
     assert not refused.applied
-    assert "submit it again yourself with --array=4" in refused.message
+    assert "give that command with --command" in refused.message
     (preview,) = on.client.act(Action.RETRY, job, preview=True)
     assert "sbatch --mem 150 -t3 --array=2-3,12%2 " in preview.caveat
 
@@ -148,7 +148,12 @@ def test_the_morning_after_only_the_failed_tasks_of_a_plain_sbatch_run_again(on)
     assert on.output(job, 12, attempt=0) == "MemoryError: task 12\n"
     assert on.output(job, 3, attempt=1) == "ValueError: no data\n"
 
-    on.cli("retry", job, "--env", "FIXED=1")
+    on.cli(
+        "retry", wrapped, "--command", "sbatch --wrap 'echo $SLURM_ARRAY_TASK_ID $MINE'", "--env", "MINE=a b"
+    )
+    on.cli("retry", job, env=on.environment | {"FIXED": "1"})
+    on.ends(wrapped)
+    assert on.output(wrapped, 4) == "4 a b\n"
     on.ends(job)
     assert on.lines("ran")[-1].endswith(" 300")
     assert [attempt.exit_code for attempt in on.task(job, 3).attempts] == [4, 4, 0]

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import AwareDatetime, Field
 
 from batch_backend.model.base import Request
-from batch_backend.model.fields import Amount
+from batch_backend.model.fields import Amount, Text, Variables
 from batch_backend.model.states import Action, State
 from batch_backend.model.steering import JobChange
 
@@ -82,6 +82,10 @@ class ActionRequest(Request):
     """A retry also runs the tasks that succeeded again, even if the files that they create exist."""
     change: JobChange | None = None
     """This is what an edit changes, or what a retry changes before it runs the tasks again."""
+    environment: Variables | None = None
+    """A retry submits with these variables if the job's own are not known, as for one from plain sbatch."""
+    command: Annotated[list[Text], Field(min_length=1)] | None = None
+    """A retry submits such a job with this sbatch command, in place of the one that the accounts give."""
     preview: bool = False
     """Say what the action would apply to, and do nothing."""
 

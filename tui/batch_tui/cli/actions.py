@@ -1,5 +1,6 @@
 """This module holds the commands that act on jobs, and `prune`. None of them asks for confirmation."""
 
+import shlex
 from functools import partial
 from typing import Any
 
@@ -97,6 +98,11 @@ def cancel(client: Client, as_json: bool, targets: tuple[str, ...], where: tuple
     multiple=True,
     help="Set an environment variable from now on. Its value is never shown. Repeatable.",
 )
+@click.option(
+    "--command",
+    type=ParsedType("text", shlex.split),
+    help="On Slurm, the sbatch command of a job that was not submitted from here, if it cannot be recovered.",
+)
 @click.option("--wait", is_flag=True, help="Wait until the jobs end; exit 1 unless all succeeded.")
 @with_client
 def retry(
@@ -107,6 +113,7 @@ def retry(
     where: tuple[str, ...],
     force: bool,
     env: tuple[dict[str, str], ...],
+    command: list[str] | None,
     wait: bool,
     **limits: Any,
 ) -> int:
@@ -130,6 +137,7 @@ def retry(
         where=where,
         force=force,
         change=change if change.stated else None,
+        command=command,
     )
     status = report_results(results, as_json)
     if wait:

@@ -13,6 +13,7 @@ from batch_backend.engines.cluster.memos import PollMemo, submit_id_of
 from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.script import Dialect
 from batch_backend.engines.cluster.tools import Tools
+from batch_backend.engines.remote.driver import ActionTarget
 from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
@@ -201,7 +202,7 @@ class ClusterAdapter(ABC):
 
     @abstractmethod
     async def plan_rerun(
-        self, selection: Selection, edit: Edit | None, ours: ClusterSubmission | None
+        self, selection: Selection, target: ActionTarget, ours: ClusterSubmission | None
     ) -> Rerun:
         """Return how tasks of a native job can run again, or raise a `BatchError`. Change nothing.
 

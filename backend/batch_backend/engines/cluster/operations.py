@@ -144,7 +144,7 @@ class Operator:
                         message = await self.editor.apply(action, job, target.edit, mirror)
                     else:
                         selection = _select(action, job, target.tasks, force=target.force)
-                        message = await self._retry(selection, target.edit, mirror, force=target.force)
+                        message = await self._retry(selection, target, mirror)
                     outcomes.append(ActionOutcome(True, message))
                 except BatchError as error:
                     outcomes.append(ActionOutcome(False, str(error)))
@@ -155,7 +155,7 @@ class Operator:
         if _was_scripted_here(target.job, mirror):
             return ""
         selection = _select(Action.RETRY, target.job, target.tasks, force=target.force)
-        rerun = await self._native.plan(selection, target.edit, mirror, force=target.force)
+        rerun = await self._native.plan(selection, target, mirror)
         return rerun.caveat
 
     async def advance_stages(self, mirror: Mirror) -> None:
@@ -269,15 +269,17 @@ class Operator:
             return ActionOutcome(False, f"not {done}: by then it was {instead}")
         return ActionOutcome(True, f"{plural(changed, 'task')} {done}")
 
-    async def _retry(self, selection: Selection, edit: Edit | None, mirror: Mirror, *, force: bool) -> str:
+    async def _retry(self, selection: Selection, target: ActionTarget, mirror: Mirror) -> str:
         """Retry the tasks with any change made, and return the message that says how."""
         job = selection.job
         if not selection.parts:
             return "it has just been retried"
         if _was_scripted_here(job, mirror):
-            message = await self._retry_scripted(selection, edit, mirror, force=force)
+            if target.command:
+                raise BatchError("--command: it runs a script of ours, and so needs none")
+            message = await self._retry_scripted(selection, target.edit, mirror, force=target.force)
         else:
-            message = await self._native.retry(selection, edit, mirror, force=force)
+            message = await self._native.retry(selection, target, mirror)
         revival = _Revival([], [])
         await self._revive_dependents(job, mirror, revival)
         if revival.revived:

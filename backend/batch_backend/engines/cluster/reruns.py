@@ -9,6 +9,7 @@ from batch_backend.engines.cluster.jobs import overlaid, resubmitted, revised
 from batch_backend.engines.cluster.memos import with_memo
 from batch_backend.engines.cluster.submitter import ClusterSubmitter
 from batch_backend.engines.cluster.tasks import narrowed
+from batch_backend.engines.remote.driver import ActionTarget
 from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.records import TARGET
@@ -30,23 +31,24 @@ class NativeRetrier:
         sent = await mirror.submission(selection.job)
         return self._submitter.plan(sent, mirror) if sent else None
 
-    async def plan(self, selection: Selection, edit: Edit | None, mirror: Mirror, *, force: bool) -> Rerun:
+    async def plan(self, selection: Selection, target: ActionTarget, mirror: Mirror) -> Rerun:
         """Return how the tasks would run again, and change nothing. Raise a `BatchError` if they cannot."""
-        if force and selection.job.spec.dag:
+        if target.force and selection.job.spec.dag:
             raise BatchError(
                 f"--force: DAGMan reruns only what is left; `batch-tui resubmit {TARGET}` starts it over"
             )
-        return await self._adapter.plan_rerun(selection, edit, await self._as_submitted(selection, mirror))
+        return await self._adapter.plan_rerun(selection, target, await self._as_submitted(selection, mirror))
 
-    async def retry(self, selection: Selection, edit: Edit | None, mirror: Mirror, *, force: bool) -> str:
+    async def retry(self, selection: Selection, target: ActionTarget, mirror: Mirror) -> str:
         """Retry the tasks, and return the message that says how."""
-        rerun = await self.plan(selection, edit, mirror, force=force)
+        edit = target.edit
+        rerun = await self.plan(selection, target, mirror)
         if rerun.new_job:
             return await self._as_new_job(selection, rerun.new_job, mirror)
         tasks = plural(sum(len(span) for span, _ in selection.parts), "task")
         if not rerun.command:
             return f"{tasks} requeued{await self._requeue(selection, edit, mirror)}"
-        submit_id = await self._submit_again(selection, rerun, edit, mirror)
+        submit_id = await self._submit_again(selection, rerun, target, mirror)
         changed = f"changed {edit.words}; " if edit else ""
         return f"{changed}{tasks} will run again, as {self._adapter.title}'s job {submit_id}; {rerun.caveat}"
 
@@ -76,13 +78,14 @@ class NativeRetrier:
             raise BatchError(f"requeued, but unchanged: {error}") from None
 
     async def _submit_again(
-        self, selection: Selection, rerun: Rerun, edit: Edit | None, mirror: Mirror
+        self, selection: Selection, rerun: Rerun, target: ActionTarget, mirror: Mirror
     ) -> str:
         assert rerun.command
         job = selection.job
         sent = await mirror.submission(job)
-        submission = sent or Submission(spec=job.spec, environment=self._adapter.tools.environment)
-        submission.environment |= edit.values.get("variables", {}) if edit else {}
+        submission = sent or Submission(spec=job.spec, environment=target.environment or {})
+        if target.edit:
+            submission.environment |= target.edit.values.get("variables", {})
         folder = JobFolder(self._adapter.root, job.key)
         number = await asyncio.to_thread(folder.count_receipts)
         plan = self._submitter.plan(submission, mirror)._replace(folder=folder, number=number)

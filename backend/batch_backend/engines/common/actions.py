@@ -88,13 +88,15 @@ class ActionReport:
         self.result.detail = detail
 
 
-def new_reports(request: ActionRequest) -> list[ActionReport]:
+def new_reports(request: ActionRequest, *, takes_command: bool = False) -> list[ActionReport]:
     """Return a report for each distinct target, in order."""
     if request.force and request.action != Action.RETRY:
         raise BadInput(f"only a retry can be forced, and not a {request.action}")
     if request.where and request.action in (Action.DELETE, Action.EDIT):
         done = "deleted" if request.action == Action.DELETE else "edited"
         raise BadInput(f"only a whole job can be {done}, and not the tasks with some parameters")
+    if request.command and not (takes_command and request.action == Action.RETRY):
+        raise BadInput("--command is only for a retry on Slurm")
     _check_change(request)
     return [ActionReport(ref) for ref in dict.fromkeys(request.targets)]
 

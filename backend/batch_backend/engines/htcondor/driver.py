@@ -29,7 +29,7 @@ from batch_backend.engines.cluster.tools import CommandRefused, Tools
 from batch_backend.engines.htcondor import ads, commands, dag_files, reasons, submit
 from batch_backend.engines.htcondor.ads import Ad
 from batch_backend.engines.htcondor.queue import QueueReader
-from batch_backend.engines.remote.driver import Driver
+from batch_backend.engines.remote.driver import ActionTarget, Driver
 from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.records import TARGET, RemoteJob, TaskRange
@@ -238,7 +238,7 @@ class HTCondor(ClusterAdapter):
         return commands.edit_caveat(job, edit)
 
     async def plan_rerun(
-        self, selection: Selection, edit: Edit | None, ours: ClusterSubmission | None
+        self, selection: Selection, target: ActionTarget, ours: ClusterSubmission | None
     ) -> Rerun:
         """Return the submission that resumes a DAG from its rescue file. Nothing else can be rerun."""
         job = selection.job

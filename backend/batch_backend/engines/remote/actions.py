@@ -94,7 +94,7 @@ class RemoteActions:
             await self._poller.refresh()
         repeated = request_id in self._mirror.recent_actions
         affected = self._affected_children(action)
-        reports = new_reports(request)
+        reports = new_reports(request, takes_command=self._info.kind == "slurm")
         to_send = {}
         for report in reports:
             with report:
@@ -170,7 +170,14 @@ class RemoteActions:
             return None
         parts = tables.tasks_within(job, tasks)
         spans = merged(span for span, record in parts if affects(action, record, request.force))
-        target = ActionTarget(job, None if tasks is None else spans, request.force, edit)
+        target = ActionTarget(
+            job,
+            None if tasks is None else spans,
+            force=request.force,
+            edit=edit,
+            environment=request.environment,
+            command=request.command,
+        )
         if request.preview:
             report.result.examples = examples(job.params, spans)
             try:

@@ -26,6 +26,9 @@ class ActionTarget(NamedTuple):
     """A retry also runs the tasks that succeeded, even if the files that they create exist."""
     edit: Edit | None = None
     """This is what an edit changes, or what a retry changes first. `Driver.check_edit` has passed it."""
+    environment: dict[str, str] | None = None
+    command: list[str] | None = None
+    """These two are as in `ActionRequest`."""
 
 
 class ActionOutcome(NamedTuple):

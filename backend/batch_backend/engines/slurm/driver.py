@@ -28,7 +28,7 @@ from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.rows import make_why
 from batch_backend.engines.cluster.script import FORCE
 from batch_backend.engines.cluster.tools import CommandRefused, Tools, unreadable
-from batch_backend.engines.remote.driver import Driver
+from batch_backend.engines.remote.driver import ActionTarget, Driver
 from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.records import TARGET, RemoteJob
 from batch_backend.engines.slurm import limits, queue, reruns, sbatch, site, submit_line, updates
@@ -304,29 +304,33 @@ class Slurm(ClusterAdapter):
         return await updates.apply(self.tools, job, edit, action, longest)
 
     async def plan_rerun(
-        self, selection: Selection, edit: Edit | None, ours: ClusterSubmission | None
+        self, selection: Selection, target: ActionTarget, ours: ClusterSubmission | None
     ) -> Rerun:
         job = selection.job
+        edit = target.edit
         wanted = by_submit_id(selection.parts)
         is_listed = all(
             merged([*spans, *(listed := queue.listed_tasks(self._groups, submit_id))]) == listed
             for submit_id, spans in wanted.items()
         )
-        if is_listed and not (edit and "variables" in edit.values):
+        if is_listed and not target.command and not (edit and "variables" in edit.values):
             return Rerun(caveat="Slurm requeues the tasks, which may write over their logs")
-        if words := job_memo(job).get("rerun") or (ours and self.submit_command(ours).command):
-            command: submit_line.SbatchCommand | None = submit_line.parse(words[1:])
+        command: submit_line.SbatchCommand | None
+        if target.command:
+            command = reruns.supplied(target.command, job)
+        elif words := job_memo(job).get("rerun") or (ours and self.submit_command(ours).command):
+            command = submit_line.parse(words[1:])
         else:
             accounts = await self._accounts.by_id([job.id], self._site or site.SiteConfig())
             if not accounts:
                 cause = "requeues it with the variables that it had" if is_listed else "no longer has it"
                 raise BatchError(
                     f"Slurm {cause}, and no accounts tell how it was submitted; "
-                    f"`batch-tui resubmit {TARGET}` runs it anew"
+                    f"give that with --command, or run it all anew: `batch-tui resubmit {TARGET}`"
                 )
             command = submit_line.recover(accounts[0].submit_line, job.spec.folder)
             if not command or not command.rest:
-                raise BatchError(reruns.unrecoverable(selection, accounts[0].submit_line))
+                raise BatchError(reruns.unrecoverable(accounts[0].submit_line))
         assert command
         return await asyncio.to_thread(reruns.plan, selection, command, edit, is_ours=ours is not None)
 

@@ -8,9 +8,10 @@ from batch_backend.engines.cluster import support
 from batch_backend.engines.cluster.adapter import Rerun, Selection, SubmitCommand
 from batch_backend.engines.cluster.memos import job_memo
 from batch_backend.engines.remote.edits import Edit
+from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.engines.slurm.queue import tag
 from batch_backend.engines.slurm.sbatch import time_limit_minutes
-from batch_backend.engines.slurm.submit_line import SbatchCommand, with_directives
+from batch_backend.engines.slurm.submit_line import SbatchCommand, parse, with_directives
 from batch_backend.model.errors import BatchError
 from batch_backend.model.targets import format_ranges, merged
 from batch_backend.model.text import clip, one_line
@@ -25,6 +26,7 @@ _FOR_THE_FIRST_RUN = {
     "parsable",
     "quiet",
     "wait",
+    "wrap",
 }
 """These options are not repeated."""
 
@@ -33,13 +35,23 @@ def _indexes(selection: Selection) -> str:
     return format_ranges(merged(span for span, _ in selection.parts))
 
 
-def unrecoverable(selection: Selection, submit_line: str) -> str:
+def unrecoverable(submit_line: str) -> str:
     """Return the refusal for a job whose script cannot be told from the command that submitted it."""
-    array = f" with --array={_indexes(selection)}" if job_memo(selection.job).get("array") else ""
     return (
-        f"Slurm no longer has it, and no script is found from its command, which was "
-        f"{one_line(clip(submit_line, 300)) or 'not recorded'}; submit it again yourself{array}"
+        "Slurm no longer has it, and no script is found from its command, which it kept without quotes as "
+        f"{one_line(clip(submit_line, 300)) or 'nothing'}; give that command with --command"
     )
+
+
+def supplied(words: list[str], job: RemoteJob) -> SbatchCommand:
+    """Return the command that a person has given, with the path of its script made absolute."""
+    command = parse(words[1:])
+    if os.path.basename(words[0]) != "sbatch" or not (command.rest or command.value("wrap")):
+        raise BatchError("--command takes sbatch, its options, and then a script or --wrap")
+    if command.value("wrap") and words[-1] != command.options[-1].words[-1]:
+        raise BatchError("--command: put --wrap last")
+    script = [os.path.join(job.spec.folder, path) for path in command.rest[:1]]
+    return command._replace(rest=script + command.rest[1:])
 
 
 def _changed_options(edit: Edit | None) -> dict[str, object]:
@@ -56,7 +68,8 @@ def _changed_options(edit: Edit | None) -> dict[str, object]:
 def plan(selection: Selection, command: SbatchCommand, edit: Edit | None, *, is_ours: bool) -> Rerun:
     """Return the rerun of the tasks by the job's own command. This reads its script, and so blocks."""
     job = selection.job
-    if not os.path.isfile(command.rest[0]):
+    program = command.rest or [f"--wrap={command.value('wrap')}"]
+    if command.rest and not os.path.isfile(command.rest[0]):
         raise BatchError(f"Slurm no longer has it, and its script {one_line(command.rest[0])} is gone")
     stated = with_directives(command)
     options = _changed_options(edit)
@@ -77,10 +90,8 @@ def plan(selection: Selection, command: SbatchCommand, edit: Edit | None, *, is_
     own = ["--parsable", f"--chdir={job_memo(job).get('kept', {}).get('workdir', job.spec.folder)}"]
     if "comment" in dropped:  # by this, any poll knows the new tasks for this job's
         own.append(f"--comment={tag(job.key)}")
-    line = one_line(shlex.join(["sbatch", *shown, *command.rest]))
+    line = one_line(shlex.join(["sbatch", *shown, *program]))
     caveat = f"it is submitted as {line}, with the script as it now is"
     if not is_ours:
-        caveat += " and the daemon's variables, as Slurm keeps neither yours nor the quotes in a command"
-    return Rerun(
-        caveat=caveat, command=SubmitCommand(["sbatch", *own, *shown, *command.rest], job.spec.folder)
-    )
+        caveat += " and your present variables, as Slurm does not keep the old ones"
+    return Rerun(caveat=caveat, command=SubmitCommand(["sbatch", *own, *shown, *program], job.spec.folder))
