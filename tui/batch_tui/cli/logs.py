@@ -212,7 +212,9 @@ def _explain_no_output(client: Client, target: Target, where: Sequence[str]) -> 
     why = client.why(target.job, task).text
     if client.engine != "local" and (task is not None or target.task_count == 1):
         query = ReadQuery(streams=[Stream.SYSTEM], level=Level.WARNING)
-        if warnings := [line.text for chunk in client.read_log(target.job, task or 0, query) for line in chunk.lines]:
+        if warnings := [
+            line.text for chunk in client.read_log(target.job, task or 0, query) for line in chunk.lines
+        ]:
             # A cluster's file may be elsewhere, so that it printed nothing cannot be said.
             output.note("\n".join([f"No output was found. {why}", *warnings]))
             return

@@ -150,7 +150,9 @@ def resubmitted(job: RemoteJob, parts: Sequence[tuple[range, TaskRange]], submit
         tasks = unseen_tasks(submit_id, span)
         tasks.attempts = old.attempts
         tasks.counters = old.counters
-        tasks.memo |= {name: old.memo[name] for name in ("logs", "earlier_logs") if name in old.memo}
+        if job.spec.native:
+            tasks.memo |= {name: old.memo[name] for name in ("logs", "earlier_logs") if name in old.memo}
+            task_memo(tasks)["base"] = len(old.attempts)
         fresh.append(tasks)
     return revised(overlaid(job, fresh))
 

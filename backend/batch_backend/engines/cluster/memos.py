@@ -27,7 +27,7 @@ class JobMemo(TypedDict, total=False):
     kept: dict[str, str]
     """Slurm: the fields of its `SqueueLine` that sacct does not give."""
     facts: dict[str, str]
-    """Slurm: its partition, account, qos and timelimit; and limited_by, which says whose limit it waits for."""
+    """Slurm: its partition, account, qos and timelimit; and limited_by, whose limit it waits for."""
     rerun: list[str]
     """Slurm: the command with which we last submitted some tasks of a native job again."""
 
