@@ -228,7 +228,7 @@ class Welcome(Notice):
         self.show("")
 
     def rows(self, width: int) -> list[Line]:
-        return _hanging([Piece(" › ", f"bold {ACCENT}")], Piece(self.text, "bold", "problems"), width, 2)
+        return _hanging([Piece(" » ", f"bold {ACCENT}")], Piece(self.text, "bold", "problems"), width, 2)
 
 
 class WhyLine(Bar):
