@@ -18,6 +18,11 @@ os.posix_spawn = posix_spawn
 """
 
 
+def reset_signals():
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
+
+
 def set_signals_aside():
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, signal.SIG_IGN)
@@ -31,7 +36,7 @@ def test_a_task_has_its_own_session_clean_signals_and_its_true_exit_code(box, bu
     box.cli("daemon", "start", prepare=False, env=environment, preexec_fn=set_signals_aside)
 
     def printed(*command):
-        return box.output(box.cli("run", "--wait", "--", *command).stdout.strip())
+        return box.output(box.cli("run", "--wait", "--", *command, preexec_fn=reset_signals).stdout.strip())
 
     status = dict(line.split(":", 1) for line in printed("cat", "/proc/self/status").splitlines())
     assert status["NSsid"] == status["NSpid"]

@@ -131,12 +131,16 @@ class FutureDaemon:
     def send(self, order):
         self._connection.sendall(encode(order))
 
-    def result_of(self, attempt_id):
+    def next_of(self, kind, attempt_id=None):
+        """Skip to the next message of this type, about this attempt if one is named."""
         for line in self._lines:
-            record = json.loads(line)
-            if record["id"] == attempt_id and record["type"] == "ended":
-                return record["result"]
+            message = json.loads(line)
+            if message["type"] == kind and message.get("id") == attempt_id:
+                return message
         raise AssertionError("the runner has gone")
+
+    def result_of(self, attempt_id):
+        return self.next_of("ended", attempt_id)["result"]
 
     def close(self):
         self._lines.close()
@@ -144,7 +148,7 @@ class FutureDaemon:
 
 
 @contextmanager
-def runner_from(backend, folder):
+def runner_from(backend, folder, wrapper=()):
     """Start the runner whose source is in `backend`, and yield a daemon that is connected to it."""
     home = Home(folder)
     lock = home.runner_lock.acquire()
@@ -154,7 +158,7 @@ def runner_from(backend, folder):
         connection.connect(home.runner_socket)
         descriptors = [lock, listener.fileno()]
         runner = subprocess.Popen(
-            [sys.executable, "-m", "batch_backend.runner", folder, *map(str, descriptors)],
+            [*wrapper, sys.executable, "-m", "batch_backend.runner", folder, *map(str, descriptors)],
             pass_fds=descriptors,
             env=os.environ | {"PYTHONPATH": str(backend)},
             stderr=diagnostics,

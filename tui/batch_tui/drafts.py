@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
+from batch_backend.attributes import own_attributes
 from batch_backend.model.base import first_problem
 from batch_backend.model.errors import BadInput
+from batch_backend.model.process import ProcessAttributes
 from batch_backend.model.spec import JobSpec, Runnable, Submission, name_from
 from batch_backend.model.text import one_line
 from batch_tui.job_options import JOB_OPTIONS
@@ -155,7 +157,7 @@ def current_umask() -> int:
 
 
 def with_environment(submission: Submission, variables: dict[str, str] | None = None) -> Submission:
-    """Return the submission with this process's environment and umask.
+    """Return it with this process's environment, umask, limits, niceness, CPUs and ignored signals.
 
     `variables` join the environment, and so their values are never shown either.
     """
@@ -164,5 +166,6 @@ def with_environment(submission: Submission, variables: dict[str, str] | None = 
         "environment": current_environment() | variables,
         "named_variables": list(variables),
         "umask": current_umask(),
+        "process": ProcessAttributes.model_validate(own_attributes()),
     }
     return submission.model_copy(update=changes)

@@ -25,6 +25,7 @@ from batch_backend.model.htcondor import Dag, Description, Node
 from batch_backend.model.inputs import TaskInput
 from batch_backend.model.limits import MAX_NAME_LENGTH, MAX_NODES, MAX_SECONDS, MAX_TASKS
 from batch_backend.model.params import Axis, TaskParams, check_axes, combinations
+from batch_backend.model.process import ProcessAttributes
 from batch_backend.model.quotas import GPUS, SKIP_QUOTA_LABEL
 from batch_backend.model.runnables import Container, NativeFile, Runnable, Secret, Secrets, Volume
 
@@ -237,6 +238,8 @@ class Submission(Request):
     """
     umask: Annotated[int, Field(ge=0, le=0o777)] = 0o022
     """The umask that tasks run with."""
+    process: ProcessAttributes | None = None
+    """The limits, niceness, CPUs and ignored signals that tasks get on the local engine."""
     items: Values | None = None
     """A line for each task, from `--each`."""
     param_values: dict[str, Values] = Field(default_factory=dict)

@@ -1,6 +1,5 @@
 """This module runs one attempt: its steps in order, their time limits, and the end of all their processes."""
 
-import os
 import signal
 import time
 from dataclasses import dataclass
@@ -9,12 +8,13 @@ from typing import Protocol
 
 from batch_backend.logs.layout import LogPaths
 from batch_backend.model.units import format_duration, format_size
-from batch_backend.runner import commands, containers, endings, submit_file
+from batch_backend.runner import cleanup, containers, endings, submit_file
 from batch_backend.runner.barrier import Barriers
 from batch_backend.runner.capture import Capture
-from batch_backend.runner.cleanup import CleanupCommand, CleanupQueue
+from batch_backend.runner.cleanup import CleanupQueue
 from batch_backend.runner.clock import Clock
 from batch_backend.runner.endings import Ending, exited
+from batch_backend.runner.launch import Launch, Launcher, Request
 from batch_backend.runner.line_watch import MAX_SEARCH_SECONDS, LineWatch
 from batch_backend.runner.live_container import LiveContainer
 from batch_backend.runner.loop import Callback, Loop, Timer
@@ -26,8 +26,7 @@ _LINGER = 2.0
 """How long processes that a runnable left behind get to finish, such as the `tee` of `> >(tee log)`."""
 _POLL_INTERVAL = 0.05
 _MIN_RESUME_INTERVAL = 0.1
-_REMOVAL_TIMEOUT = 60.0
-_EXPORT_TIMEOUT = 3600.0
+_MIN_TIME_TO_EXPORT = 2.0
 
 
 class Host(Protocol):
@@ -35,10 +34,12 @@ class Host(Protocol):
 
     loop: Loop
     sessions: Sessions
+    launcher: Launcher
 
     def spawned(self, attempt: "RunningAttempt", pid: int) -> None: ...
     def resumed(self, attempt: "RunningAttempt") -> None: ...
     def note(self, attempt: "RunningAttempt", level: str, text: str) -> None: ...
+    def waits(self, attempt_id: int, what: str | None) -> None: ...
     def ended(self, attempt: "RunningAttempt", result: Result) -> None: ...
 
 
@@ -47,6 +48,7 @@ class _Leader:
     """A leader is the first process of a step, which leads a session of its own."""
 
     step: int
+    launch: Launch
     began: float
     timer: Timer | None = None
     timed_out: bool = False
@@ -74,6 +76,7 @@ class RunningAttempt:
         self.log_paths = LogPaths.of(plan["logs"], grant["task"], grant["attempt"])
         self.reaped_cpu_seconds = 0.0
         self.finished = False
+        self.result: Result | None = None
         self._host = host
         self._next_step = 0
         self._leaders: dict[int, _Leader] = {}
@@ -85,7 +88,8 @@ class RunningAttempt:
         self._polling = False
         self._peak_memory_mib = 0.0
         self._capture = Capture(host.loop, self.log_paths, plan["log_cap"])
-        self._cleanup = CleanupQueue(host.loop, self._capture.writers, self._track, self._warn)
+        self._waits = partial(host.waits, self.id)
+        self._cleanup = CleanupQueue(host.loop, self._capture.writers, self._track, self._warn, self._waits)
         self._container: ContainerStep | None = None
         """Set while any container may be left."""
         self._export_offsets: list[str] = []
@@ -153,6 +157,7 @@ class RunningAttempt:
         if leader:
             if leader.timer:
                 leader.timer.cancel()
+            leader.launch.conclude()
             self._last_status = child.status
             if not leader.stopped_by_us:
                 self._on_step_exit(leader, child.status)
@@ -193,53 +198,27 @@ class RunningAttempt:
     def _start_step(self, number: int) -> bool:
         """Start the step, and return whether it is now running."""
         step = self.plan["steps"][number]
+        if "export" in self.plan:
+            self._export_offsets.append(f"{number}={self._capture.catch_up()}")
+        request = Request(self.plan, number, self.grant["variables"], self._capture.writers)
         try:
-            pid = self._spawn(number)
-        except commands.CannotExecute as error:
-            self._step_failed(number, Ending("FAILED", error.exit_code, detail=str(error)))
-            return False
+            launch = self._host.launcher.launch(request, self._waits)
         except (OSError, ValueError) as error:
             self._abort(Ending("HELD", detail=f"{step['label']} could not be started: {error}"))
             return False
-        leader = _Leader(step=number, began=self.clock.seconds)
+        pid = launch.pid
+        leader = _Leader(step=number, launch=launch, began=self.clock.seconds)
         self._leaders[pid] = leader
         if step["timeout"]:
             leader.timer = self.clock.later(step["timeout"], partial(self._on_step_timeout, pid))
         live_container = None
         if container := step.get("container"):
+            self._container = container
             label = containers.label(self.grant["variables"][MARKER], number)
             live_container = LiveContainer(self._host.loop, container, label, self._warn)
         self.members.add(pid, live_container)
         self._track(pid)
         return True
-
-    def _spawn(self, number: int) -> int:
-        """Spawn the step's process, and return its pid."""
-        plan = self.plan
-        step = plan["steps"][number]
-        own_variables = self.grant["variables"] | step["variables"]
-        environment = plan["environment"] | own_variables
-        os.chdir(plan["folder"])
-        argv = commands.arguments(plan, number, environment.get("PATH", os.defpath))
-        for path, text in plan.get("files", {}).items():
-            commands.write_once(path, text)
-            os.chmod(path, 0o644)  # a container may run as any user
-        if "export" in plan:
-            self._export_offsets.append(f"{number}={self._capture.catch_up()}")
-        if container := step.get("container"):
-            argv = containers.arguments(container, number, argv, own_variables)
-            environment = container["environment"] | {MARKER: own_variables[MARKER]}
-            self._container = container
-        else:
-            argv = [*plan.get("wrapper", ()), *argv]
-        if run := plan.get("launch"):
-            argv = submit_file.starter_command(run, argv, environment)
-            environment = {MARKER: environment[MARKER]}
-        runner_umask = os.umask(plan["umask"])
-        try:
-            return commands.spawn(argv, environment, self._capture.writers)
-        finally:
-            os.umask(runner_umask)
 
     def _on_step_exit(self, leader: _Leader, status: int) -> None:
         container = self.plan["steps"][leader.step].get("container")
@@ -258,7 +237,12 @@ class RunningAttempt:
 
     def _apply_exit(self, leader: _Leader, status: int) -> None:
         step = self.plan["steps"][leader.step]
-        if "launch" in self.plan and (held := submit_file.take_hold(self.plan["launch"])):
+        if fault := leader.launch.fault:
+            if fault.exit_code is None:
+                self._abort(Ending("HELD", detail=fault.text))
+            else:
+                self._step_failed(leader.step, Ending("FAILED", fault.exit_code, detail=fault.text))
+        elif "launch" in self.plan and (held := submit_file.take_hold(self.plan["launch"])):
             self._abort(Ending("HELD", held.exit_code, detail=held.reason, code=held.code))
         elif leader.timed_out:
             self._step_failed(leader.step, endings.timed_out(step["timeout"] or 0, step["label"]))
@@ -315,6 +299,7 @@ class RunningAttempt:
         """Run no more steps and end what is running. If the steps were already over, their result stands."""
         if self.finished:
             return
+        self._cleanup.hurry(max(self.plan["kill_grace"], _MIN_TIME_TO_EXPORT))
         if not self._winding_down:
             if ending.outcome == "FAILED":
                 self._fail(ending)
@@ -388,24 +373,13 @@ class RunningAttempt:
     def _export_output(self) -> None:
         self._capture.catch_up()
         which_log = [self.log_paths.stem, str(self.grant["task"]), str(self.grant["attempt"])]
-        export = CleanupCommand(
-            purpose="copy the output to logsPath",
-            arguments=[*self.plan["export"], *which_log, *self._export_offsets],
-            environment=dict(os.environ),
-            timeout=_EXPORT_TIMEOUT,
-        )
+        export = cleanup.export(self.plan["export"], [*which_log, *self._export_offsets])
         self._export_offsets = []
         self._cleanup.add(export, self._finish_if_empty)
 
     def _remove_containers(self, container: ContainerStep, step: int | None, then: Callback) -> None:
         label = containers.label(self.grant["variables"][MARKER], step)
-        removal = CleanupCommand(
-            purpose=f"make sure that no container with the label {label} is left",
-            arguments=containers.removal(container["runtime"], [label]),
-            environment=container["environment"],
-            timeout=_REMOVAL_TIMEOUT,
-        )
-        self._cleanup.add(removal, then)
+        self._cleanup.add(cleanup.container_removal(container, label), then)
 
     def _track(self, pid: int) -> None:
         self.sessions.append(pid)
@@ -425,7 +399,7 @@ class RunningAttempt:
         ending = self._ending or Ending("SUCCEEDED", 0)
         if ending.outcome == "CANCELLED" and self._last_status is not None:
             ending = exited("CANCELLED", self._last_status)
-        result = Result(
+        self.result = result = Result(
             outcome=ending.outcome,
             exit_code=ending.exit_code,
             signal=ending.signal,

@@ -7,7 +7,7 @@ carries labels, by which it is found again whatever name its job gives it.
 import os
 from collections.abc import Iterable
 
-from batch_backend.runner.protocol import DEVICES, MARKER, ContainerStep
+from batch_backend.runner.protocol import DEVICE_ORDER, DEVICES, MARKER, ContainerStep
 
 _LABEL = "batch-tui"
 _REMOVE = """runtime=$1; shift
@@ -29,7 +29,7 @@ def arguments(container: ContainerStep, number: int, words: list[str], granted: 
     """
     marker = granted[MARKER]
     # Only the granted GPUs are inside, and there they count from 0.
-    inside = {name: value for name, value in granted.items() if name not in (MARKER, DEVICES)}
+    inside = {name: value for name, value in granted.items() if name not in (MARKER, DEVICES, DEVICE_ORDER)}
     flags = [f"--env={name}={value}" for name, value in (container["variables"] | inside).items()]
     flags += [f"--env={name}" for name in container["secrets"]]  # by name: arguments are public
     flags += _gpu_flags(granted.get(DEVICES, container["gpus"]), container["podman"])

@@ -30,8 +30,8 @@ _FEATURES_OF_0_1_0 = """
     grant.id grant.task grant.attempt grant.variables grant.item grant.plan grant.refusal
 """
 
-_ONLY_FOR_THE_HISTORY = frozenset({"plan.cpus", "plan.memory_mib", "grant.memory_mib"})
-"""A runner that ignores these keys still runs the job rightly."""
+_DISPENSABLE = frozenset({"plan.cpus", "plan.memory_mib", "grant.memory_mib", "plan.attributes"})
+"""A runner that ignores these keys still runs the job as it always has."""
 
 _TOO_OLD = (
     "the running tasks belong to the runner of an older batch-tui, which cannot run this job. "
@@ -87,7 +87,7 @@ def _needed_features(order: Start) -> set[str]:
     for plan in plans:
         needed |= {f"plan.{key}" for key in plan}
         needed |= {f"step.{key}" for step in plan["steps"] for key in step}
-    return needed - _ONLY_FOR_THE_HISTORY
+    return needed - _DISPENSABLE
 
 
 def _empty_plan(plan: Plan) -> Plan:

@@ -14,6 +14,8 @@ _INTERVAL_IN_USE = 2.0
 _INTERVAL_UNUSED = 30.0
 """nvidia-smi is slow, and wakes a sleeping card. So it is seldom asked while no task is known to have one."""
 _TIMEOUT = 20.0
+_NVIDIA_SMI = 'exec nvidia-smi "$1" --format=csv,noheader,nounits'
+"""A shell searches PATH, as one of its folders may hang."""
 
 
 class GpuClaim(NamedTuple):
@@ -107,7 +109,7 @@ class Gpus:
         return uses
 
     def _ask(self, query: str, then: Callable[[str], None]) -> None:
-        arguments = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
+        arguments = ["/bin/sh", "-c", _NVIDIA_SMI, "sh", query]
         self._query = Query(self._loop, arguments, dict(os.environ), _TIMEOUT, then)
 
     def _on_cards(self, printed: str) -> None:

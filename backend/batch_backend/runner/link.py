@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable
 
 from batch_backend.runner.loop import Loop
-from batch_backend.runner.protocol import Hello, LineBuffer, Order, Readings, encode
+from batch_backend.runner.protocol import Hello, LineBuffer, News, Order, encode
 
 
 class Link:
@@ -27,7 +27,7 @@ class Link:
         self._outgoing = bytearray()
         self._congested = False
         """Whether the socket would not take everything, so that the loop watches it for room."""
-        self.wants_readings = False
+        self.wants_news = False
         loop.watch(listener.fileno(), self.accept)
 
     @property
@@ -46,10 +46,10 @@ class Link:
         if self._peer:
             self._outgoing += line
 
-    def offer(self, readings: Readings) -> None:
-        """Send the readings, unless the daemon has not asked for them or is behind with its reading."""
-        if self.wants_readings and not self._congested:
-            self.queue(encode(readings))
+    def offer(self, news: News) -> None:
+        """Send the news if the daemon has asked for it. One that has fallen behind gets no readings."""
+        if self.wants_news and not (self._congested and news["type"] == "readings"):
+            self.queue(encode(news))
             self.flush()
 
     def flush(self) -> None:
@@ -87,7 +87,7 @@ class Link:
             self._loop.unwatch(self._peer.fileno())
             self._peer.close()
         self._peer = None
-        self.wants_readings = False
+        self.wants_news = False
         self._lines = LineBuffer()
         self._outgoing = bytearray()
         self._congested = False

@@ -14,6 +14,8 @@ from typing import NamedTuple
 _PR_SET_CHILD_SUBREAPER = 36
 _SESSIONS_FRESH_FOR = 0.05
 _START_TIME_FIELD = 19
+_OOM_SCORE_OF_TASKS = 100
+"""The kernel takes a task to be larger than the runner by this many thousandths of all memory."""
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGES_PER_MIB = 2**20 // resource.getpagesize()
 _MAXRSS_PER_MIB = 2**20 if sys.platform == "darwin" else 2**10
@@ -127,13 +129,51 @@ def reset_signals() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
-def make_room_for(attempts: int) -> None:
-    """Raise the limit on open files, but only when needed: tasks inherit it."""
+def leave_the_runner(outputs: tuple[int, int], keep: int) -> None:
+    """Give a forked child its own session, default signals, these outputs and no other descriptor but one."""
+    os.setsid()
+    signal.set_wakeup_fd(-1)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    for target, pipe in enumerate(outputs, 1):
+        os.dup2(pipe, target)
+    os.closerange(3, keep)
+    os.closerange(keep + 1, os.sysconf("SC_OPEN_MAX"))
+
+
+class OomScore:
+    """Children that start inside this context are the out-of-memory killer's choice before the runner.
+
+    Lowering the runner's score would take privilege. Raising it for a moment, for them to inherit, does not.
+    """
+
+    def __init__(self) -> None:
+        self._file: int | None = None
+        with suppress(OSError):
+            self._own = int(_read("/proc/self/oom_score_adj"))
+            self._file = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+
+    def __enter__(self) -> None:
+        self._set(_OOM_SCORE_OF_TASKS)
+
+    def __exit__(self, *_: object) -> None:
+        self._set(0)
+
+    def _set(self, above_own: int) -> None:
+        if self._file is not None:
+            with suppress(OSError):
+                os.write(self._file, b"%d" % min(1000, self._own + above_own))
+
+
+def make_room_for(attempts: int) -> bool:
+    """Raise the limit on open files, and return whether that was needed. It makes tasks slower to start."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = attempts * DESCRIPTORS_PER_ATTEMPT + SPARE_DESCRIPTORS
-    if 0 <= soft < needed:
-        wanted = 2 * needed if hard == resource.RLIM_INFINITY else min(2 * needed, hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    if not 0 <= soft < needed or soft == hard:
+        return False
+    wanted = 2 * needed if hard == resource.RLIM_INFINITY else min(2 * needed, hard)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    return True
 
 
 def reap(is_leader: Callable[[int], bool]) -> Iterator[Exit]:

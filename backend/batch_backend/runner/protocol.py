@@ -1,6 +1,6 @@
 """This module defines what the daemon and the runner send each other: one JSON object a line.
 
-The runner opens with `Hello`. After that the daemon sends orders, and the runner sends records and readings.
+The runner opens with `Hello`. After that the daemon sends orders, and the runner sends records and news.
 A runner outlives upgrades of the daemon, so a field may be added here but none may change its meaning.
 `features` keeps what was added from reaching an older runner.
 """
@@ -8,12 +8,14 @@ A runner outlives upgrades of the daemon, so a field may be added here but none 
 import json
 from typing import Literal, NotRequired, TypedDict
 
+from batch_backend.attributes import Attributes
 from batch_backend.model.cause_codes import CauseCode
 
 MARKER = "BATCH_TUI_ATTEMPT"
 """This variable in a task's environment tells the attempt's processes from all others."""
 DEVICES = "CUDA_VISIBLE_DEVICES"
 """This variable of a grant lists the attempt's GPUs."""
+DEVICE_ORDER = "CUDA_DEVICE_ORDER"
 
 
 class ContainerStep(TypedDict):
@@ -104,6 +106,8 @@ class Plan(TypedDict):
     """An attempt that prints a line with a match of this regular expression is stopped, and has failed."""
     success_exit: NotRequired[int]
     """Outputs are kept after this exit code, in place of 0."""
+    attributes: NotRequired[Attributes]
+    """These are the submitter's. Without them, an attempt has the runner's."""
     cpus: NotRequired[float]
     """This is what each attempt asked for. It only goes into the history of its use."""
     memory_mib: NotRequired[float]
@@ -173,7 +177,7 @@ class Limit(TypedDict):
 
 
 class Subscribe(TypedDict):
-    """This order asks for `Readings`, now and after every pass, for as long as the connection lasts."""
+    """This order asks for `Readings` and `Blocked`, now and whenever they change."""
 
     op: Literal["subscribe"]
 
@@ -258,6 +262,18 @@ class Readings(TypedDict):
     attempts: list[Reading]
 
 
+class Blocked(TypedDict):
+    """This lists all attempts that have been waiting for something, such as a mount that hangs."""
+
+    type: Literal["blocked"]
+    attempts: list[tuple[int, str]]
+    """Each is an attempt's id, and words that follow "waiting for"."""
+
+
+News = Readings | Blocked
+"""News says how things stand, and so is never journalled."""
+
+
 class Hello(TypedDict):
     """This is the runner's first line. An open attempt that is in neither list never reached it."""
 
@@ -271,7 +287,7 @@ class Hello(TypedDict):
 _JSON = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
-def encode(message: Order | Record | Readings | Hello) -> bytes:
+def encode(message: Order | Record | News | Hello) -> bytes:
     return _JSON.encode(message).encode() + b"\n"
 
 

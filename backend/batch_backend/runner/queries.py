@@ -32,7 +32,7 @@ class Query:
         self._reader: int | None = None
         try:
             self._spawn(arguments, environment)
-        except (OSError, commands.CannotExecute):
+        except (OSError, ValueError):
             self._timer = loop.later(0, self._hand_over)
         else:
             self._timer = loop.later(timeout, self._kill)
@@ -41,7 +41,7 @@ class Query:
         self._reader, writer = os.pipe()
         try:
             with open(os.devnull, "wb") as nowhere:
-                self._pid = commands.spawn(arguments, environment, (writer, nowhere.fileno()))
+                self._pid = commands.spawn(arguments[0], arguments, environment, (writer, nowhere.fileno()))
         except BaseException:
             os.close(self._reader)
             self._reader = None

@@ -9,12 +9,14 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from batch_backend.model.text import clip
 from batch_backend.runner import processes, submit_file
 from batch_backend.runner.arguments import plan_of
 from batch_backend.runner.attempt import RunningAttempt
 from batch_backend.runner.barrier import Barriers
 from batch_backend.runner.features import FEATURES
 from batch_backend.runner.journal import Journal
+from batch_backend.runner.launch import Launcher
 from batch_backend.runner.link import Link
 from batch_backend.runner.loop import Loop, Timer
 from batch_backend.runner.meter import Meter
@@ -23,6 +25,7 @@ from batch_backend.runner.protocol import (
     Grant,
     Hello,
     Order,
+    OutcomeName,
     Plan,
     Record,
     RecordType,
@@ -30,6 +33,8 @@ from batch_backend.runner.protocol import (
     Start,
 )
 from batch_backend.runner.submit_file import HoldRequest
+from batch_backend.runner.waits import Waits
+from batch_backend.runner.workers import Workers
 
 if TYPE_CHECKING:
     from batch_backend.runner.task_files import Preparation, TaskFiles
@@ -37,6 +42,8 @@ if TYPE_CHECKING:
 _REPORT_DELAY = 0.02
 _PLENTY_ON_STANDBY = 16
 _STARTS_PER_TURN = 16
+_MAX_TEXT_LENGTH = 1000
+_TIME_TO_CHECK_OUTPUTS = 3.0
 _QUIT_DETAIL = "the runner was told to quit, as when the machine shuts down"
 
 
@@ -49,9 +56,9 @@ class _Granted(NamedTuple):
 
 
 def _obstacle(plan: Plan, grant: Grant) -> HoldRequest | None:
-    """Enter the attempt's folder, and return why it cannot be started, if that can be seen beforehand."""
+    """Return why the attempt cannot be started, if that can be seen beforehand. This may hang."""
     try:
-        os.chdir(plan["folder"])
+        os.stat(f"{plan['folder']}/.")
     except OSError as error:
         return HoldRequest(None, f"its folder {plan['folder']} cannot be entered: {error.strerror}")
     if refusal := grant.get("refusal"):
@@ -64,14 +71,15 @@ def _obstacle(plan: Plan, grant: Grant) -> HoldRequest | None:
 class Runner:
     """The runner starts the attempts that the daemon grants, and records what becomes of each.
 
-    An attempt is on standby until it is promoted or a sibling ends, then due, and then running. One with
-    outputs or a folder of its own is prepared before it runs. Everything but that work on files, and the
+    An attempt is on standby until it is promoted or a sibling ends, then due, and then running. Before it
+    runs, its folder is checked and any outputs are prepared. Everything but that work on files, and the
     reading of /proc for the `Meter`, happens on one thread, in the turns of `Loop`.
     """
 
     def __init__(self, journal: Path, claims: Path, listener: socket.socket) -> None:
         self.loop = Loop()
         self.sessions = processes.Sessions()
+        self.launcher = Launcher(self.loop)
         self._journal = Journal(journal)
         self._link = Link(self.loop, listener, self._hello, self._on_order)
         self._claims_folder = claims
@@ -84,6 +92,8 @@ class Runner:
         self._by_session: dict[int, RunningAttempt] = {}
         self._frozen_before_start: set[int] = set()
         self._meter = Meter(self.loop, self._running, self._link.offer)
+        self._checks = Workers(self.loop)
+        self._waits = Waits(self.loop, self._link.offer, self._note_blocked)
         self._report_timer: Timer | None = None
         self._urgent = False
         """Whether a record is waiting that the daemon should hear of at once."""
@@ -102,7 +112,7 @@ class Runner:
     def _has_work(self) -> bool:
         if self._running or self._due or self._preparing:
             return True
-        return self._has_used_files and bool(self._files.workers.pending) and not self._quitting
+        return self._has_used_files and self._files.workers.are_progressing and not self._quitting
 
     def serve(self) -> None:
         """Run until no daemon is connected, no attempt is left and every record is on disk."""
@@ -145,8 +155,9 @@ class Runner:
         elif order["op"] == "start":
             self._accept(order)
         elif order["op"] == "subscribe":
-            self._link.wants_readings = True
+            self._link.wants_news = True
             self._link.offer(self._meter.latest)
+            self._link.offer(self._waits.blocked)
         elif order["op"] == "limit":
             for attempt_id in order["ids"]:
                 self._set_time_limit(attempt_id, order["seconds"])
@@ -178,7 +189,21 @@ class Runner:
         elif op == "stop" and attempt_id in self._preparing:
             self._close_unstarted(self._preparing.pop(attempt_id), "withdrawn")
         elif op == "stop" and attempt_id in self._running:
-            self._running[attempt_id].stop("CANCELLED")
+            self._stop(self._running[attempt_id], "CANCELLED")
+
+    def _stop(self, attempt: RunningAttempt, outcome: OutcomeName, detail: str | None = None) -> None:
+        """Stop the attempt. If its outputs cannot be checked in good time, it ends without that."""
+        attempt.stop(outcome, detail)
+        if "creates" in attempt.grant:
+            self._give_up_on_outputs(attempt, outcome, has_waited=False)
+
+    def _give_up_on_outputs(self, attempt: RunningAttempt, outcome: OutcomeName, *, has_waited: bool) -> None:
+        if has_waited and attempt.result:
+            result: Result = {**attempt.result, "outcome": outcome}
+            self._close(attempt, result, ["its outputs could not be checked, as they do not answer"])
+        elif attempt.id in self._running:
+            again = partial(self._give_up_on_outputs, attempt, outcome, has_waited=attempt.finished)
+            self.loop.later(_TIME_TO_CHECK_OUTPUTS, again)
 
     def _unstarted(self, attempt_id: int) -> _Granted | None:
         return self._standby.get(attempt_id) or self._due.get(attempt_id) or self._preparing.get(attempt_id)
@@ -211,13 +236,15 @@ class Runner:
             granted = self._due.pop(oldest)
             if "creates" in granted.grant or "folder" in granted.grant:
                 self._preparing[oldest] = granted
+                self.waits(oldest, f"its folder or outputs, under {granted.plan['folder']}")
                 self._files.prepare(granted.plan, granted.grant, partial(self._on_prepared, granted))
             else:
-                self._start(granted)
+                self._check(granted)
         self.loop.later(0, lambda: None)  # more are due, so the next turn must not wait
 
     def _on_prepared(self, granted: _Granted, preparation: "Preparation") -> None:
         plan, grant, _ = granted
+        self.waits(grant["id"], None)
         if preparation.verdict == "in use":
             self._record(grant["id"], "awaits", path=preparation.detail)
             return
@@ -230,17 +257,36 @@ class Runner:
         else:
             if folder := grant.get("folder"):
                 plan = {**plan, "folder": folder, "environment": plan["environment"] | {"PWD": folder}}
-            self._start(granted._replace(plan=plan))
+            self._check(granted._replace(plan=plan))
 
-    def _start(self, granted: _Granted) -> None:
-        if obstacle := _obstacle(granted.plan, granted.grant):
+    def _check(self, granted: _Granted) -> None:
+        """Start the attempt unless there is an obstacle. A thread looks, where a path could hang."""
+        plan, grant, _ = granted
+        if self.launcher.is_local(plan["folder"]) and "launch" not in plan:
+            self._start(granted, _obstacle(plan, grant))
+            return
+        self._preparing[grant["id"]] = granted
+        what = "its input files or its folder" if "launch" in plan else "its folder"
+        self.waits(grant["id"], f"{what} {plan['folder']}")
+        self._checks.run(partial(_obstacle, plan, grant), partial(self._on_checked, granted))
+
+    def _on_checked(self, granted: _Granted, obstacle: HoldRequest | Exception | None) -> None:
+        if self._preparing.pop(granted.grant["id"], None):
+            self.waits(granted.grant["id"], None)
+            if isinstance(obstacle, Exception):
+                obstacle = HoldRequest(None, f"it could not be started: {obstacle}")
+            self._start(granted, obstacle)
+
+    def _start(self, granted: _Granted, obstacle: HoldRequest | None) -> None:
+        if obstacle:
             self._cannot_start(granted, obstacle)
             return
         if not self._record(granted.grant["id"], "starting", only_if_written=True):
             self._close_unstarted(granted, "withdrawn")
             return
         try:
-            processes.make_room_for(len(self._running) + 1)
+            if processes.make_room_for(len(self._running) + 1):
+                self.launcher.forget()
             attempt = RunningAttempt(self, granted.plan, granted.grant, granted.barriers)
         except OSError as error:
             self._cannot_start(granted, HoldRequest(None, f"it could not be started: {error.strerror}"))
@@ -251,7 +297,6 @@ class Runner:
             self._frozen_before_start.remove(attempt.id)
             attempt.freeze()
         attempt.begin()
-        os.chdir("/")  # keep no folder busy
 
     def _cannot_start(self, granted: _Granted, hold: HoldRequest) -> None:
         result = Result(
@@ -270,6 +315,7 @@ class Runner:
 
     def _close_unstarted(self, granted: _Granted, kind: RecordType, **fields: Any) -> None:
         self._frozen_before_start.discard(granted.grant["id"])
+        self.waits(granted.grant["id"], None)
         if self._has_used_files:
             self._files.drop(granted.grant["id"])
         self._record(granted.grant["id"], kind, **fields)
@@ -289,18 +335,30 @@ class Runner:
     def note(self, attempt: RunningAttempt, level: str, text: str) -> None:
         self._record(attempt.id, "note", note=(level, text))
 
+    def waits(self, attempt_id: int, what: str | None) -> None:
+        if what:
+            self._waits.begin(attempt_id, clip(what, _MAX_TEXT_LENGTH))
+        else:
+            self._waits.end(attempt_id)
+
+    def _note_blocked(self, attempt_id: int, text: str) -> None:
+        self._record(attempt_id, "note", note=("warning", text))
+
     def ended(self, attempt: RunningAttempt, result: Result) -> None:
         self._meter.conclude(attempt, result)
         for session in attempt.sessions:
             if self._by_session.get(session) is attempt:
                 del self._by_session[session]
         if "creates" in attempt.grant:
+            self.waits(attempt.id, "its outputs to be checked")
             self._files.conclude(attempt.plan, attempt.id, result, partial(self._close, attempt))
         else:
             self._close(attempt, result, [])
 
     def _close(self, attempt: RunningAttempt, result: Result, warnings: list[str]) -> None:
-        del self._running[attempt.id]
+        if not self._running.pop(attempt.id, None):
+            return  # the check of its outputs was given up on
+        self.waits(attempt.id, None)
         for text in warnings:
             self.note(attempt, "warning", text)
         if result["outcome"] in ("SUCCEEDED", "FAILED"):
@@ -368,4 +426,4 @@ class Runner:
         for granted in unstarted:
             self._close_unstarted(granted, "withdrawn")
         for attempt in list(self._running.values()):
-            attempt.stop("LOST", _QUIT_DETAIL)
+            self._stop(attempt, "LOST", _QUIT_DETAIL)

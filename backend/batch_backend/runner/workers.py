@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +14,7 @@ from batch_backend.runner.loop import Callback, Loop
 T = TypeVar("T")
 
 _MAX_IDLE_THREADS = 16
+_HUNG_AFTER = 5.0
 
 
 class Workers:
@@ -22,10 +24,16 @@ class Workers:
         self.pending = 0
         """This counts the pieces of work whose results have yet to be handed over."""
         self._threads = 0
+        self._last_given = 0.0
         self._to_do: SimpleQueue[Callback | None] = SimpleQueue()
         self._done: deque[Callback] = deque()
         self._wake_reader, self._wake_writer = os.pipe()
         loop.watch(self._wake_reader, self._hand_over)
+
+    @property
+    def are_progressing(self) -> bool:
+        """Return whether any work is pending, other than what seems to hang."""
+        return bool(self.pending) and time.monotonic() - self._last_given < _HUNG_AFTER
 
     def run(self, work: Callable[[], T], then: Callable[[T | Exception], None]) -> None:
         """Call `work` in a thread, and later, in the loop, give `then` what it returned or raised."""
@@ -38,6 +46,7 @@ class Workers:
             os.write(self._wake_writer, b"\0")
 
         self.pending += 1
+        self._last_given = time.monotonic()
         self._to_do.put(in_thread)
         if self._threads < self.pending:
             self._add_thread()

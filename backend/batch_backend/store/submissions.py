@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from batch_backend.model.inputs import TaskInput
 from batch_backend.model.params import TaskParams
+from batch_backend.model.process import ProcessAttributes
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import State
 from batch_backend.store.columns import VALUES_PER_CHUNK, StoredColumn, chunks_of
@@ -67,6 +68,13 @@ class Submissions:
             uid=uid, environment=json.loads(environment), umask=umask, has_inputs=bool(has_inputs)
         )
 
+    def process_attributes(self, job: int) -> ProcessAttributes | None:
+        """Return those of whoever submitted the job, or the DAG that it belongs to."""
+        query = """SELECT body FROM process_attributes
+            WHERE job = (SELECT coalesce(root, id) FROM jobs WHERE id = ?)"""
+        body = self._db.value(query, job)
+        return ProcessAttributes.model_validate_json(body) if body else None
+
     def task_input(self, job: int, index: int) -> TaskInput | None:
         """Return the task's item or variables, or None if its job has no inputs."""
         chunk, place = divmod(index, VALUES_PER_CHUNK)
@@ -120,6 +128,8 @@ class Submissions:
         db.run("INSERT INTO jobs (id, name, state) VALUES (?, ?, ?)", job, spec.name, State.QUEUED)
         query = "INSERT INTO specs VALUES (?, ?, ?, ?, ?, ?)"
         db.run(query, job, submission.request_id, uid, environment_id, submission.umask, spec_text(spec))
+        if submission.process:
+            db.run("INSERT INTO process_attributes VALUES (?, ?)", job, submission.process.model_dump_json())
         dependencies = [(int(other.job), job) for other in spec.after]
         if spec.after_each:
             dependencies.append((int(spec.after_each), job))

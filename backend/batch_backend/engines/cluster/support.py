@@ -12,7 +12,9 @@ from batch_backend.model.spec import JobSpec, Runnable, Submission
 
 SET_IN_THE_FILE = "the file is passed on untouched, so set this in the file"
 
-_SUBMISSION_FIELDS = "spec environment named_variables umask copy_of hold notes kept_note problems request_id"
+_SUBMISSION_FIELDS = (
+    "spec environment named_variables umask process copy_of hold notes kept_note problems request_id"
+)
 _SPEC_FIELDS = "name runnables folder task_count priority after labels site not_before notify"
 _NATIVE: SupportedFields = {
     Submission: field_names(_SUBMISSION_FIELDS),

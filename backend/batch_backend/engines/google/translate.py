@@ -31,7 +31,7 @@ _CONDITIONS = {"success": "SUCCEEDED", "any": "FINISHED", "failure": "FAILED"}
 _SUPPORTED: SupportedFields = {
     Submission: field_names(
         "spec environment named_variables umask items task_variables copy_of notes problems request_id "
-        "param_values kept_note"
+        "param_values kept_note process"
     ),
     JobSpec: field_names(
         "name runnables folder variables secrets volumes logs_path hosts_file tasks_per_node task_count "

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from batch_backend.engines.common import copies
 from batch_backend.engines.common.params import first_commands, follow_each
 from batch_backend.engines.common.user_files import in_own_thread
-from batch_backend.engines.local import wording
+from batch_backend.engines.local import inheritance, wording
 from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.htcondor import specs
 from batch_backend.engines.local.htcondor.resubmission import read_again
@@ -178,6 +178,7 @@ class Intake:
         if job.progress.paused:
             notes.append("Everything is paused, so it will not start until `batch-tui resume --all`.")
         notes += _notes_on_guards(spec)
+        notes += inheritance.notes(submission, context.state.machine.gpus)
         for shortfall in admission.exceeded_limits(context.state, job):
             unmet.append(f"the job {wording.refusal_words(shortfall)}.")
         return _Prepared(
@@ -192,6 +193,9 @@ class Intake:
     def _as_a_copy(self, copy: Submission, job: Job) -> tuple[Submission, int | None]:
         """Return the copy with what it inherits from `job`, and the job's id if it takes its inputs too."""
         captured = self._context.store.submissions.captured(job.id)
+        if not copy.process:
+            process = self._context.store.submissions.process_attributes(job.id)
+            copy = copy.model_copy(update={"process": process})
         original = copies.Original(
             id=str(job.id),
             task_count=job.spec.task_count,

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
+from itertools import takewhile
 from pathlib import Path
 
 import psutil
@@ -19,6 +20,7 @@ from batch_backend.model.settings import Settings
 from batch_backend.model.states import Reason
 from batch_backend.model.units import MIB
 from batch_backend.runner.processes import DESCRIPTORS_PER_ATTEMPT, SPARE_DESCRIPTORS
+from batch_backend.runner.protocol import DEVICES
 from batch_backend.scheduler.messages import Capacity
 
 _CACHE_SECONDS = 0.25
@@ -71,12 +73,18 @@ def total_memory_mib() -> int:
 
 
 def find_gpus() -> list[str]:
-    """Return the indexes of the GPUs that nvidia-smi lists, or none if it cannot be run."""
+    """Return the GPUs that nvidia-smi lists and CUDA_VISIBLE_DEVICES allows, or none if it cannot be run."""
     with suppress(OSError, subprocess.SubprocessError):
         query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
         listing = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout
-        indexes = [line.partition(",")[0].strip() for line in listing.splitlines()]
-        return [index for index in indexes if index.isdigit()]
+        cells = [line.partition(",")[0].strip() for line in listing.splitlines()]
+        indexes = [cell for cell in cells if cell.isdigit()]
+        if DEVICES not in os.environ:
+            return indexes
+        named = [name.strip() for name in os.environ[DEVICES].split(",")]
+        # As for CUDA, a name that is no card, such as -1, ends the list.
+        cards = takewhile(lambda name: name in indexes or name.startswith(("GPU-", "MIG-")), named)
+        return list(dict.fromkeys(cards))
     return []
 
 
@@ -112,7 +120,7 @@ class Probe:
         _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._slots = 2**31
         if descriptors > 0:  # no limit is -1
-            self._slots = (descriptors - SPARE_DESCRIPTORS) // DESCRIPTORS_PER_ATTEMPT
+            self._slots = max(1, (descriptors - SPARE_DESCRIPTORS) // DESCRIPTORS_PER_ATTEMPT)
 
     def configure(self, settings: Settings) -> None:
         """Take up these settings, from which the default limit of GPUS may follow."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.htcondor.procs import ProcPlanner, reading_of
+from batch_backend.engines.local.inheritance import as_attributes
 from batch_backend.engines.local.launch import containers, volumes
 from batch_backend.formats.htcondor.words import Fault
 from batch_backend.model import inputs, task_commands
@@ -147,6 +148,8 @@ class Planner:
             plan["memory_mib"] = memory
             if spec.enforce_memory or self._context.settings.enforce_memory:
                 plan["enforce_memory"] = True
+        if process := self._submissions.process_attributes(job.id):
+            plan["attributes"] = as_attributes(process)
         if spec.stall_timeout:
             plan["stall_timeout"] = spec.stall_timeout
         if spec.fail_on:
@@ -228,6 +231,7 @@ class Planner:
             variables["BATCH_NODE_INDEX"] = str(attempt.task // (job.spec.tasks_per_node or 1))
         if GPUS in job.demand:
             variables[DEVICES] = ",".join(attempt.gpus)
+            variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi numbers them
         grant = Grant(id=attempt.id, task=attempt.task, attempt=attempt.index, variables=variables, item=None)
         if attempt.timeout != plan["timeout"]:
             grant["timeout"] = attempt.timeout

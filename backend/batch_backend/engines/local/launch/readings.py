@@ -9,6 +9,8 @@ class LatestReadings:
     def __init__(self) -> None:
         self.time = 0.0
         self.cpu_percent = 0.0
+        self.blocked: dict[int, str] = {}
+        """This has what each blocked attempt is waiting for, by its id."""
         self._by_attempt: dict[int, Reading] = {}
 
     def replace(self, readings: Readings) -> None:

@@ -26,8 +26,8 @@ from batch_backend.runner.protocol import (
     Hello,
     Limit,
     LineBuffer,
+    News,
     Order,
-    Readings,
     Record,
     Result,
     Subscribe,
@@ -227,11 +227,16 @@ class Supervisor:
                 while self._home.runner_lock.is_held():
                     await asyncio.sleep(0.01)
 
-    async def _receive(self, sent: Sequence[Record | Readings]) -> None:
+    async def _receive(self, sent: Sequence[Record | News]) -> None:
         records = []
         for message in sent:
             if message["type"] == "readings":
                 self._context.readings.replace(message)
+            elif message["type"] == "blocked":
+                self._context.readings.blocked = {
+                    attempt: one_line(what) for attempt, what in message["attempts"]
+                }
+                self._dispatcher.feed.publish()
             else:
                 records.append(message)
         await self._apply_records(records)

@@ -43,6 +43,8 @@ class JobViews:
         vitals = usage.vitals(self._context, job, attempt) if attempt else None
         if vitals and vitals.why:
             why.text = vitals.why
+        if attempt and (blocked := usage.blocked_why(self._context, attempt)):
+            why.text = blocked
         return why
 
     def _why(self, job: Job, flags: JobFlags) -> views.Why:
@@ -56,7 +58,7 @@ class JobViews:
             notes = [why.note if why.reason == Reason.PAUSED else "", failures.note, flags.note]
             why.note = " · ".join(filter(None, notes))
         elif flags.text:
-            nothing_waits = why.reason == Reason.RUNNING
+            nothing_waits = why.reason in (Reason.RUNNING, Reason.STARTING)
             why.text = flags.text if nothing_waits else flags.text + and_the_rest(why.text)
             why.note = flags.note if why.reason in _WAITS_ITS_TURN else f"{flags.note} · {why.note}"
         return why

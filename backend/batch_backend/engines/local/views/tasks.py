@@ -277,6 +277,9 @@ class TaskViews:
         elif past and phase.state.finished and is_final(past.result.outcome, phase):
             row.seconds = past.result.seconds
             row.exit_code = past.result.exit_code
+        if live and (blocked := usage.blocked_why(self._context, live)):
+            row.why = blocked
+            row.note = "blocked"
         return row
 
     def _annotate_running(self, row: views.TaskRow, job: Job, attempt: Attempt) -> None:
@@ -309,6 +312,7 @@ class TaskViews:
                 cpu_seconds=past.result.cpu_seconds,
                 peak_memory_mib=past.result.peak_memory_mib,
                 gpus=past.gpus,
+                granted_memory_mib=past.granted_memory_mib,
                 summary=wording.attempt_summary(past.result),
             )
             for past in self._context.store.history.attempts(job.id, index, numbers)
@@ -323,6 +327,7 @@ class TaskViews:
                 seconds=round(live.seconds(self._context.clock()), 3),
                 cpu_seconds=reading["cpu_seconds"] if reading else None,
                 peak_memory_mib=reading["peak_memory_mib"] if reading else None,
+                granted_memory_mib=live.memory_mib,
                 gpus=list(live.gpus),
                 summary="paused" if live.is_frozen else "running",
             )

@@ -15,6 +15,7 @@ from batch_backend.model.errors import NotFound
 from batch_backend.model.queries import TaskOrder
 from batch_backend.model.quotas import CPUS, GPUS, MEMORY
 from batch_backend.model.states import Flag
+from batch_backend.model.units import plural
 from batch_backend.model.usage import JobUsage, Measurement, Suggestion, UsageHistory, UsagePoint
 from batch_backend.runner import usage_file
 from batch_backend.runner.protocol import Reading
@@ -113,7 +114,22 @@ def _running(context: Context, job: Job) -> dict[int, Vitals]:
 
 def job_flags(context: Context, job: Job) -> JobFlags:
     """Return the flags of the job's running tasks, with words for its row and its why line."""
-    return flags.sum_up(str(job.id), job.spec.task_count, _running(context, job))
+    summary = flags.sum_up(str(job.id), job.spec.task_count, _running(context, job))
+    blocked = [attempt for attempt in job.holders.values() if attempt.id in context.readings.blocked]
+    if not blocked:
+        return summary
+    if job.spec.task_count == 1:
+        return summary._replace(text=blocked_why(context, blocked[0]) or "", note="blocked")
+    others = f", like {plural(len(blocked) - 1, 'other')}," if len(blocked) > 1 else ""
+    what = context.readings.blocked[blocked[0].id]
+    text = f"Task {job.id}.{blocked[0].task}{others} is blocked, waiting for {what}."
+    return summary._replace(text=text, note=f"{len(blocked):,} blocked")
+
+
+def blocked_why(context: Context, attempt: Attempt) -> str | None:
+    """Return the why line of an attempt that is blocked, such as on a mount that hangs."""
+    what = context.readings.blocked.get(attempt.id)
+    return f"Blocked, waiting for {what}." if what else None
 
 
 def flagged_tasks(context: Context, job: Job) -> list[int]:
