@@ -145,8 +145,13 @@ class Sandbox:
         """Submit the text as a job file, and return the id."""
         return self.cli("submit", "-", *options, input=text, **cli).stdout.strip()
 
-    def kill(self, who):
-        """SIGKILL this home's "daemon" or "runner", and wait until it is dead."""
+    def kill(self, who, *, revived=False):
+        """SIGKILL this home's "daemon" or "runner", and wait until it is dead.
+
+        A daemon stays dead until the next request, unless it is to be `revived` by the runner.
+        """
+        if who == "daemon" and not revived:
+            Home(self.home).stop_marker.touch()
         pid = getattr(Home(self.home), f"{who}_lock").owner().pid
         (process,) = (found for found in self.processes() if found.pid == pid)
         process.kill()

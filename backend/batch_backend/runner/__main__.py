@@ -6,10 +6,13 @@ The daemon starts it. LOCK and LISTENER are inherited descriptors: the runner's 
 import os
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from batch_backend.home import Home, Lock
 from batch_backend.runner.service import Runner
+
+_PROCESS_NAME = "batch-runner"
 
 
 def main() -> None:
@@ -19,7 +22,9 @@ def main() -> None:
     for descriptor in (lock, listener):
         os.set_inheritable(descriptor, False)
     Lock.sign(lock)
-    Runner(home.journal, home.claims, socket.socket(fileno=listener)).serve()
+    with suppress(OSError):  # only Linux has this file
+        Path("/proc/self/comm").write_text(_PROCESS_NAME)
+    Runner(home, lock, socket.socket(fileno=listener)).serve()
 
 
 if __name__ == "__main__":

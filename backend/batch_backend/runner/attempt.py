@@ -17,7 +17,7 @@ from batch_backend.runner.endings import Ending, exited
 from batch_backend.runner.launch import Launch, Launcher, Request
 from batch_backend.runner.line_watch import MAX_SEARCH_SECONDS, LineWatch
 from batch_backend.runner.live_container import LiveContainer
-from batch_backend.runner.loop import Callback, Loop, Timer
+from batch_backend.runner.loop import Callback, Loop, Timer, log_exception
 from batch_backend.runner.members import Members
 from batch_backend.runner.processes import Exit, Sessions
 from batch_backend.runner.protocol import MARKER, ContainerStep, Grant, OutcomeName, Plan, Result
@@ -71,7 +71,7 @@ class RunningAttempt:
         self.barriers = barriers
         self.sessions: list[int] = []
         self.began = time.monotonic()
-        self.clock = Clock(host.loop)
+        self.clock = Clock(host.loop, self.call)
         self.members = Members(host.loop, host.sessions)
         self.log_paths = LogPaths.of(plan["logs"], grant["task"], grant["attempt"])
         self.reaped_cpu_seconds = 0.0
@@ -111,6 +111,22 @@ class RunningAttempt:
             not self.plan["steps"][leader.step]["background"] for leader in self._leaders.values()
         )
         return any(in_foreground) and self.members.are_all_visible
+
+    def call(self, work: Callback) -> None:
+        """Do some work on the attempt. If that raises, its processes are killed and its task is held."""
+        try:
+            work()
+        except Exception as error:
+            log_exception()
+            if not self.finished:
+                self._ending = Ending(
+                    "HELD", detail=f"the runner failed on it with {error!r}; see daemon.log"
+                )
+                self._watch = self._capture.on_output = None
+                self._export_offsets = []
+                self._stop_running_steps()
+                self.members.signal(self.sessions, signal.SIGKILL)
+                self._finish_if_empty()
 
     def begin(self) -> None:
         self.set_time_limit(self.grant.get("timeout", self.plan["timeout"]))
@@ -209,8 +225,6 @@ class RunningAttempt:
         pid = launch.pid
         leader = _Leader(step=number, launch=launch, began=self.clock.seconds)
         self._leaders[pid] = leader
-        if step["timeout"]:
-            leader.timer = self.clock.later(step["timeout"], partial(self._on_step_timeout, pid))
         live_container = None
         if container := step.get("container"):
             self._container = container
@@ -218,6 +232,8 @@ class RunningAttempt:
             live_container = LiveContainer(self._host.loop, container, label, self._warn)
         self.members.add(pid, live_container)
         self._track(pid)
+        if step["timeout"]:
+            leader.timer = self.clock.later(step["timeout"], partial(self._on_step_timeout, pid))
         return True
 
     def _on_step_exit(self, leader: _Leader, status: int) -> None:
@@ -305,21 +321,21 @@ class RunningAttempt:
                 self._fail(ending)
             else:
                 self._ending = ending
+        self._stop_running_steps()
+        self._terminate(self.sessions[:])
+        self._finish_if_empty()
+
+    def _stop_running_steps(self) -> None:
         self.thaw()
         self._winding_down = True
         for leader in self._leaders.values():
             leader.stopped_by_us = True
-        self._terminate(self.sessions[:])
-        self._finish_if_empty()
 
     def _wind_down(self) -> None:
         """End the background steps, as the others are over. Leftover processes get a moment to finish."""
         if self._winding_down:
             return
-        self.thaw()
-        self._winding_down = True
-        for leader in self._leaders.values():
-            leader.stopped_by_us = True
+        self._stop_running_steps()
         self._terminate(list(self._leaders))
         self._finish_if_empty()
         if not self.finished:
@@ -395,7 +411,11 @@ class RunningAttempt:
         if capped := self._capture.capped:
             self._warn(f"over the log cap: {format_size(capped)} cut from the middle")
         if lost := self._capture.lost:
-            self._host.note(self, "error", f"the disk was full: {format_size(lost)} of output is missing")
+            self._host.note(
+                self, "error", f"{self._capture.cause_of_loss}: {format_size(lost)} of output is missing"
+            )
+        if self._capture.was_put_back:
+            self._warn("its log was removed while it ran, and has been put back")
         ending = self._ending or Ending("SUCCEEDED", 0)
         if ending.outcome == "CANCELLED" and self._last_status is not None:
             ending = exited("CANCELLED", self._last_status)

@@ -4,6 +4,7 @@ The task gets pipes and not the files themselves, because `echo x >/dev/stderr` 
 and because only a reader can say when each line came.
 """
 
+import errno
 import fcntl
 import os
 import time
@@ -24,12 +25,28 @@ _BUFFER = memoryview(bytearray(_BUSY_PIPE_BYTES))
 
 
 def _create(path: str) -> int:
-    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC
     try:
         return os.open(path, flags, 0o600)
     except FileNotFoundError:
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         return os.open(path, flags, 0o600)
+
+
+def _put_back(descriptor: int, path: str) -> bool:
+    """Write the open file to its path again if someone has removed it, and return whether that was so."""
+    if os.fstat(descriptor).st_nlink:
+        return False
+    with open(_create(path), "wb") as copy:
+        while data := os.pread(descriptor, _BUSY_PIPE_BYTES, copy.tell()):
+            copy.write(data)
+    return True
+
+
+def _cause_words(error: OSError) -> str:
+    if error.errno == errno.ENOSPC:
+        return "the disk was full"
+    return f"its log could not be written ({error.strerror})"
 
 
 class _CappedFile:
@@ -70,9 +87,15 @@ class _CappedFile:
         self._room = self._cap // 4
         self._tails.append(path)
         if len(self._tails) > 2:
-            os.unlink(self._tails.popleft())
+            with suppress(FileNotFoundError):
+                os.unlink(self._tails.popleft())
             self.removed += self._room
         return descriptor
+
+    def put_back(self) -> bool:
+        """Put back the file that is being written, if it was removed. Earlier ones are lost."""
+        path = self._tails[-1] if self._tails else self._paths.head(self._stream)
+        return self._file is not None and _put_back(self._file, path)
 
     def close(self) -> None:
         if self._file is not None:
@@ -96,7 +119,9 @@ class Capture:
         self._grown = [False, False]
         self._unmarked_loss = [0, 0]
         self.lost = 0
-        """Bytes that the disk had no room for."""
+        """This counts the bytes that could not be stored."""
+        self.cause_of_loss = ""
+        self.was_put_back = False
         self.on_output: Callable[[int, memoryview], None] | None = None
         """This is given the stream and the bytes of each read, once they are stored."""
         stdout_reader, stdout_writer = os.pipe()
@@ -128,6 +153,14 @@ class Capture:
 
     def close(self) -> None:
         self.catch_up()
+        try:
+            put_back = [file.put_back() for file in self._files]
+            if self._marks is not None:
+                put_back.append(_put_back(self._marks, self._paths.marks))
+            self.was_put_back = any(put_back)
+        except OSError as error:
+            self.cause_of_loss = f"its log was removed, and could not be put back ({error.strerror})"
+            self.lost += sum(file.length for file in self._files)
         for stream, reader in enumerate(self._readers):
             self._loop.unwatch(reader)
             os.close(reader)
@@ -153,11 +186,12 @@ class Capture:
         try:
             self._mark(stream)
             if loss := self._unmarked_loss[stream]:
-                file.write(memoryview(f"\n[{loss} bytes are missing here: the disk was full]\n".encode()))
+                file.write(memoryview(f"\n[{loss} bytes are missing here: {self.cause_of_loss}]\n".encode()))
                 self._unmarked_loss[stream] = 0
                 before = file.length
             file.write(data)
-        except OSError:
+        except OSError as error:
+            self.cause_of_loss = _cause_words(error)
             missing = max(0, len(data) - (file.length - before))
             self._unmarked_loss[stream] += missing
             self.lost += missing
@@ -175,6 +209,6 @@ class Capture:
             self._marks = _create(self._paths.marks)
         mark = MARK.pack(now, stream, self._files[0].length, self._files[1].length)
         if os.pwrite(self._marks, mark, self._marks_size) < len(mark):
-            raise OSError("no room for a mark")
+            raise OSError(errno.ENOSPC, "no room for a mark")
         self._marks_size += len(mark)
         self._last_mark = (stream, now)

@@ -1,6 +1,7 @@
 """This module holds the clock of one attempt, which stands still while the attempt is frozen."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,7 +20,9 @@ class _Alarm:
 class Clock:
     """A clock counts the seconds for which an attempt has run, and has timers that run on those seconds."""
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, call: Callable[[Callback], None]) -> None:
+        """Start the clock. The callbacks of its timers are called through `call`."""
+        self._call = call
         self._loop = loop
         self._zero = time.monotonic()
         self._stopped_at: float | None = None
@@ -58,10 +61,9 @@ class Clock:
                 self._arm(alarm)
 
     def _arm(self, alarm: _Alarm) -> None:
-        alarm.in_loop = self._loop.later(alarm.due - self.seconds, partial(_fire, alarm.timer))
+        alarm.in_loop = self._loop.later(alarm.due - self.seconds, partial(self._fire, alarm.timer))
 
-
-def _fire(timer: Timer) -> None:
-    if callback := timer.callback:
-        timer.cancel()
-        callback()
+    def _fire(self, timer: Timer) -> None:
+        if callback := timer.callback:
+            timer.cancel()
+            self._call(callback)

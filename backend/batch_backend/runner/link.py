@@ -3,8 +3,9 @@
 import json
 import socket
 from collections.abc import Callable
+from functools import partial
 
-from batch_backend.runner.loop import Loop
+from batch_backend.runner.loop import Loop, call_safely
 from batch_backend.runner.protocol import Hello, LineBuffer, News, Order, encode
 
 
@@ -33,6 +34,12 @@ class Link:
     @property
     def connected(self) -> bool:
         return self._peer is not None
+
+    def listen_on(self, listener: socket.socket) -> None:
+        self._loop.unwatch(self._listener.fileno())
+        self._listener.close()
+        self._listener = listener
+        self._loop.watch(listener.fileno(), self.accept)
 
     def accept(self) -> None:
         self._disconnect()
@@ -80,7 +87,7 @@ class Link:
         if not data:
             self._disconnect()
         for line in self._lines.feed(data):
-            self._on_order(json.loads(line))
+            call_safely(partial(self._on_order, json.loads(line)))
 
     def _disconnect(self) -> None:
         if self._peer:

@@ -8,10 +8,26 @@ import itertools
 import selectors
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 Callback = Callable[[], None]
 
 _MAX_WAIT = 3600.0
+
+
+def call_safely(callback: Callback) -> None:
+    """Call it, and only log an exception, as every other attempt depends on the runner going on."""
+    try:
+        callback()
+    except Exception:
+        log_exception()
+
+
+def log_exception() -> None:
+    import traceback  # late, as the runner's size is the floor of every task's peak
+
+    with suppress(OSError):
+        traceback.print_exc()
 
 
 class Timer:
@@ -67,9 +83,9 @@ class Loop:
         watched = self._selector.get_map()
         for key, _ in self._selector.select(wait):
             if watched.get(key.fd) is key:  # an earlier callback may have closed it
-                key.data()
+                call_safely(key.data)
         while self._timers and self._timers[0][0] <= time.monotonic():
             timer = heapq.heappop(self._timers)[2]
             if callback := timer.callback:
                 timer.cancel()
-                callback()
+                call_safely(callback)

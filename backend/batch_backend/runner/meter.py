@@ -20,6 +20,7 @@ from batch_backend.runner.usage_file import Period, UsageFile, path_of_job
 from batch_backend.runner.workers import Workers
 
 _MIN_INTERVAL = 0.5
+_INTERVAL_AFTER_AN_ERROR = 5.0
 _SHARE_OF_A_CORE = 0.015
 """Passes are spaced so that they take no more than this."""
 _MIN_AGE = 0.2
@@ -126,6 +127,7 @@ class Meter:
 
     def _end_pass(self, reaped: dict[int, float], cost: float, uses: dict[int, TreeUse] | Exception) -> None:
         began = time.thread_time()
+        next_pass = self._loop.later(_INTERVAL_AFTER_AN_ERROR, self._begin_pass)
         if isinstance(uses, Exception):
             print(f"the runner could not measure its tasks: {uses!r}", file=sys.stderr)
             uses = {}
@@ -142,10 +144,11 @@ class Meter:
         cpu_percent = self._add_to_jobs(live.values(), readings)
         self._publish(cpu_percent, list(readings.values()))
         cost += time.thread_time() - began + (self._trees.cost if reaped else 0)
+        next_pass.cancel()
         self._loop.later(max(_MIN_INTERVAL, cost / _SHARE_OF_A_CORE), self._begin_pass)
         for number, use in uses.items():
             if tally := self._tallies.get(number):  # stopping one attempt may have ended others
-                tally.enforce(use)
+                live[number].call(partial(tally.enforce, use))
 
     def _take(self, attempt: RunningAttempt, use: TreeUse, reaped_seconds: float, gpu: GpuUse) -> Reading:
         if attempt.id not in self._tallies:

@@ -38,6 +38,8 @@ class Exit(NamedTuple):
 class Status(NamedTuple):
     """This is what /proc/PID/stat says about a live process."""
 
+    state: bytes
+    """This is one letter, such as T if a signal has stopped it, or Z for a zombie."""
     parent: int
     session: int
     start_time: int
@@ -76,6 +78,7 @@ def read_status(pid: int) -> Status | None:
     if not (fields := _stat(pid)):
         return None
     return Status(
+        state=fields[0],
         parent=int(fields[1]),
         session=int(fields[3]),
         start_time=int(fields[_START_TIME_FIELD]),
@@ -179,11 +182,8 @@ def make_room_for(attempts: int) -> bool:
 def reap(is_leader: Callable[[int], bool]) -> Iterator[Exit]:
     """Collect every child that has exited."""
     with suppress(ChildProcessError):
-        # Look before reaping, as only a zombie can still be asked which session it was in.
-        while child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            pid = child.si_pid
-            session = pid if is_leader(pid) else _session_of(pid)
-            _, status, usage = os.wait4(pid, 0)
+        while exited := _next_exited(is_leader):
+            pid, session, status, usage = exited
             yield Exit(
                 pid=pid,
                 session=session,
@@ -191,6 +191,22 @@ def reap(is_leader: Callable[[int], bool]) -> Iterator[Exit]:
                 cpu_seconds=usage.ru_utime + usage.ru_stime,
                 peak_memory_mib=usage.ru_maxrss / _MAXRSS_PER_MIB,
             )
+
+
+def _next_exited(
+    is_leader: Callable[[int], bool],
+) -> tuple[int, int | None, int, resource.struct_rusage] | None:
+    """Reap one child, and return its pid, its session, its status and its usage."""
+    if not hasattr(os, "waitid"):  # macOS before Python 3.13, where no orphan comes to us anyway
+        pid, status, usage = os.wait4(-1, os.WNOHANG)
+        return (pid, pid, status, usage) if pid else None
+    # Look before reaping, as only a zombie can still be asked which session it was in.
+    if not (child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+        return None
+    pid = child.si_pid
+    session = pid if is_leader(pid) else _session_of(pid)
+    _, status, usage = os.wait4(pid, 0)
+    return pid, session, status, usage
 
 
 def _session_of(pid: int) -> int | None:

@@ -182,6 +182,12 @@ class Subscribe(TypedDict):
     op: Literal["subscribe"]
 
 
+class Ping(TypedDict):
+    """This order asks for a `Pong`."""
+
+    op: Literal["ping"]
+
+
 class Acknowledge(TypedDict):
     """This order says that the records up to `seq` are in the database and may be forgotten."""
 
@@ -189,8 +195,8 @@ class Acknowledge(TypedDict):
     seq: int
 
 
-Order = Start | Control | Limit | Subscribe | Acknowledge
-Op = Literal["start", ControlOp, "limit", "subscribe", "ack"]
+Order = Start | Control | Limit | Subscribe | Ping | Acknowledge
+Op = Literal["start", ControlOp, "limit", "subscribe", "ping", "ack"]
 
 OutcomeName = Literal["SUCCEEDED", "FAILED", "CANCELLED", "HELD", "LOST"]
 
@@ -270,7 +276,13 @@ class Blocked(TypedDict):
     """Each is an attempt's id, and words that follow "waiting for"."""
 
 
-News = Readings | Blocked
+class Pong(TypedDict):
+    """This shows that the runner's loop is turning."""
+
+    type: Literal["pong"]
+
+
+News = Readings | Blocked | Pong
 """News says how things stand, and so is never journalled."""
 
 

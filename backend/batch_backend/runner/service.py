@@ -6,27 +6,29 @@ import socket
 import sys
 import time
 from functools import cached_property, partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, cast
 
+from batch_backend.home import Home
 from batch_backend.model.text import clip
-from batch_backend.runner import processes, submit_file
+from batch_backend.runner import processes
 from batch_backend.runner.arguments import plan_of
 from batch_backend.runner.attempt import RunningAttempt
 from batch_backend.runner.barrier import Barriers
 from batch_backend.runner.features import FEATURES
+from batch_backend.runner.granted import Granted, find_obstacle, held_result, not_started
 from batch_backend.runner.journal import Journal
+from batch_backend.runner.keeper import Keeper
 from batch_backend.runner.launch import Launcher
 from batch_backend.runner.link import Link
-from batch_backend.runner.loop import Loop, Timer
+from batch_backend.runner.loop import Loop, Timer, call_safely
 from batch_backend.runner.meter import Meter
 from batch_backend.runner.protocol import (
     ControlOp,
-    Grant,
     Hello,
     Order,
     OutcomeName,
     Plan,
+    Pong,
     Record,
     RecordType,
     Result,
@@ -47,27 +49,6 @@ _TIME_TO_CHECK_OUTPUTS = 3.0
 _QUIT_DETAIL = "the runner was told to quit, as when the machine shuts down"
 
 
-class _Granted(NamedTuple):
-    """This is an attempt that the runner has been given and has not yet started."""
-
-    plan: Plan
-    grant: Grant
-    barriers: Barriers | None
-
-
-def _obstacle(plan: Plan, grant: Grant) -> HoldRequest | None:
-    """Return why the attempt cannot be started, if that can be seen beforehand. This may hang."""
-    try:
-        os.stat(f"{plan['folder']}/.")
-    except OSError as error:
-        return HoldRequest(None, f"its folder {plan['folder']} cannot be entered: {error.strerror}")
-    if refusal := grant.get("refusal"):
-        return HoldRequest(None, refusal)
-    if grant["item"] is not None:
-        return HoldRequest(None, "it was granted by an older daemon, which the next command replaces")
-    return submit_file.missing_file(plan["launch"]) if "launch" in plan else None
-
-
 class Runner:
     """The runner starts the attempts that the daemon grants, and records what becomes of each.
 
@@ -76,18 +57,19 @@ class Runner:
     reading of /proc for the `Meter`, happens on one thread, in the turns of `Loop`.
     """
 
-    def __init__(self, journal: Path, claims: Path, listener: socket.socket) -> None:
+    def __init__(self, home: Home, lock: int, listener: socket.socket) -> None:
         self.loop = Loop()
         self.sessions = processes.Sessions()
         self.launcher = Launcher(self.loop)
-        self._journal = Journal(journal)
+        self._journal = Journal(home.journal)
         self._link = Link(self.loop, listener, self._hello, self._on_order)
-        self._claims_folder = claims
+        self._keeper = Keeper(self.loop, home, lock, self._link)
+        self._claims_folder = home.claims
         self._has_used_files = False
         self._highest_id = 0
-        self._standby: dict[int, _Granted] = {}
-        self._due: dict[int, _Granted] = {}
-        self._preparing: dict[int, _Granted] = {}
+        self._standby: dict[int, Granted] = {}
+        self._due: dict[int, Granted] = {}
+        self._preparing: dict[int, Granted] = {}
         self._running: dict[int, RunningAttempt] = {}
         self._by_session: dict[int, RunningAttempt] = {}
         self._frozen_before_start: set[int] = set()
@@ -114,8 +96,12 @@ class Runner:
             return True
         return self._has_used_files and self._files.workers.are_progressing and not self._quitting
 
+    @property
+    def _is_wanted(self) -> bool:
+        return self._link.connected or self._keeper.expects_a_daemon
+
     def serve(self) -> None:
-        """Run until no daemon is connected, no attempt is left and every record is on disk."""
+        """Run until no daemon is connected or expected, no attempt is left and all records are on disk."""
         processes.adopt_orphans()
         processes.reset_signals()
         os.set_blocking(self._signal_sink, False)
@@ -125,9 +111,9 @@ class Runner:
         self.loop.watch(self._signals, self._on_signals)
         self._link.accept()
         while True:
-            self._start_due()
+            call_safely(self._start_due)
             self._report()
-            if not self._has_work and (self._quitting or not self._link.connected):
+            if not self._has_work and (self._quitting or not self._is_wanted):
                 if self._journal.durable() or self._quitting:
                     self._meter.close()
                     return
@@ -158,6 +144,8 @@ class Runner:
             self._link.wants_news = True
             self._link.offer(self._meter.latest)
             self._link.offer(self._waits.blocked)
+        elif order["op"] == "ping":
+            self._link.offer(Pong(type="pong"))
         elif order["op"] == "limit":
             for attempt_id in order["ids"]:
                 self._set_time_limit(attempt_id, order["seconds"])
@@ -172,9 +160,13 @@ class Runner:
         for grant in order["grants"]:
             if grant["id"] > self._highest_id and not self._quitting:
                 self._highest_id = grant["id"]
-                plan = plan_of(order["plan"], grant)
+                try:
+                    plan = plan_of(order["plan"], grant)
+                except Exception as error:
+                    plan = order["plan"]
+                    grant["refusal"] = not_started(error).reason
                 grant.pop("plan", None)
-                queue[grant["id"]] = _Granted(plan, grant, barriers)
+                queue[grant["id"]] = Granted(plan, grant, barriers)
 
     def _control(self, op: ControlOp, attempt_id: int) -> None:
         if op in ("freeze", "thaw"):
@@ -193,7 +185,7 @@ class Runner:
 
     def _stop(self, attempt: RunningAttempt, outcome: OutcomeName, detail: str | None = None) -> None:
         """Stop the attempt. If its outputs cannot be checked in good time, it ends without that."""
-        attempt.stop(outcome, detail)
+        attempt.call(partial(attempt.stop, outcome, detail))
         if "creates" in attempt.grant:
             self._give_up_on_outputs(attempt, outcome, has_waited=False)
 
@@ -205,15 +197,12 @@ class Runner:
             again = partial(self._give_up_on_outputs, attempt, outcome, has_waited=attempt.finished)
             self.loop.later(_TIME_TO_CHECK_OUTPUTS, again)
 
-    def _unstarted(self, attempt_id: int) -> _Granted | None:
+    def _unstarted(self, attempt_id: int) -> Granted | None:
         return self._standby.get(attempt_id) or self._due.get(attempt_id) or self._preparing.get(attempt_id)
 
     def _set_frozen(self, attempt_id: int, frozen: bool) -> None:
         if attempt := self._running.get(attempt_id):
-            if frozen:
-                attempt.freeze()
-            else:
-                attempt.thaw()
+            attempt.call(attempt.freeze if frozen else attempt.thaw)
         elif frozen and self._unstarted(attempt_id):
             self._frozen_before_start.add(attempt_id)
         else:
@@ -242,7 +231,7 @@ class Runner:
                 self._check(granted)
         self.loop.later(0, lambda: None)  # more are due, so the next turn must not wait
 
-    def _on_prepared(self, granted: _Granted, preparation: "Preparation") -> None:
+    def _on_prepared(self, granted: Granted, preparation: "Preparation") -> None:
         plan, grant, _ = granted
         self.waits(grant["id"], None)
         if preparation.verdict == "in use":
@@ -259,25 +248,25 @@ class Runner:
                 plan = {**plan, "folder": folder, "environment": plan["environment"] | {"PWD": folder}}
             self._check(granted._replace(plan=plan))
 
-    def _check(self, granted: _Granted) -> None:
+    def _check(self, granted: Granted) -> None:
         """Start the attempt unless there is an obstacle. A thread looks, where a path could hang."""
         plan, grant, _ = granted
         if self.launcher.is_local(plan["folder"]) and "launch" not in plan:
-            self._start(granted, _obstacle(plan, grant))
+            self._start(granted, find_obstacle(plan, grant))
             return
         self._preparing[grant["id"]] = granted
         what = "its input files or its folder" if "launch" in plan else "its folder"
         self.waits(grant["id"], f"{what} {plan['folder']}")
-        self._checks.run(partial(_obstacle, plan, grant), partial(self._on_checked, granted))
+        self._checks.run(partial(find_obstacle, plan, grant), partial(self._on_checked, granted))
 
-    def _on_checked(self, granted: _Granted, obstacle: HoldRequest | Exception | None) -> None:
+    def _on_checked(self, granted: Granted, obstacle: HoldRequest | Exception | None) -> None:
         if self._preparing.pop(granted.grant["id"], None):
             self.waits(granted.grant["id"], None)
             if isinstance(obstacle, Exception):
-                obstacle = HoldRequest(None, f"it could not be started: {obstacle}")
+                obstacle = not_started(obstacle)
             self._start(granted, obstacle)
 
-    def _start(self, granted: _Granted, obstacle: HoldRequest | None) -> None:
+    def _start(self, granted: Granted, obstacle: HoldRequest | None) -> None:
         if obstacle:
             self._cannot_start(granted, obstacle)
             return
@@ -288,32 +277,20 @@ class Runner:
             if processes.make_room_for(len(self._running) + 1):
                 self.launcher.forget()
             attempt = RunningAttempt(self, granted.plan, granted.grant, granted.barriers)
-        except OSError as error:
-            self._cannot_start(granted, HoldRequest(None, f"it could not be started: {error.strerror}"))
+        except Exception as error:
+            self._cannot_start(granted, not_started(error))
             return
         self._running[attempt.id] = attempt
         self._meter.wake()
         if attempt.id in self._frozen_before_start:
             self._frozen_before_start.remove(attempt.id)
             attempt.freeze()
-        attempt.begin()
+        attempt.call(attempt.begin)
 
-    def _cannot_start(self, granted: _Granted, hold: HoldRequest) -> None:
-        result = Result(
-            outcome="HELD",
-            exit_code=None,
-            signal=None,
-            detail=hold.reason,
-            seconds=0,
-            cpu_seconds=0,
-            peak_memory_mib=0,
-            log_bytes=0,
-        )
-        if hold.code:
-            result["code"] = hold.code
-        self._close_unstarted(granted, "ended", result=result)
+    def _cannot_start(self, granted: Granted, hold: HoldRequest) -> None:
+        self._close_unstarted(granted, "ended", result=held_result(hold))
 
-    def _close_unstarted(self, granted: _Granted, kind: RecordType, **fields: Any) -> None:
+    def _close_unstarted(self, granted: Granted, kind: RecordType, **fields: Any) -> None:
         self._frozen_before_start.discard(granted.grant["id"])
         self.waits(granted.grant["id"], None)
         if self._has_used_files:
@@ -412,7 +389,7 @@ class Runner:
     def _reap(self) -> None:
         for child in processes.reap(self._is_leader):
             if child.session and (attempt := self._by_session.get(child.session)):
-                attempt.reaped(child)
+                attempt.call(partial(attempt.reaped, child))
 
     def _is_leader(self, pid: int) -> bool:
         return pid in self._by_session and self._by_session[pid].leads(pid)

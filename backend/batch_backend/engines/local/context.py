@@ -31,6 +31,9 @@ class Context:
         self.readings = LatestReadings()
         self.runner_features = FEATURES
         """These are the features of the runner that is connected, or last was."""
+        self.runner_pid: int | None = None
+        self.runner_silent_since: float | None = None
+        """This is set while the runner does not answer."""
         self.clock: Callable[[], float] = time.time
         """The views read the time from this, so that a test can supply it."""
 

@@ -90,6 +90,7 @@ class LocalEngine:
         """
         self.background = background
         background.start("the supervisor", self.supervisor.run())
+        background.start("the heartbeat", self.supervisor.heartbeat.run())
         background.start("the node loader", NodeLoader(self._dispatcher).run())
         background.start("the housekeeper", self.housekeeper.run())
         background.start("the local retention", prune_regularly(self.housekeeper.prune))
@@ -120,7 +121,8 @@ class LocalEngine:
         self._actions.cancel_everything()
 
     async def drain(self) -> None:
-        """Cancel every job, and return when no task is left."""
+        """Cancel every job, and return when no task is left. A runner that does not answer is killed."""
+        self.supervisor.heartbeat.ends_a_silent_runner = True
         async for _ in self._dispatcher.feed.follow():
             if not self.context.state.jobs:
                 return

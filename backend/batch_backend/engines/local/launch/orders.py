@@ -17,6 +17,7 @@ from batch_backend.model.quotas import CPUS, GPUS, MEMORY
 from batch_backend.model.spec import JobSpec, Runnable
 from batch_backend.model.task_commands import TaskCommands
 from batch_backend.runner.protocol import (
+    DEVICE_ORDER,
     DEVICES,
     MARKER,
     Control,
@@ -231,7 +232,7 @@ class Planner:
             variables["BATCH_NODE_INDEX"] = str(attempt.task // (job.spec.tasks_per_node or 1))
         if GPUS in job.demand:
             variables[DEVICES] = ",".join(attempt.gpus)
-            variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi numbers them
+            variables[DEVICE_ORDER] = "PCI_BUS_ID"  # as nvidia-smi numbers them
         grant = Grant(id=attempt.id, task=attempt.task, attempt=attempt.index, variables=variables, item=None)
         if attempt.timeout != plan["timeout"]:
             grant["timeout"] = attempt.timeout

@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.launch import containers, orders, processes
+from batch_backend.engines.local.launch.heartbeat import Heartbeat
 from batch_backend.engines.local.machine import boot_id
 from batch_backend.home import listen
 from batch_backend.model.states import EventType, Level, Outcome
@@ -20,6 +21,7 @@ from batch_backend.model.text import one_line
 from batch_backend.runner.claims import settle_leftover
 from batch_backend.runner.features import FEATURES, features_of, restrict
 from batch_backend.runner.journal import read_journal
+from batch_backend.runner.processes import read_status, start_time
 from batch_backend.runner.protocol import (
     Acknowledge,
     Control,
@@ -54,8 +56,8 @@ def _scheduler_event(record: Record) -> Event | None:
         case "starting":
             return messages.Began(attempt, record["time"])
         case "spawned":
-            pid, start_time = record["process"]
-            return messages.Spawned(attempt, (pid, start_time))
+            pid, began = record["process"]
+            return messages.Spawned(attempt, (pid, began))
         case "resumed":
             return messages.Resumed(attempt)
         case "withdrawn":
@@ -115,6 +117,7 @@ class Supervisor:
         self._child: subprocess.Popen[bytes] | None = None
         self._is_first_connection = True
         self.runner_pid: int | None = None
+        self.heartbeat = Heartbeat(dispatcher)
         self.attached = asyncio.Event()
 
     async def run(self) -> None:
@@ -137,7 +140,7 @@ class Supervisor:
 
     async def _connect(self) -> socket.socket:
         """Connect to the runner that holds the lock. If none does, recover from the last and start one."""
-        lock = self._home.runner_lock.acquire()
+        lock = None if self._last_runner_lives else self._home.runner_lock.acquire()
         connection = socket.socket(socket.AF_UNIX)
         try:
             if lock is None:
@@ -153,6 +156,15 @@ class Supervisor:
             if lock is not None:
                 os.close(lock)
         return connection
+
+    @property
+    def _last_runner_lives(self) -> bool:
+        """Return whether the last runner is still there. A lock that was removed cannot tell."""
+        stored = self._context.store.state
+        status = read_status(stored.get_meta("runner_pid", 0))
+        if not status or status.state == b"Z" or stored.get_meta("runner_boot", None) != boot_id():
+            return False
+        return bool(status.start_time == stored.get_meta("runner_start_time", None))
 
     def _spawn(self, lock: int, connection: socket.socket) -> None:
         """Start a runner. It is handed its lock and its socket, so that two can never start."""
@@ -176,7 +188,9 @@ class Supervisor:
         reader, writer = await asyncio.open_unix_connection(sock=connection, limit=_MAX_HELLO_BYTES)
 
         try:
+            self.heartbeat.expect_an_answer()
             first_line = await reader.readline()
+            self.heartbeat.heard()
             if not first_line.endswith(b"\n"):
                 raise ConnectionError("it closed the connection before its hello")
             hello: Hello = json.loads(first_line)
@@ -191,6 +205,7 @@ class Supervisor:
                 elif not writer.is_closing():
                     writer.write(encode(sendable))
 
+            await self._remember(hello["pid"])
             await self._apply_records(hello["records"])
             await self._reconcile(hello)
             if is_outdated and self._is_idle:
@@ -205,13 +220,17 @@ class Supervisor:
             lines = LineBuffer()
             while not (is_outdated and self._is_idle):
                 send(Acknowledge(op="ack", seq=self._applied_seq))
+                if "ping" in features:
+                    self.heartbeat.expect_an_answer()
                 data = await reader.read(2**18)
+                self.heartbeat.heard()
                 if not data:
                     return False
                 as_one_array = b"[%b]" % b",".join(lines.feed(data))  # quicker than parsing each line
                 await self._receive(json.loads(as_one_array))
             return True
         finally:
+            self.heartbeat.heard()
             self._dispatcher.send = None
             self.runner_pid = None
             writer.close()
@@ -220,11 +239,18 @@ class Supervisor:
     def _is_idle(self) -> bool:
         return not self._context.state.attempts
 
+    async def _remember(self, pid: int) -> None:
+        self._context.runner_pid = pid
+        stored = self._context.store.state
+        began = start_time(pid) or 0
+        if (pid, began) != (stored.get_meta("runner_pid", 0), stored.get_meta("runner_start_time", 0)):
+            await self._commit([], [], runner_pid=pid, runner_start_time=began)
+
     async def _wait_for_exit(self) -> None:
         """Wait for a runner that was let go. It exits by itself, as it has no daemon and no attempt."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_EXIT_TIMEOUT):
-                while self._home.runner_lock.is_held():
+                while self._home.runner_lock.is_held() or self._last_runner_lives:
                     await asyncio.sleep(0.01)
 
     async def _receive(self, sent: Sequence[Record | News]) -> None:
@@ -237,7 +263,7 @@ class Supervisor:
                     attempt: one_line(what) for attempt, what in message["attempts"]
                 }
                 self._dispatcher.feed.publish()
-            else:
+            elif message["type"] != "pong":
                 records.append(message)
         await self._apply_records(records)
 
