@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -46,6 +47,15 @@ def test_a_fifo_as_script_or_as_logs_path_blocks_only_its_own_job(box):
     box.ends(script, "CANCELLED")
     assert box.client.wait(copying).state.finished
     assert "could not copy the output to logsPath" in box.cli("logs", copying, "--stream", "system").stdout
+
+
+def test_a_task_that_stops_itself_says_what_would_wake_it(box):
+    job = box.run("echo $$; kill -STOP $$")
+    box.prints(job, "\n")
+    pid = int(box.output(job))
+    says(box, job, f"Blocked, waiting for `kill -CONT {pid}`")
+    os.kill(pid, signal.SIGCONT)
+    box.ends(job)
 
 
 @pytest.fixture

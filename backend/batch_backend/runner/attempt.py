@@ -88,8 +88,8 @@ class RunningAttempt:
         self._polling = False
         self._peak_memory_mib = 0.0
         self._capture = Capture(host.loop, self.log_paths, plan["log_cap"])
-        self._waits = partial(host.waits, self.id)
-        self._cleanup = CleanupQueue(host.loop, self._capture.writers, self._track, self._warn, self._waits)
+        self.waits = partial(host.waits, self.id)
+        self._cleanup = CleanupQueue(host.loop, self._capture.writers, self._track, self._warn, self.waits)
         self._container: ContainerStep | None = None
         """Set while any container may be left."""
         self._export_offsets: list[str] = []
@@ -218,7 +218,7 @@ class RunningAttempt:
             self._export_offsets.append(f"{number}={self._capture.catch_up()}")
         request = Request(self.plan, number, self.grant["variables"], self._capture.writers)
         try:
-            launch = self._host.launcher.launch(request, self._waits)
+            launch = self._host.launcher.launch(request, self.waits)
         except (OSError, ValueError) as error:
             self._abort(Ending("HELD", detail=f"{step['label']} could not be started: {error}"))
             return False

@@ -6,10 +6,13 @@ carries labels, by which it is found again whatever name its job gives it.
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 
 from batch_backend.runner.protocol import DEVICE_ORDER, DEVICES, MARKER, ContainerStep
 
 _LABEL = "batch-tui"
+_TRANSPORTS = ("containers-storage", "dir", "docker-archive", "docker-daemon", "oci", "oci-archive")
+"""Podman takes these before a colon, for an image that is in no registry."""
 _REMOVE = """runtime=$1; shift
 for label; do
     found=$("$runtime" ps --all --quiet --filter "label=$label") || exit
@@ -25,7 +28,8 @@ def label(marker: str, step: int | None = None) -> str:
 def arguments(container: ContainerStep, number: int, words: list[str], granted: dict[str, str]) -> list[str]:
     """Return the command that runs step `number` in its container. The task's folder must be the current one.
 
-    `granted` holds the variables of this attempt and step.
+    `granted` holds the variables of this attempt and step. This may wait for the runtime, so only the step's
+    own process calls it.
     """
     marker = granted[MARKER]
     # Only the granted GPUs are inside, and there they count from 0.
@@ -36,7 +40,39 @@ def arguments(container: ContainerStep, number: int, words: list[str], granted: 
     if container["in_folder"]:
         flags += [f"--volume={os.getcwd()}:{os.getcwd()}", f"--workdir={os.getcwd()}", "--interactive"]
     cleanup = ["--rm", "--stop-timeout=0", f"--label={label(marker)}", f"--label={label(marker, number)}"]
-    return [container["runtime"], "run", *cleanup, *flags, *container["flags"], *words]
+    own_flags = container["flags"]
+    if container["in_folder"] and not container["podman"] and _is_rootless(container):
+        own_flags = [flag for flag in own_flags if flag != user_flag()]  # there, only root is our user
+    image, *image_arguments = words
+    if container["podman"] and _lacks_a_registry(image) and not _ask(container, "image", "exists", image)[0]:
+        image = f"docker.io/{image}"  # which is what the name means to Docker and to Google
+    return [container["runtime"], "run", *cleanup, *flags, *own_flags, image, *image_arguments]
+
+
+def user_flag() -> str:
+    return f"--user={os.getuid()}:{os.getgid()}"
+
+
+def _lacks_a_registry(image: str) -> bool:
+    first, slash, _ = image.partition("/")
+    if first.partition(":")[0] in _TRANSPORTS and ":" in first:
+        return False
+    return not slash or not (first == "localhost" or "." in first or ":" in first)
+
+
+def _is_rootless(container: ContainerStep) -> bool:
+    return "name=rootless" in _ask(container, "info", "--format", "{{.SecurityOptions}}")[1]
+
+
+def _ask(container: ContainerStep, *words: str) -> tuple[bool, str]:
+    """Return whether this command of the runtime's succeeds, and what it prints."""
+    import subprocess  # late, as only a step's own process needs it
+
+    command = [container["runtime"], *words]
+    with suppress(OSError):
+        done = subprocess.run(command, env=container["environment"], capture_output=True, check=False)
+        return not done.returncode, done.stdout.decode(errors="replace")
+    return False, ""
 
 
 def _gpu_flags(devices: str, podman: bool) -> list[str]:

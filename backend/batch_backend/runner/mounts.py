@@ -86,6 +86,9 @@ def _is_writable_by_users(folder: str) -> bool:
 
 
 def _mount_all(mounts: list[tuple[str, str, bool]]) -> None:
+    mounts = [mount for mount in mounts if os.path.realpath(mount[0]) != os.path.realpath(mount[1])]
+    if not mounts:
+        return
     here = os.getcwd()
     _enter_namespace()
     sources = {folder: os.open(folder, os.O_RDONLY) for _, folder, _ in mounts}

@@ -28,6 +28,7 @@ class Tally:
         """This CPU time was seen in processes that then ended with no parent of the attempt's to count it."""
         self._has_fallen = False
         self._pids: frozenset[int] = frozenset()
+        self._stopped_pid: int | None = None
         self._printed = 0
         self._printed_at = 0.0
         self._active_at = 0.0
@@ -49,6 +50,7 @@ class Tally:
         if has_printed or has_worked or not attempt.can_stall:
             self._active_at = clock
         self._pids = use.pids
+        self._note_stop(None if has_worked or attempt.clock.is_stopped else use.stopped_pid)
         self.history.add(
             Period(
                 end=time.time(),
@@ -71,6 +73,12 @@ class Tally:
             gpu_memory_mib=gpu.memory_mib,
             silent_seconds=round(clock - self._printed_at, 1),
         )
+
+    def _note_stop(self, pid: int | None) -> None:
+        """Say so while an idle attempt has a process that was stopped, and not by us."""
+        if pid != self._stopped_pid:
+            self._stopped_pid = pid
+            self._attempt.waits(f"`kill -CONT {pid}`, as a signal has stopped that process" if pid else None)
 
     def _advance_cpu(self, seen: float) -> float:
         """Take the CPU time that can be seen now, and return how much is new.

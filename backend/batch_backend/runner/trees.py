@@ -33,6 +33,8 @@ class TreeUse(NamedTuple):
     """This includes the children that they have waited for."""
     memory_mib: float
     """A figure above the subject's limit is never an estimate."""
+    stopped_pid: int | None
+    """This is the first of them that a signal has stopped, if any."""
 
 
 @dataclass(slots=True)
@@ -113,6 +115,9 @@ class Trees:
                 pids=frozenset(process.pid for process in tree.processes),
                 cpu_seconds=cpu_seconds[subject.id],
                 memory_mib=_memory_mib(tree, subject.memory_limit_mib),
+                stopped_pid=next(
+                    (process.pid for process in tree.processes if process.status.state == b"T"), None
+                ),
             )
             for subject in subjects
             if (tree := self._trees.get(subject.id))

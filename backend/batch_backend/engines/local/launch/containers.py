@@ -75,7 +75,7 @@ def step(
     if container.entrypoint:
         flags.append(f"--entrypoint={container.entrypoint}")
     if container.in_folder and not podman:  # podman's root is the user who runs it
-        flags.append(f"--user={os.getuid()}:{os.getgid()}")
+        flags.append(containers.user_flag())
     gpus = ""
     options = iter(container.options)
     for option in options:

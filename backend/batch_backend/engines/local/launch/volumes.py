@@ -145,8 +145,15 @@ def _mount_command(folders: list[_Mount]) -> list[str]:
 
 
 def wrapper(spec: JobSpec) -> list[str]:
-    """Return the words to put before a command so that it finds the job's volumes."""
-    folders = _to_mount(spec)
+    """Return the words to put before a command so that it finds the job's volumes.
+
+    This follows no link, as a path may hang. The wrapper itself leaves out a folder that is already in place.
+    """
+    folders = [
+        _Mount(volume.path, volume.folder, volume.read_only)
+        for volume in spec.volumes
+        if volume.folder and os.path.normpath(volume.path) != os.path.normpath(volume.folder)
+    ]
     return _mount_command(folders) if folders else []
 
 
