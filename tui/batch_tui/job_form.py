@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from batch_tui import drafts, formatting
 from batch_tui.job_options import JOB_OPTIONS, JobOption, TypedSource
 from batch_tui.job_sources import SourceReader, reads_stdin
 
-_JOB_FILE_SUFFIXES = (".yaml", ".yml", ".json", ".sub", ".submit", ".dag", ".sbatch", ".slurm")
+_SBATCH_SUFFIXES = (".sbatch", ".slurm")
+_JOB_FILE_SUFFIXES = (".yaml", ".yml", ".json", ".sub", ".submit", ".dag", *_SBATCH_SUFFIXES)
 
 COMMAND = JobOption("command", "", parse=str, completes="path", for_files=True, label="Command", per_row=1)
 """The dialog's first field takes a shell line or the name of a job file. It has no flag."""
@@ -80,6 +82,7 @@ class JobForm:
         """The job's folder, from which the relative paths in the other fields start."""
         if self._task_folder:
             self.folder = original.spec.folder if original else drafts.working_folder()
+        self._file_name, *self._arguments = self._script_and_arguments() or [self.command]
         self.file = self._job_file()
         """The job file that the command field names, if it names one."""
         self._texts = {name: text.strip() for name, text in texts.items() if text.strip() and self.uses(name)}
@@ -93,11 +96,19 @@ class JobForm:
     def _path(self, text: str) -> Path:
         return Path(self.folder, os.path.expanduser(text))
 
+    def _script_and_arguments(self) -> list[str]:
+        """Return the words of the command field if it begins with an sbatch script, and otherwise none."""
+        with suppress(ValueError):
+            words = shlex.split(self.command)
+            if words and words[0].lower().endswith(_SBATCH_SUFFIXES):
+                return words
+        return []
+
     def _job_file(self) -> Path | None:
-        if self._original or not self.command.lower().endswith(_JOB_FILE_SUFFIXES):
+        if self._original or not self._file_name.lower().endswith(_JOB_FILE_SUFFIXES):
             return None
-        path = self._path(self.command)
-        return path if " " not in self.command or os.path.isfile(path) else None
+        path = self._path(self._file_name)
+        return path if " " not in self._file_name or os.path.isfile(path) else None
 
     def uses(self, name: str) -> bool:
         """Return whether a field or a switch counts. A job file sets most of them for itself."""
@@ -118,8 +129,8 @@ class JobForm:
         """Return the submission that the form describes. This reads files, and so may block."""
         values = self._values()
         if self.file:
-            submission = drafts.with_options(read_job_file(self.file, self.folder, on=engine_kind), values)
-            return drafts.with_environment(submission)
+            submission = read_job_file(self.file, self.folder, on=engine_kind, arguments=self._arguments)
+            return drafts.with_environment(drafts.with_options(submission, values))
         fields = self._fields_of_copy(self._original) if self._original else self._command_fields()
         fields |= {"folder": self.folder, "task_folder": self._task_folder}
         copy_of = self._original.id if self._original else None
@@ -204,7 +215,10 @@ class JobForm:
                 flags += [option.flag, os.path.expanduser(word) if option.completes == "path" else word]
         flags += [SWITCHES[name].flag for name in self._switched_on]
         if self.file:
-            line = shlex.join(["batch-tui", "submit", *flags, os.path.expanduser(self.command)])
+            arguments = ["--", *self._arguments] if self._arguments else []
+            line = shlex.join(
+                ["batch-tui", "submit", *flags, os.path.expanduser(self._file_name), *arguments]
+            )
         elif "commands" in self._texts:
             line = shlex.join(["batch-tui", "run", *flags])
         else:

@@ -2,15 +2,18 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path, PurePath
 
-from batch_backend.formats.document import read_file
+from batch_backend.formats.document import quoted, read_file, refusal
 from batch_backend.model.spec import Submission
 
 _SUFFIXES = {
     ".dag": "dag",
     ".sub": "submit",
     ".submit": "submit",
+    ".sbatch": "slurm",
+    ".slurm": "slurm",
     ".json": "google",
     ".yaml": "google",
     ".yml": "google",
@@ -26,15 +29,26 @@ _BLANK = b"\xef\xbb\xbf \t\r\n"
 _GOOGLE = re.compile(rb"(?i)task_?groups[\"']?\s*:")
 
 
-def read_job_file(path: Path, folder: str, *, force: bool = False, on: str = "local") -> Submission:
+def read_job_file(
+    path: Path, folder: str, *, force: bool = False, on: str = "local", arguments: Sequence[str] = ()
+) -> Submission:
     """Read the job at `path`, to be run in `folder`. Raises `BadInput` if it cannot be understood.
 
-    With `force`, a DAG starts over, whatever rescue files it has. `on` is the kind of engine.
+    With `force`, a DAG starts over, whatever rescue files it has. `on` is the kind of engine. `arguments` are
+    for an sbatch script.
     """
-    return read_job(read_file(path), str(path), folder, force=force, on=on)
+    return read_job(read_file(path), str(path), folder, force=force, on=on, arguments=arguments)
 
 
-def read_job(data: bytes, source: str, folder: str, *, force: bool = False, on: str = "local") -> Submission:
+def read_job(
+    data: bytes,
+    source: str,
+    folder: str,
+    *,
+    force: bool = False,
+    on: str = "local",
+    arguments: Sequence[str] = (),
+) -> Submission:
     """Read a job from bytes, as `read_job_file` does from a path.
 
     `source` names the file in messages, and names a job that has no name of its own.
@@ -45,12 +59,18 @@ def read_job(data: bytes, source: str, folder: str, *, force: bool = False, on: 
     if kind != "google" and (is_script_for_slurm or _SBATCH.search(data)):
         kind = "slurm"
     kind = kind or _format_of(data)
+    if arguments and kind != "slurm":
+        raise refusal(source, f"only an sbatch script takes arguments, so leave out {quoted(arguments[0])}")
     # Each reader is imported when it is needed, as the command's start is most of a submission's time.
     match kind:
+        case "slurm" if on == "local":
+            from batch_backend.formats.slurm.script import read_sbatch_script
+
+            return read_sbatch_script(data, source, folder, arguments)
         case "slurm" | "submit" | "dag" if kind == "slurm" or on in ("htcondor", "slurm"):
             from batch_backend.formats.native import read_native_file
 
-            return read_native_file(kind, data, source, folder, force=force)
+            return read_native_file(kind, data, source, folder, force=force, arguments=arguments)
         case "dag":
             from batch_backend.formats.htcondor.workflow import read_dag
 

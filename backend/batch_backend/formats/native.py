@@ -1,6 +1,7 @@
 """This module wraps a native file: an sbatch script, submit file or DAG that goes to a cluster as it is."""
 
 import os
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Literal
 
@@ -15,7 +16,13 @@ def default_name(path: str) -> str:
 
 
 def read_native_file(
-    kind: Literal["slurm", "submit", "dag"], data: bytes, source: str, folder: str, *, force: bool
+    kind: Literal["slurm", "submit", "dag"],
+    data: bytes,
+    source: str,
+    folder: str,
+    *,
+    force: bool,
+    arguments: Sequence[str] = (),
 ) -> Submission:
     """Return a job that has the cluster read the file.
 
@@ -27,7 +34,9 @@ def read_native_file(
         raise refusal(source, "this is not UTF-8 text; save the file as UTF-8")
     is_file = source != "stdin" and os.path.isfile(os.path.join(folder, source))
     text = None if is_file else os.fsdecode(data)
-    native = NativeFile(kind=kind, path=source, summary=source, text=text, force=force)
+    native = NativeFile(kind=kind, path=source, summary=source, text=text, force=force).with_arguments(
+        arguments
+    )
     return Submission(
         spec=JobSpec(name=default_name(source), folder=folder, runnables=[Runnable(native=native)])
     )

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -80,8 +81,23 @@ class Secret(Request):
 Secrets = dict[VariableName, Secret]
 
 
+class LocalSbatch(Request):
+    """A `LocalSbatch` holds what an sbatch script's directives say about running it on this machine.
+
+    Its needs, limits and array are in the spec.
+    """
+
+    variables: Variables
+    """The SLURM_ variables that all its attempts share."""
+    output: Text | None = None
+    """This, `error` and `input` are file name patterns, as sbatch has them."""
+    error: Text | None = None
+    input: Text | None = None
+    append: bool = False
+
+
 class NativeFile(Request):
-    """A `NativeFile` is an sbatch script, a submit file or a DAG that only the cluster reads."""
+    """A `NativeFile` is an sbatch script, a submit file or a DAG that is run as it is."""
 
     kind: Literal["slurm", "submit", "dag"]
     path: Text
@@ -92,6 +108,17 @@ class NativeFile(Request):
     """The content, if it did not come from a file."""
     force: bool = False
     """Whether a DAG starts over, ignoring its rescue files."""
+    arguments: list[Text] = Field(default_factory=list)
+    """The arguments of an sbatch script."""
+    local: LocalSbatch | None = None
+    """This is set if it is an sbatch script for the local engine. Then `text` is set too."""
+
+    def with_arguments(self, arguments: Sequence[str]) -> Self:
+        """Return the same script with these arguments, which its summary shows too."""
+        if not arguments:
+            return self
+        changes = {"arguments": list(arguments), "summary": shlex.join([self.path, *arguments])}
+        return self.model_validate(dict(self) | changes)
 
 
 class Runnable(Request):

@@ -60,9 +60,9 @@ def arguments(plan: Plan, number: int, search_path: str) -> list[str]:
             shell = "bash" if shutil.which("bash", path=search_path) else "/bin/sh"
             return [shell, "-c", text]
         case "script":
-            return _interpreted(_script_path(plan, number))
+            return interpreted(_script_path(plan, number))
         case _:  # script_path
-            return _interpreted(os.path.abspath(text))
+            return interpreted(os.path.abspath(text))
 
 
 def _script_path(plan: Plan, number: int) -> str:
@@ -88,7 +88,7 @@ def _write_once(path: str, text: str) -> None:
             file.write(content)
 
 
-def _interpreted(path: str) -> list[str]:
+def interpreted(path: str) -> list[str]:
     """Return the argument list that runs a script.
 
     We follow the `#!` line ourselves, so that a script needs no execute bit, nor a mount that allows one.

@@ -259,15 +259,18 @@ def run(
 
 @click.command()
 @click.argument("file", type=click.Path(allow_dash=True))
+@click.argument("arguments", nargs=-1, metavar="[ARGS]...")
 @click.option("--force", is_flag=True, help="Run a DAG from the start, and ignore its rescue files.")
 @mount_and_secret_options
 @_job_options(for_files=True)
 @with_client
-def submit(client: Client, as_json: bool, file: str, force: bool, **options: Any) -> int:
+def submit(
+    client: Client, as_json: bool, file: str, arguments: tuple[str, ...], force: bool, **options: Any
+) -> int:
     """Submit a job file, and print the new job's id.
 
-    FILE is a Google Batch job in JSON or YAML, an HTCondor submit file or DAG, or, on Slurm, an sbatch
-    script. Give - to read it from standard input.
+    FILE is a Google Batch job in JSON or YAML, an HTCondor submit file or DAG, or an sbatch script.
+    Give - to read it from standard input. ARGS are for an sbatch script; put -- before any with a dash.
 
     The job runs in your current folder, with your environment. An HTCondor file follows HTCondor's
     rules for both instead.
@@ -275,6 +278,7 @@ def submit(client: Client, as_json: bool, file: str, force: bool, **options: Any
     \b
       batch-tui submit job.yaml --dry-run
       batch-tui submit workflow.dag --wait
+      batch-tui submit --fit train.sbatch -- --epochs 3
     """
     from batch_backend.formats.jobfile import read_job, read_job_file
 
@@ -283,10 +287,10 @@ def submit(client: Client, as_json: bool, file: str, force: bool, **options: Any
     engine_kind = client.kind()
     if file == "-":
         data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
-        submission = read_job(data, "stdin", folder, force=force, on=engine_kind)
+        submission = read_job(data, "stdin", folder, force=force, on=engine_kind, arguments=arguments)
     else:
         with gc_paused():
-            submission = read_job_file(Path(file), folder, force=force, on=engine_kind)
+            submission = read_job_file(Path(file), folder, force=force, on=engine_kind, arguments=arguments)
     submission = drafts.with_environment(drafts.with_options(submission, values))
     return _send(client, submission, values, as_json)
 

@@ -159,7 +159,7 @@ class Intake:
             queued = sum(queue.tasks for queue in description.queues)
             if queued != spec.task_count:
                 unmet.append(f"its submit file, as far as it has been read, queues {plural(queued, 'task')}")
-        if native := spec.native:
+        if (native := spec.native) and not native.local:
             cluster = "slurm" if native.kind == "slurm" else "htcondor"
             unmet.append(f"{native.summary}: only a cluster reads this file; add --on {cluster}")
         unmet += [f"site option {name}: it is for a cluster; leave it out here" for name in spec.site]

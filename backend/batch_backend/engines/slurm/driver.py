@@ -35,6 +35,7 @@ from batch_backend.engines.slurm import limits, queue, reruns, sbatch, site, sub
 from batch_backend.engines.slurm.accounts import AccountReader
 from batch_backend.model import views
 from batch_backend.model.errors import BatchError
+from batch_backend.model.sbatch import SbatchCommand, parse
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Action, Reason
 from batch_backend.model.targets import merged
@@ -262,9 +263,12 @@ class Slurm(ClusterAdapter):
         if not spec.native:
             arguments = [FORCE] if plan.force else []
             return SubmitCommand([*command, script, *arguments], str(plan.folder.path))
+        arguments = spec.native.arguments
         if spec.native.text:
-            return SubmitCommand([*command, script], spec.folder, files={"job.sh": spec.native.text})
-        return SubmitCommand([*command, os.path.join(spec.folder, spec.native.path)], spec.folder)
+            return SubmitCommand(
+                [*command, script, *arguments], spec.folder, files={"job.sh": spec.native.text}
+            )
+        return SubmitCommand([*command, os.path.join(spec.folder, spec.native.path), *arguments], spec.folder)
 
     def submit_id_in(self, receipt: str) -> str | None:
         found = re.search(r"(?m)^(\d+)(;.*)?$", receipt)
@@ -315,11 +319,11 @@ class Slurm(ClusterAdapter):
         )
         if is_listed and not target.command and not (edit and "variables" in edit.values):
             return Rerun(caveat="Slurm requeues the tasks, which may write over their logs")
-        command: submit_line.SbatchCommand | None
+        command: SbatchCommand | None
         if target.command:
             command = reruns.supplied(target.command, job)
         elif words := job_memo(job).get("rerun") or (ours and self.submit_command(ours).command):
-            command = submit_line.parse(words[1:])
+            command = parse(words[1:])
         else:
             accounts = await self._accounts.by_id([job.id], self._site or site.SiteConfig())
             if not accounts:

@@ -16,6 +16,7 @@ from batch_backend.engines.cluster.script import request_id_of, uid
 from batch_backend.engines.cluster.tools import unreadable
 from batch_backend.engines.slurm import reasons
 from batch_backend.model.quotas import CPUS, GPUS, MEMORY
+from batch_backend.model.sbatch import NO_ARRAY_INDEX, PatternValues, expand_pattern
 from batch_backend.model.spec import Dependency, JobSpec, NativeFile, Runnable, name_from
 from batch_backend.model.states import TIME_LIMIT_EXIT, Reason, State
 from batch_backend.model.targets import merged, ranges_of
@@ -251,19 +252,17 @@ def log_paths(line: SqueueLine) -> tuple[str, str]:
 
 
 def _expanded(pattern: str, line: SqueueLine) -> str:
-    """Return the path for a file name pattern of sbatch. A backslash anywhere in it turns expansion off."""
-    index = line.arraytaskid.partition("%")[0] if line.in_array else "4294967294"
-    numbers = {"A": line.arrayjobid, "a": index, "j": line.jobid, "J": line.jobid, "n": "0", "t": "0"}
-    numbers |= {"b": index[-1:], "r": line.restartcnt or "0"}
-    words = {"N": line.batchhost, "u": line.username, "x": line.name, "s": "batch", "%": "%"}
-
-    def expand(found: re.Match[str]) -> str:
-        width, letter = found.groups()
-        if letter in numbers:
-            return numbers[letter].zfill(min(10, int(width or 0)))
-        return words.get(letter, found[0])
-
-    path = pattern.replace("\\", "") if "\\" in pattern else re.sub(r"%(\d{0,3})(.)", expand, pattern)
+    """Return the path for a file name pattern of sbatch."""
+    values = PatternValues(
+        job=line.jobid,
+        array_job=line.arrayjobid,
+        array_index=line.arraytaskid.partition("%")[0] if line.in_array else NO_ARRAY_INDEX,
+        restarts=line.restartcnt or "0",
+        host=line.batchhost,
+        user=line.username,
+        name=line.name,
+    )
+    path = expand_pattern(pattern, values)
     return "" if path == os.devnull else os.path.join(line.workdir, path)
 
 

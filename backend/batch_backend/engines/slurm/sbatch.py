@@ -13,11 +13,11 @@ from batch_backend.engines.cluster.memos import job_memo
 from batch_backend.engines.cluster.script import GRACE, Dialect, time_limits
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.engines.slurm.queue import tag
-from batch_backend.engines.slurm.submit_line import directives
 from batch_backend.formats.document import read_file
 from batch_backend.formats.native import default_name
 from batch_backend.model.errors import BadInput
 from batch_backend.model.quotas import GPUS, MEMORY
+from batch_backend.model.sbatch import directives
 from batch_backend.model.spec import JobSpec, NativeFile
 from batch_backend.model.states import State
 from batch_backend.model.targets import format_ranges, merged

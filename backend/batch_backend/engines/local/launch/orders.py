@@ -9,7 +9,7 @@ from typing import NamedTuple
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.htcondor.procs import ProcPlanner, reading_of
 from batch_backend.engines.local.inheritance import as_attributes
-from batch_backend.engines.local.launch import containers, volumes
+from batch_backend.engines.local.launch import containers, sbatch, volumes
 from batch_backend.formats.htcondor.words import Fault
 from batch_backend.model import inputs, task_commands
 from batch_backend.model.placeholders import fill, placeholders_in
@@ -164,6 +164,8 @@ class Planner:
             commands = TaskCommands(spec, self._submissions.task_params(job.id).axes)
             for step, rewritten in zip(plan["steps"], commands.steps, strict=True):
                 _add_placeholders(step, rewritten)
+        if spec.native:
+            sbatch.add_script(plan, spec, spec.native)
         return _PlannedJob(
             plan=plan,
             has_inputs=captured.has_inputs,

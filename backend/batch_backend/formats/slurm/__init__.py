@@ -1,0 +1,1 @@
+"""This package reads an sbatch script as a job for this machine."""
