@@ -11,8 +11,9 @@ from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.engines.slurm.queue import tag
 from batch_backend.engines.slurm.sbatch import time_limit_minutes
+from batch_backend.engines.slurm.submit_line import with_directives
 from batch_backend.model.errors import BatchError
-from batch_backend.model.sbatch import SbatchCommand, parse, with_directives
+from batch_backend.model.sbatch import SbatchCommand, parse
 from batch_backend.model.targets import format_ranges, merged
 from batch_backend.model.text import clip, one_line
 
