@@ -75,8 +75,9 @@ async def test_the_finish_hook_goes_on_after_a_bug(dispatcher, caplog):
     jobs = [Intake(dispatcher).submit(survey).id for survey in surveys]
     LocalActions(dispatcher, Housekeeper(dispatcher)).act(ActionRequest(action=Action.CANCEL, targets=jobs))
     history = dispatcher.context.store.history
+    dispatcher.configure(Settings(on_finish="no program takes \0", gpus=[]))
     async with Background() as background:
-        task = background.start("the hook", FinishHook(dispatcher, "no program takes \0").run())
+        task = background.start("the hook", FinishHook(dispatcher).run())
         await eventually(lambda: task.done() or not history.next_awaiting_hook())
         assert not task.done()
     assert caplog.text.count("ValueError: embedded null byte") == 2

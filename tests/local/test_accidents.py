@@ -94,3 +94,25 @@ def test_extreme_sizes_give_short_and_true_messages(box):
     box.client.set_limit("SEATS", 0)
     with pytest.raises(BatchError, match=r"wants 0\.001 SEATS at once, but the limit is 0\."):
         box.run("true", needs={"SEATS": 1e-320})
+
+
+def test_a_runner_that_does_not_answer_is_the_reason_until_it_does(box):
+    running = box.run(f"echo hello; {gate()}")
+    box.prints(running, "hello")
+    runner = psutil.Process(box.client.daemon_status().runner_pid)
+    runner.suspend()
+    try:
+        new = box.run("true")
+        until(lambda: box.client.overview().alert, "the silence to be noticed")
+        for why in (box.client.why(running), box.client.why(new), box.client.why(new, 0)):
+            assert f"The runner (pid {runner.pid}) has not answered" in why.text
+            assert f"kill -CONT {runner.pid}" in why.text
+    finally:
+        runner.resume()
+    box.ends(new)
+    assert box.client.why(running).reason == "RUNNING"
+
+    box.open()
+    box.ends(running)
+    shutil.rmtree(box.home / "logs")
+    assert "its log has been removed" in box.output(running, streams=["system"])

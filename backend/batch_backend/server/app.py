@@ -97,6 +97,7 @@ def create_app(
             storage=local.housekeeper.storage(),
             warning=local.warning,
             settings_error=local.settings_error(),
+            runner_problem=local.runner_problem(),
             runner_is_outdated=local.is_runner_outdated,
         )
 

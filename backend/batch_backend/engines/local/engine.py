@@ -113,6 +113,9 @@ class LocalEngine:
         self.refresh_settings()
         return self._settings_watch.error
 
+    def runner_problem(self) -> str | None:
+        return LocalExplainer(self.context).runner_problem()
+
     @property
     def is_runner_outdated(self) -> bool:
         return not self.context.runner_features >= FEATURES
@@ -150,7 +153,8 @@ class LocalEngine:
             engine=self.info,
             counts=self.context.store.catalog.totals(),
             quotas=quotas.quotas(self.context),
-            alert=LocalExplainer(self.context).explain_halt(halt) if halt else None,
+            alert=self.runner_problem()
+            or (LocalExplainer(self.context).explain_halt(halt) if halt else None),
             paused=self.context.state.paused,
             flags=sum(usage.flagged_jobs(self.context).values(), Counter()),
             settings_error=self._settings_watch.error,

@@ -16,7 +16,7 @@ from batch_backend.model.states import Flag, Reason, State
 from batch_backend.scheduler import pausing, timekeeping
 from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Job
-from batch_backend.scheduler.phases import Phase
+from batch_backend.scheduler.phases import LIVE, Phase
 
 _WAITS_ITS_TURN = (Reason.QUOTA, Reason.PARALLELISM, Reason.STARTING, Reason.RUNNING)
 
@@ -45,10 +45,19 @@ class JobViews:
             why.text = vitals.why
         if attempt and (blocked := usage.blocked_why(self._context, attempt)):
             why.text = blocked
-        return why
+        return (self._runner_silent(job) if attempt else None) or why
+
+    def _runner_silent(self, job: Job) -> views.Why | None:
+        """Return the why line of a job whose attempts are with a runner that does not answer."""
+        is_with_runner = job.holders or (graph.is_dag(job) and job.phases.count(*LIVE))
+        if not is_with_runner or not (problem := self._explainer.runner_problem()):
+            return None
+        return views.Why(reason=Reason.RECOVERING, text=problem, note="runner does not answer")
 
     def _why(self, job: Job, flags: JobFlags) -> views.Why:
         """Return the job's why line. If it goes on with some tasks failed or flagged, those come first."""
+        if silent := self._runner_silent(job):
+            return silent
         why = self._explainer.job(job)
         if job.phases.counts[Phase.FAILED] and not job.progress.state.finished and job.runs_tasks:
             failures = endings.failures(self._context, job)

@@ -3,9 +3,10 @@
 from batch_backend.engines.common.log_server import TaskLog
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.views.tasks import TaskViews, task_events
+from batch_backend.logs import tail
 from batch_backend.logs.layout import LogPaths
 from batch_backend.model.logs import LogLine
-from batch_backend.model.states import Stream
+from batch_backend.model.states import Level, Stream
 from batch_backend.model.views import AttemptRow
 from batch_backend.scheduler.entities import Job
 
@@ -37,7 +38,13 @@ class LocalTaskLog(TaskLog):
         return TaskViews(self._context).attempts(job, self._task, numbers)
 
     async def system_lines(self, attempt: int | None) -> list[LogLine]:
-        return self._event_lines(attempt, name_attempts=True)
+        lines = self._event_lines(attempt, name_attempts=True)
+        if lines and attempt is not None and self.had_output(attempt) and not tail.size(self.paths(attempt)):
+            text = f"Attempt {attempt}: it printed something, but its log has been removed or cannot be read."
+            lines.append(
+                lines[-1].model_copy(update={"level": Level.WARNING, "text": text, "position": len(lines)})
+            )
+        return lines
 
     async def notes(self, attempt: int | None) -> list[LogLine]:
         return self._event_lines(attempt, name_attempts=False)

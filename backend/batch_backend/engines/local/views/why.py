@@ -22,6 +22,7 @@ from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.states import Reason
 from batch_backend.model.text import one_line
 from batch_backend.model.units import format_duration, format_number, format_size, plural
+from batch_backend.processes import is_suspended
 from batch_backend.scheduler import explain, fitting, following, pausing
 from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Job
@@ -149,8 +150,24 @@ class LocalExplainer:
                 return Words(f"Waits for its start time, {when}, which is in {left}.", f"at {when}")
         raise AssertionError(f"{wait.reason} is for remote engines")
 
+    def runner_problem(self) -> str | None:
+        """Return a few sentences on a runner that does not answer, or None if it does."""
+        since = self._context.runner_silent_since
+        if since is None:
+            return None
+        pid = self._context.runner_pid
+        silence = format_duration(max(0, round(self._context.clock() - since)))
+        text = (
+            f"The runner (pid {pid}) has not answered for {silence}, so no task starts, ends or is stopped."
+        )
+        if pid and is_suspended(pid):
+            return f"{text} A signal has stopped it; `kill -CONT {pid}` wakes it."
+        return f"{text} If it stays so, `kill -KILL {pid}` has it replaced, and its tasks are run again."
+
     def explain_halt(self, reason: Reason) -> str:
         """Return why nothing at all can start."""
+        if reason == Reason.RECOVERING and (problem := self.runner_problem()):
+            return problem
         if reason == Reason.RECOVERING:
             return "Nothing starts until what the last runner left behind has been stopped."
         home = self._context.home.path
