@@ -142,6 +142,13 @@ SHAPES = (
         example="java.io.IOException: bad magic number",
     ),
     _rule(
+        "Python's exception with only a number",  # any other name before a number is taken for a metric
+        Level.ERROR,
+        cues="error",
+        pattern=r"^(?:Key|Index|Value|Lookup|Assertion|Runtime|OS|Type)Error: -?[\d.]+$",
+        example="KeyError: 7",
+    ),
+    _rule(
         "Perl warning",
         Level.WARNING,
         cues=" line ",
