@@ -62,6 +62,8 @@ class Attention:
     async def _load(self) -> None:
         """Bring the visit up to date. It is read afresh, as another dashboard may have added to it."""
         session = self._session
+        if not self._visit:
+            await self._panes.jobs.wait_for_rows()  # they come first
         now = datetime.now(UTC)
         visit = self._visit if self._visit and session.read_only else await off_thread(self._file.read)
         await self._count_unseen_failures(visit)
