@@ -1,6 +1,6 @@
 """Time big input at a usual size and at ten times it: `python benchmarks/big_input.py`.
 
-These are a job file full of unknown keys, and the tail of a log full of carriage returns.
+These are a list of items, a job file full of unknown keys, and the tail of a log full of carriage returns.
 """
 
 import os
@@ -9,7 +9,7 @@ import sys
 import time
 from functools import partial
 
-from harness import COMMAND, Bench, in_turn, open_bench, report
+from harness import COMMAND, Bench, another_client, in_turn, open_bench, report, timed
 
 _MB = 10**6
 
@@ -46,10 +46,25 @@ def carriage_returns(bench: Bench, size: int) -> bool:
     return report(what, redrawn / plain, f"{redrawn * 1000:.0f} ms against {plain * 1000:.0f}", at_most=1.5)
 
 
+def many_items(count: int) -> bool:
+    with open_bench() as bench:
+        (bench.folder / "items").write_text(
+            "".join(f"data/a-folder/of-samples/file-{n:09}.gz\n" for n in range(count))
+        )
+        bench.cli("run", "--hold", "--", "true")
+        with another_client(bench) as waits:
+            seconds = timed(partial(bench.cli, "run", "--hold", "--each", "items", "--", "echo", "{}"))
+    what = f"Longest wait of another client while {count:,} items are submitted, over 250 ms"
+    return report(
+        what, max(waits) / 0.25, f"{max(waits) * 1000:.0f} ms; the command took {seconds:.1f} s", at_most=1
+    )
+
+
 def main() -> bool:
+    met = [many_items(100_000), many_items(1_000_000)]
     with open_bench() as bench:
         return all(
-            [unknown_keys(bench), carriage_returns(bench, 10 * _MB), carriage_returns(bench, 100 * _MB)]
+            [*met, unknown_keys(bench), carriage_returns(bench, 10 * _MB), carriage_returns(bench, 100 * _MB)]
         )
 
 

@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from harness import COMMAND, Bench, in_turn, open_bench, report
+from harness import COMMAND, Bench, another_client, in_turn, open_bench, report
 
 from batch_backend.home import Home
 
@@ -43,13 +43,13 @@ def diamond() -> bool:
     return report("Time of the diamond on DAGMan over ours", dagman_seconds / our_seconds, times, at_least=10)
 
 
-def write_layered_dag(bench: Bench, count: int) -> None:
-    """Write a DAG in which each node has a variable, a retry and two parents in the layer above."""
+def write_dag(bench: Bench, count: int, *, layered: bool) -> None:
+    """Write a DAG whose nodes have a variable, a retry and, if layered, two parents in the layer above."""
     (bench.folder / "node.sub").write_text("executable = /bin/true\narguments = $(n)\nqueue\n")
     with open(bench.folder / "large.dag", "w") as file:
         for number in range(count):
             print(f'JOB n{number} node.sub\nVARS n{number} n="{number}"\nRETRY n{number} 1', file=file)
-            if number > WIDTH:
+            if layered and number > WIDTH:
                 print(f"PARENT n{number - WIDTH} n{number - WIDTH - 1} CHILD n{number}", file=file)
 
 
@@ -57,33 +57,41 @@ def peak_mib(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def load(count: int) -> tuple[float, float]:
-    """Return the seconds that `submit` takes, and the peak memory of that command and the daemon together."""
+def load(count: int, *, layered: bool) -> tuple[float, float, float]:
+    """Return the time of `submit`, its peak memory with the daemon's, and another client's longest wait."""
     with open_bench() as bench:
         bench.client.set_limit("CPUS", 1)
-        write_layered_dag(bench, count)
+        write_dag(bench, count, layered=layered)
         command = [COMMAND, "submit", "large.dag", "--hold"]
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            command, cwd=bench.folder, env=bench.environment, stdout=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        process.returncode = status
-        assert bench.client.job("large").node_count == count
-        owner = Home(bench.home).daemon_lock.owner()
-        assert owner
-        return seconds, usage.ru_maxrss / 1024 + peak_mib(owner.pid)
+        with another_client(bench) as waits:
+            began = time.perf_counter()
+            process = subprocess.Popen(
+                command, cwd=bench.folder, env=bench.environment, stdout=subprocess.DEVNULL
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - began
+            process.returncode = status
+            assert bench.client.job("large").node_count == count
+            owner = Home(bench.home).daemon_lock.owner()
+            assert owner
+            memory = usage.ru_maxrss / 1024 + peak_mib(owner.pid)
+        bench.client.stop_daemon()
+        os.remove(bench.home / "state.db")  # to cancel so many nodes would take longer than the benchmark
+        return seconds, memory, max(waits)
+
+
+def large_dags(*, layered: bool) -> bool:
+    small_time, small_memory, _ = load(SIZES[0], layered=layered)
+    time_taken, memory, wait = load(SIZES[1], layered=layered)
+    what = f"to load {SIZES[1]:,} {'layered' if layered else 'independent'} nodes over {SIZES[0]:,}"
+    times = f"{time_taken:.1f} s against {small_time:.1f}; another client waited {wait * 1000:.0f} ms at most"
+    sizes = f"{memory:.0f} MiB against {small_memory:.0f}"
+    met = report(f"Time {what}", time_taken / small_time, times, at_most=12)
+    return report(f"Memory {what}", memory / small_memory, sizes, at_most=12) and met
 
 
 def main() -> bool:
-    met = diamond()
-    (small_time, small_memory), (time_taken, memory) = map(load, SIZES)
-    what = f"to load {SIZES[1]:,} nodes over {SIZES[0]:,}"
-    times = f"{time_taken:.1f} s against {small_time:.1f}"
-    sizes = f"{memory:.0f} MiB against {small_memory:.0f}"
-    met &= report(f"Time {what}", time_taken / small_time, times, at_most=12)
-    return report(f"Memory {what}", memory / small_memory, sizes, at_most=12) and met
+    return all([diamond(), large_dags(layered=True), large_dags(layered=False)])
 
 
 if __name__ == "__main__":

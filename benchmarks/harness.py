@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ from functools import cache
 from pathlib import Path
 
 from batch_backend.client import Client
+from batch_backend.model.queries import JobQuery
 from batch_backend.model.spec import JobSpec, Runnable, Submission
 from batch_backend.model.states import State
 
@@ -94,6 +96,26 @@ def _long_history() -> tempfile.TemporaryDirectory[str]:
         bench.client.stop_daemon(cancel_all=True)
         shutil.copy(bench.home / "state.db", kept.name)
     return kept
+
+
+@contextmanager
+def another_client(bench: Bench) -> Iterator[list[float]]:
+    """Ask for a page of jobs twenty times a second meanwhile. The list gets the seconds that each took."""
+    waits: list[float] = []
+    is_over = threading.Event()
+
+    def keep_asking() -> None:
+        while not is_over.wait(0.05):
+            waits.append(timed(lambda: bench.client.job_page(JobQuery(limit=20))))
+
+    bench.client.job_page(JobQuery(limit=20))
+    with ThreadPoolExecutor(1) as thread:
+        asking = thread.submit(keep_asking)
+        try:
+            yield waits
+        finally:
+            is_over.set()
+            asking.result()
 
 
 def timed(work: Callable[[], object]) -> float:

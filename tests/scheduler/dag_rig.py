@@ -1,5 +1,6 @@
 """This module extends the scheduler's rig to DAGs."""
 
+import asyncio
 from types import SimpleNamespace
 
 from batch_backend.engines.local.htcondor import node_loader
@@ -40,7 +41,7 @@ class DagRig(Rig):
     def submit_dag(self, text, folder, hold=False):
         submission = read_job(text.encode(), "x.dag", str(folder))
         submission.hold = hold
-        Intake(self.dispatcher).submit(Survey(submission=submission, problems=[], notes=[]))
+        asyncio.run(Intake(self.dispatcher).submit_dag(Survey(submission=submission, problems=[], notes=[])))
 
     def prepare(self, limit=None):
         """Do one round of the node loader, without its threads."""

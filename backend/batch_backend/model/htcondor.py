@@ -1,8 +1,10 @@
 """This module defines the parts of a spec that come from HTCondor's submit files and DAGs."""
 
-from typing import Annotated, Literal
+from functools import cache
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
+from pydantic.dataclasses import dataclass
 
 from batch_backend.model.base import Request
 
@@ -58,10 +60,12 @@ class Script(Request):
     defer_seconds: Index = 0
 
 
-class Node(Request):
+@dataclass(slots=True, kw_only=True, config=Request.model_config)
+class Node:
     """A `Node` is what a DAG file says about one of its nodes.
 
-    The node's own file is read anew for each try, as DAGMan does.
+    The node's own file is read anew for each try, as DAGMan does. It is a dataclass, which takes a third
+    of a model's memory, as there may be 200,000.
     """
 
     name: str
@@ -104,6 +108,22 @@ class Node(Request):
 
     With no `category`, it is the limit of the whole DAG.
     """
+
+
+@cache
+def _list_of_nodes() -> TypeAdapter[list[Node]]:
+    return TypeAdapter(list[Node])
+
+
+def dump_nodes(nodes: list[Node]) -> list[dict[str, Any]]:
+    """Return the nodes as JSON, without the fields that have their defaults."""
+    dumped: list[dict[str, Any]] = _list_of_nodes().dump_python(nodes, exclude_defaults=True, by_alias=True)
+    return dumped
+
+
+def load_nodes(dumped: object) -> list[Node]:
+    """Return the nodes in a list of JSON, or raise pydantic's `ValidationError`."""
+    return _list_of_nodes().validate_python(dumped)
 
 
 class Dag(Request):

@@ -21,7 +21,7 @@ from batch_backend.model.fields import (
     Values,
     Variables,
 )
-from batch_backend.model.htcondor import Dag, Description, Node
+from batch_backend.model.htcondor import Dag, Description, Node, dump_nodes
 from batch_backend.model.inputs import TaskInput
 from batch_backend.model.limits import MAX_NAME_LENGTH, MAX_NODES, MAX_SECONDS, MAX_TASKS
 from batch_backend.model.params import Axis, TaskParams, check_axes, combinations
@@ -305,7 +305,7 @@ class Submission(Request):
 
     @field_serializer("nodes")
     def _dump_nodes_without_defaults(self, nodes: list[Node] | None) -> list[dict[str, Any]] | None:
-        return None if nodes is None else [node.model_dump(exclude_defaults=True) for node in nodes]
+        return None if nodes is None else dump_nodes(nodes)
 
     @model_validator(mode="after")
     def _check_dag(self) -> Self:

@@ -89,7 +89,7 @@ class Scheduler:
     @property
     def wake_at(self) -> float | None:
         """Return when to decide again, if no event comes first."""
-        if self._more_to_start:
+        if self._more_to_start or self.state.to_wake:
             return self.state.now
         return self.state.timers[0].time if self.state.timers else None
 
@@ -105,6 +105,7 @@ class Scheduler:
         state.machine = machine
         for event in events:
             self._apply(event)
+        nodes.wake_some(state)
         self._fire_timers()
         pausing.thaw_what_fits(state)
         self._start_what_fits()
@@ -121,7 +122,7 @@ class Scheduler:
             case JobSubmitted():
                 job = state.create(event.job, event.spec, event.held)
                 if event.nodes:
-                    nodes.add(state, job, job.id + 1, event.nodes, event.held)
+                    nodes.adopt(state, job, event.nodes)
                 elif (description := event.spec.submit_file) and description.logged:
                     event_log.begin(state, job)
             case Prepared():

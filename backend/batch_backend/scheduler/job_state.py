@@ -72,18 +72,20 @@ def settle(state: SchedulerState, job: Job) -> None:
         dag = graph.dag_of(state, job)
         progress.paused |= state.paused or bool(dag and dag.progress.paused)
     for dependent in (*state.archive.dependents(job.id), *state.new_dependents.get(job.id, ())):
-        if not (progress.node and finished) or _should_notify(job, state.jobs.get(dependent)):
+        if not (progress.node and finished) or _should_notify(state, job, dependent):
             state.edit_job(dependent)
 
 
-def _should_notify(node: Job, dependent: Job | None) -> bool:
+def _should_notify(state: SchedulerState, node: Job, dependent_id: int) -> bool:
     """Return whether a dependent must check its dependencies, now that this node has ended.
 
     To check thousands of parents as each ends would be quadratic, so a child watches just one. It is the
     middle one of those left, which takes few checks in whatever order they end.
     """
-    if not dependent:
-        return False
+    dependent = state.jobs.get(dependent_id)
+    if not dependent:  # it has finished, or is dormant
+        dag = graph.dag_of(state, node)
+        return dag is not None and graph.is_unfinished_node(dag, dependent_id)
     unmet = dependent.progress.waiting_on
     if len(unmet) <= _FEW_PARENTS or node.progress.state != State.SUCCEEDED or not dependent.progress.node:
         return True

@@ -42,14 +42,23 @@ class Capacity(NamedTuple):
 # Events from people, and from the node loader
 
 
+class StoredNodes(NamedTuple):
+    """`StoredNodes` are those of a new DAG. They are in the archive already, with the ids after its own."""
+
+    done: list[range]
+    """These have succeeded from the start, as by a rescue file."""
+    ready: list[int]
+    """These indexes wait for no other node. The FINAL and SERVICE nodes lead, and then priority decides."""
+
+
 class JobSubmitted(NamedTuple):
     """This event adds a job under the given id."""
 
     job: int
     spec: JobSpec
     held: bool = False
-    nodes: Sequence[JobSpec] = ()
-    """These are a DAG's nodes. They take the ids after its own."""
+    nodes: StoredNodes | None = None
+    """This is set for a DAG."""
 
 
 class Prepared(NamedTuple):

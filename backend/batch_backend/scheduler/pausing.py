@@ -8,6 +8,7 @@ from collections import defaultdict
 
 from batch_backend.model.quotas import CPUS
 from batch_backend.scheduler import stopping, timekeeping
+from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Attempt, Job
 from batch_backend.scheduler.messages import Effect
 from batch_backend.scheduler.phases import Phase
@@ -88,6 +89,9 @@ def pause_everything(state: SchedulerState, paused: bool) -> Effect:
     """Pause or resume every job, and those to come."""
     total = Effect(applied=paused != state.paused)
     state.paused = paused
+    if paused:
+        for dag in list(filter(graph.is_dag, state.jobs.values())):
+            nodes.unfinished(state, dag)  # loads those that are dormant
     for job in list(state.jobs.values()):
         effect = pause(state, job, None) if paused else resume(state, job, None)
         if effect.applied:

@@ -1,6 +1,7 @@
 """This module holds everything that the scheduler knows, and tracks what a decision changes."""
 
 import heapq
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -62,7 +63,10 @@ class SchedulerState:
         self.ledger = QuotaLedger(limits)
         self.ready_queue = ReadyQueue()
         self.jobs: dict[int, Job] = {}
-        """These are the unfinished jobs, and any that the current decision has edited."""
+        """These are the unfinished jobs, and any that the current decision has edited.
+
+        A DAG's node is left out while it is *dormant*: until a parent ends or a request names it.
+        """
         self.attempts: dict[int, Attempt] = {}
         """These are the attempts that have not ended."""
         self.last_attempt_id = 0
@@ -84,6 +88,8 @@ class SchedulerState:
         self.new_dependents: dict[int, list[int]] = {}
         """These jobs are not in the archive yet. They are listed by the job that they come after."""
         self.throttles = Throttles()
+        self.to_wake: deque[int] = deque()
+        """These nodes of a new DAG could begin, and are loaded a few at a time."""
         self.to_prepare: dict[int, Job] = {}
         """These nodes wait for a `Prepared` event, in the order in which they were admitted."""
         self.decisions = Decisions()

@@ -1,13 +1,18 @@
 """This module stores the jobs that belong to a DAG: its nodes, their scripts and its SUBDAGs' nodes."""
 
 import json
+import secrets
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import State
+from batch_backend.scheduler.phases import Phase
 from batch_backend.store.database import Database
 from batch_backend.store.submissions import Submissions, spec_text
+
+_ADD_SPEC = "INSERT INTO specs VALUES (?1, ?2, ?2, ?3, ?4, ?5)"
+_ADD_DEPENDENCY = "INSERT OR IGNORE INTO dependencies VALUES (?, ?)"
 
 
 class StoredNode(NamedTuple):
@@ -17,6 +22,20 @@ class StoredNode(NamedTuple):
     job: int
     state: State
     tries: int
+
+
+class NewNode(NamedTuple):
+    """A `NewNode` is what is stored of one node of a DAG that is being submitted."""
+
+    job: int
+    name: str
+    phase: Phase
+    ended: float | None
+    is_dormant: bool
+    after: list[int]
+    spec: str
+    """This and `progress` are in their stored forms."""
+    progress: str
 
 
 class DagJobs:
@@ -52,6 +71,36 @@ class DagJobs:
             for name, job, state, tries in self._db.run(query, dag)
         ]
 
+    def add_ahead(self, dag: int, nodes: Sequence[NewNode], environment: dict[str, str], umask: int) -> None:
+        """Add some nodes of a DAG that is itself stored later."""
+        db = self._db
+        environment_id = self._submissions.keep_environment(environment)
+        suffix = secrets.token_hex(6)
+        states = {phase: str(phase.state.for_job) for phase in Phase}
+        db.run_many(
+            """INSERT INTO jobs (id, name, state, troubled, ended, dormant, root, parent)
+            VALUES (?, ?, ?, ?, ?, ?, ?7, ?7)""",
+            (
+                (
+                    node.job,
+                    node.name,
+                    states[node.phase],
+                    node.phase == Phase.HELD,
+                    node.ended,
+                    node.is_dormant,
+                    dag,
+                )
+                for node in nodes
+            ),
+        )
+        db.run_many(
+            _ADD_SPEC,
+            ((node.job, f"j{node.job}-{suffix}", environment_id, umask, node.spec) for node in nodes),
+        )
+        db.run_many(_ADD_DEPENDENCY, ((other, node.job) for node in nodes for other in node.after))
+        db.run_many("INSERT INTO progress VALUES (?, ?)", ((node.job, node.progress) for node in nodes))
+        db.run_many("INSERT INTO runs VALUES (?, 0, ?)", ((node.job, int(node.phase)) for node in nodes))
+
     def add(
         self,
         owner: int,
@@ -78,10 +127,10 @@ class DagJobs:
             ((job, spec.name, State.QUEUED, root, parent) for job, spec in numbered),
         )
         db.run_many(
-            "INSERT INTO specs VALUES (?1, ?2, ?2, ?3, ?4, ?5)",
+            _ADD_SPEC,
             ((job, f"j{job}-{suffix}", environment_id, umask, spec_text(spec)) for job, spec in numbered),
         )
         db.run_many(
-            "INSERT OR IGNORE INTO dependencies VALUES (?, ?)",
+            _ADD_DEPENDENCY,
             ((int(other.job), job) for job, spec in numbered for other in spec.after),
         )

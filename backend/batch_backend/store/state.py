@@ -38,6 +38,8 @@ _OTHER_TASK_COLUMNS = ("task", "hold_kind", "hold_detail", "hold_code", "more_me
 _TASK_COLUMNS = ", ".join(_OTHER_TASK_COLUMNS + _PLAIN_TASK_FIELDS)
 _TASK_ROW_LENGTH = 2 + len(_OTHER_TASK_COLUMNS + _PLAIN_TASK_FIELDS)
 _plain_task_values = attrgetter(*_PLAIN_TASK_FIELDS)
+_IS_SUBMITTED = "(root IS NULL OR EXISTS (SELECT 1 FROM jobs AS dag WHERE dag.id = jobs.root))"
+"""This leaves out the nodes that were stored ahead of a DAG which is not there yet."""
 _PAUSED = "paused"
 """This meta key says whether everything is paused."""
 
@@ -105,10 +107,11 @@ class StateStore:
     # Starting up
 
     def unfinished_jobs(self) -> list[Job]:
-        """Return the unfinished jobs with their open tasks, for a new scheduler."""
+        """Return the unfinished jobs with their open tasks, for a new scheduler, but no dormant node."""
         self._cache.clear()
         states = [state for state in State if state not in FINISHED]
-        jobs = {job.id: job for job in self._jobs(f"state IN ({placeholders(len(states))})", *states)}
+        condition = f"state IN ({placeholders(len(states))}) AND NOT dormant AND {_IS_SUBMITTED}"
+        jobs = {job.id: job for job in self._jobs(condition, *states)}
         for job_id, *row in self._db.run(f"SELECT job, {_TASK_COLUMNS} FROM tasks WHERE open"):
             if job_id in jobs:
                 task = _task(row)
@@ -177,7 +180,7 @@ class StateStore:
         progress = job.progress
         troubled = bool(job.phases.count(Phase.FAILED, Phase.HELD, Phase.SKIPPED))
         self._db.run(
-            """UPDATE jobs SET state = ?, troubled = ?, started = ?, ended = ?, log_bytes = ?,
+            """UPDATE jobs SET dormant = 0, state = ?, troubled = ?, started = ?, ended = ?, log_bytes = ?,
             running_seconds = ?, running_since = ? WHERE id = ?""",
             progress.state,
             troubled,

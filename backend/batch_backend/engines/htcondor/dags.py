@@ -8,6 +8,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from graphlib import TopologicalSorter
 from itertools import groupby
 from operator import itemgetter
@@ -31,7 +32,7 @@ from batch_backend.formats.htcondor import words
 from batch_backend.formats.native import default_name
 from batch_backend.model import views
 from batch_backend.model.errors import BadInput
-from batch_backend.model.htcondor import Dag, Node
+from batch_backend.model.htcondor import Dag, Node, dump_nodes, load_nodes
 from batch_backend.model.spec import Dependency, JobSpec, NativeFile, Runnable, name_from
 from batch_backend.model.states import Reason, State
 from batch_backend.model.text import one_line
@@ -68,7 +69,7 @@ def _new_node(dag: RemoteJob, index: int, node: Node) -> RemoteJob:
         spec=spec,
         state=State.QUEUED,
         create_time=dag.create_time,
-        memo=dict(JobMemo(node=node.model_dump(exclude_defaults=True), tries=[], pool="")),
+        memo=dict(JobMemo(node=dump_nodes([node])[0], tries=[], pool="")),
     )
 
 
@@ -118,7 +119,7 @@ def dag_and_nodes(ad: Ad, known: MirrorSnapshot) -> tuple[RemoteJob, list[Remote
     records = []
     for index, node in enumerate(nodes):
         if node.name in done_earlier and node.kind != "final":
-            node = node.model_copy(update={"done": True})
+            node = replace(node, done=True)
         records.append(_new_node(dag, index, node))
     return with_memo(dag, memo), records
 
@@ -164,7 +165,7 @@ class DagReconciler:
         else:
             self._dagman_state = dag.state if dag.state.finished else State.UNKNOWN
 
-        self._rules = [Node.model_validate(job_memo(node)["node"]) for node in nodes]
+        self._rules = load_nodes([job_memo(node)["node"] for node in nodes])
         """What the DAG's file says of each node."""
         ads_by_name = defaultdict(list)
         for ad in node_ads:

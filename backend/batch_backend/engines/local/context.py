@@ -45,7 +45,10 @@ class Context:
 
     def _find(self, job: str) -> Job | None:
         job_id = int(job) if re.fullmatch("[0-9]{1,18}", job) else self.store.catalog.newest_named(job)
-        return None if job_id is None else self.state.peek(job_id)
+        found = None if job_id is None else self.state.peek(job_id)
+        if found and found.progress.node and not self.state.peek(found.progress.node.dag):
+            return None  # its DAG is still being submitted
+        return found
 
     def target(self, ref: str) -> tuple[Job, list[range] | None]:
         """Return the job of a `JOB[.TASK]`, and the tasks that it names, if any.

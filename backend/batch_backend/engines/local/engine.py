@@ -20,6 +20,7 @@ from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.hooks import FinishHook
 from batch_backend.engines.local.housekeeping import Housekeeper
 from batch_backend.engines.local.htcondor.node_loader import NodeLoader
+from batch_backend.engines.local.htcondor.staging import discard_abandoned_nodes
 from batch_backend.engines.local.intake import Intake
 from batch_backend.engines.local.launch.supervisor import Supervisor
 from batch_backend.engines.local.settings_watch import SettingsWatch
@@ -44,6 +45,7 @@ from batch_backend.runner.features import FEATURES
 from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import LimitChanged
+from batch_backend.store.database import CannotWrite
 
 _RUNNER_TIMEOUT = 2.0
 """Starting and stopping wait this long for the runner to attach or to exit."""
@@ -89,6 +91,8 @@ class LocalEngine:
         The wait is brief, as clearing up after the last runner can take long.
         """
         self.background = background
+        with suppress(CannotWrite):
+            discard_abandoned_nodes(self.context)
         background.start("the supervisor", self.supervisor.run())
         background.start("the heartbeat", self.supervisor.heartbeat.run())
         background.start("the node loader", NodeLoader(self._dispatcher).run())
@@ -211,7 +215,11 @@ class LocalEngine:
 
     async def submit(self, submission: Submission) -> views.Submitted:
         self.refresh_settings()
-        submitted = self.intake.submit(await self.intake.look(submission))
+        surveyed = await self.intake.look(submission)
+        if submission.spec.dag:
+            submitted = await self.intake.submit_dag(surveyed)
+        else:
+            submitted = self.intake.submit(surveyed)
         if error := self._settings_watch.error:
             submitted.notes.append(f"The old settings stay in force: {error}")
         if self.warning and not self._warned:

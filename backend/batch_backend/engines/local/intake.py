@@ -12,8 +12,8 @@ from batch_backend.engines.common.params import first_commands, follow_each
 from batch_backend.engines.common.user_files import in_own_thread
 from batch_backend.engines.local import inheritance, wording
 from batch_backend.engines.local.dispatcher import Dispatcher
-from batch_backend.engines.local.htcondor import specs
 from batch_backend.engines.local.htcondor.resubmission import read_again
+from batch_backend.engines.local.htcondor.staging import Staging, discard_abandoned_nodes
 from batch_backend.engines.local.survey import Survey, survey
 from batch_backend.engines.local.views import quotas
 from batch_backend.engines.local.views.why import LocalExplainer
@@ -32,6 +32,8 @@ from batch_backend.scheduler.messages import Decisions
 from batch_backend.store.history import NewEvent
 
 _ANSWER_TIMEOUT = 10.0
+_TURN_FOR_OTHERS = 0.001
+"""A request takes several turns of the event loop, which a sleep of 0 would not give it."""
 
 T = TypeVar("T")
 
@@ -54,6 +56,7 @@ class Intake:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._context = dispatcher.context
+        self._one_dag_at_a_time = asyncio.Lock()
 
     async def look(self, submission: Submission, *, make_folders: bool = True) -> Survey:
         """Look at the submission's files, which is the first step of `submit` and of `dry_run`.
@@ -79,28 +82,56 @@ class Intake:
         return (await _in_time(look, subjects))._replace(inputs_of=inputs_of)
 
     def submit(self, surveyed: Survey, record: Callable[[int], None] | None = None) -> views.Submitted:
-        """Store the job, or return the one that this request has already made.
+        """Store the job, or return the one that this request has already made. A DAG goes to `submit_dag`.
 
         `record` is given the new id, and writes in the same transaction.
         """
-        context = self._context
-        store = context.store
-        if earlier := store.submissions.job_of_request(surveyed.submission.request_id):
-            return views.Submitted(id=str(earlier), name=surveyed.submission.spec.name, notes=[])
+        if earlier := self._earlier(surveyed):
+            return earlier
+        prepared = self._checked(surveyed)
+        return self._commit(prepared, None, record)
+
+    async def submit_dag(self, surveyed: Survey) -> views.Submitted:
+        """Do as `submit` for a DAG, and let other requests be served while its nodes are stored."""
+        async with self._one_dag_at_a_time:
+            if earlier := self._earlier(surveyed):
+                return earlier
+            prepared = self._checked(surveyed)
+            discard_abandoned_nodes(self._context)
+            staging = Staging(self._context, prepared.job.id, prepared.submission)
+            for _ in staging.store_batches():
+                await asyncio.sleep(_TURN_FOR_OTHERS)
+
+            def open_dag(job: int) -> None:
+                assert prepared.job.spec.dag
+                staging.finish()
+                self._dispatcher.output_files.open_dag(job, prepared.job.spec.dag)
+
+            return self._commit(prepared, staging.stored(), open_dag)
+
+    def _earlier(self, surveyed: Survey) -> views.Submitted | None:
+        job = self._context.store.submissions.job_of_request(surveyed.submission.request_id)
+        return views.Submitted(id=str(job), name=surveyed.submission.spec.name, notes=[]) if job else None
+
+    def _checked(self, surveyed: Survey) -> _Prepared:
         prepared = self._prepare(surveyed)
         if prepared.problems:
             raise BadInput("\n".join(prepared.problems))
+        return prepared
+
+    def _commit(
+        self, prepared: _Prepared, nodes: messages.StoredNodes | None, record: Callable[[int], None] | None
+    ) -> views.Submitted:
+        context = self._context
+        store = context.store
         submission = prepared.submission
         job = prepared.job
         shutil.rmtree(context.home.logs(job.id), ignore_errors=True)  # left by a database that was removed
-        nodes = specs.node_specs(job.spec, submission.nodes or [], job.id + 1)
 
         def write(_: Decisions) -> None:
             store.submissions.add(job.id, submission, prepared.inputs_of)
-            store.state.set_meta("last_job", job.id + len(nodes))
-            if dag := job.spec.dag:
-                store.dag_jobs.add(job.id, job.id + 1, nodes, submission.environment | dag.variables)
-                self._dispatcher.output_files.open_dag(job.id, dag)
+            if not nodes:  # a DAG took its id, and those of its nodes, when it began to store them
+                store.state.set_meta("last_job", job.id)
             if record:
                 record(job.id)
             text = f"Job was submitted with {plural(job.spec.task_count, 'node' if nodes else 'task')}."

@@ -75,7 +75,7 @@ class _Scope:
         self._splices: dict[str, _Scope] = {}
         self._descriptions: dict[str, dict[str, Any]] = {}
         self._deferred: list[SourceLine] = []
-        """Commands that name nodes. They are applied last, as a node may be named before it is declared."""
+        """A node may be named before it is declared. That command, and all that follow, are applied last."""
         self.roots: list[NodeDraft] = []
         """A splice's nodes that have no parent. They stand for it where it is a child."""
         self.leaves: list[NodeDraft] = []
@@ -91,12 +91,8 @@ class _Scope:
                 node.fields |= self._descriptions.get(node.fields["file"], {})
             self._sources.charge(len(node.fields.get("inline", "")) // 16, node.line)
         for line in self._deferred:
-            keyword = keyword_of(line)
             try:
-                if keyword in node_commands.COMMANDS:
-                    self._apply_node_command(keyword, line)
-                else:
-                    self._apply_edge_command(keyword, line)
+                self._apply_command(keyword_of(line), line)
             except Fault as fault:
                 raise line.refusal(fault.explained(line.text)) from None
         if self._prefix:
@@ -117,7 +113,10 @@ class _Scope:
     ) -> None:
         graph = self._graph
         if keyword in ("PARENT", *_PINS) or keyword in node_commands.COMMANDS:
-            self._deferred.append(line)
+            if self._deferred or not self._names_only_known_nodes(keyword, line):
+                self._deferred.append(line)
+            else:
+                self._apply_command(keyword, line)
             return
         match keyword, split_words(line.text)[1:]:
             case _, parts if keyword in _KINDS:
@@ -146,6 +145,19 @@ class _Scope:
             case _:
                 word = line.text.split(None, 1)[0]
                 raise Fault(f"{quoted(word)} is no DAG command.{suggest(word[:30], KEYWORDS)}")
+
+    def _names_only_known_nodes(self, keyword: str, line: SourceLine) -> bool:
+        """Return whether the command is a common one that can be applied at once, and need not be kept."""
+        names = line.text.split()
+        if keyword == "PARENT":
+            return all(name in self._nodes or name == "CHILD" for name in names[1:])
+        return keyword != "SCRIPT" and keyword not in _PINS and len(names) > 1 and names[1] in self._nodes
+
+    def _apply_command(self, keyword: str, line: SourceLine) -> None:
+        if keyword in node_commands.COMMANDS:
+            self._apply_node_command(keyword, line)
+        else:
+            self._apply_edge_command(keyword, line)
 
     def _read_config(self, file: str, line: SourceLine) -> None:
         try:

@@ -22,6 +22,9 @@ COMMANDS = {
     "DONE": "DONE NODE",
 }
 """The usage of each command, by its keyword."""
+_MODE = re.compile(r"(APPEND|PREPEND)\s+(?=[\w+])", re.IGNORECASE)
+_ESCAPED = re.compile(r'\\(["\\])')
+_WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,10}")
 _VARIABLE = re.compile(r'\s*+(\+?[\w.]++)\s*+=\s*+"((?:[^"\\]|\\.)*+)"')
 
 
@@ -54,7 +57,7 @@ def split_words(text: str) -> list[str]:
 
 
 def whole_number(text: str, low: int = -(2**31), high: int = 2**31) -> int:
-    if re.fullmatch(r"[-+]?[0-9]{1,10}", text) and low <= int(text) <= high:
+    if _WHOLE_NUMBER.fullmatch(text) and low <= int(text) <= high:
         return int(text)
     bounds = ""
     if low >= 0:
@@ -90,7 +93,7 @@ def read_command(keyword: str, text: str) -> tuple[str, dict[str, Any]]:
 
 
 def _variables(text: str) -> dict[str, Any]:
-    mode = re.match(r"(APPEND|PREPEND)\s+(?=[\w+])", text, re.IGNORECASE)
+    mode = _MODE.match(text)
     position = mode.end() if mode else 0
     found = {}
     while position < len(text):
@@ -99,7 +102,7 @@ def _variables(text: str) -> dict[str, Any]:
             raise Fault(f'{rest} is not name="value"; the quotes are needed, and \\" gives one inside')
         if pair[1].lower().startswith("queue"):
             raise Fault("a variable's name cannot begin with 'queue'")
-        found[macro_name(pair[1])] = re.sub(r'\\(["\\])', r"\1", pair[2])
+        found[macro_name(pair[1])] = _ESCAPED.sub(r"\1", pair[2]) if "\\" in pair[2] else pair[2]
         position = pair.end()
     return {mode[1].lower() if mode else "vars": found}
 

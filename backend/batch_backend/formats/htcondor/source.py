@@ -18,7 +18,7 @@ COMMAND_TIMEOUT = 60
 
 
 class MissingFile(BadInput):
-    """`MissingFile` message_at that a file is missing. An earlier node of a DAG may yet write it."""
+    """`MissingFile` says that a file is missing. An earlier node of a DAG may yet write it."""
 
 
 class CommandNotRun(Exception):
@@ -66,6 +66,9 @@ def statements(lines: Iterator[SourceLine]) -> Iterator[SourceLine]:
     for line in lines:
         if not line.text or line.text.startswith("#"):
             continue
+        if not line.text.endswith("\\"):
+            yield line
+            continue
         parts = [line.text]
         while parts[-1].endswith("\\"):
             parts[-1] = parts[-1][:-1]
@@ -73,7 +76,7 @@ def statements(lines: Iterator[SourceLine]) -> Iterator[SourceLine]:
                 next((following.text for following in lines if not following.text.startswith("#")), "")
             )
         if text := "".join(parts).strip():
-            yield line if len(parts) == 1 else line._replace(text=text)
+            yield line._replace(text=text)
 
 
 class Sources:

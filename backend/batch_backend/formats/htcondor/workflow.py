@@ -188,6 +188,8 @@ def _build_nodes(graph: ParsedDag) -> list[Node]:
             fields["category"] = None
             fields["category_limit"] = dag_limit
         nodes.append(Node(parents=list(draft.parents), **fields))
+        fields.clear()  # the drafts of a large DAG take more memory than its nodes
+        draft.parents.clear()
     return nodes
 
 

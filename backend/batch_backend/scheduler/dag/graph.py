@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from batch_backend.model.states import State
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import DagEnded
-from batch_backend.scheduler.phases import LIVE, Phase
+from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
 from batch_backend.scheduler.state import SchedulerState
 
 
@@ -28,6 +28,12 @@ def node_ids(dag: Job, phases: Collection[Phase], among: Sequence[range] | None 
     """Return the job ids of the nodes that are in these phases now, optionally only `among` some tasks."""
     spans = [span for part in among or [range(dag.phases.size)] for span in dag.phases.find(phases, part)]
     return (node_id(dag, index) for span in spans for index in span)
+
+
+def is_unfinished_node(dag: Job, job_id: int) -> bool:
+    """Return whether the job is one of the DAG's nodes, and has not ended."""
+    index = job_id - node_id(dag, 0)
+    return 0 <= index < dag.phases.size and dag.phases[index] in UNFINISHED
 
 
 def dag_of(state: SchedulerState, job: Job) -> Job | None:

@@ -13,7 +13,7 @@ from batch_backend.scheduler import event_log, outcomes, stopping
 from batch_backend.scheduler.dag import graph
 from batch_backend.scheduler.dag.throttles import Throttle
 from batch_backend.scheduler.entities import Decider, Hold, Job, NodeProgress, Stage
-from batch_backend.scheduler.messages import Effect, PostEnded, Prepared, TryEnded
+from batch_backend.scheduler.messages import Effect, PostEnded, Prepared, StoredNodes, TryEnded
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
 from batch_backend.scheduler.state import SchedulerState
 
@@ -21,6 +21,7 @@ REMOVED = -1002
 """This is DAGMan's $RETURN for a job that was removed."""
 NOT_RUN = -1004
 """This is DAGMan's $RETURN for a job whose PRE script failed."""
+WAKES_PER_DECISION = 250
 MAX_SCRIPTS = 20
 MAX_JOBS = 2000
 """At most this many nodes of one DAG are read and queued at a time, where no MAXJOBS applies."""
@@ -38,18 +39,47 @@ def progress_of(job: Job) -> NodeProgress:
     return job.progress.node
 
 
-def add(state: SchedulerState, dag: Job, first: int, specs: Sequence[JobSpec], held: bool) -> None:
-    """Create the DAG's nodes as jobs, with ids from `first` on."""
+def adopt(state: SchedulerState, dag: Job, stored: StoredNodes) -> None:
+    """Give a new DAG the nodes that were stored for it, and load the first of those that could begin."""
+    progress = dag.progress
+    progress.first_node = dag.id + 1
+    dag.phases.reset(dag.spec.task_count, Phase.HELD if progress.held else Phase.BACKOFF)
+    for span in stored.done:
+        dag.phases.set(span, Phase.SUCCEEDED, checked=False)
+    if progress.paused or progress.starts_at is not None:
+        for job in unfinished(state, dag):
+            _inherit_delays(state, job, dag)
+    else:
+        state.to_wake.extendleft(graph.node_id(dag, index) for index in reversed(stored.ready))
+
+
+def wake_some(state: SchedulerState) -> None:
+    """Load the next few nodes of a new DAG that wait for no parent."""
+    for _ in range(min(WAKES_PER_DECISION, len(state.to_wake))):
+        state.edit_job(state.to_wake.popleft())
+
+
+def unfinished(state: SchedulerState, dag: Job) -> list[Job]:
+    """Return the DAG's unfinished nodes, dormant ones included, marked as changed."""
+    return [job for job_id in graph.node_ids(dag, UNFINISHED) if (job := state.edit_job(job_id))]
+
+
+def _inherit_delays(state: SchedulerState, job: Job, dag: Job) -> None:
+    job.progress.paused = dag.progress.paused
+    if dag.progress.starts_at is not None:
+        job.progress.starts_at = dag.progress.starts_at
+        state.track(job)
+
+
+def add(state: SchedulerState, dag: Job, first: int, specs: Sequence[JobSpec]) -> None:
+    """Create a SUBDAG's nodes as jobs, with ids from `first` on."""
     dag.progress.first_node = first
     dag.phases.reset(len(specs), Phase.BACKOFF)
     for index, spec in enumerate(specs):
         assert spec.node
-        job = state.create(first + index, spec, held and not spec.node.done)
+        job = state.create(first + index, spec, held=False)
         node = job.progress.node = NodeProgress(dag.id, index)
-        job.progress.paused = dag.progress.paused
-        if dag.progress.starts_at is not None:
-            job.progress.starts_at = dag.progress.starts_at
-            state.track(job)
+        _inherit_delays(state, job, dag)
         if spec.node.done:
             job.progress.waiting_on = []
             _end(state, job, State.SUCCEEDED)
@@ -281,7 +311,7 @@ def _queue(state: SchedulerState, job: Job, spec: JobSpec, event: Prepared) -> N
     job.progress.default_cpus = None
     state.track(job)
     if spec.dag:
-        add(state, job, event.number, event.nodes, held=False)
+        add(state, job, event.number, event.nodes)
         return
     is_new_try = node.cluster is None  # otherwise its file was read again after a release
     node.cluster = node.last_cluster = node.cluster or event.number
@@ -303,11 +333,11 @@ def finish_extras(state: SchedulerState, dag: Job) -> None:
     if graph.count(dag, *UNFINISHED):
         return
     for index in dag.spec.dag.extras:
-        job = state.jobs.get(graph.node_id(dag, index))
+        job = state.peek(graph.node_id(dag, index))
         if not job or job.has_ended:
             continue
         if index == dag.spec.dag.final:
-            state.touch(job)
+            state.edit(job)
         elif not progress_of(job).cancelled and not job.progress.waiting_on:
             cancel(state, state.edit(job))
 
@@ -336,12 +366,11 @@ def cancel(state: SchedulerState, job: Job) -> Effect:
 
 def _cancel_nodes(state: SchedulerState, dag: Job, *, spare_final: bool) -> Effect:
     effect = Effect()
-    for job_id in graph.node_ids(dag, UNFINISHED):
-        job = state.jobs[job_id]
+    for job in unfinished(state, dag):
         rules, node = node_of(job)
         if spare_final and rules.kind == "final" and node.stage == "waiting" and not job.progress.held:
             continue
-        node_effect = cancel(state, state.edit(job))
+        node_effect = cancel(state, job)
         if node_effect.stopped:
             effect.stopped += 1
         elif node_effect.applied:

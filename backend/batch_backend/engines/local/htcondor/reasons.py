@@ -98,17 +98,23 @@ class DagExplainer:
             names.append(f"{len(jobs) - _MAX_NAMED:,} more")
         return join_names(names, _MAX_NAMED)
 
+    def _is_unfinished(self, parent: int, node: Job) -> bool:
+        state = self._context.state
+        dag = graph.dag_of(state, node)
+        return parent in state.jobs or (dag is not None and graph.is_unfinished_node(dag, parent))
+
     def _waiting(self, job: Job) -> Why:
         progress = job.progress
-        unfinished = self._context.state.jobs
         if progress.starts_at is not None:
             return self._explain_tasks(job)
+        if not progress.waiting_on and nodes.node_of(job)[0].kind != "final":
+            return _why(Reason.STARTING, "It waits for no parent, and is about to be queued.", "starting")
         if not progress.waiting_on:
             return _why(Reason.DEPENDENCY, "The FINAL node waits for every other node to end.", "runs last")
         if any(when != "success" for _, when in progress.waiting_on):
             return self._explain_tasks(job)
-        parents = [parent for parent, _ in progress.waiting_on if parent in unfinished]
-        names = ", ".join(unfinished[parent].spec.name for parent in parents[:8])
+        parents = [parent for parent, _ in progress.waiting_on if self._is_unfinished(parent, job)]
+        names = ", ".join(self._job(parent).spec.name for parent in parents[:8])
         return _why(Reason.DEPENDENCY, f"Waits for {self._listing(parents)} to succeed.", f"after {names}")
 
     def _ended(self, job: Job) -> Why:
@@ -216,9 +222,8 @@ class DagExplainer:
         job = self._job(graph.node_id(dag, index))
         for _ in range(_MAX_ANCESTORS_FOLLOWED):
             for parent_id, _when in job.progress.waiting_on:
-                parent = self._context.state.jobs.get(parent_id)
-                if parent and parent.progress.node and parent.progress.node.dag == dag.id:
-                    job = parent
+                if graph.is_unfinished_node(dag, parent_id):
+                    job = self._job(parent_id)
                     break
             else:
                 break

@@ -19,28 +19,29 @@ def priority(*parts: int) -> int:
     return max(-(2**31), min(sum(parts), 2**31))
 
 
-def node_specs(dag: JobSpec, declared: list[Node], first: int) -> list[JobSpec]:
-    """Return a spec for each node, for job ids from `first` on.
+def unread_spec(dag: JobSpec, file: str) -> JobSpec:
+    """Return what the specs of the DAG's nodes have in common, for those with this file, until it is read."""
+    runnable = Runnable(htcondor=Description(file=file, summary=file))
+    return JobSpec(name="node", folder="/", runnables=[runnable], labels=dag.labels)
 
-    Until its file is read, a node is one task. Whatever the DAG comes after, its first nodes come after. Each
-    node's `parents` is emptied, as its spec's `after` now has them.
+
+def node_specs(dag: JobSpec, declared: list[Node], first: int) -> list[JobSpec]:
+    """Return a spec for each node of a SUBDAG, for job ids from `first` on.
+
+    Until its file is read, a node is one task. Each node's `parents` is emptied, as its spec's `after` now
+    has them.
     """
     edges = [Dependency(job=str(first + place)) for place in range(len(declared))]
     unread: dict[str, JobSpec] = {}  # by file, as to copy a spec is far quicker than to validate one
-    outside = [] if dag.node else dag.after
     specs = []
     for node in declared:
         if node.file not in unread:
-            runnable = Runnable(htcondor=Description(file=node.file, summary=node.file))
-            unread[node.file] = JobSpec(name="node", folder="/", runnables=[runnable], labels=dag.labels)
-        after = [edges[parent] for parent in node.parents]
-        if outside and not node.done and all(declared[parent].done for parent in node.parents):
-            after += outside
+            unread[node.file] = unread_spec(dag, node.file)
         fields = {
             "name": name_from(node.name),
             "folder": node.folder,
             "priority": priority(dag.priority, node.priority),
-            "after": after,
+            "after": [edges[parent] for parent in node.parents],
             "node": node,
         }
         node.parents = []

@@ -1,0 +1,132 @@
+"""This module stores the nodes of a new DAG ahead of the DAG itself, a batch at a time.
+
+The scheduler takes no part in that, so a node costs only its rows, and other clients are served between
+batches. Until the DAG's own row is committed, nothing reads them. If it never is, they are discarded.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from batch_backend.engines.local.context import Context
+from batch_backend.engines.local.htcondor import specs
+from batch_backend.model.htcondor import Node, dump_nodes
+from batch_backend.model.spec import JobSpec, Submission, name_from
+from batch_backend.model.states import State
+from batch_backend.model.targets import ranges_of
+from batch_backend.scheduler.messages import StoredNodes
+from batch_backend.scheduler.phases import Phase
+from batch_backend.store.dag_jobs import NewNode
+
+NODES_PER_BATCH = 1000
+_STAGED = "staged_dag"
+"""This meta key has the id of the DAG whose nodes were last being stored."""
+
+
+def discard_abandoned_nodes(context: Context) -> None:
+    """Remove the nodes of a submission that did not get to its end."""
+    store = context.store
+    dag = store.state.get_meta(_STAGED, 0)
+    if dag and not context.state.peek(dag):
+
+        def discard() -> None:
+            store.submissions.discard(dag)
+            store.state.set_meta(_STAGED, 0)
+
+        store.database.transact(discard)
+
+
+class Staging:
+    """A `Staging` stores the nodes of one submission, whose DAG is to have the id `dag`."""
+
+    def __init__(self, context: Context, dag: int, submission: Submission) -> None:
+        assert submission.nodes
+        self._context = context
+        self._dag = dag
+        self._submission = submission
+        self._nodes = submission.nodes
+        self._spec_by_file: dict[str, dict[str, Any]] = {}
+        self._ready: list[int] = []
+        self._now = context.clock()
+
+    def store_batches(self) -> Iterator[None]:
+        """Store the nodes, and yield between batches."""
+        store = self._context.store
+        submission = self._submission
+        assert submission.spec.dag
+        environment = submission.environment | submission.spec.dag.variables
+        for start in range(0, len(self._nodes), NODES_PER_BATCH):
+            if start:
+                yield
+            batch = self._nodes[start : start + NODES_PER_BATCH]
+            rows = list(map(self._row, range(start, len(self._nodes)), batch, dump_nodes(batch)))
+
+            def write(rows: list[NewNode] = rows, is_first: bool = not start) -> None:
+                if is_first:
+                    store.state.set_meta(_STAGED, self._dag)
+                    store.state.set_meta("last_job", self._dag + len(self._nodes))
+                store.dag_jobs.add_ahead(self._dag, rows, environment, submission.umask)
+
+            store.database.transact(write)
+
+    def finish(self) -> None:
+        """Keep the nodes for good. Call this inside the transaction that adds their DAG."""
+        self._context.store.state.set_meta(_STAGED, 0)
+
+    def stored(self) -> StoredNodes:
+        """Return what the scheduler must know of the nodes, once all are stored."""
+        nodes = self._nodes
+        done = ranges_of(index for index, node in enumerate(nodes) if node.done)
+        ready = sorted(
+            self._ready, key=lambda index: (nodes[index].kind in ("job", "subdag"), -nodes[index].priority)
+        )
+        return StoredNodes(done=done, ready=ready)
+
+    def _row(self, index: int, node: Node, stated: dict[str, Any]) -> NewNode:
+        """Return a node's rows. `stated` is the node as JSON.
+
+        Whatever the DAG comes after, its first nodes come after.
+        """
+        dag = self._submission.spec
+        first = self._dag + 1
+        stated.pop("parents", None)
+        after: list[dict[str, str]] = [{"job": str(first + parent)} for parent in node.parents]
+        waiting_on = [(first + parent, "success") for parent in node.parents if not self._nodes[parent].done]
+        waits_for_a_node = bool(waiting_on) and not node.done
+        if not waiting_on and not node.done:
+            self._ready.append(index)
+            after += [other.model_dump(exclude_defaults=True) for other in dag.after]
+            waiting_on = [(int(other.job), other.when) for other in dag.after]
+        name = name_from(node.name)
+        spec = self._unread_spec(dag, node.file) | {"name": name, "folder": node.folder, "node": stated}
+        if after:
+            spec["after"] = after
+        if priority := specs.priority(dag.priority, node.priority):
+            spec["priority"] = priority
+        phase = Phase.SUCCEEDED if node.done else Phase.HELD if self._submission.hold else Phase.READY
+        return NewNode(
+            job=first + index,
+            name=name,
+            phase=phase,
+            ended=self._now if node.done else None,
+            is_dormant=waits_for_a_node,
+            after=[int(other["job"]) for other in after],
+            spec=json.dumps(spec),
+            progress=json.dumps(self._progress(index, phase, waiting_on)),
+        )
+
+    def _unread_spec(self, dag: JobSpec, file: str) -> dict[str, Any]:
+        if file not in self._spec_by_file:
+            self._spec_by_file[file] = specs.unread_spec(dag, file).model_dump(exclude_defaults=True)
+        return self._spec_by_file[file]
+
+    def _progress(self, index: int, phase: Phase, waiting_on: list[tuple[int, str]]) -> dict[str, object]:
+        """Return a new node's `Progress` in its stored form, which is far quicker than to make one."""
+        now = self._now
+        node: dict[str, object] = {"dag": self._dag, "index": index}
+        if phase == Phase.SUCCEEDED:
+            node |= {"stage": "ended", "verdict": State.SUCCEEDED, "decided_by": "done"}
+            return {"created": now, "node": node, "state": State.SUCCEEDED, "ended": now}
+        if phase == Phase.HELD:
+            return {"created": now, "node": node, "waiting_on": waiting_on, "state": State.HELD, "held": True}
+        return {"created": now, "node": node, "waiting_on": waiting_on}
