@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from batch_backend.engines.common.wording import MemoryUse, failure_words
+from batch_backend.engines.common.wording import failure_words
 from batch_backend.logs.causes import error_line
 from batch_backend.logs.grouping import failure_key, generalise
 from batch_backend.logs.layout import MARK, LogPaths
@@ -200,17 +200,15 @@ def test_values_do_not_merge_different_failures() -> None:
 
 
 @pytest.mark.parametrize(
-    ("code", "memory", "expected"),
+    ("code", "expected"),
     [
-        (3, None, "exit 3, no error printed"),
-        (TIME_LIMIT_EXIT, None, f"exit {TIME_LIMIT_EXIT} (time limit)"),
-        (137, MemoryUse(peak_mib=16, limit_mib=23_000), "exit 137 (SIGKILL)"),
-        (137, MemoryUse(peak_mib=16, limit_mib=20), "exit 137 (SIGKILL, often out of memory)"),
-        (137, MemoryUse(peak_mib=None, limit_mib=23_000), "exit 137 (SIGKILL, often out of memory)"),
+        (3, "exit 3, no error printed"),
+        (TIME_LIMIT_EXIT, f"exit {TIME_LIMIT_EXIT} (time limit)"),
+        (137, "exit 137 (SIGKILL)"),
     ],
 )
-def test_a_failure_without_a_line(code: int, memory: MemoryUse | None, expected: str) -> None:
-    assert failure_words(Outcome.FAILED, code, None, None, memory) == expected
+def test_a_failure_without_a_line(code: int, expected: str) -> None:
+    assert failure_words(Outcome.FAILED, code, None, None) == expected
 
 
 @pytest.mark.parametrize(

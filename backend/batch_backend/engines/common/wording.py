@@ -3,7 +3,7 @@
 import re
 import signal
 from datetime import UTC, datetime
-from typing import NamedTuple, overload
+from typing import overload
 
 from batch_backend.model.quotas import short_name
 from batch_backend.model.states import TIME_LIMIT_EXIT, Outcome
@@ -14,7 +14,6 @@ _LATEST_TIME = 2.5e11
 """Later times are cut to this one, since a `datetime` ends with the year 9999."""
 _FAILURE_NOTES = {TIME_LIMIT_EXIT: "time limit", 127: "no such command", 126: "cannot execute"}
 _SIGNAL_MEANINGS = {
-    "SIGKILL": "often out of memory",
     "SIGSEGV": "segmentation fault",
     "SIGABRT": "aborted",
     "SIGBUS": "bus error",
@@ -24,8 +23,6 @@ _SIGNAL_MEANINGS = {
     "SIGXCPU": "CPU time limit",
     "SIGXFSZ": "file size limit",
 }
-_MIN_SHARE_OF_MEMORY = 0.02
-"""The kernel kills the largest process when memory runs out. One with less than this share is hardly that."""
 _WANTED_INPUT = re.compile(
     r"EOF when reading a line|NoSuchElementException: No line found|read(?:line|char)': end of file reached"
     r"|undefined method .chomp' for nil|End of file \(stdin\)|cannot be used non-interactively"
@@ -33,19 +30,6 @@ _WANTED_INPUT = re.compile(
     r"|(?i:(?:stdin|standard input|input device)'?:? (?:is not a (?:tty|terminal)|inappropriate ioctl))"
 )
 """This matches what programs say when they ask a question and there is nobody to answer."""
-
-
-class MemoryUse(NamedTuple):
-    """A `MemoryUse` is an attempt's peak, and the limit at which it would be killed. None means not known."""
-
-    peak_mib: float | None
-    limit_mib: float | None
-
-    @property
-    def rules_out_exhaustion(self) -> bool:
-        if not self.peak_mib or not self.limit_mib:
-            return False
-        return self.peak_mib < _MIN_SHARE_OF_MEMORY * self.limit_mib
 
 
 def _signal_name(code: int, signal_number: int | None) -> str | None:
@@ -60,13 +44,8 @@ def _signal_name(code: int, signal_number: int | None) -> str | None:
         return f"signal {signal_number}"
 
 
-def exit_words(
-    outcome: Outcome, code: int | None, signal_number: int | None, memory: MemoryUse | None = None
-) -> str:
-    """Return how an attempt ended, such as `exit 1` or `exit 139 (SIGSEGV, segmentation fault)`.
-
-    SIGKILL is said to be often for want of memory, unless the figures in `memory` rule that out.
-    """
+def exit_words(outcome: Outcome, code: int | None, signal_number: int | None) -> str:
+    """Return how an attempt ended, such as `exit 1` or `exit 139 (SIGSEGV, segmentation fault)`."""
     if outcome == Outcome.CANCELLED:
         return "stopped"
     if code is None:
@@ -74,8 +53,6 @@ def exit_words(
     if code == TIME_LIMIT_EXIT:
         return f"exit {code} (time limit)"
     name = _signal_name(code, signal_number)
-    if name == "SIGKILL" and memory and memory.rules_out_exhaustion:
-        return f"exit {code} ({name})"
     if name in _SIGNAL_MEANINGS:
         return f"exit {code} ({name}, {_SIGNAL_MEANINGS[name]})"
     return f"exit {code} ({name})" if name else f"exit {code}"
@@ -103,13 +80,12 @@ def failure_words(
     code: int | None,
     signal_number: int | None,
     line: str | None,
-    memory: MemoryUse | None = None,
 ) -> str:
     """Return how an attempt ended and why, once its log has been searched and has given this `line`.
 
     An exit that nothing explains is `exit 3, no error printed`.
     """
-    words = exit_words(outcome, code, signal_number, memory)
+    words = exit_words(outcome, code, signal_number)
     if line or outcome != Outcome.FAILED or not code:
         return with_error_line(words, line)
     if code == TIME_LIMIT_EXIT or _signal_name(code, signal_number):

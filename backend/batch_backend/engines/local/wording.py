@@ -4,13 +4,11 @@ import re
 from typing import NamedTuple
 
 from batch_backend.engines.common.wording import (
-    MemoryUse,
     exit_note,
     exit_words,
     failure_words,
     with_error_line,
 )
-from batch_backend.engines.local.machine import total_memory_mib
 from batch_backend.model.cause_codes import CauseCode
 from batch_backend.model.states import TIME_LIMIT_EXIT, Outcome, Reason
 from batch_backend.model.units import MIB, format_duration, format_number, format_size, plural
@@ -45,11 +43,7 @@ def ending_words(result: AttemptResult) -> str:
         return "a match of --fail-on"
     if result.detail and (result.code in _STOPPED_FOR or result.exit_code == TIME_LIMIT_EXIT):
         return f"exit {result.exit_code}"
-    return exit_words(result.outcome, result.exit_code, result.signal, _memory(result))
-
-
-def _memory(result: AttemptResult) -> MemoryUse:
-    return MemoryUse(peak_mib=result.peak_memory_mib, limit_mib=total_memory_mib())
+    return exit_words(result.outcome, result.exit_code, result.signal)
 
 
 def _ending_and_cause(result: AttemptResult, line: str | None) -> str:
@@ -57,7 +51,7 @@ def _ending_and_cause(result: AttemptResult, line: str | None) -> str:
     if line:
         hint = " (a script has Windows line ends; dos2unix mends that)" if _STRAY_RETURN.search(line) else ""
         return with_error_line(ending_words(result), line) + hint
-    return failure_words(result.outcome, result.exit_code, result.signal, None, _memory(result))
+    return failure_words(result.outcome, result.exit_code, result.signal, None)
 
 
 def ending_and_cause(result: AttemptResult, line: str | None) -> str:

@@ -7,7 +7,6 @@ from collections import defaultdict
 from batch_backend.engines.common.distinction import GroupInputs, group_inputs
 from batch_backend.engines.common.flags import JobFlags
 from batch_backend.engines.common.wording import (
-    MemoryUse,
     and_the_rest,
     clock_words,
     exit_words,
@@ -18,7 +17,6 @@ from batch_backend.engines.common.wording import (
 from batch_backend.engines.remote.records import RemoteJob, TaskRange, attempt_key
 from batch_backend.logs.grouping import failure_key
 from batch_backend.model import views
-from batch_backend.model.quotas import MEMORY
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Outcome, Reason, State
 from batch_backend.model.targets import merged
@@ -48,26 +46,20 @@ def _default_why(state: State) -> views.Why:
     return views.Why(reason=reason, text=text, note="")
 
 
-def _memory(job: RemoteJob, tasks: TaskRange) -> MemoryUse:
-    return MemoryUse(tasks.attempts[-1].peak_memory_mib, (job.needs or job.spec.needs).get(MEMORY))
-
-
-def _cause(job: RemoteJob, tasks: TaskRange) -> str:
+def _cause(tasks: TaskRange) -> str:
     if tasks.cause:
         return tasks.cause
     if tasks.exit_code is None:
         return "no exit code"
-    return exit_words(Outcome.FAILED, tasks.exit_code, tasks.attempts[-1].signal, _memory(job, tasks))
+    return exit_words(Outcome.FAILED, tasks.exit_code, tasks.attempts[-1].signal)
 
 
 def _how_it_failed(job: RemoteJob, tasks: TaskRange) -> str:
     """Return the cause with its error line. Only a log that has been read can be said to have none."""
     line = job.error_line(tasks)
     if tasks.cause or tasks.exit_code is None or attempt_key(tasks) not in job.lines:
-        return with_error_line(_cause(job, tasks), line)
-    return failure_words(
-        Outcome.FAILED, tasks.exit_code, tasks.attempts[-1].signal, line, _memory(job, tasks)
-    )
+        return with_error_line(_cause(tasks), line)
+    return failure_words(Outcome.FAILED, tasks.exit_code, tasks.attempts[-1].signal, line)
 
 
 def failures(job: RemoteJob) -> list[views.Failure]:
@@ -79,12 +71,12 @@ def failures(job: RemoteJob) -> list[views.Failure]:
     for tasks in job.tasks:
         if tasks.state == State.FAILED:
             values = job.params.of(tasks.first).values()
-            groups[failure_key(_cause(job, tasks), job.error_line(tasks), values)].append(tasks)
+            groups[failure_key(_cause(tasks), job.error_line(tasks), values)].append(tasks)
     found = [
         views.Failure(
             id=zlib.crc32(key.encode(errors="replace")) >> 1,
             exit_code=group[0].exit_code,
-            cause=_cause(job, group[0]),
+            cause=_cause(group[0]),
             line=job.error_line(group[0]),
             count=sum(tasks.count for tasks in group),
             tasks=[index for tasks in group for index in tasks.indexes],
@@ -172,7 +164,7 @@ def task_why(job: RemoteJob, tasks: TaskRange) -> views.Why:
     if tasks.why:
         return with_times(tasks.why, job.spec) if tasks.state == State.PENDING else tasks.why
     if tasks.state == State.FAILED:
-        cause = _cause(job, tasks)
+        cause = _cause(tasks)
         line = job.error_line(tasks)
         text = f"Failed with {_how_it_failed(job, tasks)}.{tasks.advice}"
         note = line or cause
