@@ -106,6 +106,12 @@ def test_tasks_run_one_at_a_time_under_a_hard_limit_of_32_open_files(box):
     assert box.output("1", 2) == "ran\n"
 
 
+def test_tasks_keep_their_limit_on_open_files_while_the_runner_needs_a_higher_one(box):
+    line = f"{BATCH_TUI} run --tasks 130 --gang --cpus 0.01 --wait --shell 'ulimit -Sn; sleep 0.5'"
+    job = in_shell(box, "ulimit -Sn 1024", line).strip()
+    assert {box.output(job, task) for task in (0, 60, 129)} == {"1024\n"}
+
+
 def test_a_name_or_a_variable_that_is_too_long_is_named_briefly(box):
     box.environment["HUGE"] = "x" * 2**20
     why = box.ends(box.run("true"), "FAILED").why

@@ -11,6 +11,8 @@ from batch_backend.runner.link import Link
 from batch_backend.runner.loop import Loop
 
 _INTERVAL = 1.0
+_INTERVAL_WHILE_CONNECTED = 5.0
+"""Only the next daemon needs the lock and the socket."""
 _MAX_DELAY = 60.0
 _STEADY_AFTER = 60.0
 """A daemon that has stayed this long is revived at once the next time."""
@@ -20,7 +22,7 @@ _LOOKS_AT_A_LIVE_DAEMON = 3
 
 
 class Keeper:
-    """The keeper looks at the home every second. It does nothing once the home has gone or been replaced."""
+    """The keeper looks at the home at intervals. It does nothing once the home has gone or been replaced."""
 
     def __init__(self, loop: Loop, home: Home, lock: int, link: Link) -> None:
         self._loop = loop
@@ -32,7 +34,8 @@ class Keeper:
         self._tries = 0
         self._tried_at = 0.0
         self._looks_at_a_live_daemon = 0
-        loop.later(_INTERVAL, self._look)
+        self._timer = loop.later(_INTERVAL, self._look)
+        link.on_disconnect = self._look_soon
 
     @property
     def expects_a_daemon(self) -> bool:
@@ -50,8 +53,13 @@ class Keeper:
     def _should_have_a_daemon(self) -> bool:
         return self._has_home and self._home.database.exists() and not self._home.stop_marker.exists()
 
+    def _look_soon(self) -> None:
+        self._timer.cancel()
+        self._timer = self._loop.later(_INTERVAL, self._look)
+
     def _look(self) -> None:
-        self._loop.later(_INTERVAL, self._look)
+        interval = _INTERVAL_WHILE_CONNECTED if self._link.connected else _INTERVAL
+        self._timer = self._loop.later(interval, self._look)
         with suppress(OSError):  # as on a full disk; the next look tries again
             if self._has_home:
                 self._mend()

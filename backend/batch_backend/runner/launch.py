@@ -121,14 +121,15 @@ class Launcher:
         self._loop = loop
         self._shortcuts: dict[tuple[object, ...], _Shortcut] = {}
         self._local_until: dict[str, float] = {}
+        self._file_limit = processes.FileLimit()
         self._oom_score = processes.OomScore()
 
     def is_local(self, folder: str) -> bool:
         return time.monotonic() < self._local_until.get(folder, 0)
 
-    def forget(self) -> None:
-        """Take no shortcut that was found so far, as the runner's own limits have changed."""
-        self._shortcuts.clear()
+    def make_room_for(self, attempts: int) -> None:
+        if self._file_limit.fit(attempts):
+            self._shortcuts.clear()  # they would pass on a limit that their jobs did not have
 
     def launch(self, request: Request, on_wait: Callable[[str | None], None]) -> Launch:
         """Start the step in a session of its own. `on_wait` is told what it waits for, and at last None."""

@@ -29,6 +29,7 @@ class Link:
         self._congested = False
         """Whether the socket would not take everything, so that the loop watches it for room."""
         self.wants_news = False
+        self.on_disconnect: Callable[[], None] = lambda: None
         loop.watch(listener.fileno(), self.accept)
 
     @property
@@ -93,6 +94,7 @@ class Link:
         if self._peer:
             self._loop.unwatch(self._peer.fileno())
             self._peer.close()
+            self.on_disconnect()
         self._peer = None
         self.wants_news = False
         self._lines = LineBuffer()

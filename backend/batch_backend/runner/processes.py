@@ -168,15 +168,27 @@ class OomScore:
                 os.write(self._file, b"%d" % min(1000, self._own + above_own))
 
 
-def make_room_for(attempts: int) -> bool:
-    """Raise the limit on open files, and return whether that was needed. It makes tasks slower to start."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    needed = attempts * DESCRIPTORS_PER_ATTEMPT + SPARE_DESCRIPTORS
-    if not 0 <= soft < needed or soft == hard:
-        return False
-    wanted = 2 * needed if hard == resource.RLIM_INFINITY else min(2 * needed, hard)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-    return True
+class FileLimit:
+    """This keeps the runner's limit on open files as it was, but for as long as many attempts need more.
+
+    Tasks start fastest while the runner's limits are those of an ordinary shell.
+    """
+
+    def __init__(self) -> None:
+        self._usual, self._hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._soft = self._usual
+
+    def fit(self, attempts: int) -> bool:
+        """Make room for so many attempts, and return whether the limit changed."""
+        needed = attempts * DESCRIPTORS_PER_ATTEMPT + SPARE_DESCRIPTORS
+        wanted = self._usual if attempts == 1 else self._soft
+        if 0 <= wanted < needed:
+            wanted = 2 * needed if self._hard == resource.RLIM_INFINITY else min(2 * needed, self._hard)
+        if wanted == self._soft:
+            return False
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, self._hard))
+        self._soft = wanted
+        return True
 
 
 def reap(is_leader: Callable[[int], bool]) -> Iterator[Exit]:

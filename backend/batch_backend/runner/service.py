@@ -274,8 +274,7 @@ class Runner:
             self._close_unstarted(granted, "withdrawn")
             return
         try:
-            if processes.make_room_for(len(self._running) + 1):
-                self.launcher.forget()
+            self.launcher.make_room_for(len(self._running) + 1)
             attempt = RunningAttempt(self, granted.plan, granted.grant, granted.barriers)
         except Exception as error:
             self._cannot_start(granted, not_started(error))

@@ -220,8 +220,7 @@ class Supervisor:
             lines = LineBuffer()
             while not (is_outdated and self._is_idle):
                 send(Acknowledge(op="ack", seq=self._applied_seq))
-                if "ping" in features:
-                    self.heartbeat.expect_an_answer()
+                self.heartbeat.is_listening = True
                 data = await reader.read(2**18)
                 self.heartbeat.heard()
                 if not data:
