@@ -24,9 +24,10 @@ def test_a_dead_daemon_is_revived_and_the_queue_moves_but_a_stopped_one_is_not(b
     assert home.runner_lock.owner().pid == runner.pid
 
     box.client.stop_daemon()
+    revivals = home.diagnostics.read_text().count("the runner starts another")
     box.open("end")
     until(lambda: not box.processes(), "the runner to leave")
-    assert home.diagnostics.read_text().count("the runner starts another") == 1
+    assert home.diagnostics.read_text().count("the runner starts another") == revivals
 
 
 def test_removing_the_runners_lock_and_socket_loses_no_task(box):

@@ -19,6 +19,7 @@ _STEADY_AFTER = 60.0
 _TRIES_WHILE_IDLE = 6
 _LOOKS_AT_A_LIVE_DAEMON = 3
 """A daemon that is there for so many looks, and does not connect, has let this runner go."""
+_LOOKS_AT_A_REVIVED_DAEMON = 30
 
 
 class Keeper:
@@ -33,14 +34,14 @@ class Keeper:
         self._socket = identity(home.runner_socket)
         self._tries = 0
         self._tried_at = 0.0
-        self._looks_at_a_live_daemon = 0
+        self._looks_left = _LOOKS_AT_A_LIVE_DAEMON
         self._timer = loop.later(_INTERVAL, self._look)
         link.on_disconnect = self._look_soon
 
     @property
     def expects_a_daemon(self) -> bool:
         """Return whether a runner with nothing to do should stay, because jobs may be queued."""
-        has_hope = self._tries < _TRIES_WHILE_IDLE and self._looks_at_a_live_daemon < _LOOKS_AT_A_LIVE_DAEMON
+        has_hope = self._tries < _TRIES_WHILE_IDLE and self._looks_left > 0
         with suppress(OSError):
             return has_hope and self._should_have_a_daemon
         return False
@@ -54,6 +55,7 @@ class Keeper:
         return self._has_home and self._home.database.exists() and not self._home.stop_marker.exists()
 
     def _look_soon(self) -> None:
+        self._looks_left = _LOOKS_AT_A_LIVE_DAEMON
         self._timer.cancel()
         self._timer = self._loop.later(_INTERVAL, self._look)
 
@@ -64,11 +66,10 @@ class Keeper:
             if self._has_home:
                 self._mend()
             if self._link.connected:
-                self._looks_at_a_live_daemon = 0
                 if time.monotonic() - self._tried_at > _STEADY_AFTER:
                     self._tries = 0
             elif self._home.daemon_lock.is_held():
-                self._looks_at_a_live_daemon += 1
+                self._looks_left -= 1
             elif self._should_have_a_daemon:
                 self._revive()
 
@@ -87,7 +88,7 @@ class Keeper:
 
     def _revive(self) -> None:
         """Start a daemon, unless the last try was too recent. The wait doubles with each try."""
-        self._looks_at_a_live_daemon = 0
+        self._looks_left = _LOOKS_AT_A_REVIVED_DAEMON
         delay = min(2.0 ** min(self._tries, 10), _MAX_DELAY) if self._tries else 0
         if time.monotonic() - self._tried_at < delay:
             return
