@@ -56,7 +56,10 @@ def test_the_options_in_a_console_example_exist(session, tmp_path, monkeypatch):
     for line in re.findall(r"^\$ batch-tui (.*)", session, re.MULTILINE):
         words = shlex.split(line, comments=True)
         if command := cli.get_command(None, words[0]):
-            assert command.make_context("batch-tui", words[1:]).params
+            arguments = words[1:]
+            if arguments and arguments[0] in getattr(command, "commands", {}):
+                command = command.commands[arguments.pop(0)]
+            assert command.make_context("batch-tui", arguments).params
         else:
             assert cli.make_context("batch-tui", words).params
 

@@ -13,7 +13,13 @@ def test_a_pipe_gets_tabs_and_a_terminal_gets_colour(box):
     box.ends(box.run("exit 3", "[bold]x[/bold]"), "FAILED")
     header, row = (line.split("\t") for line in run_cli(box, "jobs").stdout.splitlines())
     assert header == ["ID", "NAME", "STATE", "DONE", "TIME", "WHY"]
-    assert row[:4] + row[5:] == ["1", "[bold]x[/bold]", "FAILED", "0/1", "Failed with exit 3."]
+    assert row[:4] + row[5:] == [
+        "1",
+        "[bold]x[/bold]",
+        "FAILED",
+        "0/1",
+        "Failed with exit 3, no error printed.",
+    ]
     shown = box.terminal("jobs")
     assert "\x1b[31m✗ failed" in shown
     assert "[bold]x[/bold]" in shown

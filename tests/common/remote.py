@@ -8,6 +8,7 @@ from batch_backend.engines.common.background import Background
 from batch_backend.engines.remote.driver import ActionOutcome, Driver
 from batch_backend.engines.remote.engine import RemoteEngine
 from batch_backend.engines.remote.records import RemoteJob, Snapshot, TaskRange
+from batch_backend.home import Home
 from batch_backend.model import views
 from batch_backend.model.settings import Settings
 from batch_backend.model.spec import JobSpec, Runnable
@@ -75,7 +76,7 @@ async def running(driver, folder, **settings):
     """Give an engine whose mirror is in `folder`. Entering again is like starting a new daemon."""
     info = views.EngineInfo(name="fake", kind="fake", host="here", actions=list(Action), kill_grace=0)
     background = Background()
-    engine = RemoteEngine(info, driver, folder, Settings(**settings), background)
+    engine = RemoteEngine(info, driver, Home(folder), folder, Settings(**settings), background)
     try:
         async with background:
             await engine.start()

@@ -1,7 +1,7 @@
 """These tests put the same tasks through the local and the remote table, on a clock that they supply."""
 
 import os
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -45,7 +45,13 @@ class MirroredJob:
         for code, seconds in ended:
             outcome = Outcome.FAILED if code else Outcome.SUCCEEDED
             attempt = AttemptRow(
-                index=0, outcome=outcome, exit_code=code, end_time=start, seconds=seconds, summary=""
+                index=0,
+                outcome=outcome,
+                exit_code=code,
+                start_time=start - timedelta(seconds=seconds),
+                end_time=start,
+                seconds=seconds,
+                summary="",
             )
             tasks.append(TaskRange(first=len(tasks), state=State(outcome), attempts=[attempt]))
         attempt = AttemptRow(index=0, outcome=Outcome.RUNNING, start_time=start, summary="")

@@ -115,6 +115,8 @@ class Reason(StrEnum):
     PAUSED = "PAUSED"
     DISK_FULL = "DISK_FULL"
     RECOVERING = "RECOVERING"
+    RUNNER_SILENT = "RUNNER_SILENT"
+    """Its attempts are with a runner that does not answer."""
     QUEUED = "QUEUED"
     """A remote engine has queued it, and gives no closer reason."""
     UNKNOWN = "UNKNOWN"

@@ -210,12 +210,12 @@ def _explain_no_output(client: Client, target: Target, where: Sequence[str]) -> 
             return
         task = first.index
     why = client.why(target.job, task).text
-    if client.engine != "local" and (task is not None or target.task_count == 1):
+    if task is not None or target.task_count == 1:
         query = ReadQuery(streams=[Stream.SYSTEM], level=Level.WARNING)
         if warnings := [
             line.text for chunk in client.read_log(target.job, task or 0, query) for line in chunk.lines
         ]:
-            # A cluster's file may be elsewhere, so that it printed nothing cannot be said.
+            # The output may be lost, or lie elsewhere, so that it printed nothing cannot be said.
             output.note("\n".join([f"No output was found. {why}", *warnings]))
             return
     output.note(f"No output. {why}")

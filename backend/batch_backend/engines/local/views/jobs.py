@@ -52,7 +52,7 @@ class JobViews:
         is_with_runner = job.holders or (graph.is_dag(job) and job.phases.count(*LIVE))
         if not is_with_runner or not (problem := self._explainer.runner_problem()):
             return None
-        return views.Why(reason=Reason.RECOVERING, text=problem, note="runner does not answer")
+        return views.Why(reason=Reason.RUNNER_SILENT, text=problem, note="runner does not answer")
 
     def _why(self, job: Job, flags: JobFlags) -> views.Why:
         """Return the job's why line. If it goes on with some tasks failed or flagged, those come first."""
