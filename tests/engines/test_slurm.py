@@ -116,7 +116,7 @@ def test_site_options_resources_and_what_slurm_would_never_start(on):
         ("--timeout", "6m"): "the partition short allows 5m",
         ("--cpus", 99): "the most that any in short has is 4 cpu",
         ("--site", "partition=none"): "nvalid partition",
-        ("--tasks", 2000): "MaxArraySize",
+        ("--tasks", 2000, "--pack", 1): "MaxArraySize",
         ("--need", "matlab=1"): "Slurm licence",
         ("--priority", 1): "priority: ",
     }.items():

@@ -413,6 +413,13 @@ _TABLE = [
         repeatable=True,
     ),
     JobOption(
+        "--pack",
+        "On a cluster, run N tasks in each allocation, one after another.",
+        field="pack",
+        parse=integer_parser(1),
+        metavar="N",
+    ),
+    JobOption(
         "--site",
         "On a cluster, set an option of sbatch or a command of the submit file, such as partition=short.",
         field="site",

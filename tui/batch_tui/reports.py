@@ -130,6 +130,8 @@ def _policies(spec: JobSpec) -> Iterator[str]:
         yield "in order"
     if spec.parallelism and not spec.gang:
         yield f"{spec.parallelism:,} at a time"
+    if spec.pack:
+        yield f"{spec.pack:,} to an allocation"
     if spec.fail_fast:
         yield "fail fast"
     if spec.timeout:

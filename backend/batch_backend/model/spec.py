@@ -156,6 +156,8 @@ class JobSpec(Request):
     node: Node | None = None
     """It is set if the job is a node of a DAG. A SUBDAG has both this and `dag`."""
 
+    pack: Count | None = None
+    """On a cluster, each allocation runs this many tasks, one after another."""
     site: SiteOptions = Field(default_factory=dict)
     """For a cluster: options of sbatch, or commands of a submit file."""
     labels: dict[str, str] = Field(default_factory=dict)

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from batch_backend.engines.cluster import packs
 from batch_backend.engines.cluster.capacity import Machine
 from batch_backend.engines.cluster.explain import Parent
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.jobs import MirrorSnapshot
 from batch_backend.engines.cluster.memos import PollMemo, submit_id_of
 from batch_backend.engines.cluster.options import ClusterOptions
-from batch_backend.engines.cluster.script import Dialect
+from batch_backend.engines.cluster.script import FORCE, PACK_SCRIPT, Dialect
 from batch_backend.engines.cluster.tools import Tools
 from batch_backend.engines.remote.driver import ActionTarget
 from batch_backend.engines.remote.edits import Edit
@@ -45,6 +46,21 @@ class ClusterSubmission(NamedTuple):
     @property
     def spec(self) -> JobSpec:
         return self.submission.spec
+
+    @property
+    def allocations(self) -> list[range]:
+        """Return the indexes that the cluster is given."""
+        return packs.allocations(self.spec, self.tasks)
+
+    @property
+    def script(self) -> str:
+        """Return the name of the file that the cluster runs for a scripted job."""
+        return PACK_SCRIPT if self.spec.pack else "job.sh"
+
+    @property
+    def script_arguments(self) -> list[str]:
+        """Return the last arguments of that script."""
+        return [*([str(self.number)] if self.spec.pack else []), *([FORCE] if self.force else [])]
 
     @property
     def receipt(self) -> str:
@@ -163,6 +179,10 @@ class ClusterAdapter(ABC):
 
     def seconds_allowed(self, job: RemoteJob) -> float | None:
         """Return the cluster's own time limit for each of the job's tasks, if that is known."""
+        return None
+
+    def most_allocations(self) -> int | None:
+        """Return how many one job may have, if there is a limit."""
         return None
 
     def partitions(self, spec: JobSpec) -> str:

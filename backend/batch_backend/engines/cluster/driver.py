@@ -1,6 +1,7 @@
 """This module holds the driver that HTCondor and Slurm share."""
 
 import asyncio
+import math
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -168,6 +169,19 @@ class ClusterDriver(Driver):
                 job = new_job(request_id, known.specs[request_id], job_id, created=created, hold=False)
                 known.jobs[job.key] = known.by_id[job.id] = known.by_submit_id[job.id] = job
 
+    def adapted(self, submission: Submission) -> Submission:
+        spec = submission.spec
+        most = self._adapter.most_allocations()
+        if spec.native or spec.pack or not most or spec.task_count <= most:
+            return submission
+        pack = math.ceil(spec.task_count / most)
+        note = (
+            f"{self._adapter.title} takes arrays of at most {most:,}, so each allocation runs "
+            f"{pack:,} tasks, one after another. --pack sets that number."
+        )
+        changes = {"spec": spec.model_copy(update={"pack": pack}), "notes": [*submission.notes, note]}
+        return submission.model_copy(update=changes)
+
     async def dry_run(self, submission: Submission, mirror: Mirror) -> views.DryRun:
         return await self._submitter.dry_run(submission, mirror)
 
@@ -208,7 +222,7 @@ class ClusterDriver(Driver):
         if not tasks:
             return False
         if folder := script_folder(self._adapter.root, job.request_id, job.spec):
-            return await asyncio.to_thread(logs.copy_scripted, folder, task, tasks, copy)
+            return await asyncio.to_thread(logs.copy_scripted, folder, task, tasks, copy, job.spec.pack or 1)
         memo = task_memo(tasks)
         if memo.get("remote") and not tasks.state.finished:
             await self._adapter.copy_from_worker(task, tasks, copy)

@@ -85,6 +85,8 @@ guard_attempt() {
         if ((left <= 0 || ran - read_at >= limits_every)); then
             read_limits
             read_at=$ran
+            # The cluster cannot cancel one task of an allocation.
+            ((is_packed)) && [[ $(last_order drop) ]] && kill -USR1 $$
             time_left
             ((left <= 0)) && raise_fault time
         fi

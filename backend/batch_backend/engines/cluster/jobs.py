@@ -52,7 +52,7 @@ def script_folder(root: Path, request_id: str | None, spec: JobSpec | None) -> J
 
 def state_of(ranges: Sequence[TaskRange]) -> State:
     """Return the state of a job that has these tasks."""
-    states = {tasks.state for tasks in ranges}
+    states = {State.RUNNING if "inside" in tasks.memo else tasks.state for tasks in ranges}
     return next((state for state in _PRECEDENCE if state in states), State.UNKNOWN).for_job
 
 

@@ -73,15 +73,16 @@ class TaskJournal:
     fault: Fault | None = None
     """Why the last attempt failed, if its exit code does not tell."""
 
-    _last_submit_id: str = ""
+    submit_id: str = ""
+    """That under which its last line was written."""
 
     def add(self, when: datetime, submit_id: str, kind: str, words: list[str]) -> None:
         """Take in the next line."""
         self.verdict = self.held = None
-        if kind in ("began", "held") and submit_id == self._last_submit_id:
+        if kind in ("began", "held") and submit_id == self.submit_id:
             # It was started again, so it was the cluster that stopped it, and not a person.
             self._lose_last_if(Outcome.CANCELLED)
-        self._last_submit_id = submit_id
+        self.submit_id = submit_id
         if kind == "began":
             number = int(words[0])
             self.found = False

@@ -76,7 +76,7 @@ def _last_attempt(tasks: TaskRange) -> int:
     return max(0, len(tasks.attempts) - 1)
 
 
-def copy_scripted(folder: JobFolder, task: int, tasks: TaskRange, copy: LogCopy) -> bool:
+def copy_scripted(folder: JobFolder, task: int, tasks: TaskRange, copy: LogCopy, pack: int) -> bool:
     """Copy some output of a scripted task, and return whether there is more.
 
     Every attempt has files of its own. What the cluster itself printed joins the `system` stream.
@@ -90,7 +90,7 @@ def copy_scripted(folder: JobFolder, task: int, tasks: TaskRange, copy: LogCopy)
                 more |= _append(copy, task, attempt, stream, path)
         if more:
             return True
-    for line in folder.read(f"tasks/{task}.cluster").splitlines()[-_MAX_CLUSTER_LINES:]:
+    for line in folder.read(f"tasks/{task // pack}.cluster").splitlines()[-_MAX_CLUSTER_LINES:]:
         copied = copy.cursor.setdefault("cluster", [])
         checksum = zlib.crc32(line.encode())
         if checksum not in copied:

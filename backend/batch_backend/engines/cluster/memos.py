@@ -65,6 +65,10 @@ class TaskMemo(TypedDict, total=False):
     """Scripted: the journal may still grow, so it is read at each poll though the queue says the same."""
     held: str
     """Scripted: why task.sh had itself held, as the journal words it."""
+    inside: bool
+    """Packed: they have not ended, and their allocation is running."""
+    settled: bool
+    """Packed: the journal has told how they ended, so their allocation can add nothing."""
 
     base: int
     """Native: how many attempts were made under earlier submit ids."""

@@ -38,7 +38,7 @@ class _Command(NamedTuple):
     past_tense: str
     order_if_seen: str | None = None
     order_if_unseen: str | None = None
-    """The cluster cannot act on a task that it has yet to make, so task.sh obeys this when that starts."""
+    """The cluster cannot act on a task that is packed, or that it has yet to make, so task.sh obeys this."""
     dag_states: tuple[State, ...] = ()
     """On a whole DAG, it has taken once the DAG is in one of these states, whatever its nodes show."""
 
@@ -62,6 +62,8 @@ _COMMANDS = {
 
 def _select(action: Action, job: RemoteJob, spans: list[range] | None, *, force: bool = False) -> Selection:
     parts = [(span, tasks) for span, tasks in tasks_within(job, spans) if affects(action, tasks, force)]
+    if action == Action.HOLD:  # an allocation that is running goes on
+        parts = [(span, tasks) for span, tasks in parts if not task_memo(tasks).get("inside")]
     return Selection(job, parts, whole=spans is None)
 
 
@@ -90,7 +92,7 @@ def _orders(action: Action, selection: Selection) -> Iterator[Order]:
         if action == Action.RELEASE and memo.get("held") == "launch-limit":
             launches = len(tasks.attempts) + 1
             yield Order("allow", submit_id_of(tasks), first=span.start, last=span.start, launches=launches)
-        if not memo.get("unseen"):
+        if not memo.get("unseen") and not (action == Action.CANCEL and selection.job.spec.pack):
             seen.append((span, tasks))
         elif is_scripted(selection.job.spec):
             unseen.append((span, tasks))
@@ -100,6 +102,23 @@ def _orders(action: Action, selection: Selection) -> Iterator[Order]:
         if verb:
             for submit_id, spans in by_submit_id(parts).items():
                 yield from (Order(verb, submit_id, first=span.start, last=span[-1]) for span in spans)
+
+
+def _refusal(action: Action, target: ActionTarget) -> str | None:
+    """Return why the cluster's command is not even tried, if it is not."""
+    job = target.job
+    if action == Action.PAUSE and (job.spec.dag or job.parent):
+        return f"DAGMan would go on with other nodes; use `batch-tui hold {TARGET}`"
+    if action in (Action.HOLD, Action.PAUSE) and job.spec.pack and target.tasks is not None:
+        return f"its tasks share allocations, so you can only {action} the whole job"
+    if action == Action.HOLD and job.spec.pack and not _select(action, job, None).parts:
+        return "all its waiting tasks are in allocations that are running, which a hold does not stop"
+    return None
+
+
+def _is_by_order(action: Action, selection: Selection) -> bool:
+    """Return whether only the script can do it, as the cluster would stop the whole allocation."""
+    return action == Action.CANCEL and bool(selection.job.spec.pack) and not selection.whole
 
 
 def _was_scripted_here(job: RemoteJob, mirror: Mirror) -> bool:
@@ -201,15 +220,12 @@ class Operator:
     async def _apply(
         self, action: Action, targets: list[ActionTarget], mirror: Mirror
     ) -> list[ActionOutcome]:
-        in_dags = {target.job.key for target in targets if target.job.spec.dag or target.job.parent}
-        if action == Action.PAUSE and in_dags:
-            others = [target for target in targets if target.job.key not in in_dags]
-            outcomes = iter(await self._apply(action, others, mirror))
-            refusal = ActionOutcome(
-                False, f"DAGMan would go on with other nodes; use `batch-tui hold {TARGET}`"
-            )
-            return [refusal if target.job.key in in_dags else next(outcomes) for target in targets]
-        selections = [_select(action, target.job, target.tasks) for target in targets]
+        refusals = [_refusal(action, target) for target in targets]
+        selections = [
+            _select(action, target.job, target.tasks)
+            for target, refusal in zip(targets, refusals, strict=True)
+            if not refusal
+        ]
         before: dict[str, list[list[Any]]] = {}
         after: dict[str, list[list[Any]]] = {}
         for selection in selections:
@@ -219,14 +235,14 @@ class Operator:
         complaint = ""
         try:
             await self._save_orders(after, mirror)
-            await self._adapter.apply(action, selections)
+            await self._adapter.apply(action, [one for one in selections if not _is_by_order(action, one)])
         except CommandRefused as error:  # perhaps only for some tasks; the next poll tells which
             complaint = error.complaint
         except BatchError:
             await self._save_orders(before, mirror)
             raise
         message = f"{self._adapter.title} was asked to {action} it"
-        return [ActionOutcome(True, message, complaint) for _ in targets]
+        return [ActionOutcome(not refusal, refusal or message, complaint) for refusal in refusals]
 
     def confirm(
         self, action: Action, target: ActionTarget, outcome: ActionOutcome, job: RemoteJob
@@ -300,6 +316,8 @@ class Operator:
         count = _count(selection)
         if not count:
             raise BatchError(f"the tasks that these follow did not succeed; retry job {job.spec.after_each}")
+        if job.spec.pack and not job.state.finished:
+            raise BatchError("its tasks share allocations; retry when its other tasks have ended")
         if not _keeps_parallelism(selection):
             raise BatchError(
                 "its limit on parallelism could not be kept; retry when its other tasks have ended"

@@ -7,7 +7,16 @@ from batch_backend.engines.cluster.memos import JobMemo
 from batch_backend.engines.common.wording import to_datetime
 from batch_backend.model import views
 from batch_backend.model.spec import JobSpec
-from batch_backend.model.states import Reason, State
+from batch_backend.model.states import Outcome, Reason, State
+
+OUTCOMES = {
+    State.RUNNING: Outcome.RUNNING,
+    State.CANCELLING: Outcome.RUNNING,
+    State.SUCCEEDED: Outcome.SUCCEEDED,
+    State.FAILED: Outcome.FAILED,
+    State.CANCELLED: Outcome.CANCELLED,
+}
+"""The outcome of the last attempt of a task in each state. In any other state, that attempt was lost."""
 
 
 class Row(NamedTuple):

@@ -22,6 +22,7 @@ HOLD_STATUS = 199
 """The script exits with this to be held, and for no other reason."""
 FORCE = "force"
 """With this as its last argument, the script runs the task even if its files exist."""
+PACK_SCRIPT = "pack.sh"
 LIMITS = "limits"
 """This file is in the folder of every scripted job whose limits can be edited. Version 0.1.0 wrote none."""
 _MAX_GROWTHS = 100
@@ -45,6 +46,8 @@ class Dialect(NamedTuple):
     """A word that gives the task's submit id."""
     hold: str
     """A command that has the task held, if exiting with `HOLD_STATUS` is not enough."""
+    requeue: str = ":"
+    """A command that has an allocation start again, if the cluster sends USR1 before its time limit."""
 
 
 class ScriptPlace(NamedTuple):
@@ -104,8 +107,9 @@ def _heading(submission: Submission, commands: TaskCommands, place: ScriptPlace)
         "here": quote(here),
         "folder": quote(spec.folder),
         "job_umask": f"{submission.umask:03o}",
-        "index": dialect.task,
-        "submit_id": dialect.submit_id,
+        "index": "$1" if spec.pack else dialect.task,
+        "submit_id": "$2" if spec.pack else dialect.submit_id,
+        "is_packed": int(bool(spec.pack)),
         "retry_delay": _milliseconds(spec.retry_delay),
         "unless_exit": quote(" ".join(map(str, spec.unless_exit))),
         "only_exit": "any" if spec.only_exit is None else quote(" ".join(map(str, spec.only_exit))),
@@ -202,6 +206,20 @@ def _input_files(submission: Submission) -> dict[str, str]:
     return texts
 
 
+def _pack_script(pack: int, place: ScriptPlace) -> str:
+    dialect = place.dialect
+    lines = [
+        "#!/bin/bash",
+        f"requeue_this_allocation() {{ {dialect.requeue}; }}",
+        f"here={quote(place.here)}",
+        f"allocation={dialect.task}",
+        f"submit_id={dialect.submit_id}",
+        f"pack={pack}",
+        f"hold_status={HOLD_STATUS}",
+    ]
+    return "\n".join(lines) + "\n\n" + files(__package__).joinpath(PACK_SCRIPT).read_text()
+
+
 def script_files(submission: Submission, place: ScriptPlace) -> dict[str, str]:
     """Return job.sh, its limits and the runnables' own scripts, by name."""
     spec = submission.spec
@@ -209,6 +227,8 @@ def script_files(submission: Submission, place: ScriptPlace) -> dict[str, str]:
     parts = {"guard.sh": True, "outputs.sh": spec.creates, "fail_on.sh": spec.fail_on, "task.sh": True}
     body = "".join(files(__package__).joinpath(name).read_text() for name, needed in parts.items() if needed)
     texts = {"job.sh": _heading(submission, commands, place) + body, LIMITS: _limits_file(spec)}
+    if spec.pack:
+        texts[PACK_SCRIPT] = _pack_script(spec.pack, place)
     for number, runnable in enumerate(spec.runnables):
         if runnable.script is not None:
             texts[f"runnable-{number}"] = commands.steps[number].code or ""

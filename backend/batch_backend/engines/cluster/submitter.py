@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from batch_backend.engines.cluster import script, support
+from batch_backend.engines.cluster import packs, script, support
 from batch_backend.engines.cluster.adapter import ClusterAdapter, ClusterSubmission, SubmitCommand
 from batch_backend.engines.cluster.capacity import why_no_room
 from batch_backend.engines.cluster.explain import unfinished_parents, waits_for
@@ -122,6 +122,11 @@ class ClusterSubmitter:
                 f"afterEach: job {plan.earlier.id} runs a file of {adapter.title}'s own, so nothing records "
                 "how each of its tasks ended; use --after"
             )
+        if plan.earlier and (spec.pack or plan.earlier.spec.pack):
+            yield (
+                f"afterEach: {adapter.title} pairs allocations and not tasks, so neither job can be packed; "
+                "use --after"
+            )
         yield from adapter.problems(plan)
         if native := spec.native:
             if not (native.text or os.path.isfile(os.path.join(spec.folder, native.path))):
@@ -214,7 +219,8 @@ class ClusterSubmitter:
             environment=plan.environment,
             umask=plan.submission.umask,
         )
-        await asyncio.to_thread(plan.folder.write, submit.files)
+        wanted = packs.wanted_file(plan.number, plan.tasks) if plan.spec.pack else {}
+        await asyncio.to_thread(plan.folder.write, {**submit.files, **wanted})
         async with plan.folder.locked_receipt(plan.receipt) as receipt:
             if submit_id := adapter.submit_id_in(plan.folder.read(plan.receipt)):
                 return submit_id

@@ -26,7 +26,7 @@ _SCRIPTED: SupportedFields = {
     JobSpec: field_names(
         f"{_SPEC_FIELDS} variables parallelism in_order fail_fast needs disk_gb timeout retries "
         "retry_delay unless_exit only_exit max_launches checkpoint_exit kept hardware "
-        "params task_folder creates fail_on after_each stall_timeout enforce_memory grow"
+        "params task_folder creates fail_on after_each stall_timeout enforce_memory grow pack"
     ),
     Runnable: field_names(
         "command shell script script_path name variables ignore_exit_status background always_run timeout"

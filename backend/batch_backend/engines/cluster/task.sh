@@ -8,7 +8,7 @@ stem=$here/tasks/$index
 timeout=$(type -P timeout)
 marked=   # whether the outputs have our markers
 groups=() # the process groups of the attempt's steps, as `kill` takes them
-stopped=  # who asked the task to stop: "cluster", a "fault" of the attempt, or a "sibling" that failed
+stopped=  # who asked the task to stop: "cluster", a "fault" of the attempt, or a "sibling" (or order)
 [[ ${!#} == force ]] && force=1 || force= # whether to run even if the task's files exist
 
 now() { date +%s%3N; }
@@ -193,8 +193,10 @@ claim_attempt() {
     local allowed
     for ((attempt = 0; ; attempt++)); do
         [[ -e $stem.$attempt.out ]] && continue
-        allowed=$(last_order allow)
-        ((max_launches && attempt >= max_launches && attempt >= ${allowed#allow} + 0)) && hold launch-limit
+        if ((max_launches && attempt >= max_launches)); then
+            allowed=$(last_order allow)
+            ((attempt >= ${allowed#allow} + 0)) && hold launch-limit
+        fi
         (set -o noclobber; : > "$stem.$attempt.out") && break
         [[ -e $stem.$attempt.out ]] || hold cannot-write
     done
@@ -245,14 +247,19 @@ trap 'stopped=cluster' TERM INT
 trap '[[ $stopped == cluster ]] || stopped=sibling' USR1
 
 # A cluster that missed the end of a task starts it again.
-[[ $(last_record "$stem") == "$submit_id done SUCCEEDED" ]] && exit 0
+[[ -e $stem.journal && $(last_record "$stem") == "$submit_id done SUCCEEDED" ]] && exit 0
 if ((fail_fast)); then
     [[ -e $here/failed-$submit_id ]] && finish CANCELLED 1
     (while sleep 2; do [[ -e $here/failed-$submit_id ]] && kill -USR1 $$; done) &> /dev/null &
     trap "kill $!" EXIT
 fi
-[[ $(last_order drop) ]] && finish CANCELLED 1
-[[ $(last_order hold release) == hold* && ! -e $stem.journal ]] && hold asked
+if [[ -s $here/orders ]]; then
+    if [[ $(last_order drop) ]]; then
+        ((is_packed)) && exit 1 # a retry may have been at its journal since
+        finish CANCELLED 1
+    fi
+    [[ $(last_order hold release) == hold* && ! -e $stem.journal ]] && hold asked
+fi
 follows_a_success || finish SKIPPED 1
 cd -- "$folder" || hold no-folder
 set_params && read_limits || hold no-params

@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import groupby, pairwise
 
-from batch_backend.engines.cluster import stages
+from batch_backend.engines.cluster import packs, stages
 from batch_backend.engines.cluster.folder import JobFolder
-from batch_backend.engines.cluster.journal import TaskJournal, ended, read_journal, unrecorded
+from batch_backend.engines.cluster.journal import TaskJournal, ended, read_journal
 from batch_backend.engines.cluster.memos import TaskMemo, job_memo, submit_id_of, task_memo
-from batch_backend.engines.cluster.rows import Listing, Order, Row, make_why
+from batch_backend.engines.cluster.native_attempts import add_native_attempts
+from batch_backend.engines.cluster.rows import OUTCOMES, Listing, Order, Row, make_why
 from batch_backend.engines.common.flags import SILENT_AFTER
 from batch_backend.engines.common.wording import to_datetime
-from batch_backend.engines.remote.records import TARGET, RemoteJob, TaskRange, event, merge_task_ranges
+from batch_backend.engines.remote.records import TARGET, RemoteJob, TaskRange, merge_task_ranges
 from batch_backend.model import views
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Outcome, Reason, State
@@ -23,14 +24,6 @@ _FILE_SYSTEM_LAG = 120
 """Seconds for which a shared file system may not yet show what a worker wrote."""
 _CLOCK_SKEW = 1
 """Seconds by which a worker's clock may be behind ours."""
-_OUTCOMES = {
-    State.RUNNING: Outcome.RUNNING,
-    State.CANCELLING: Outcome.RUNNING,
-    State.SUCCEEDED: Outcome.SUCCEEDED,
-    State.FAILED: Outcome.FAILED,
-    State.CANCELLED: Outcome.CANCELLED,
-}
-"""The outcome of the last attempt of a task in each state. In any other state, that attempt was lost."""
 HELD_BY_REQUEST = make_why(
     Reason.HELD, f"Held by request. `batch-tui release {TARGET}` lets it go.", "by you"
 )
@@ -104,7 +97,10 @@ class TaskReconciler:
             sources.append(unseen_tasks(listing.id, range(listing.size)))
         if self._old:
             sources += self._old.tasks
-        sources += listing.rows
+        if self._folder and self._spec.pack:
+            sources += packs.unpacked(listing.rows, self._spec.pack, self._folder)
+        else:
+            sources += listing.rows
         # The latest submit id counts. The sort is stable, so within one, what is listed now counts.
         sources.sort(
             key=lambda source: int(source.submit_id if isinstance(source, Row) else submit_id_of(source))
@@ -115,7 +111,7 @@ class TaskReconciler:
             source = sources[top]
             for piece in self._pieces(span, source):
                 if isinstance(source, Row):
-                    tasks = self._listed(source, piece)
+                    tasks = self._packed(source, piece) if self._spec.pack else self._listed(source, piece)
                 else:
                     tasks = self._unlisted(source, piece)
                 if found and _went_with(tasks, found[-1]):
@@ -149,11 +145,28 @@ class TaskReconciler:
             return row
         return row._replace(state=State.SKIPPED, why=stages.why_skipped(self._spec))
 
-    def _listed(self, row: Row, span: range) -> TaskRange:
-        """Return the record of tasks that the queue or the history lists."""
+    def _packed(self, row: Row, span: range) -> TaskRange:
+        """Return the record of tasks whose allocation the queue or the history lists."""
+        assert self._folder
+        old = self._old.task(span.start) if self._old else None
+        if old and task_memo(old).get("settled") and submit_id_of(old) == row.submit_id:
+            return old
+        journal = None
+        if span.start in self._journalled:
+            journal = read_journal(self._folder.task_file(span.start, "journal"), row.submit_id)
+        is_cancelled = self._was_cancelled(row.submit_id, span.start)
+        tasks = self._listed(packs.task_row(row, journal, is_cancelled=is_cancelled), span, may_keep=False)
+        if journal and journal.verdict:
+            task_memo(tasks)["settled"] = True
+        elif row.state == State.RUNNING and not tasks.state.finished:
+            task_memo(tasks).update({"inside": True, "watch": True})
+        return tasks
+
+    def _listed(self, row: Row, span: range, *, may_keep: bool = True) -> TaskRange:
+        """Return the record of tasks that the queue or the history lists. It may be the old one."""
         old = self._old.task(span.start) if self._old else None
         cancelled = self._was_cancelled(row.submit_id, span.start)
-        if self._folder and old and old.state.finished and submit_id_of(old) == row.submit_id:
+        if may_keep and self._folder and old and old.state.finished and submit_id_of(old) == row.submit_id:
             before = task_memo(old)
             dropped = cancelled and before.get("unseen")  # task.sh ends it as soon as it starts
             same_end = row.state.finished and before.get("end") == (row.end or 0)
@@ -197,7 +210,7 @@ class TaskReconciler:
             memo=dict(memo),
         )
         if not self._folder:
-            _add_native_attempts(tasks, row, old)
+            add_native_attempts(tasks, row, old)
         elif row.runs or span.start in self._journalled:
             self._add_journal(tasks, row)
         return tasks
@@ -210,11 +223,13 @@ class TaskReconciler:
         row = self._presumed_row(old, span)
         tasks = tasks.model_copy(update={"state": row.state, "why": row.why, "memo": dict(old.memo)})
         tasks.paused_since = None
+        if task_memo(tasks).pop("inside", None):
+            task_memo(tasks).pop("watch", None)
         if span.start in self._journalled:
             self._add_journal(tasks, row._replace(end=row.end or time.time(), counters=old.counters))
             task_memo(tasks).setdefault("end", time.time())
         elif tasks.attempts and tasks.attempts[-1].outcome == Outcome.RUNNING:
-            last = ended(tasks.attempts[-1], _OUTCOMES.get(row.state, Outcome.LOST), None)
+            last = ended(tasks.attempts[-1], OUTCOMES.get(row.state, Outcome.LOST), None)
             tasks.attempts = [*tasks.attempts[:-1], last]
         return tasks
 
@@ -339,7 +354,7 @@ def _went_with(tasks: TaskRange, before: TaskRange) -> bool:
 def _settle_last_attempt(tasks: TaskRange, row: Row) -> None:
     """Add to a scripted task's last attempt what the journal cannot know: what stopped it, and its usage."""
     last = tasks.attempts[-1]
-    outcome = _OUTCOMES.get(tasks.state, Outcome.LOST)
+    outcome = OUTCOMES.get(tasks.state, Outcome.LOST)
     if last.outcome in (Outcome.RUNNING, Outcome.CANCELLED) and outcome not in (
         Outcome.RUNNING,
         last.outcome,
@@ -351,64 +366,3 @@ def _settle_last_attempt(tasks: TaskRange, row: Row) -> None:
         last.peak_memory_mib = row.peak_memory_mib
     else:
         tasks.paused_seconds = 0
-
-
-def _add_native_attempts(tasks: TaskRange, row: Row, old: TaskRange | None) -> None:
-    """Complete the record of a task that has no journal.
-
-    The queue tells of the last attempt alone, so earlier ones stay as we saw them.
-    """
-    seen = old.attempts if old else []
-    earlier = len(seen)  # the attempts under earlier submit ids
-    if old and submit_id_of(old) == row.submit_id:
-        earlier = task_memo(old).get("base", 0)
-        if old.counters and tasks.counters:
-            # After a crash of the schedd, its own counts can fall.
-            highest = {name: max(count, getattr(old.counters, name)) for name, count in tasks.counters}
-            tasks.counters = views.Counters(**highest)
-    count = max(earlier + row.runs, len(seen))
-    began = seen[-1].start_time if seen else None
-    if row.may_have_run_more and began and row.start and row.start > began.timestamp():
-        count = max(count, len(seen) + 1)
-    if not count:
-        return
-    tasks.attempts = [
-        ended(attempt, Outcome.LOST, None) if attempt.outcome == Outcome.RUNNING else attempt
-        for attempt in seen
-    ]
-    tasks.attempts += map(unrecorded, range(len(seen), count))
-    tasks.events = old.events if old else []
-    task_memo(tasks).update({"base": earlier, "logs": list(row.logs), "remote": row.remote_output})
-    if old:
-        _keep_log_paths(task_memo(tasks), old, has_new_attempt=count > len(seen))
-    outcome = _OUTCOMES.get(row.state)
-    if not outcome or not row.runs:
-        return
-    last = views.AttemptRow(
-        index=count - 1,
-        outcome=Outcome.RUNNING,
-        summary="running",
-        signal=row.signal,
-        start_time=to_datetime(row.start),
-        cpu_seconds=row.cpu_seconds,
-        peak_memory_mib=row.peak_memory_mib,
-    )
-    if outcome != Outcome.RUNNING:
-        last = ended(last, outcome, to_datetime(row.end), row.exit_code)
-    tasks.attempts[-1] = last
-    if last.start_time and (not tasks.events or tasks.events[-1].time < last.start_time):
-        where = f" on {row.host}" if row.host else ""
-        tasks.events = [*tasks.events, event(last.start_time, f"Attempt {last.index} started{where}")]
-
-
-def _keep_log_paths(memo: TaskMemo, old: TaskRange, *, has_new_attempt: bool) -> None:
-    """Add to a native task's memo the files of its earlier attempts, where a later one has others."""
-    before = task_memo(old)
-    earlier = dict(before.get("earlier_logs", {}))
-    paths = before.get("logs", [])
-    if has_new_attempt and old.attempts and any(paths) and paths != memo["logs"]:
-        earlier[str(len(old.attempts) - 1)] = paths
-    elif not has_new_attempt and any(paths) and not any(memo["logs"]):
-        memo["logs"] = paths
-    if earlier:
-        memo["earlier_logs"] = earlier

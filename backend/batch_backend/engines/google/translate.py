@@ -51,6 +51,7 @@ _ADVICE = {
     "stall_timeout": "Google Batch does not watch a task's CPU or output; use --timeout",
     "enforce_memory": "Google Batch uses --memory only to place tasks; a container's options can limit it",
     "grow": "Google Batch retries a task as it was; retry what fails with more --memory or --timeout",
+    "pack": "Google Batch itself runs one task after another on each VM; leave it out",
     "after_each": "Google Batch can only wait for a whole job; use --after",
 }
 

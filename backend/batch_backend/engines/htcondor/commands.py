@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from batch_backend.engines.cluster import support
+from batch_backend.engines.cluster import packs, support
 from batch_backend.engines.cluster.adapter import Selection, by_submit_id, unfinished
 from batch_backend.engines.cluster.memos import task_memo
 from batch_backend.engines.cluster.script import uid
@@ -74,7 +74,7 @@ def _clauses(action: Action, step: _Step, selection: Selection) -> Iterator[str]
     else:
         index = "ProcId" if job.spec.native else INDEX
         for cluster, spans in by_submit_id(selection.parts).items():
-            for span in spans:
+            for span in packs.allocations(job.spec, spans):
                 in_span = f"{index} >= {span.start} && {index} < {span.stop}"
                 yield f"ClusterId == {cluster} && ProcId >= 0 && {in_span} && {only_if}"
 

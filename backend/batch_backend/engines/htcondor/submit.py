@@ -12,7 +12,7 @@ from batch_backend.engines.cluster import stages, support
 from batch_backend.engines.cluster.adapter import ClusterAdapter, ClusterSubmission, SubmitCommand
 from batch_backend.engines.cluster.explain import Parent
 from batch_backend.engines.cluster.jobs import script_folder
-from batch_backend.engines.cluster.script import FORCE, GRACE, HOLD_STATUS, Dialect, uid
+from batch_backend.engines.cluster.script import GRACE, HOLD_STATUS, Dialect, uid
 from batch_backend.engines.htcondor.ads import GATE, INDEX, READY, REQUEST
 from batch_backend.engines.htcondor.reasons import SKIP_MARK
 from batch_backend.formats.native import default_name
@@ -69,7 +69,7 @@ def _has_gate(plan: ClusterSubmission) -> bool:
 def _submit_file(plan: ClusterSubmission, defaults: Mapping[str, str]) -> str:
     """Return the submit file of a scripted job."""
     spec = plan.spec
-    count = sum(map(len, plan.tasks))
+    count = sum(map(len, plan.allocations))
     is_throttled = spec.width < count
     site = {name.lower(): value for name, value in {**defaults, **spec.site}.items()}
     requirements = []
@@ -85,8 +85,8 @@ def _submit_file(plan: ClusterSubmission, defaults: Mapping[str, str]) -> str:
         hold = f"$(Process) < {spec.width}" if is_throttled else "true"
     limits = ", ".join(f"{name}:{amount:g}" for name, amount in support.named_needs(spec).items())
     ours = {
-        "executable": "job.sh",
-        "arguments": f"$(task) $(Cluster) {FORCE}" if plan.force else "$(task) $(Cluster)",
+        "executable": plan.script,
+        "arguments": " ".join(["$(task)", "$(Cluster)", *plan.script_arguments]),
         "output": "tasks/$(task).cluster",
         "error": "tasks/$(task).cluster",
         "log": "events",
@@ -219,6 +219,6 @@ def submit_command(plan: ClusterSubmission, adapter: ClusterAdapter) -> SubmitCo
         texts |= _gate_files(plan, adapter)
         submit_gate = ["condor_submit", "gate.sub"]
     if plan.number:
-        texts[f"tasks-{plan.number}"] = "".join(f"{index}\n" for span in plan.tasks for index in span)
+        texts[f"tasks-{plan.number}"] = "".join(f"{index}\n" for span in plan.allocations for index in span)
     command = ["condor_submit", "-terse", "job.sub"]
     return SubmitCommand(command, str(plan.folder.path), files=texts, before=submit_gate)

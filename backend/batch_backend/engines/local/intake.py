@@ -195,6 +195,10 @@ class Intake:
             unmet.append(f"{native.summary}: only a cluster reads this file; add --on {cluster}")
         unmet += [f"site option {name}: it is for a cluster; leave it out here" for name in spec.site]
         notes = [*submission.notes, *notes_on_slips(spec, params)]
+        if spec.pack:
+            notes.append(
+                "--pack is for a cluster. Here a task costs little to start, so each starts by itself."
+            )
         if submission.fit:
             spec, changes = admission.fit(context.state, spec)
             shrunk = [

@@ -104,6 +104,10 @@ class Driver(ABC):
         """Return the parameters of a job that is not ours, if the engine tells them. This is asked once."""
         return None
 
+    def adapted(self, submission: Submission, /) -> Submission:
+        """Return the submission with what the driver chooses for it, and with a note on each choice."""
+        return submission
+
     @abstractmethod
     async def dry_run(self, submission: Submission, mirror: Mirror) -> views.DryRun:
         """Return what would become of the job. `spec.after` holds the mirror's ids.

@@ -298,6 +298,7 @@ class RemoteEngine:
             parent = await self._finder.job(dependency.job)
             after.append(Dependency(job=parent.id, when=dependency.when))
         submission = submission.model_copy(update={"spec": spec.model_copy(update={"after": after})})
+        submission = self._driver.adapted(submission)
         forecast = await self._poller.call(self._driver.dry_run(submission, self._mirror))
         forecast.problems = list(map(one_line, [*submission.problems, *forecast.problems]))
         slips = await asyncio.to_thread(notes_on_slips, submission.spec, submission.task_params)

@@ -26,7 +26,6 @@ from batch_backend.engines.cluster.jobs import JobCache, MirrorSnapshot
 from batch_backend.engines.cluster.memos import PollMemo, job_memo
 from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.rows import make_why
-from batch_backend.engines.cluster.script import FORCE
 from batch_backend.engines.cluster.tools import CommandRefused, Tools, unreadable
 from batch_backend.engines.remote.driver import ActionTarget, Driver
 from batch_backend.engines.remote.edits import Edit
@@ -51,7 +50,7 @@ _FIXED_VARIABLES = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 """With these, times are printed in seconds, and lists of indexes are not cut short."""
 _IDS_PER_CALL = 1000
 _HINTS = {
-    "Invalid job array": "The site's MaxArraySize limits how many tasks a job may have; it is often 1001.",
+    "Invalid job array": "MaxArraySize limits a job's allocations; a larger --pack needs fewer.",
     "Invalid license": "A --need is asked for as a Slurm licence of that name.",
     "not look like a batch script": "It must begin with #!, after no byte order mark or blank line.",
     "node configuration": "No node has all that one task asks for.",
@@ -197,8 +196,16 @@ class Slurm(ClusterAdapter):
     def problems(self, plan: ClusterSubmission) -> Iterator[str]:
         yield from sbatch.problems(plan, self.options.site)
         yield from sbatch.other_clusters(plan, self._site.name if self._site else "")
-        default = plan.environment.get("SBATCH_PARTITION", self._default_partition)
-        yield from self._time_problems(plan.spec, self.partitions(plan.spec) or default)
+        yield from self._time_problems(plan.spec, self._partition(plan))
+
+    def most_allocations(self) -> int | None:
+        return self._site.largest_array if self._site else None
+
+    def _partition(self, plan: ClusterSubmission) -> str:
+        return self.partitions(plan.spec) or plan.environment.get("SBATCH_PARTITION", self._default_partition)
+
+    def _arguments(self, plan: ClusterSubmission) -> list[str]:
+        return sbatch.arguments(plan, self.options.site, self._time_limits.get(self._partition(plan)))
 
     def _time_problems(self, spec: JobSpec, partition: str) -> Iterator[str]:
         """Yield a message if the time limit is over the partition's, as Slurm would never start the job."""
@@ -219,7 +226,7 @@ class Slurm(ClusterAdapter):
         unhindered = plan._replace(
             parents=[], earlier=None, submission=plan.submission.model_copy(update=at_once)
         )
-        command = ["sbatch", "--test-only", *sbatch.arguments(unhindered, self.options.site)]
+        command = ["sbatch", "--test-only", *self._arguments(unhindered)]
         stdin = None
         if not native:
             command.append("--wrap=true")
@@ -257,12 +264,11 @@ class Slurm(ClusterAdapter):
             )
 
     def submit_command(self, plan: ClusterSubmission) -> SubmitCommand:
-        command = ["sbatch", "--parsable", *sbatch.arguments(plan, self.options.site)]
+        command = ["sbatch", "--parsable", *self._arguments(plan)]
         spec = plan.spec
-        script = str(plan.folder.path / "job.sh")
+        script = str(plan.folder.path / plan.script)
         if not spec.native:
-            arguments = [FORCE] if plan.force else []
-            return SubmitCommand([*command, script, *arguments], str(plan.folder.path))
+            return SubmitCommand([*command, script, *plan.script_arguments], str(plan.folder.path))
         arguments = spec.native.arguments
         if spec.native.text:
             return SubmitCommand(

@@ -26,8 +26,11 @@ DIALECT = Dialect(
     task="${SLURM_ARRAY_TASK_ID:-0}",
     submit_id="${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}",
     hold='scontrol requeuehold "$SLURM_JOB_ID" && sleep 60',
+    requeue='scontrol requeue "$SLURM_JOB_ID" && sleep 60',
 )
 ONLY_LOWER_PRIORITY = "priority: Slurm lets you lower a job's priority, but not raise it; give 0 or less"
+_WARNING_MINUTES = 2
+"""A packed allocation is warned a minute before its time limit, which Slurm may do a minute early."""
 _CONDITIONS = {"success": "afterok", "any": "afterany", "failure": "afternotok"}
 _FORBIDDEN = {"wait", "test-only", "clusters", "cluster", "wrap", "quiet"}
 """No job may have these site options, as we would lose track of it."""
@@ -38,18 +41,32 @@ SbatchOptions = dict[str, object]
 """The options by name, without dashes. An empty string is a bare flag."""
 
 
-def time_limit_minutes(spec: JobSpec) -> int | None:
-    """Return the time limit to ask of Slurm, with room for every attempt and for the pauses between them.
-
-    The limit of each attempt is kept by task.sh.
-    """
+def _seconds_of_a_task(spec: JobSpec) -> float:
     limits = time_limits(spec)
-    if not limits:
-        return None
     # The pauses are 1, 2 and 4 times the delay, and 8 times from then on.
     pauses = spec.retry_delay * (sum((1, 2, 4)[: spec.retries]) + 8 * max(0, spec.retries - 3))
     attempts = sum(limits) + limits[-1] * (spec.retries + 1 - len(limits))
-    return math.ceil((attempts + GRACE * spec.retries + pauses) / 60)
+    return attempts + GRACE * spec.retries + pauses
+
+
+def time_limit_minutes(spec: JobSpec) -> int | None:
+    """Return the time that one task may need, with room for every attempt and for the pauses between them.
+
+    The limit of each attempt is kept by task.sh.
+    """
+    return math.ceil(_seconds_of_a_task(spec) / 60) if spec.timeout else None
+
+
+def allocation_minutes(spec: JobSpec, longest: float | None) -> int | None:
+    """Return the time limit of an allocation, where its partition allows `longest` minutes.
+
+    A packed one asks for no more than that, as it starts again with the tasks that it did not reach.
+    """
+    one_task = time_limit_minutes(spec)
+    if not one_task or not spec.pack:
+        return one_task
+    all_tasks = math.ceil(_seconds_of_a_task(spec) * min(spec.pack, spec.task_count) / 60)
+    return max(one_task, int(min(all_tasks + _WARNING_MINUTES, longest or math.inf)))
 
 
 def dependency(parents: Sequence[Parent], earlier: RemoteJob | None) -> str:
@@ -128,18 +145,18 @@ def other_clusters(plan: ClusterSubmission, this_cluster: str) -> Iterator[str]:
             )
 
 
-def _scripted_options(plan: ClusterSubmission) -> SbatchOptions:
+def _scripted_options(plan: ClusterSubmission, longest: float | None) -> SbatchOptions:
     """Return our options for a scripted job. Those that do not apply are None."""
     spec = plan.spec
     is_array = spec.task_count > 1
-    throttle = f"%{spec.width}" if spec.width < sum(map(len, plan.tasks)) else ""
+    throttle = f"%{spec.width}" if spec.width < sum(map(len, plan.allocations)) else ""
     folder = str(plan.folder.path).replace("%", "%%")
     licences = [f"{name}:{amount:.0f}" for name, amount in support.named_needs(spec).items()]
     return {
         "job-name": spec.name,
         "comment": tag(plan.submission.request_id),
         "chdir": spec.folder,
-        "array": format_ranges(plan.tasks) + throttle if is_array else None,
+        "array": format_ranges(plan.allocations) + throttle if is_array else None,
         "output": f"{folder}/tasks/{'%a' if is_array else 0}.cluster",
         "open-mode": "append",
         "export": "ALL",
@@ -148,7 +165,8 @@ def _scripted_options(plan: ClusterSubmission) -> SbatchOptions:
         "mem": f"{math.ceil(spec.needs[MEMORY])}M" if spec.needs.get(MEMORY) else None,
         "gres": f"gpu:{spec.needs[GPUS]:.0f}" if spec.needs.get(GPUS) else None,
         "licenses": ",".join(licences) or None,
-        "time": time_limit_minutes(spec),
+        "time": allocation_minutes(spec, longest),
+        "signal": "B:USR1@60" if spec.pack else None,
     }
 
 
@@ -167,13 +185,16 @@ def _native_options(plan: ClusterSubmission, native: NativeFile) -> SbatchOption
     return options
 
 
-def arguments(plan: ClusterSubmission, defaults: Mapping[str, str]) -> list[str]:
-    """Return sbatch's options. Ours overrule the engine's `defaults`, and the job's own overrule ours."""
+def arguments(plan: ClusterSubmission, defaults: Mapping[str, str], longest: float | None) -> list[str]:
+    """Return sbatch's options. Ours overrule the engine's `defaults`, and the job's own overrule ours.
+
+    `longest` is the time limit of the job's partition, in minutes.
+    """
     spec = plan.spec
     if spec.native:
         options = _native_options(plan, spec.native)
     else:
-        ours = {name: value for name, value in _scripted_options(plan).items() if value is not None}
+        ours = {name: value for name, value in _scripted_options(plan, longest).items() if value is not None}
         options = {**defaults, **ours}
     if spec.priority:
         options["nice"] = -spec.priority

@@ -13,6 +13,7 @@ class SiteConfig(NamedTuple):
     name: str = ""
     enforces_limits: bool = False
     """Whether the limits of accounts and QOS count."""
+    largest_array: int = 1001
     min_job_age: float = 300
     """squeue lists a job for at least this many seconds after its end."""
     sample_seconds: float = 30
@@ -25,6 +26,8 @@ def read_config(output: str) -> SiteConfig:
         name=settings.get("ClusterName", ""),
         enforces_limits="limits" in settings.get("AccountingStorageEnforce", ""),
     )
+    sizes = re.findall(r"(?m)(?:^MaxArraySize *= |max_array_tasks=)(\d+)", output)
+    config = config._replace(largest_array=min(map(int, sizes), default=config.largest_array))
     if age := re.match(r"\d+", settings.get("MinJobAge", "")):
         config = config._replace(min_job_age=int(age[0]) or math.inf)
     if frequency := re.search(r"(?:^|task=)(\d+)", settings.get("JobAcctGatherFrequency", "")):

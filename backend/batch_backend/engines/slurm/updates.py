@@ -7,13 +7,13 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from batch_backend.engines.cluster import support
+from batch_backend.engines.cluster import packs, support
 from batch_backend.engines.cluster.adapter import indexes_in, unfinished
 from batch_backend.engines.cluster.memos import job_memo
 from batch_backend.engines.cluster.tools import CommandRefused, Tools
 from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.records import RemoteJob
-from batch_backend.engines.slurm.sbatch import ONLY_LOWER_PRIORITY, time_limit_minutes
+from batch_backend.engines.slurm.sbatch import ONLY_LOWER_PRIORITY, allocation_minutes
 from batch_backend.model.errors import BatchError
 from batch_backend.model.states import Action, State
 from batch_backend.model.targets import format_ranges
@@ -29,7 +29,10 @@ def task_ids(job: RemoteJob, indexes: Mapping[str, list[range]]) -> list[str]:
     """Return these tasks, which go by submit id, as Slurm's tools name them."""
     if not job_memo(job).get("array", job.spec.task_count > 1):  # the queue may not have listed it yet
         return list(indexes)
-    return [f"{submit_id}_[{format_ranges(spans)}]" for submit_id, spans in indexes.items()]
+    return [
+        f"{submit_id}_[{format_ranges(packs.allocations(job.spec, spans))}]"
+        for submit_id, spans in indexes.items()
+    ]
 
 
 def problems(job: RemoteJob, edit: Edit) -> Iterator[str]:
@@ -86,13 +89,14 @@ async def _update(tools: Tools, ids: Sequence[str], fields: Sequence[str]) -> No
 
 async def apply(tools: Tools, job: RemoteJob, edit: Edit, action: Action, longest: float | None) -> str:
     """Do as `ClusterAdapter.edit` says. `longest` is the time limit of the job's partition, in minutes."""
-    waiting = task_ids(job, indexes_in(job, State.PENDING, State.HELD))
+    outside = job.model_copy(update={"tasks": [tasks for tasks in job.tasks if "inside" not in tasks.memo]})
+    waiting = task_ids(job, indexes_in(outside, State.PENDING, State.HELD))
     running = task_ids(job, indexes_in(job, State.RUNNING, State.ASSIGNED))
     fields = _for_waiting_tasks(edit)
     if fields and not waiting and job.spec.native:
         raise BatchError("Slurm changes the CPUs and memory only of tasks that wait, and none does")
-    before = time_limit_minutes(edit.old)
-    after = time_limit_minutes(edit.spec)
+    before = allocation_minutes(edit.old, longest)
+    after = allocation_minutes(edit.spec, longest)
     caveat = ""
     if job.spec.native:
         changes_time = "timeout" in edit.values
