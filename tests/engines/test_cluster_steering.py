@@ -81,6 +81,11 @@ def test_what_slurm_lets_an_ordinary_user_change(on_slurm):
     on.client.act(Action.CANCEL, f"{job}.3")
     assert "only an administrator" in refusal(on, job, timeout=1800)
 
+    held = on.listed(on.tool("sbatch", *options, "-H", "--array=0-1", "--wrap", "true")).id
+    assert "would release the held tasks" in refusal(on, held, priority=-1)
+    assert edit(on, held, name="b", parallelism=1, timeout=120, cpus=2, memory_mib=200).applied
+    assert on.tool("squeue", "-hr", "-j", held, "-o", "%Q").split() == ["0", "0"]
+
     failed = on.listed(on.tool("sbatch", *options, "--wrap", "false")).id
     on.ends(failed, "FAILED")
     (result,) = on.client.act(Action.RETRY, failed, change=JobChange(timeout=600, memory_mib=200))

@@ -42,6 +42,8 @@ def problems(job: RemoteJob, edit: Edit) -> Iterator[str]:
         yield "--front: Slurm keeps `scontrol top` for operators; lower the --priority of your other jobs"
     if values.get("priority", 0) > 0:
         yield ONLY_LOWER_PRIORITY
+    if "priority" in values and job.counts.get(State.HELD):
+        yield "priority: Slurm would release the held tasks, as a hold is a priority of 0; release them first"
     for name, option in _SITE_OPTIONS.items():
         if name in values and option in job.spec.site and not job.spec.native:
             yield f"it was submitted with --site {option}, which overrules that setting"
