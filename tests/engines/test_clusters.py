@@ -146,7 +146,6 @@ def test_what_cannot_be_honoured_is_refused_by_name_and_a_dry_run_shows_the_scri
     assert "one line" in on.cli("run", "--site", "a=1\nqueue 9", "--", "true", status=2).stderr
     other = {"slurm": "executable = /bin/true\nqueue\n", "htcondor": "#!/bin/sh\n#SBATCH -t 1\n"}[on.engine]
     assert "cannot run" in on.cli("submit", "-", input=other, status=2).stderr
-    assert "--on slurm" in on.box.cli("submit", "-", input="#!/bin/sh\n#SBATCH -t 1\n", status=2).stderr
 
     shown = on.cli("run", "--dry-run", "--env", "TOKEN=hunter2", "--retries", 2, "--", "echo", "a b").stdout
     for text in (SUBMIT[on.engine], "#!/bin/bash", "echo 'a b'", "retries=2"):

@@ -172,12 +172,8 @@ class TaskReconciler:
             same_end = row.state.finished and before.get("end") == (row.end or 0)
             if dropped or (same_end and "watch" not in before and row.cpu_seconds is None):
                 return narrowed(old, span)
-        if (
-            old
-            and old.attempts
-            and submit_id_of(old) == row.submit_id
-            and task_memo(old).get("end") == row.end
-        ):
+        has_same_end = old and row.end and task_memo(old).get("end") == row.end
+        if old and old.attempts and has_same_end and submit_id_of(old) == row.submit_id:
             row = _with_figures(row, old.attempts[-1])._replace(
                 steps=row.steps or task_memo(old).get("steps", ())
             )
