@@ -159,6 +159,8 @@ class Connection:
         home = self.home
         was_running = home.daemon_lock.is_held() or (cancel_all and home.runner_lock.is_held())
         if not was_running and not (cancel_all and home.database.exists()):
+            if home.runner_lock.is_held():
+                home.stop_marker.touch()  # the daemon has died, and the runner is about to start another
             return False
         try:
             self._ask_to_stop(cancel_all, patient=False)

@@ -76,3 +76,8 @@ def test_bad_settings_name_their_file_and_start_nothing(box):
     message = box.cli("jobs", prepare=False, status=2).stderr
     assert "config.toml" in message
     assert "kill_grace" in message
+
+
+def test_a_name_may_have_a_joined_emoji(box):
+    name = "\U0001f469\u200d\U0001f52c lab"
+    assert box.client.job(box.run("true", name, hold=True)).name == name

@@ -72,3 +72,17 @@ def test_a_daemon_that_does_not_listen_is_not_said_to_have_stopped(tmp_path):
     os.close(lock)
     assert status.running
     assert f"pid {os.getpid()} on {socket.gethostname()}" in status.problem
+
+
+def test_a_stop_just_after_the_daemon_died_keeps_the_runner_from_reviving_it(box):
+    box.reaches(box.run(gate()), "RUNNING")
+    box.kill("daemon")
+    marker = Home(box.home).stop_marker
+    runner = Home(box.home).runner_lock.owner().pid
+    os.kill(runner, signal.SIGSTOP)
+    try:
+        marker.unlink()
+        assert run_cli(box, "daemon", "stop").stdout == "The daemon was not running.\n"
+        assert marker.exists()
+    finally:
+        os.kill(runner, signal.SIGCONT)

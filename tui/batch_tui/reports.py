@@ -188,7 +188,7 @@ def _job_facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     yield "Notify", spec.notify and one_line(spec.notify)
     captured = [f"{job.captured_variables} captured at submit"] if job.captured_variables else []
     yield "Variables", one_line(", ".join([*captured, *spec.variables]))
-    yield "Labels", one_line(", ".join(f"{key}={value}" for key, value in spec.labels.items()))
+    yield "Labels", one_line(clip(", ".join(f"{key}={value}" for key, value in spec.labels.items()), 4000))
     times = {"submitted": job.create_time, "started": job.start_time, "ended": job.end_time}
     yield "Times", ", ".join(f"{what} {formatting.local_time(when)}" for what, when in times.items() if when)
     if job.log_bytes:

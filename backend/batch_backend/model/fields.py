@@ -8,6 +8,8 @@ from pydantic import AfterValidator, Field
 from batch_backend.model.limits import MAX_AMOUNT, MAX_NAME_LENGTH, MAX_SECONDS
 from batch_backend.model.quotas import quota_name
 
+_JOINER = "\u200d"
+"""This joins emoji. Python does not count it as printable."""
 _HALF_CHARACTER = re.compile(r"[\ud800-\udc7f\udd00-\udfff]")
 """This matches a lone surrogate, except for those that stand for bytes that are not UTF-8."""
 
@@ -27,7 +29,7 @@ def _check_variable_name(text: str) -> str:
 
 
 def _check_job_name(text: str) -> str:
-    if not text.strip() or not text.isprintable() or len(text) > MAX_NAME_LENGTH:
+    if not text.strip() or not text.replace(_JOINER, "").isprintable() or len(text) > MAX_NAME_LENGTH:
         raise ValueError(f"a name is 1 to {MAX_NAME_LENGTH} printable characters")
     if re.fullmatch(r"\d+(\.[\d,-]+)?", text):
         raise ValueError(f"'{text}' would be taken for an id; put a letter in the name")

@@ -41,7 +41,7 @@ def notes_on_slips(spec: JobSpec, params: TaskParams) -> list[str]:
     text = "\n".join(
         [*(runnable.summary for runnable in spec.runnables), *spec.creates, spec.task_folder or ""]
     )
-    notes = [*_needs_a_shell(spec), *_parallel_syntax(text, params)]
+    notes = list(_parallel_syntax(text, params))
     if params:
         notes += _unknown_placeholders(text, params)
         notes += _unused_parameters(text, params, commands)
@@ -53,6 +53,11 @@ def notes_on_slips(spec: JobSpec, params: TaskParams) -> list[str]:
 def is_shell_line(command: list[str]) -> bool:
     """Return whether an argument list looks like a whole shell line, given as one word."""
     return len(command) == 1 and bool(re.search(r"[\s|<>;&]", command[0]))
+
+
+def notes_on_shell_syntax(spec: JobSpec) -> list[str]:
+    """Return a note for each command that was meant for a shell. This may look in the job's folder."""
+    return [one_line(note) for note in dict.fromkeys(_needs_a_shell(spec))]
 
 
 def _needs_a_shell(spec: JobSpec) -> Iterator[str]:

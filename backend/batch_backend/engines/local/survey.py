@@ -8,7 +8,7 @@ from typing import NamedTuple
 from batch_backend.engines.local.launch import volumes
 from batch_backend.model.errors import BadInput
 from batch_backend.model.settings import Settings
-from batch_backend.model.slips import is_shell_line
+from batch_backend.model.slips import is_shell_line, notes_on_shell_syntax
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.text import clip, one_line
 
@@ -41,7 +41,7 @@ def survey(
         except OSError as error:
             raise BadInput(one_line(f"cannot make {error.filename} for a volume: {error.strerror}")) from None
     looking_at("the job's program, or a folder on the PATH")
-    notes = []
+    notes = notes_on_shell_syntax(spec)
     program = _missing_program(spec, submission.environment)
     if program and not is_shell_line(spec.runnables[0].command or []):  # that slip has a note of its own
         shown = clip(program, _MAX_PROGRAM_SHOWN)

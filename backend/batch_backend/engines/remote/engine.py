@@ -35,7 +35,7 @@ from batch_backend.model import logs, queries, views
 from batch_backend.model.errors import BadInput, BatchError, Unreachable
 from batch_backend.model.results import GrepQuery, JsonObject, MetricSeries, ResultQuery
 from batch_backend.model.settings import Settings
-from batch_backend.model.slips import notes_on_slips
+from batch_backend.model.slips import notes_on_shell_syntax, notes_on_slips
 from batch_backend.model.spec import Dependency, Submission
 from batch_backend.model.states import Action, Flag, Reason, State, Verdict
 from batch_backend.model.text import one_line
@@ -301,7 +301,8 @@ class RemoteEngine:
         submission = self._driver.adapted(submission)
         forecast = await self._poller.call(self._driver.dry_run(submission, self._mirror))
         forecast.problems = list(map(one_line, [*submission.problems, *forecast.problems]))
-        slips = await asyncio.to_thread(notes_on_slips, submission.spec, submission.task_params)
+        slips = await asyncio.to_thread(notes_on_shell_syntax, submission.spec)
+        slips += await asyncio.to_thread(notes_on_slips, submission.spec, submission.task_params)
         forecast.notes = list(map(one_line, [*forecast.notes, *slips]))
         forecast.commands = first_commands(submission.spec, submission.task_params)
         if forecast.problems:

@@ -147,7 +147,7 @@ class ProcPlanner:
         step["container"] = inside = containers.step(
             container.model_copy(update={"entrypoint": entrypoint}),
             job.spec,
-            containers.runtime(self._settings, captured) or "docker",
+            containers.runtime_for_order(self._settings, captured),
             environment=containers.client_environment(captured),
             variables=stated,
             secrets={name: value for name, value in inherited.items() if name not in stated},

@@ -5,7 +5,10 @@ import logging
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
 
+from batch_backend.engines.common.user_files import Folders, Overdue
 from batch_backend.model.inputs import HOSTS_FILE
 from batch_backend.model.settings import Settings
 from batch_backend.model.spec import Container, JobSpec, Volume
@@ -13,6 +16,7 @@ from batch_backend.runner import containers
 from batch_backend.runner.protocol import ContainerStep
 
 log = logging.getLogger(__name__)
+_search_paths = Folders()
 
 # Podman first, because where both are found, `docker` is often a script that calls it.
 _RUNTIMES = ("podman", "docker")
@@ -32,6 +36,14 @@ def runtime(settings: Settings, captured: Mapping[str, str]) -> str | None:
         if path := shutil.which(name, path=search):
             return path
     return None
+
+
+def runtime_for_order(settings: Settings, captured: Mapping[str, str]) -> str:
+    """Return the runtime's path, or only its name if it is gone or a folder of the PATH does not answer."""
+    with suppress(Overdue):
+        if path := _search_paths.call(captured.get("PATH", ""), partial(runtime, settings, captured)):
+            return path
+    return settings.container_runtime or "docker"
 
 
 def problems(settings: Settings, captured: Mapping[str, str]) -> Iterator[str]:

@@ -212,7 +212,7 @@ class Planner:
                 step["container"] = containers.step(
                     container,
                     spec,
-                    containers.runtime(self._context.settings, captured) or "docker",
+                    containers.runtime_for_order(self._context.settings, captured),
                     environment=containers.client_environment(captured),
                     variables={"PYTHONUNBUFFERED": "1"} | stated,
                     secrets=job_secrets | step_secrets,
