@@ -167,7 +167,7 @@ class ClusterDriver(Driver):
             if job_id := self._adapter.submit_id_in(folder.read("receipt-0")):
                 created = os.path.getmtime(folder.path / "receipt-0")
                 job = new_job(request_id, known.specs[request_id], job_id, created=created, hold=False)
-                known.jobs[job.key] = known.by_id[job.id] = known.by_submit_id[job.id] = job
+                known.jobs[job.key] = known.by_id[job.id] = job
 
     def adapted(self, submission: Submission) -> Submission:
         spec = submission.spec

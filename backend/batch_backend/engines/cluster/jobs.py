@@ -4,6 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -199,13 +201,14 @@ class MirrorSnapshot:
         self.jobs = dict(mirror.jobs)
         self.specs = dict(mirror.specs)
         self.by_id = {job.id: job for job in self.jobs.values() if not job.gone}
-        self.by_submit_id = {
-            submit_id: job
-            for job in sorted(self.jobs.values(), key=lambda job: job.create_time)
-            if not job.parent
-            for submit_id in (job.id, *job.aliases)
+
+    @cached_property
+    def by_submit_id(self) -> dict[str, RemoteJob]:
+        """Return the newest job for each id, also if the cluster no longer lists it."""
+        oldest_first = sorted(self.jobs.values(), key=attrgetter("create_time"))
+        return {
+            submit_id: job for job in oldest_first if not job.parent for submit_id in (job.id, *job.aliases)
         }
-        """This has the newest job for each id, also if the cluster no longer lists it."""
 
     def owner(self, submit_id: str, created: float) -> RemoteJob | None:
         """Return the job that was submitted under this id at that time. A cluster may use an id again."""

@@ -8,9 +8,8 @@ import math
 import time
 from collections.abc import Collection, Iterable, Mapping
 
-from batch_backend.engines.cluster.adapter import indexes_in
 from batch_backend.engines.cluster.jobs import MirrorSnapshot
-from batch_backend.engines.cluster.memos import PollMemo
+from batch_backend.engines.cluster.memos import PollMemo, submit_id_of
 from batch_backend.engines.cluster.tools import CommandRefused, Tools
 from batch_backend.engines.remote.poller import back_off
 from batch_backend.engines.remote.records import RemoteJob
@@ -39,7 +38,7 @@ def _finished(job: RemoteJob | None) -> int:
 
 def _unknown_ids(jobs: Iterable[RemoteJob]) -> set[str]:
     """Return the newest submit ids that have tasks whose end is unknown."""
-    ids = {submit_id for job in jobs for submit_id in indexes_in(job, State.UNKNOWN)}
+    ids = {submit_id_of(tasks) for job in jobs for tasks in job.tasks if tasks.state == State.UNKNOWN}
     return set(sorted(ids, key=int)[-_MAX_IDS:])
 
 

@@ -146,10 +146,10 @@ class Slurm(ClusterAdapter):
         return queue.duration_seconds(job_memo(job).get("facts", {}).get("timelimit", ""))
 
     def site_quotas(self, jobs: Sequence[RemoteJob]) -> list[views.Quota]:
-        return limits.as_quotas(self._limits, jobs)
+        return limits.as_quotas(self._limits, jobs) if self._limits else []
 
     def why_limited(self, job: RemoteJob, jobs: Sequence[RemoteJob]) -> views.Why | None:
-        return limits.why_limited(job, self._limits, jobs)
+        return limits.why_limited(job, self._limits, jobs) if self._limits else None
 
     async def read_machines(self) -> list[Machine]:
         if self._site and self._site.enforces_limits:  # their use changes when that of the machines does

@@ -164,6 +164,8 @@ def why_hopeless(wanted: Mapping[str, float], limits: Sequence[Limit]) -> views.
 def why_limited(job: RemoteJob, limits: Sequence[Limit], jobs: Sequence[RemoteJob]) -> views.Why | None:
     """Return the numbers of the limit that Slurm says the job waits for, if we know that limit."""
     facts = _facts(job)
+    if "limited_by" not in facts:
+        return None
     binding = [limit for limit in limits if limit.kind == facts.get("limited_by") and limit.applies_to(facts)]
     wanted = _wanted(job)
     if why := why_hopeless(wanted, binding):

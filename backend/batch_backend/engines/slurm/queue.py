@@ -96,6 +96,8 @@ def format_option(fields: Iterable[str]) -> str:
 _SQUEUE_FIELDS = [name.replace("_", "-") if "tres" in name else name for name in SqueueLine._fields]
 SQUEUE = ("squeue", "--me", "--all", "--noheader", "--states=all", format_option(_SQUEUE_FIELDS))
 
+_FOLDED = re.compile(rf"(\d+){GAP}(?:[^\x1f]*{GAP}){{2}}\d[^\x1f]*{GAP}PENDING{GAP}[^\x1f]*,[A-Za-z]")
+"""This matches the start of a line of an array's waiting tasks, up to a comma between two reasons."""
 _UNSET = ("", "N/A", "(null)")
 """One release or another prints each of these for a path that is not set."""
 _LAUNCH_FAILURE_SIGNAL = 53
@@ -143,8 +145,8 @@ def folded_arrays(groups: Mapping[str, list[str]]) -> list[str]:
 
     squeue joins those reasons with commas, and tells them apart only with --array.
     """
-    lines = (_parse(text) for texts in groups.values() for text in texts if f"{GAP}PENDING{GAP}" in text)
-    return sorted({line.arrayjobid for line in lines if line.in_array and re.search(r",\S", line.reason)})
+    found = (_FOLDED.match(text) for texts in groups.values() for text in texts)
+    return sorted({match[1] for match in found if match})
 
 
 def unfolded(groups: Mapping[str, list[str]], output: str) -> dict[str, list[str]]:
@@ -159,7 +161,7 @@ def unfolded(groups: Mapping[str, list[str]], output: str) -> dict[str, list[str
 
 
 def by_job(
-    groups: Mapping[str, list[str]], accounts: Iterable[Account], known: MirrorSnapshot
+    groups: Mapping[str, list[str]], accounts: Sequence[Account], known: MirrorSnapshot
 ) -> dict[str, list[Entry]]:
     """Return the lines of the queue and of the accounts, by the key of their job or else by its id.
 
@@ -168,14 +170,14 @@ def by_job(
     entries: defaultdict[str, list[Entry]] = defaultdict(list)
     names: dict[str, str] = {}
     for name, texts in groups.items():
-        submit_ids = {text.partition(GAP)[0] for text in texts}
         job = known.by_submit_id.get(name)
         if name.startswith(_TAG_PREFIX):
             name = request_id_of(name.removeprefix(_TAG_PREFIX)) or name
         elif job and not job.gone:
             name = job.key
         entries[name] += texts
-        names |= dict.fromkeys(submit_ids, name)
+        if accounts:
+            names |= {text.partition(GAP)[0]: name for text in texts}
     for account in accounts:
         line = account.line
         if job := known.owner(line.arrayjobid, _time(line.submittime) or 0):
