@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from batch_backend.formats import sources
 from batch_backend.model.errors import BadInput
 from batch_backend.model.params import format_params
-from batch_backend.model.slips import notes_on_slips
+from batch_backend.model.slips import notes_on_shell_syntax, notes_on_slips
 from batch_backend.model.spec import JobSpec, Runnable, Submission
 
 
@@ -88,7 +88,7 @@ def test_parameters_are_shown_on_one_safe_line():
 )
 def test_a_likely_slip_gets_one_note(job, note):
     slip = submission("sample=a/x,b/x", **job)
-    (found,) = notes_on_slips(slip.spec, slip.task_params)
+    (found,) = notes_on_shell_syntax(slip.spec) + notes_on_slips(slip.spec, slip.task_params)
     assert note in found
 
 
