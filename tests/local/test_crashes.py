@@ -202,6 +202,7 @@ def test_removing_the_home_ends_its_tasks_and_daemon(box):
     until(lambda: not box.processes())
 
 
+@pytest.mark.thorough
 @pytest.mark.timeout(300)
 def test_a_short_run_of_the_chaos_script(pytestconfig):
     command = [

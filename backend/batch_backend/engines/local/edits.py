@@ -1,31 +1,19 @@
 """This module checks a change to a local job before it is made, and says in words what it changes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from batch_backend.engines.common.edits import SETTINGS, setting, shown, variables_words
 from batch_backend.engines.common.wording import join_names
 from batch_backend.engines.local import wording
 from batch_backend.engines.local.context import Context
-from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Action
 from batch_backend.model.steering import JobChange
-from batch_backend.model.text import one_line
-from batch_backend.model.units import MIB, format_duration, format_number, format_size
 from batch_backend.scheduler import admission, editing
 from batch_backend.scheduler.entities import Job
 
 TOO_OLD_TO_STEER = "its running tasks belong to the runner of an older batch-tui, which cannot do that"
 _PRIORITY_FIELDS = {"priority", "to_front"}
-_SETTINGS: dict[str, Callable[[JobSpec], str]] = {
-    "name": lambda spec: spec.name,
-    "tasks at a time": lambda spec: f"{spec.parallelism:,}" if spec.parallelism else "as many as fit",
-    "priority": lambda spec: str(spec.priority),
-    "retries": lambda spec: f"{spec.retries:,}",
-    "time limit": lambda spec: format_duration(spec.timeout) if spec.timeout else "none",
-    "CPUs": lambda spec: format_number(spec.needs[CPUS]) if CPUS in spec.needs else "the default",
-    "memory": lambda spec: format_size(spec.needs[MEMORY] * MIB) if spec.needs.get(MEMORY) else "none",
-}
-"""This shows each setting that can be changed, under its name in a sentence."""
 
 
 def refusal(context: Context, job: Job, action: Action, change: JobChange) -> str | None:
@@ -69,12 +57,14 @@ def what_changes(context: Context, job: Job, change: JobChange) -> str:
 
 def _differences(old: JobSpec, new: JobSpec, change: JobChange) -> Iterator[str]:
     found = False
-    for name, shown in _SETTINGS.items():
-        if shown(old) != shown(new):
+    for field, name in SETTINGS.items():
+        before = shown(field, setting(old, field))
+        after = shown(field, setting(new, field))
+        if before != after:
             found = True
-            yield f"{name} from {shown(old)} to {shown(new)}"
+            yield f"{name} from {before} to {after}"
     if change.variables:
-        yield f"the value of {one_line(join_names(list(change.variables)))}"
+        yield variables_words(change.variables)
     elif not found and old != new:
         yield "a need or the time limit, by too little to show"
 

@@ -3,27 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from batch_backend.engines.common.edits import NEEDS, SETTINGS, setting, shown, variables_words
 from batch_backend.engines.common.wording import join_names
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.model.errors import BatchError
-from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import State
 from batch_backend.model.steering import JobChange
-from batch_backend.model.text import one_line
-from batch_backend.model.units import MIB, format_duration, format_number, format_size
-
-_NEEDS = {"cpus": CPUS, "memory_mib": MEMORY}
-_NAMES = {
-    "name": "name",
-    "parallelism": "tasks at a time",
-    "priority": "priority",
-    "retries": "retries",
-    "timeout": "time limit",
-    "cpus": "CPUs",
-    "memory_mib": "memory",
-}
-"""These are the settings that can be changed, as a sentence names them."""
 
 
 class Edit(NamedTuple):
@@ -40,8 +26,8 @@ class Edit(NamedTuple):
         needs = dict(self.old.needs)
         changes: dict[str, Any] = {}
         for name, value in self.values.items():
-            if name in _NEEDS:
-                needs[_NEEDS[name]] = value
+            if name in NEEDS:
+                needs[NEEDS[name]] = value
             elif name in ("parallelism", "timeout"):
                 changes[name] = value or None
             elif name != "variables":
@@ -70,28 +56,12 @@ class Edit(NamedTuple):
     def words(self) -> str:
         """Return what it changes, as in `priority from 0 to 5`. Of a native file, only the new values."""
         parts = []
-        for name in filter(self.values.__contains__, _NAMES):
-            before = "" if self.old.native else f" from {_shown(name, _value(self.old, name))}"
-            parts.append(f"{_NAMES[name]}{before} to {_shown(name, self.values[name])}")
+        for name in filter(self.values.__contains__, SETTINGS):
+            before = "" if self.old.native else f" from {shown(name, setting(self.old, name))}"
+            parts.append(f"{SETTINGS[name]}{before} to {shown(name, self.values[name])}")
         if variables := self.values.get("variables"):
-            parts.append(f"the value of {one_line(join_names(list(variables)))}")
-        return join_names(parts, limit=len(_NAMES))
-
-
-def _value(spec: JobSpec, name: str) -> Any:
-    return spec.needs.get(_NEEDS[name], 0) if name in _NEEDS else getattr(spec, name) or 0
-
-
-def _shown(name: str, value: Any) -> str:
-    if name == "parallelism":
-        return f"{value:,}" if value else "as many as fit"
-    if name == "timeout":
-        return format_duration(value) if value else "none"
-    if name == "cpus":
-        return format_number(value) if value else "the default"
-    if name == "memory_mib":
-        return format_size(value * MIB) if value else "none"
-    return str(value)
+            parts.append(variables_words(variables))
+        return join_names(parts, limit=len(SETTINGS))
 
 
 def plan_edit(job: RemoteJob, change: JobChange, others: Iterable[RemoteJob]) -> Edit:
@@ -106,8 +76,8 @@ def plan_edit(job: RemoteJob, change: JobChange, others: Iterable[RemoteJob]) ->
         values["priority"] = max([spec.priority, *(other.spec.priority + 1 for other in rivals)])
     if spec.in_order and values.get("parallelism", 1) > 1:
         raise BatchError("its tasks run in order, so only one can run at a time")
-    known = ["name"] if spec.native else _NAMES  # what a native file asks for is not in its spec
+    known = ["name"] if spec.native else SETTINGS  # what a native file asks for is not in its spec
     values = {
-        name: value for name, value in values.items() if name not in known or value != _value(spec, name)
+        name: value for name, value in values.items() if name not in known or value != setting(spec, name)
     }
     return Edit(spec, {name: value for name, value in values.items() if value != {}}, to_front)
