@@ -61,11 +61,10 @@ def many_items(count: int) -> bool:
 
 
 def main() -> bool:
-    met = [many_items(100_000), many_items(1_000_000)]
     with open_bench() as bench:
-        return all(
-            [*met, unknown_keys(bench), carriage_returns(bench, 10 * _MB), carriage_returns(bench, 100 * _MB)]
-        )
+        met = [unknown_keys(bench)]  # first, as a child's peak memory is never below its parent's
+        met += [carriage_returns(bench, 10 * _MB), carriage_returns(bench, 100 * _MB)]
+    return all([*met, many_items(100_000), many_items(1_000_000)])
 
 
 if __name__ == "__main__":

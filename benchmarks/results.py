@@ -29,7 +29,7 @@ def from_a_new_daemon(bench: Bench, work: Callable[[], object]) -> float:
 
 def measure(lines: int) -> bool:
     with open_bench() as bench:
-        bench.client.wait(bench.submit("echo accuracy=1", name="other"))
+        bench.client.wait(bench.submit("echo accuracy=1", name="other", task_count=200))
         job = bench.submit(_TRAINING.replace("STEPS", str(lines)), task_count=_TASKS)
         bench.client.wait(job)
         grep = partial(bench.process, "grep", "-r", "gradient overflow", bench.home / "logs")

@@ -81,3 +81,11 @@ def test_a_retry_that_does_not_apply_gives_advice_that_works(box):
     box.cli(*shlex.split(result.message.split("`")[1])[1:])
     box.ends(job, "FAILED")
     assert [row.tries for row in box.client.tasks(job)] == [2, 1, 2]
+
+
+def test_a_search_that_two_workers_share_keeps_its_order_through_any_limit(box):
+    job = box.run("echo hit $BATCH_TASK_INDEX", task_count=250)
+    box.ends(job)
+    for limit in (100, 130, 1000):
+        found = matches(box, "hit", job=job, limit=limit)
+        assert [text for *_, text in found] == [f"hit {index}" for index in range(250)]

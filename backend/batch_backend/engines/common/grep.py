@@ -1,5 +1,6 @@
 """This module searches the output of many tasks and jobs, alike for every engine."""
 
+import asyncio
 import re
 import time
 from collections.abc import AsyncGenerator
@@ -20,7 +21,8 @@ from batch_backend.model.states import Stream
 from batch_backend.model.text import clip, one_line
 
 _SECONDS_PER_REPLY = 1.0
-_TASKS_AT_ONCE = 2000
+_TASKS_AT_ONCE = 5000
+_LOGS_WORTH_SHARING = 200
 
 
 class Cursor(NamedTuple):
@@ -124,6 +126,24 @@ class Grep:
                     return cursor
         return None
 
+    async def _search_in_parts(self, stems: list[str], position: int, room: int) -> scanning.Progress:
+        """Search the logs in order. Many are shared between two workers, which run at the same time."""
+        if len(stems) < _LOGS_WORTH_SHARING:
+            return await self._workers.call(scanning.grep, stems, position, self._search, room)
+        half = len(stems) // 2
+        first, second = await asyncio.gather(
+            self._workers.call(scanning.grep, stems[:half], position, self._search, room),
+            self._workers.call(scanning.grep, stems[half:], 0, self._search, room),
+        )
+        if first.log < half or len(first.hits) + len(second.hits) > room:
+            return first
+        return scanning.Progress(
+            hits=first.hits + [(half + log, hit) for log, hit in second.hits],
+            log=half + second.log,
+            position=second.position,
+            capped=first.capped + [half + log for log in second.capped],
+        )
+
     async def _search_logs(self, job: JobOutputs, logs: list[_Log], start: Cursor) -> Cursor | None:
         resumed = (start.task, start.attempt)
         logs = [log for log in logs if log[:2] >= resumed]
@@ -131,9 +151,7 @@ class Grep:
             return None
         position = start.position if logs[0][:2] == resumed else 0
         room = self._query.limit - len(self._matches)
-        progress = await self._workers.call(
-            scanning.grep, [log[2] for log in logs], position, self._search, room
-        )
+        progress = await self._search_in_parts([log[2] for log in logs], position, room)
         self._capped += [f"{job.id}.{logs[number][0]}" for number in progress.capped]
         params = {number: job.tasks.params.of(logs[number][0]) for number in dict(progress.hits)}
         for number, (position, when, stream, level, text, styled, continues, cut) in progress.hits:

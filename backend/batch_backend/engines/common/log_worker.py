@@ -12,6 +12,7 @@ from batch_backend.logs import worker
 from batch_backend.model.errors import BadInput, Unreachable
 
 _MAX_WORKERS = 4
+_KEPT_WORKERS = 2
 
 _Arguments = ParamSpec("_Arguments")
 _Reply = TypeVar("_Reply")
@@ -24,10 +25,10 @@ async def _end(process: Process) -> None:
 
 
 class LogWorkers:
-    """`LogWorkers` starts a worker for each call that finds none idle, and keeps one for the next call."""
+    """`LogWorkers` starts a worker for each call that finds none idle, and keeps some for later calls."""
 
     def __init__(self) -> None:
-        self._idle: Process | None = None
+        self._idle: list[Process] = []
         self._turns = asyncio.Semaphore(_MAX_WORKERS)
 
     async def call(
@@ -42,17 +43,18 @@ class LogWorkers:
             except BaseException:
                 await _end(process)
                 raise
-            surplus, self._idle = self._idle, process
-            if surplus:
-                await _end(surplus)
+            if len(self._idle) < _KEPT_WORKERS:
+                self._idle.append(process)
+            else:
+                await _end(process)
         if isinstance(reply, OSError):
             raise Unreachable(f"a log cannot be read: {reply}")
         return cast(_Reply, reply)
 
     async def _take(self) -> Process:
-        process, self._idle = self._idle, None
-        if process and process.returncode is None:
-            return process
+        while self._idle:
+            if (process := self._idle.pop()).returncode is None:
+                return process
         try:
             return await asyncio.create_subprocess_exec(
                 sys.executable, "-P", "-m", worker.__name__, stdin=PIPE, stdout=PIPE, start_new_session=True
@@ -78,6 +80,5 @@ class LogWorkers:
         raise Unreachable(f"the process that searches logs ended with status {status}; try again")
 
     async def close(self) -> None:
-        process, self._idle = self._idle, None
-        if process:
-            await _end(process)
+        while self._idle:
+            await _end(self._idle.pop())
