@@ -1,7 +1,7 @@
 """Each archive in data/homes is a home that a release wrote. None is ever changed or removed."""
 
 import json
-import tarfile
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -41,8 +41,8 @@ def only(found, expected):
 
 @pytest.fixture(params=sorted(HOMES.glob("*.tar.xz")), ids=lambda path: path.name)
 def stored(request, loopback_only, box):
-    with tarfile.open(request.param) as archive:
-        archive.extractall(box.home, filter="data")
+    box.home.mkdir(mode=0o700, exist_ok=True)
+    subprocess.run(["tar", "-xf", request.param, "--no-same-owner", "-C", box.home], check=True)
     return box
 
 

@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-import tarfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,8 +26,8 @@ def old_release(tmp_path, pytestconfig):
     command = ["git", "archive", "--output", archive, RELEASE_0_1_0, "backend", "tui", "examples"]
     if subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True).returncode:
         skip_or_fail(f"this checkout's history does not hold release 0.1.0 ({RELEASE_0_1_0})")
-    with tarfile.open(archive) as files:
-        files.extractall(tmp_path / "installed", filter="data")
+    (tmp_path / "installed").mkdir()
+    subprocess.run(["tar", "-xf", archive, "-C", tmp_path / "installed"], check=True)
     return tmp_path / "installed"
 
 

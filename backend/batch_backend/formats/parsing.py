@@ -36,14 +36,14 @@ _MAX_NOTES = 20
 _START_BYTES = 2**17
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _COMMENT = r"(?<![:/])//[^\n]*|/\*.*?(?:\*/|\Z)"
-_GAP = rf"(?:\s|#[^\n]*|{_COMMENT})*+"
+_GAP = rf"(?>\s|#[^\n]*|{_COMMENT})*+"
 _JSON_START = re.compile(rf'{_GAP}\{{{_GAP}"', re.DOTALL)
 _RAW_IN_JSON = r"\x7f-\x9f\u2028\u2029\ufffe\uffff"
 """The characters that a JSON string may hold as they are, but that YAML needs escaped."""
 _JSON_PIECE = re.compile(
     rf"""
-      (?: [^"'\#/\t]++ | "(?:[^"\\{_RAW_IN_JSON}]++|\\[^u])*+"(?!\s++:) )++   # a run that needs no change
-    | (?P<string> "(?:[^"\\]++|\\.)*+"? ) (?P<colon> \s++: )?
+      (?> [^"'\#/\t]++ | "(?>[^"\\{_RAW_IN_JSON}]++|\\[^u])*+"(?!\s++:) )++   # a run that needs no change
+    | (?P<string> "(?>[^"\\]++|\\.)*+"? ) (?P<colon> \s++: )?
     | (?P<gap> \t | {_COMMENT} )
     | '[^'\n]*' | \#[^\n]*
     """,

@@ -19,7 +19,7 @@ _UNJUDGED = severity.Judged(Level.INFO, False)
 _LEAD_IN = 8192
 """A stretch may begin inside a traceback, so this many bytes before it are read for its start."""
 _LINES_NEARBY = 2
-_INDENTED = re.compile(rb"\n(?:\x1b\[[0-9;]*+m)*+(?:\[\w++\]: ?+)?[ \t\r\n]")
+_INDENTED = re.compile(rb"\n(?>\x1b\[[0-9;]*+m)*+(?:\[\w++\]: ?+)?[ \t\r\n]")
 """This matches the start of an indented or empty line, after any colour and any prefix such as `[rank0]:`."""
 
 

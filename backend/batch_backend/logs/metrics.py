@@ -28,16 +28,16 @@ _NUMBER = r"""(?>[-+]?(?:
     (?:\.?[eE][-+]?[0-9]+)?
   | (?i:nan|inf(?:inity)?|null|none)(?![A-Za-z])
 ))"""
-_SPACE = rf"(?:[ \t]|{ESCAPE})*+"
+_SPACE = rf"(?>[ \t]|{ESCAPE})*+"
 _AFTER_NAME = rf"""
-    (?:{ESCAPE})*+ (?:\\?["'])? {_SPACE} [=:] {_SPACE}
+    (?>{ESCAPE})*+ (?:\\?["'])? {_SPACE} [=:] {_SPACE}
     (?:(?:tensor|[Aa]rray|(?:np|numpy)\.\w+|Decimal)\(\[?)?   # as Python shows the numbers of libraries
     (?:\\?["'])? (?P<number>{_NUMBER})
     (?![.:-][0-9]|[A-Za-z]+[0-9])   # a version, a time, a date or a hash is no number
 """
 _VALUE = re.compile(_AFTER_NAME.encode(), re.VERBOSE)
 _NAMED_VALUE = re.compile(
-    rf"(?<![\w/.@-])(?P<name>[A-Za-z_]\w{{0,40}}+(?:[/.@-]\w{{1,40}}+){{0,4}}+){_AFTER_NAME}".encode(),
+    rf"(?<![\w/.@-])(?P<name>[A-Za-z_]\w{{0,40}}+(?>[/.@-]\w{{1,40}}+){{0,4}}+){_AFTER_NAME}".encode(),
     re.VERBOSE,
 )
 _ANY_NUMBER = re.compile(_NUMBER, re.VERBOSE)

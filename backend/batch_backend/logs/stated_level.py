@@ -65,7 +65,7 @@ FIELD_FORMS = (
     ),
     _form(
         "logfmt",
-        rf"""^(?:[^\s"]++\s++|[^\s"]*+"(?:[^"\\]|\\.)*+"\s++){{0,30}}?{_KEY}="?(?P<level>[A-Za-z]{{3,13}})\b""",
+        rf"""^(?:[^\s"]++\s++|[^\s"]*+"(?>[^"\\]|\\.)*+"\s++){{0,30}}?{_KEY}="?(?P<level>[A-Za-z]{{3,13}})\b""",
         'msg="was level=error" level=warn',
     ),
     _form("syslog priority", r"^<(?P<syslog>\d{1,3})>", "<28>Jan  5 10:00:00 node1 job: upload failed"),

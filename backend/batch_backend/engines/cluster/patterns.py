@@ -79,7 +79,7 @@ def _most_repeats(repeat: str) -> int:
 def _members(character: str, flags: int, every_character: str) -> bytes:
     """Return a byte for each code point, which is 1 if this part of a pattern matches it."""
     members = bytearray(len(every_character))
-    for run in re.finditer(f"(?:{character})++", every_character, flags):
+    for run in re.finditer(f"(?>{character})++", every_character, flags):
         members[run.start() : run.end()] = b"\1" * len(run[0])
     return bytes(members)
 

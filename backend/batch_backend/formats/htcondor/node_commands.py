@@ -25,7 +25,7 @@ COMMANDS = {
 _MODE = re.compile(r"(APPEND|PREPEND)\s+(?=[\w+])", re.IGNORECASE)
 _ESCAPED = re.compile(r'\\(["\\])')
 _WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,10}")
-_VARIABLE = re.compile(r'\s*+(\+?[\w.]++)\s*+=\s*+"((?:[^"\\]|\\.)*+)"')
+_VARIABLE = re.compile(r'\s*+(\+?[\w.]++)\s*+=\s*+"((?>[^"\\]|\\.)*+)"')
 
 
 @dataclass(slots=True)

@@ -38,7 +38,7 @@ def unquoted(text: str) -> str:
 
 def split_quoted(text: str, marks: str = "'") -> list[str]:
     """Split at white space outside quotes. Inside them, a doubled mark stands for itself."""
-    group = "|".join(f"{mark}(?:[^{mark}]|{mark}{mark})*+{mark}" for mark in marks)
+    group = "|".join(f"{mark}(?>[^{mark}]|{mark}{mark})*+{mark}" for mark in marks)
     words: list[list[str]] = [[]]
     for piece in re.findall(rf"{group}|[^ \t\n{marks}]+|.", text, re.DOTALL):
         if piece in " \t\n":
@@ -52,7 +52,7 @@ def split_quoted(text: str, marks: str = "'") -> list[str]:
 
 def _new_syntax(text: str) -> list[str]:
     """Split a value in HTCondor's new syntax, which wraps the whole in double quotes."""
-    if not re.fullmatch(r'"(?:[^"]|"")*+"', text):
+    if not re.fullmatch(r'"(?>[^"]|"")*+"', text):
         raise Fault(
             "a value that starts with a double quote must end with it, and others inside are doubled; "
             "group words with single quotes, as in \"one 'two words'\""
