@@ -14,9 +14,9 @@ from batch_backend.model.states import (
     State,
 )
 from batch_backend.model.views import ActionResult
+from batch_backend.options.table import JOB_OPTIONS
 from batch_tui import formatting, summaries
 from batch_tui.cli import cli
-from batch_tui.job_options import JOB_OPTIONS
 from batch_tui.keys import COMMANDS, Keymap
 from batch_tui.screens.confirm import ConfirmDialog
 from batch_tui.session import Session

@@ -4,10 +4,10 @@ import click
 import pytest
 
 from batch_backend.model.limits import MAX_FILE_BYTES
-from batch_tui import drafts
+from batch_backend.options import drafts
+from batch_backend.options.table import JOB_OPTIONS, JobOption
 from batch_tui.cli.submit import _job_options
 from batch_tui.job_form import FIELDS, BadField, JobForm, texts_for_copy
-from batch_tui.job_options import JOB_OPTIONS, JobOption
 
 
 def form(**texts):

@@ -13,9 +13,10 @@ from batch_backend.formats.sources import Source
 from batch_backend.model.errors import BadInput
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.views import JobDetail
-from batch_tui import drafts, formatting
-from batch_tui.job_options import JOB_OPTIONS, JobOption, TypedSource
-from batch_tui.job_sources import SourceReader, reads_stdin
+from batch_backend.options import drafts
+from batch_backend.options.sources import SourceReader, reads_stdin
+from batch_backend.options.table import JOB_OPTIONS, JobOption, TypedSource
+from batch_tui import formatting
 
 _SBATCH_SUFFIXES = (".sbatch", ".slurm")
 _JOB_FILE_SUFFIXES = (".yaml", ".yml", ".json", ".sub", ".submit", ".dag", *_SBATCH_SUFFIXES)

@@ -8,7 +8,7 @@ from pathlib import Path
 from batch_backend.client import Client
 from batch_backend.formats.jobfile import read_job, read_job_file
 from batch_backend.model.quotas import CPUS, MEMORY, SKIP_QUOTA_LABEL
-from batch_tui import drafts
+from batch_backend.options import drafts
 
 _EXAMPLES = Path(__file__).with_name("examples")
 _PIPELINE = ("fetch", "align", "report")

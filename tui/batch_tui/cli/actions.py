@@ -14,6 +14,8 @@ from batch_backend.model.states import Action
 from batch_backend.model.steering import JobChange
 from batch_backend.model.units import format_size, parse_amount, plural
 from batch_backend.model.views import ActionResult, Storage
+from batch_backend.options.drafts import validated
+from batch_backend.options.values import parse_assignment
 from batch_tui.cli import output
 from batch_tui.cli.options import (
     DURATION,
@@ -26,8 +28,6 @@ from batch_tui.cli.options import (
     with_client,
 )
 from batch_tui.cli.wait import exit_status, wait_for
-from batch_tui.drafts import validated
-from batch_tui.option_values import parse_assignment
 
 _targets = job_argument("targets", "JOB[.TASK]...", many=True)
 

@@ -17,10 +17,10 @@ from batch_backend.model.results import GrepQuery
 from batch_backend.model.states import Level, Stream
 from batch_backend.model.targets import format_ranges
 from batch_backend.model.views import Target, TaskRow
+from batch_backend.options.values import parse_pattern
 from batch_tui import formatting
 from batch_tui.cli import grep, output
 from batch_tui.cli.options import INDEX, ParsedType, complete_job, task_ranges, where_option, with_client
-from batch_tui.option_values import parse_pattern
 
 _JSON_KEYS = {"time", "stream", "level", "text"}
 _CONFLICTS = {

@@ -17,8 +17,8 @@ from batch_backend.model.states import State
 from batch_backend.model.times import parse_past_time
 from batch_backend.model.units import parse_duration, parse_size
 from batch_backend.model.views import Target
+from batch_backend.options.values import parse_assignment
 from batch_tui.cli import engine_option, output
-from batch_tui.option_values import parse_assignment
 
 Callback = Callable[..., Any]
 """A callback is the function behind a click command."""

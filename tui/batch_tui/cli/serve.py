@@ -11,7 +11,7 @@ import click
 from batch_backend.client import Client
 from batch_backend.model.errors import BadInput
 from batch_backend.model.serving import Submitter
-from batch_tui import drafts
+from batch_backend.options import drafts
 from batch_tui.cli import output
 from batch_tui.cli.options import with_client
 from batch_tui.cli.submit import mount_and_secret_options

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from batch_backend.client import Client
+from batch_backend.options.values import integer_parser, parse_integer
 from batch_tui.cli.actions import limit_options, report_results
 from batch_tui.cli.options import ParsedType, check_named_or_all, job_argument, where_option, with_client
-from batch_tui.option_values import integer_parser, parse_integer
 
 _targets = job_argument("targets", "[JOB[.TASK]]...", many=True, required=False)
 

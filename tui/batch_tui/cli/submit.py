@@ -1,6 +1,6 @@
 """This module holds the commands that make a job: `run`, `submit` and `resubmit`.
 
-Most of their options are rows of `job_options.JOB_OPTIONS`.
+Most of their options are rows of `options.table.JOB_OPTIONS`.
 """
 
 import os
@@ -21,13 +21,14 @@ from batch_backend.model.states import Verdict
 from batch_backend.model.text import one_line
 from batch_backend.model.units import format_duration, format_number, plural
 from batch_backend.model.views import DryRun
-from batch_tui import drafts, formatting
+from batch_backend.options import drafts
+from batch_backend.options.table import JOB_OPTIONS, JobOption, TypedSource
+from batch_backend.options.values import parse_assignment
+from batch_tui import formatting
 from batch_tui.cli import output
 from batch_tui.cli.options import Callback, ParsedType, complete_job, job_argument, whole_job, with_client
 from batch_tui.cli.wait import exit_status, wait_for
 from batch_tui.gc_pause import gc_paused
-from batch_tui.job_options import JOB_OPTIONS, JobOption, TypedSource
-from batch_tui.option_values import parse_assignment
 
 if TYPE_CHECKING:
     from batch_backend.formats.sources import Source
@@ -195,7 +196,7 @@ def _command_fields(command: tuple[str, ...], shell: str | None, typed: list[Typ
 def _read_sources(typed: list[TypedSource], values: drafts.OptionValues, runs_in: str) -> list["Source"]:
     if not typed and "null" not in values:
         return []
-    from batch_tui.job_sources import SourceReader, check_together
+    from batch_backend.options.sources import SourceReader, check_together
 
     check_together(typed, has_count="tasks" in values, null="null" in values)
     reader = SourceReader(drafts.working_folder(), runs_in, null="null" in values)

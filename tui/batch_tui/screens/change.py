@@ -25,9 +25,10 @@ from batch_backend.model.units import (
 )
 from batch_backend.model.usage import Suggestion
 from batch_backend.model.views import ActionResult, JobDetail
-from batch_tui import drafts, formatting, summaries
+from batch_backend.options import drafts
+from batch_backend.options.values import integer_parser, parse_integer
+from batch_tui import formatting, summaries
 from batch_tui.background import Loader, off_thread
-from batch_tui.option_values import integer_parser, parse_integer
 from batch_tui.screens.form import FormDialog, button
 from batch_tui.session import Session
 from batch_tui.widgets.bars import Buttons

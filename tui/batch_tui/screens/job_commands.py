@@ -7,7 +7,7 @@ from batch_backend.model.steering import JobChange
 from batch_backend.model.targets import format_ranges, merged, ranges_of
 from batch_backend.model.usage import Suggestion
 from batch_backend.model.views import JobDetail, JobRow, Submitted, TaskRow
-from batch_tui import drafts
+from batch_backend.options import drafts
 from batch_tui.background import off_thread
 from batch_tui.screens.base import CommandScreen
 from batch_tui.screens.confirm import confirm_and_act

@@ -1,4 +1,4 @@
-"""This module holds the submit dialog, whose fields come from `job_options.JOB_OPTIONS`."""
+"""This module holds the submit dialog, whose fields come from `options.table.JOB_OPTIONS`."""
 
 import asyncio
 import os
@@ -19,11 +19,12 @@ from batch_backend.model.states import Verdict
 from batch_backend.model.text import inert, one_line
 from batch_backend.model.units import plural
 from batch_backend.model.views import DryRun, JobDetail, Submitted
-from batch_tui import drafts, formatting
+from batch_backend.options import drafts
+from batch_backend.options.sources import SourceReader
+from batch_backend.options.table import JobOption
+from batch_tui import formatting
 from batch_tui.background import Loader, off_thread
 from batch_tui.job_form import FIELDS, SWITCHES, BadField, JobForm, ReadSource, texts_for_copy
-from batch_tui.job_options import JobOption
-from batch_tui.job_sources import SourceReader
 from batch_tui.screens.form import FormDialog, button
 from batch_tui.session import Session
 from batch_tui.widgets.bars import Buttons

@@ -12,7 +12,7 @@ from batch_backend.model.quotas import BUILT_IN, CPUS, GPUS, MEMORY
 from batch_backend.model.spec import Dependency
 from batch_backend.model.times import parse_start_time
 from batch_backend.model.units import format_number, parse_amount, parse_duration
-from batch_tui.option_values import (
+from batch_backend.options.values import (
     integer_parser,
     parse_assignment,
     parse_exit_codes,

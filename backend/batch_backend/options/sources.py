@@ -13,7 +13,7 @@ from batch_backend.formats import sources
 from batch_backend.formats.sources import Source
 from batch_backend.model.errors import BadInput
 from batch_backend.model.text import clip, one_line
-from batch_tui.job_options import JOB_OPTIONS, TypedSource
+from batch_backend.options.table import JOB_OPTIONS, TypedSource
 
 _STDIN = ("-", "/dev/stdin")
 

@@ -14,7 +14,7 @@ from batch_backend.model.errors import BadInput
 from batch_backend.model.process import ProcessAttributes
 from batch_backend.model.spec import JobSpec, Runnable, Submission, name_from
 from batch_backend.model.text import one_line
-from batch_tui.job_options import JOB_OPTIONS
+from batch_backend.options.table import JOB_OPTIONS
 
 if TYPE_CHECKING:
     from batch_backend.formats.sources import Source
