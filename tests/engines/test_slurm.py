@@ -175,6 +175,22 @@ def test_holding_some_tasks_of_an_array_leaves_the_others_waiting(on):
     on.become(job, "RUNNING", "HELD", "HELD", "PENDING", "HELD")
 
 
+def test_a_job_that_slurm_skipped_runs_if_the_one_before_it_succeeded_after_all(on):
+    """Slurm fails a job if any process of it ran out of memory. That needs cgroups, so we fail it."""
+    restore = on.replace_tool(
+        "sbatch", '[[ $1 == --test-only ]] && { real "$@"; exit; }; real "${@:1:$#-1}" --wrap "${!#}; exit 1"'
+    )
+    parent = on.run(on.gate())
+    restore()
+    child = on.start("--after", parent, "--", "true")
+    grandchild = on.start("--after", child, "--", "true")
+    on.open()
+    on.ends(parent)
+    on.reaches(grandchild, "SUCCEEDED")
+    assert on.tool("squeue", "-h", "-t", "all", "-j", child, "-o%T") == "CANCELLED"
+    assert len(on.task(child).attempts) == 1
+
+
 def test_accounts_that_the_test_cluster_does_not_give():
     """Running out of memory needs cgroups, and a heterogeneous job needs two nodes."""
     rest = "None|0:125|1000|1010|1100|main|lab|normal|01:00:00|cpu=1,mem=1G|1|node1|01:02:03||root|/w|big|"

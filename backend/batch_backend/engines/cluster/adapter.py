@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from batch_backend.engines.cluster import packs
 from batch_backend.engines.cluster.capacity import Machine
+from batch_backend.engines.cluster.cut_offs import is_cut_off
 from batch_backend.engines.cluster.explain import Parent
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.jobs import MirrorSnapshot
@@ -42,6 +43,8 @@ class ClusterSubmission(NamedTuple):
     """The job that `after_each` names."""
     force: bool = False
     """Whether the tasks run even if their files exist."""
+    continues: Sequence[str] = ()
+    """The submit ids under which the tasks were cut off, if that is why they are submitted."""
 
     @property
     def spec(self) -> JobSpec:
@@ -109,8 +112,9 @@ def by_submit_id(parts: Sequence[tuple[range, TaskRange]]) -> dict[str, list[ran
 
 
 def indexes_in(job: RemoteJob, *states: State) -> dict[str, list[range]]:
-    """Return the indexes of the job's tasks that are in these states, by submit id."""
-    return by_submit_id([(tasks.indexes, tasks) for tasks in job.tasks if tasks.state in states])
+    """Return the indexes of the job's tasks that the cluster has in these states, by submit id."""
+    found = (tasks for tasks in job.tasks if tasks.state in states and not is_cut_off(tasks))
+    return by_submit_id([(tasks.indexes, tasks) for tasks in found])
 
 
 def unfinished(job: RemoteJob) -> dict[str, list[range]]:

@@ -14,6 +14,7 @@ from batch_backend.engines.cluster.adapter import ClusterAdapter
 from batch_backend.engines.cluster.capacity import gauges
 from batch_backend.engines.cluster.explain import ClusterExplainer, with_why
 from batch_backend.engines.cluster.folder import JobFolder
+from batch_backend.engines.cluster.follow_ups import FollowUps
 from batch_backend.engines.cluster.jobs import MirrorSnapshot, script_folder
 from batch_backend.engines.cluster.memos import PollMemo, job_memo, task_memo
 from batch_backend.engines.cluster.operations import Operator
@@ -140,8 +141,7 @@ class ClusterDriver(Driver):
         return facts
 
     async def follow_up(self, mirror: Mirror) -> None:
-        if not self._adapter.has_gates:
-            await self._operator.advance_stages(mirror)
+        await FollowUps(self._adapter, self._operator, mirror).run()
 
     async def _refresh_machines(self, jobs: Sequence[RemoteJob]) -> None:
         running = {job.key: job.counts.get(State.RUNNING) for job in jobs if job.state == State.RUNNING}

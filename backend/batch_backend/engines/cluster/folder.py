@@ -20,7 +20,8 @@ class JobFolder:
     the files of `script.job_files`, `orders`, and in `tasks/`: `INDEX.journal`, `INDEX.ATTEMPT.out`,
     `INDEX.ATTEMPT.err` and `INDEX.cluster`, which takes what the cluster itself prints. The files
     `INDEX.ATTEMPT.fault` and `INDEX.ATTEMPT.over` pass between the processes of the script.
-    A packed job has `wanted-N` for each submission, and its `.cluster` files go by allocation.
+    A packed job has `wanted-N` and `continues-N` for each submission.
+    Its `.cluster` files go by allocation.
     """
 
     def __init__(self, root: Path, request_id: str) -> None:

@@ -4,6 +4,7 @@ A line is `MILLISECONDS SUBMIT_ID KIND WORDS...`, where the kind and its words a
 
     began ATTEMPT HOST
     ended ATTEMPT OUTCOME [EXIT_CODE [FAULT TEXT]]
+    continued
     found
     resumed
     note LEVEL TEXT
@@ -17,6 +18,7 @@ A fault is one of:
     memory USED_KIB LIMIT_KIB
     stalled MILLISECONDS
 
+`continued` means that its allocation ended before it did, and that it goes on under this submit id.
 `found` means that the task's files existed, so that it made no attempt.
 """
 
@@ -73,6 +75,8 @@ class TaskJournal:
     fault: Fault | None = None
     """Why the last attempt failed, if its exit code does not tell."""
 
+    continued_in: str = ""
+    """The last submit id under which it went on after it was cut off."""
     submit_id: str = ""
     """That under which its last line was written."""
 
@@ -102,6 +106,10 @@ class TaskJournal:
             self.attempts.append(last)
             level = Level.ERROR if last.outcome == Outcome.FAILED else Level.INFO
             self.events.append(event(when, f"Attempt {last.index}: {last.summary}", level))
+        elif kind == "continued":
+            self.continued_in = submit_id
+            self._lose_last_if(Outcome.RUNNING)
+            self._lose_last_if(Outcome.CANCELLED)
         elif kind == "found":
             self.found = True
             self._lose_last_if(Outcome.RUNNING)

@@ -22,6 +22,16 @@ class JobMemo(TypedDict, total=False):
     revision: int
     """This rises whenever we change the record between polls, so that the next poll makes it anew."""
 
+    may_revive: bool
+    """Scripted: if the cluster skips it though it should run, it is submitted again. That is done once."""
+
+    cut_off_under: list[str]
+    """Packed: the submit ids whose tasks were cut off and submitted again, since the last retry."""
+    settled_counts: list[int]
+    """Packed: how many tasks were settled at each of those continuations."""
+    forced: bool
+    """Packed: the last retry was forced, and so its continuations are."""
+
     array: bool
     """Slurm: whether it is a job array."""
     kept: dict[str, str]
@@ -69,6 +79,8 @@ class TaskMemo(TypedDict, total=False):
     """Packed: they have not ended, and their allocation is running."""
     settled: bool
     """Packed: the journal has told how they ended, so their allocation can add nothing."""
+    cut_off: bool
+    """Packed: their allocation ended before they did, and they wait to be submitted again."""
 
     base: int
     """Native: how many attempts were made under earlier submit ids."""

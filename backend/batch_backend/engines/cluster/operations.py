@@ -2,16 +2,16 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from batch_backend.engines.cluster import stages
-from batch_backend.engines.cluster.adapter import ClusterAdapter, Selection, by_submit_id
+from batch_backend.engines.cluster import packs, stages
+from batch_backend.engines.cluster.adapter import ClusterAdapter, Selection, by_submit_id, unfinished
+from batch_backend.engines.cluster.cut_offs import is_cut_off
 from batch_backend.engines.cluster.editor import Editor
 from batch_backend.engines.cluster.explain import unfinished_parents
 from batch_backend.engines.cluster.jobs import is_scripted, resubmitted, revised, script_folder
-from batch_backend.engines.cluster.memos import job_memo, submit_id_of, task_memo, with_memo
+from batch_backend.engines.cluster.memos import JobMemo, job_memo, submit_id_of, task_memo, with_memo
 from batch_backend.engines.cluster.reruns import NativeRetrier
 from batch_backend.engines.cluster.rows import Order
 from batch_backend.engines.cluster.submitter import ClusterSubmitter, dependency_problems
@@ -25,11 +25,9 @@ from batch_backend.engines.remote.records import TARGET, RemoteJob
 from batch_backend.engines.remote.tables import tasks_within
 from batch_backend.engines.remote.wording import task_why
 from batch_backend.model.errors import BatchError
-from batch_backend.model.states import Action, Reason, State
+from batch_backend.model.states import Action, State
 from batch_backend.model.targets import merged
 from batch_backend.model.units import plural
-
-_FAILURES = (State.FAILED, State.CANCELLED, State.SKIPPED)
 
 
 class _Command(NamedTuple):
@@ -67,21 +65,25 @@ def _select(action: Action, job: RemoteJob, spans: list[range] | None, *, force:
     return Selection(job, parts, whole=spans is None)
 
 
-def _waiting(job: RemoteJob, parts: stages.Parts) -> Selection:
-    """Return those of the parts that have yet to start."""
+def still_waiting(job: RemoteJob, parts: stages.Parts) -> Selection:
+    """Return those of the parts that wait in the cluster's queue."""
     waiting = [(span, tasks) for span, tasks in parts if tasks.state in (State.PENDING, State.HELD)]
-    return Selection(job, waiting, whole=False)
+    return Selection(job, [(span, tasks) for span, tasks in waiting if not is_cut_off(tasks)], whole=False)
 
 
 def _count(selection: Selection) -> int:
     return sum(len(span) for span, _ in selection.parts)
 
 
-def _keeps_parallelism(selection: Selection) -> bool:
+def keeps_parallelism(selection: Selection) -> bool:
     """Return whether the job stays within its limit if these tasks are submitted beside its others."""
-    job = selection.job
-    unfinished = sum(count for state, count in job.counts.items() if not state.finished)
-    return not unfinished or unfinished + _count(selection) <= job.spec.width
+    spec = selection.job.spec
+
+    def count_allocations(tasks: Iterable[range]) -> int:
+        return sum(map(len, packs.allocations(spec, tasks)))
+
+    others = sum(map(count_allocations, unfinished(selection.job).values()))
+    return not others or others + count_allocations(span for span, _ in selection.parts) <= spec.width
 
 
 def _orders(action: Action, selection: Selection) -> Iterator[Order]:
@@ -131,8 +133,8 @@ def _deletion(job: RemoteJob) -> ActionOutcome:
     return ActionOutcome(True, "forgotten here, with the logs that we keep")
 
 
-class _Revival(NamedTuple):
-    """A `_Revival` names the jobs whose skipped tasks a retry brought back, and those where it could not."""
+class Revival(NamedTuple):
+    """A `Revival` names the jobs whose skipped tasks a retry brought back, and those where it could not."""
 
     revived: list[str]
     left: list[str]
@@ -146,13 +148,14 @@ class Operator:
         self._submitter = submitter
         self.editor = Editor(adapter, submitter)
         self._native = NativeRetrier(adapter, submitter, self.editor)
-        self._acting = asyncio.Lock()
+        self.acting = asyncio.Lock()
+        """Whoever changes jobs on the cluster holds this."""
 
     async def act(self, action: Action, targets: list[ActionTarget], mirror: Mirror) -> list[ActionOutcome]:
         """Return an outcome for each target. After a command, `confirm` has the last word."""
         if action == Action.DELETE:
             return [_deletion(target.job) for target in targets]
-        async with self._acting:
+        async with self.acting:
             if _COMMANDS[action]:
                 return await self._apply(action, targets, mirror)
             outcomes = []
@@ -177,35 +180,7 @@ class Operator:
         rerun = await self._native.plan(selection, target, mirror)
         return rerun.caveat
 
-    async def advance_stages(self, mirror: Mirror) -> None:
-        """Skip or start the waiting tasks whose earlier task has ended, where the cluster would be slow to.
-
-        Jobs end rightly without this, as the cluster starts every task once the earlier job has ended.
-        """
-        async with self._acting:
-            for job in list(mirror.jobs.values()):
-                if not job.state.finished and (earlier := mirror.by_id(job.spec.after_each or "")):
-                    with suppress(BatchError):  # the next poll tries again
-                        await self._advance(job, earlier, mirror)
-
-    async def _advance(self, job: RemoteJob, earlier: RemoteJob, mirror: Mirror) -> None:
-        doomed = _waiting(job, stages.following(job, earlier, _FAILURES.__contains__))
-        if doomed.parts:
-            orders = job_memo(job).get("orders", [])
-            skips = [
-                list(Order("skip", submit_id, first=span.start, last=span[-1]))
-                for submit_id, spans in by_submit_id(doomed.parts).items()
-                for span in spans
-            ]
-            if new := [skip for skip in skips if skip not in orders]:
-                await self._save_orders({job.key: [*orders, *new]}, mirror)
-            await self._adapter.apply(Action.CANCEL, [doomed])
-        free = stages.following(job, earlier, lambda state: state == State.SUCCEEDED)
-        late = [(span, tasks) for span, tasks in free if tasks.why and tasks.why.reason == Reason.DEPENDENCY]
-        if late and not unfinished_parents(job.spec, mirror.by_id):
-            await self._adapter.renew_dependency(_waiting(job, late), [], None)
-
-    async def _save_orders(self, orders: dict[str, list[list[Any]]], mirror: Mirror) -> None:
+    async def save_orders(self, orders: dict[str, list[list[Any]]], mirror: Mirror) -> None:
         """Replace the orders of the jobs with these keys: in the mirror, and where task.sh reads them."""
         jobs = [
             revised(with_memo(mirror.jobs[key], {"orders": orders[key]}))
@@ -221,8 +196,8 @@ class Operator:
         self, action: Action, targets: list[ActionTarget], mirror: Mirror
     ) -> list[ActionOutcome]:
         refusals = [_refusal(action, target) for target in targets]
-        selections = [
-            _select(action, target.job, target.tasks)
+        selections = [  # a follow-up may have submitted some of the tasks again meanwhile
+            _select(action, mirror.jobs.get(target.job.key, target.job), target.tasks)
             for target, refusal in zip(targets, refusals, strict=True)
             if not refusal
         ]
@@ -230,16 +205,16 @@ class Operator:
         after: dict[str, list[list[Any]]] = {}
         for selection in selections:
             key = selection.job.key
-            before[key] = job_memo(mirror.jobs.get(key, selection.job)).get("orders", [])
+            before[key] = job_memo(selection.job).get("orders", [])
             after.setdefault(key, list(before[key])).extend(map(list, _orders(action, selection)))
         complaint = ""
         try:
-            await self._save_orders(after, mirror)
+            await self.save_orders(after, mirror)
             await self._adapter.apply(action, [one for one in selections if not _is_by_order(action, one)])
         except CommandRefused as error:  # perhaps only for some tasks; the next poll tells which
             complaint = error.complaint
         except BatchError:
-            await self._save_orders(before, mirror)
+            await self.save_orders(before, mirror)
             raise
         message = f"{self._adapter.title} was asked to {action} it"
         return [ActionOutcome(not refusal, refusal or message, complaint) for refusal in refusals]
@@ -296,8 +271,8 @@ class Operator:
             message = await self._retry_scripted(selection, target.edit, mirror, force=target.force)
         else:
             message = await self._native.retry(selection, target, mirror)
-        revival = _Revival([], [])
-        await self._revive_dependents(job, mirror, revival)
+        revival = Revival([], [])
+        await self.revive_dependents(job, mirror, revival)
         if revival.revived:
             message += f"; so will {join_names(revival.revived)}"
         if revival.left:
@@ -318,20 +293,25 @@ class Operator:
             raise BatchError(f"the tasks that these follow did not succeed; retry job {job.spec.after_each}")
         if job.spec.pack and not job.state.finished:
             raise BatchError("its tasks share allocations; retry when its other tasks have ended")
-        if not _keeps_parallelism(selection):
+        if not keeps_parallelism(selection):
             raise BatchError(
                 "its limit on parallelism could not be kept; retry when its other tasks have ended"
             )
         if problem := next(dependency_problems(job.spec, mirror), None):
             raise BatchError(problem)
         changed = f"{await self.editor.apply(Action.RETRY, job, edit, mirror)}; " if edit else ""
+        if job.spec.pack:
+            afresh = JobMemo(cut_off_under=[], settled_counts=[], forced=force)
+            await mirror.put(with_memo(mirror.jobs.get(job.key, job), afresh))
         try:
-            submit_id = await self._submit_again(selection, mirror, force=force)
+            submit_id = await self.submit_again(selection, mirror, force=force)
         except BatchError as error:
             raise BatchError(f"{changed}{error}") from None
         return f"{changed}{plural(count, 'task')} will run again, as {self._adapter.title}'s job {submit_id}"
 
-    async def _submit_again(self, selection: Selection, mirror: Mirror, *, force: bool = False) -> str:
+    async def submit_again(
+        self, selection: Selection, mirror: Mirror, *, force: bool = False, continues: Sequence[str] = ()
+    ) -> str:
         """Submit the tasks again, and return their new submit id. Here they stay part of the same job."""
         submission = await mirror.submission(selection.job)
         assert submission
@@ -339,13 +319,13 @@ class Operator:
         plan = self._submitter.plan(submission, mirror)
         spans = merged(span for span, _ in selection.parts)
         submit_id = await self._submitter.send(
-            plan._replace(tasks=spans, number=plan.folder.count_receipts(), force=force)
+            plan._replace(tasks=spans, number=plan.folder.count_receipts(), force=force, continues=continues)
         )
         job = mirror.jobs.get(selection.job.key, selection.job)
         await mirror.put(resubmitted(job, selection.parts, submit_id))
         return submit_id
 
-    async def _revive_dependents(self, job: RemoteJob, mirror: Mirror, revival: _Revival) -> None:
+    async def revive_dependents(self, job: RemoteJob, mirror: Mirror, revival: Revival) -> None:
         """Bring back the tasks that were skipped because of this job, and add their jobs to `revival`.
 
         The tasks that still wait for it are kept waiting.
@@ -361,14 +341,14 @@ class Operator:
                 continue
             earlier = mirror.by_id(child.spec.after_each or "")
             parts = list(tasks_within(child, None))
-            if (waiting := _waiting(child, parts)).parts:
+            if (waiting := still_waiting(child, parts)).parts:
                 parents = unfinished_parents(child.spec, mirror.by_id)
                 await self._adapter.renew_dependency(waiting, parents, earlier)
             parts = [(span, tasks) for span, tasks in parts if tasks.state == State.SKIPPED]
             skipped = Selection(child, stages.runnable(parts, child, earlier), whole=False)
-            if skipped.parts and not _keeps_parallelism(skipped):
+            if skipped.parts and not keeps_parallelism(skipped):
                 revival.left.append(f"{child.id} {child.spec.name}")
             elif skipped.parts:
-                await self._submit_again(skipped, mirror)
+                await self.submit_again(skipped, mirror)
                 revival.revived.append(f"{child.id} {child.spec.name}")
-                await self._revive_dependents(child, mirror, revival)
+                await self.revive_dependents(child, mirror, revival)

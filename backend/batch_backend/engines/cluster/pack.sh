@@ -2,11 +2,14 @@
 # The lines above it were written for this job. Its last arguments are the number of the submission, whose
 # file `wanted-NUMBER` has the first and last index of each run of tasks, and perhaps `force`.
 # When the cluster starts an allocation again, the tasks that have ended are passed over.
+# If the submission takes up tasks that were cut off, `continues-NUMBER` has the submit ids that they had.
 
 [[ ${!#} == force ]] && force=force || force=
 [[ $force ]] && number=${*: -2:1} || number=${!#}
 status=0 # that of the allocation, which succeeds if all its tasks do
 child= stopped= has_progressed= is_ending=
+continues=
+[[ -e $here/continues-$number ]] && read -r continues < "$here/continues-$number"
 
 # Only after some progress, or a task that is too long for any allocation would be started for ever.
 start_again_if_ending() {
@@ -16,12 +19,23 @@ start_again_if_ending() {
 trap 'stopped=1; kill -TERM $child 2> /dev/null' TERM INT
 trap 'is_ending=1; start_again_if_ending' USR1
 
-# run_task INDEX runs the task, unless it has ended under this submit id.
+# The script dies of the signal, which tells an allocation that was stopped from one with a failed task.
+end_if_stopped() {
+    [[ $stopped ]] && trap - TERM && kill -TERM $$
+}
+
+# run_task INDEX runs the task, unless it has ended under this submit id, or one that this continues.
 run_task() {
-    local last=
-    [[ -e $here/tasks/$1.journal ]] && last=$(tail -n 1 "$here/tasks/$1.journal")
-    if [[ ${last#* } == "$submit_id done "* ]]; then
-        [[ $last == *" SUCCEEDED" ]]
+    local journal=$here/tasks/$1.journal last= written_under= words=
+    [[ -e $journal ]] && last=$(tail -n 1 "$journal")
+    [[ $last ]] && read -r _ written_under words <<< "$last"
+    if [[ $last && " $continues " == *" $written_under "* ]]; then
+        [[ $words == done* ]] || words=continued # a shared file system may have shown its end late
+        written_under=$submit_id
+        echo "$(date +%s%3N) $submit_id $words" >> "$journal"
+    fi
+    if [[ $written_under == "$submit_id" && $words == done* ]]; then
+        [[ $words == "done SUCCEEDED" ]]
         return
     fi
     start_again_if_ending
@@ -40,9 +54,9 @@ run_task() {
 begin=$((allocation * pack))
 while read -r first last; do
     for ((index = first > begin ? first : begin; index <= last && index < begin + pack; index++)); do
-        [[ $stopped ]] && exit 143
+        end_if_stopped
         run_task "$index" || status=1
     done
 done < "$here/wanted-$number"
-[[ $stopped ]] && exit 143
+end_if_stopped
 exit "$status"

@@ -17,7 +17,8 @@ from batch_backend.model.targets import merged
 _ITS_TURN = make_why(
     Reason.PARALLELISM, "Its allocation is running, and runs its tasks one after another.", "packed"
 )
-_NOT_REACHED = "the end of its allocation before its turn"
+NOT_REACHED = "the end of its allocation before its turn"
+RETRY_ADVICE = " A retry runs it."
 
 
 def allocations(spec: JobSpec, tasks: Iterable[range]) -> list[range]:
@@ -26,9 +27,21 @@ def allocations(spec: JobSpec, tasks: Iterable[range]) -> list[range]:
     return merged(range(span.start // size, span[-1] // size + 1) for span in tasks)
 
 
-def wanted_file(number: int, tasks: Sequence[range]) -> dict[str, str]:
-    """Return, by its name, the file that lists the tasks of the submission with this number."""
-    return {f"wanted-{number}": "".join(f"{span.start} {span[-1]}\n" for span in tasks)}
+def in_other_allocations(spec: JobSpec, tasks: Iterable[range]) -> list[range]:
+    """Return the job's tasks that share an allocation with none of these."""
+    size = spec.pack or 1
+    taken = allocations(spec, tasks)
+    starts = [0, *(span.stop * size for span in taken)]
+    stops = [*(span.start * size for span in taken), spec.task_count]
+    return [span for span in map(range, starts, stops) if span]
+
+
+def submission_files(number: int, tasks: Sequence[range], continues: Sequence[str]) -> dict[str, str]:
+    """Return, by name, the files that tell pack.sh the tasks of the submission with this number."""
+    return {
+        f"wanted-{number}": "".join(f"{span.start} {span[-1]}\n" for span in tasks),
+        f"continues-{number}": " ".join(continues) + "\n",
+    }
 
 
 def _wanted(folder: JobFolder) -> Mapping[str, list[range]]:
@@ -57,8 +70,11 @@ def task_row(row: Row, journal: TaskJournal | None, *, is_cancelled: bool) -> Ro
     if journal and journal.verdict:
         end = journal.events[-1].time.timestamp() if journal.events else None
         return Row(row.submit_id, row.tasks, journal.verdict, runs=1, end=end, host=row.host)
-    if journal and journal.submit_id == row.submit_id and (row.state != State.PENDING or not is_cancelled):
-        return row._replace(state=State.CANCELLING) if is_cancelled and row.state == State.RUNNING else row
+    was_reached = journal and journal.submit_id == row.submit_id
+    if was_reached and not is_cancelled:
+        return row
+    if was_reached and row.state in (State.RUNNING, State.CANCELLING):
+        return row._replace(state=State.CANCELLING)
     unreached = Row(row.submit_id, row.tasks, row.state, why=row.why, end=row.end)
     if is_cancelled:
         return unreached._replace(state=State.CANCELLED)
@@ -66,6 +82,6 @@ def task_row(row: Row, journal: TaskJournal | None, *, is_cancelled: bool) -> Ro
         is_paused = row.why and row.why.reason == Reason.PAUSED
         return unreached._replace(state=State.PENDING, why=row.why if is_paused else _ITS_TURN)
     if row.state == State.FAILED:
-        unreached = unreached._replace(cause=_NOT_REACHED, advice=" A retry runs it.")
+        unreached = unreached._replace(cause=NOT_REACHED, advice=RETRY_ADVICE)
     # A shared file system may be slow to show its journal, which is looked for if it may have run.
     return unreached._replace(runs=int(row.state in (State.SUCCEEDED, State.FAILED)))

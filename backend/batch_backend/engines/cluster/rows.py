@@ -94,3 +94,6 @@ class Order(NamedTuple):
 def make_why(reason: Reason, text: str, note: str, start: float | None = None) -> views.Why:
     """Return a `Why`. `start` is when the cluster expects the job to start."""
     return views.Why(reason=reason, text=text, note=note, expected_start=to_datetime(start))
+
+
+CANCELLED_BY_REQUEST = make_why(Reason.CANCELLED, "Cancelled by request.", "by you")

@@ -36,6 +36,11 @@ def is_one_to_one(spec: JobSpec) -> bool:
     return _shape(spec)[1] == spec.task_count
 
 
+def is_packed(spec: JobSpec, earlier: RemoteJob) -> bool:
+    """Return whether either job is packed, so that the cluster's indexes are not those of its tasks."""
+    return bool(spec.pack or earlier.spec.pack)
+
+
 def _followers(spec: JobSpec, span: range) -> Iterator[range]:
     stride, count = _shape(spec)
     for first in range(0, spec.task_count, stride * count):

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from batch_backend.engines.cluster import packs, script, support
+from batch_backend.engines.cluster import packs, script, stages, support
 from batch_backend.engines.cluster.adapter import ClusterAdapter, ClusterSubmission, SubmitCommand
 from batch_backend.engines.cluster.capacity import why_no_room
 from batch_backend.engines.cluster.explain import unfinished_parents, waits_for
@@ -59,7 +59,7 @@ def new_job(request_id: str, spec: JobSpec, job_id: str, *, created: float, hold
         spec=spec,
         state=State.QUEUED,
         create_time=to_datetime(created),
-        memo=dict(JobMemo(revision=1, pool="", watch=False)),
+        memo=dict(JobMemo(revision=1, pool="", watch=False, may_revive=not spec.native)),
     )
     if spec.native:
         job.stated_counts = {State.PENDING: 1}
@@ -122,11 +122,6 @@ class ClusterSubmitter:
                 f"afterEach: job {plan.earlier.id} runs a file of {adapter.title}'s own, so nothing records "
                 "how each of its tasks ended; use --after"
             )
-        if plan.earlier and (spec.pack or plan.earlier.spec.pack):
-            yield (
-                f"afterEach: {adapter.title} pairs allocations and not tasks, so neither job can be packed; "
-                "use --after"
-            )
         yield from adapter.problems(plan)
         if native := spec.native:
             if not (native.text or os.path.isfile(os.path.join(spec.folder, native.path))):
@@ -171,6 +166,11 @@ class ClusterSubmitter:
             forecast.why = None  # the cluster's estimate takes it that those will run first
         if never_fits:
             forecast.notes.append(never_fits)
+        if plan.earlier and not plan.earlier.state.finished and stages.is_packed(spec, plan.earlier):
+            forecast.notes.append(
+                f"{adapter.title} cannot pair packed tasks, so these may wait until all of job "
+                f"{plan.earlier.id} has ended. Each still runs only if its own task has succeeded."
+            )
         if submission.hold:
             forecast.why = make_why(Reason.HELD, "It would be held until you release it.", "held")
         else:
@@ -219,8 +219,8 @@ class ClusterSubmitter:
             environment=plan.environment,
             umask=plan.submission.umask,
         )
-        wanted = packs.wanted_file(plan.number, plan.tasks) if plan.spec.pack else {}
-        await asyncio.to_thread(plan.folder.write, {**submit.files, **wanted})
+        of_pack = packs.submission_files(plan.number, plan.tasks, plan.continues) if plan.spec.pack else {}
+        await asyncio.to_thread(plan.folder.write, {**submit.files, **of_pack})
         async with plan.folder.locked_receipt(plan.receipt) as receipt:
             if submit_id := adapter.submit_id_in(plan.folder.read(plan.receipt)):
                 return submit_id

@@ -269,12 +269,15 @@ set_paths
 ((${#outputs[@]})) && place_outputs
 
 # The attempts that failed before the cluster interrupted the task have used up retries too.
-failures=0 timeouts=0
+failures=0 timeouts=0 counted_under=
 if [[ -e $stem.journal ]]; then
     while read -r _ written_under kind _ outcome exit_code _; do
-        [[ $written_under == "$submit_id" && $kind == ended && $outcome == FAILED ]] && count_failure
-        [[ $kind == done ]] && failures=0 timeouts=0
+        [[ $kind == continued ]] && counted_under=$written_under
+        [[ $kind == done || $written_under != "$counted_under" ]] && failures=0 timeouts=0
+        [[ $kind == ended && $outcome == FAILED ]] && count_failure
+        counted_under=$written_under
     done < "$stem.journal"
+    [[ $counted_under == "$submit_id" ]] || failures=0 timeouts=0
 fi
 
 while [[ ! $stopped ]]; do

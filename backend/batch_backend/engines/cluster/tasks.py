@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import groupby, pairwise
 
-from batch_backend.engines.cluster import packs, stages
+from batch_backend.engines.cluster import cut_offs, packs, stages
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.journal import TaskJournal, ended, read_journal
 from batch_backend.engines.cluster.memos import TaskMemo, job_memo, submit_id_of, task_memo
 from batch_backend.engines.cluster.native_attempts import add_native_attempts
-from batch_backend.engines.cluster.rows import OUTCOMES, Listing, Order, Row, make_why
+from batch_backend.engines.cluster.rows import CANCELLED_BY_REQUEST, OUTCOMES, Listing, Order, Row, make_why
 from batch_backend.engines.common.flags import SILENT_AFTER
 from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.remote.records import TARGET, RemoteJob, TaskRange, merge_task_ranges
@@ -27,7 +27,6 @@ _CLOCK_SKEW = 1
 HELD_BY_REQUEST = make_why(
     Reason.HELD, f"Held by request. `batch-tui release {TARGET}` lets it go.", "by you"
 )
-_CANCELLED_BY_REQUEST = make_why(Reason.CANCELLED, "Cancelled by request.", "by you")
 _FAIL_FAST = make_why(
     Reason.CANCELLED, "Cancelled, as another task failed and the job is fail-fast.", "fail-fast"
 )
@@ -155,6 +154,13 @@ class TaskReconciler:
         if span.start in self._journalled:
             journal = read_journal(self._folder.task_file(span.start, "journal"), row.submit_id)
         is_cancelled = self._was_cancelled(row.submit_id, span.start)
+        is_open = old and (not old.state.finished or old.state == State.UNKNOWN)
+        if self._old and is_open and not is_cancelled and not (journal and journal.verdict):
+            waiting = cut_offs.waiting_row(row, journal, self._listing.rows, self._old)
+            if waiting:
+                tasks = self._listed(waiting, span, may_keep=False)
+                task_memo(tasks)["cut_off"] = True
+                return tasks
         tasks = self._listed(packs.task_row(row, journal, is_cancelled=is_cancelled), span, may_keep=False)
         if journal and journal.verdict:
             task_memo(tasks)["settled"] = True
@@ -178,7 +184,7 @@ class TaskReconciler:
                 steps=row.steps or task_memo(old).get("steps", ())
             )
         if cancelled and row.state == State.CANCELLED:
-            row = row._replace(why=_CANCELLED_BY_REQUEST)
+            row = row._replace(why=CANCELLED_BY_REQUEST)
         elif cancelled and row.state == State.RUNNING and row.end:
             row = row._replace(state=State.CANCELLING)
         if row.state == State.CANCELLED:
@@ -216,6 +222,8 @@ class TaskReconciler:
         tasks = narrowed(old, span)
         if old.state.finished and not task_memo(old).get("watch"):
             return tasks
+        if cut_offs.is_cut_off(old) and not self._was_cancelled(submit_id_of(old), span.start):
+            return tasks
         row = self._presumed_row(old, span)
         tasks = tasks.model_copy(update={"state": row.state, "why": row.why, "memo": dict(old.memo)})
         tasks.paused_since = None
@@ -246,7 +254,7 @@ class TaskReconciler:
             )
             return _with_figures(row, old.attempts[-1]) if old.attempts else row
         if self._was_cancelled(submit_id, span.start):
-            return row._replace(state=State.CANCELLED, why=_CANCELLED_BY_REQUEST)
+            return row._replace(state=State.CANCELLED, why=CANCELLED_BY_REQUEST)
         if memo.get("unseen") and submit_id in self._listing.unmade:
             row = self._listing.unmade[submit_id]
             if self._last_order(submit_id, span.start, "hold", "release") == "hold":
@@ -260,7 +268,7 @@ class TaskReconciler:
         memo = task_memo(tasks)
         tasks.attempts = journal.attempts
         tasks.events = journal.events
-        if row.state == State.PENDING and self._began_since_poll(journal):
+        if row.state == State.PENDING and not row.end and self._began_since_poll(journal):
             row = row._replace(state=State.RUNNING)
             tasks.state = State.RUNNING
             tasks.why = None
@@ -269,7 +277,7 @@ class TaskReconciler:
             tasks.why = None
             if journal.verdict == State.CANCELLED:
                 by_request = self._was_cancelled(row.submit_id, tasks.first)
-                tasks.why = _CANCELLED_BY_REQUEST if by_request else _FAIL_FAST
+                tasks.why = CANCELLED_BY_REQUEST if by_request else _FAIL_FAST
             elif journal.verdict == State.SKIPPED:
                 tasks.why = stages.why_skipped(self._spec)
             elif journal.found:

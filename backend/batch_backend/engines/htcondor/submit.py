@@ -133,6 +133,8 @@ def _last_step(plan: ClusterSubmission, root: Path) -> str:
     folder = script_folder(root, earlier.request_id, earlier.spec) if earlier else None
     if not earlier or not folder:
         return "open_for_all"
+    if stages.is_packed(plan.spec, earlier):  # task.sh skips the tasks whose own did not succeed
+        return f"{_wait_for(Parent('any', earlier), root)}; open_for_all"
     constraint = f'{REQUEST} == "{folder.path.name}"'
     return shlex.join(
         ["open_for_each", earlier.id, constraint, str(folder.path), stages.earlier_index(plan.spec)]

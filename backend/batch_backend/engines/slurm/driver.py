@@ -355,7 +355,7 @@ class Slurm(ClusterAdapter):
     async def renew_dependency(
         self, selection: Selection, parents: Sequence[Parent], earlier: RemoteJob | None
     ) -> None:
-        dependency = f"Dependency={sbatch.dependency(parents, earlier)}"
+        dependency = f"Dependency={sbatch.dependency(selection.job.spec, parents, earlier)}"
         commands = [["scontrol", "update", f"JobId={tasks}", dependency] for tasks in _task_ids(selection)]
         with suppress(CommandRefused):  # some of them have started since the last poll
             await self.tools.run_all(commands)

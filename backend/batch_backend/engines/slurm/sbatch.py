@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from batch_backend.engines.cluster import stages, support
+from batch_backend.engines.cluster import packs, stages, support
 from batch_backend.engines.cluster.adapter import ClusterSubmission, unfinished
 from batch_backend.engines.cluster.explain import Parent
 from batch_backend.engines.cluster.memos import job_memo
@@ -69,7 +69,7 @@ def allocation_minutes(spec: JobSpec, longest: float | None) -> int | None:
     return max(one_task, int(min(all_tasks + _WARNING_MINUTES, longest or math.inf)))
 
 
-def dependency(parents: Sequence[Parent], earlier: RemoteJob | None) -> str:
+def dependency(spec: JobSpec, parents: Sequence[Parent], earlier: RemoteJob | None) -> str:
     """Return the value of --dependency that waits for these parents, and for the earlier job's tasks.
 
     By itself, aftercorr judges a task that Slurm has forgotten by its whole array, and would cancel tasks
@@ -78,8 +78,10 @@ def dependency(parents: Sequence[Parent], earlier: RemoteJob | None) -> str:
     conditions = []
     if earlier and (submit_ids := list(unfinished(earlier))):
         conditions.append(":".join(["afterany", *submit_ids]))
-        # Slurm cannot mix "or" with "and".
-        if len(submit_ids) == 1 and earlier.spec.task_count > 1 and not parents:
+        can_pair = (
+            len(submit_ids) == 1 and earlier.spec.task_count > 1 and not stages.is_packed(spec, earlier)
+        )
+        if can_pair and not parents:  # Slurm cannot mix "or" with "and"
             return f"aftercorr:{submit_ids[0]}?{conditions[0]}"
     for when, job in parents:
         if when == "failure" and State.FAILED in job.counts:
@@ -88,7 +90,9 @@ def dependency(parents: Sequence[Parent], earlier: RemoteJob | None) -> str:
         for submit_id, spans in (unfinished(job) or {job.id: []}).items():
             if when == "success" and job.aliases and submit_id != job.aliases[-1]:
                 # As a whole, an earlier submission still counts the failures that were retried.
-                words += [f"{submit_id}_{index}" for span in spans for index in span]
+                words += [
+                    f"{submit_id}_{index}" for span in packs.allocations(job.spec, spans) for index in span
+                ]
             else:
                 words.append(submit_id)
         conditions.append(":".join(words))
@@ -200,7 +204,7 @@ def arguments(plan: ClusterSubmission, defaults: Mapping[str, str], longest: flo
         options["nice"] = -spec.priority
     if spec.not_before and (delay := math.ceil(spec.not_before.timestamp() - time.time())) > 0:
         options["begin"] = f"now+{delay}"  # sbatch would read a date in the time zone of its environment
-    if conditions := dependency(plan.parents, plan.earlier):
+    if conditions := dependency(spec, plan.parents, plan.earlier):
         options |= {"dependency": conditions, "kill-on-invalid-dep": "yes"}
     if plan.submission.hold:
         options["hold"] = ""
