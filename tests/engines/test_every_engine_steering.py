@@ -134,8 +134,13 @@ def test_jobs_are_filtered_and_have_a_pace_and_a_timeline(on):
     assert names(ended_after=early.end_time) == []
     assert names(ended_after=early.end_time - timedelta(seconds=1)) == ["early"]
 
+    def row_with_pace():
+        """Return the job once it has a pace. Google's counts of tasks can lag behind its list of them."""
+        row = on.client.job(job)
+        return row if row.remaining_seconds else None
+
     until(lambda: on.task(job, 1).attempts)
-    row = on.client.job(job)
+    row = until(row_with_pace)
     assert row.running_seconds >= on.task(job).seconds
     assert row.rate > 0
     assert row.remaining_seconds > 0
