@@ -1,3 +1,3 @@
-"""The scheduler, daemon and client behind batch-tui. The public Python API is `batch_backend.client`."""
+"""This package is the scheduler and daemon behind batch-tui. Its public API is `client` and `futures`."""
 
 __version__ = "0.1.1"

@@ -1,13 +1,13 @@
 """This module is the Python API. The commands and the dashboard use nothing else.
 
     with Client() as client:
-        spec = JobSpec(name="hello", folder=os.getcwd(), runnables=[Runnable(command=["echo", "hi"])])
-        job = client.submit(Submission(spec=spec, environment=dict(os.environ)))
-        print(client.wait(job.id).state)
+        job = client.run("echo area=$(({w} * {h}))", params={"w": [2, 3], "h": [5, 7]}, wait=True)
+        print(client.results(job))
 
-Every method raises only `BatchError`s. `job` is an id or a name.
+Every method raises only `BatchError`s.
 """
 
+import logging
 import math
 import os
 import time
@@ -29,14 +29,17 @@ from batch_backend.model import logs, queries, views
 from batch_backend.model.base import Request, first_problem
 from batch_backend.model.errors import BadInput, NoAnswer, Unreachable
 from batch_backend.model.results import (
+    MAX_METRICS,
     MAX_RESULT_PAGE,
     GrepPage,
     GrepQuery,
     MetricSeries,
     ResultPage,
     ResultQuery,
+    column_names,
+    metric_name,
 )
-from batch_backend.model.spec import Submission
+from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import Action
 from batch_backend.model.steering import JobChange
 from batch_backend.model.text import one_line
@@ -45,9 +48,19 @@ from batch_backend.model.usage import Timeline, TimelineQuery, UsageHistory
 if TYPE_CHECKING:
     from batch_backend.doctor import Check
     from batch_backend.model.serving import Submitter
+    from batch_backend.options.keywords import Command
+
+log = logging.getLogger(__name__)
+
+JobRef = str | int | views.Submitted | views.JobRow
+"""A job is given by its id or its name, or by a reply that names it."""
 
 _Row = TypeVar("_Row", views.JobRow, views.TaskRow, views.ResultRow)
 _Query = TypeVar("_Query", bound=queries.PageQuery)
+
+
+def _ref_text(job: JobRef) -> str:
+    return job.id if isinstance(job, views.Submitted | views.JobRow) else str(job)
 
 
 def _params(query: Request) -> dict[str, Any]:
@@ -71,9 +84,14 @@ class Client:
     """
 
     def __init__(
-        self, home: Path | None = None, engine: str = "local", *, autostart: bool = True, timeout: float = 120
+        self,
+        home: Path | str | None = None,
+        engine: str = "local",
+        *,
+        autostart: bool = True,
+        timeout: float = 120,
     ) -> None:
-        self.home = (home or default_home()).absolute()
+        self.home = Path(home or default_home()).absolute()
         self.engine = engine
         self._connection = Connection(Home(self.home), autostart=autostart, timeout=timeout)
         # Any name must stay one part of the path, so that the daemon can say there is no such engine.
@@ -93,6 +111,10 @@ class Client:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the connections to the daemon. A later request opens a new one."""
         self._connection.close()
 
     def _get(self, path: str, params: dict[str, Any] | None = None) -> Any:
@@ -101,8 +123,9 @@ class Client:
     def _post(self, path: str, body: Request) -> Any:
         return self._connection.call("POST", self._root + path, body=body)
 
-    def _path(self, job: str, task: int | None = None) -> str:
-        job_id = job if job.isascii() and job.isdigit() else self.resolve(job).job
+    def _path(self, job: JobRef, task: int | None = None) -> str:
+        ref = _ref_text(job)
+        job_id = ref if ref.isascii() and ref.isdigit() else self.resolve(ref).job
         return f"/jobs/{job_id}" if task is None else f"/jobs/{job_id}/tasks/{task}"
 
     # The daemon
@@ -180,55 +203,55 @@ class Client:
         lines = self._connection.stream(f"{self._root}/events", {"heartbeat": heartbeat})
         return map(views.Change.model_validate, lines)
 
-    def resolve(self, ref: str) -> views.Target:
+    def resolve(self, ref: JobRef) -> views.Target:
         """Look up a `JOB[.TASK]`."""
-        return views.Target.model_validate(self._get("/resolve", {"ref": one_line(ref)[:1000]}))
+        return views.Target.model_validate(self._get("/resolve", {"ref": one_line(_ref_text(ref))[:1000]}))
 
     def job_page(self, query: queries.JobQuery) -> views.Page[views.JobRow]:
         return views.Page[views.JobRow].model_validate(self._get("/jobs", _params(query)))
 
-    def task_page(self, job: str, query: queries.TaskQuery) -> views.Page[views.TaskRow]:
+    def task_page(self, job: JobRef, query: queries.TaskQuery) -> views.Page[views.TaskRow]:
         return views.Page[views.TaskRow].model_validate(self._get(f"{self._path(job)}/tasks", _params(query)))
 
     def jobs(self, query: queries.JobQuery | None = None) -> Iterator[views.JobRow]:
         """Yield every job that matches, fetching `query.limit` at a time."""
         return _all_rows(self.job_page, query or queries.JobQuery(limit=500))
 
-    def tasks(self, job: str, query: queries.TaskQuery | None = None) -> Iterator[views.TaskRow]:
+    def tasks(self, job: JobRef, query: queries.TaskQuery | None = None) -> Iterator[views.TaskRow]:
         """Yield every task of the job that matches, fetching `query.limit` at a time."""
         return _all_rows(partial(self.task_page, job), query or queries.TaskQuery(limit=queries.MAX_PAGE))
 
-    def job(self, job: str) -> views.JobRow:
+    def job(self, job: JobRef) -> views.JobRow:
         return views.JobRow.model_validate(self._get(self._path(job)))
 
-    def describe_job(self, job: str) -> views.JobDetail:
+    def describe_job(self, job: JobRef) -> views.JobDetail:
         return views.JobDetail.model_validate(self._get(f"{self._path(job)}/detail"))
 
-    def describe_task(self, job: str, task: int) -> views.TaskDetail:
+    def describe_task(self, job: JobRef, task: int) -> views.TaskDetail:
         return views.TaskDetail.model_validate(self._get(self._path(job, task)))
 
-    def graph(self, job: str) -> views.Graph:
+    def graph(self, job: JobRef) -> views.Graph:
         """Return the job, with those that it comes after and those that come after it."""
         return views.Graph.model_validate(self._get(f"{self._path(job)}/graph"))
 
-    def why(self, job: str, task: int | None = None) -> views.Why:
+    def why(self, job: JobRef, task: int | None = None) -> views.Why:
         """Return why the job, or one of its tasks, is in its state."""
         return views.Why.model_validate(
             self._get(f"{self._path(job)}/why", {} if task is None else {"task": task})
         )
 
-    def usage(self, job: str, task: int | None = None) -> views.Usage:
+    def usage(self, job: JobRef, task: int | None = None) -> views.Usage:
         """Return what running tasks use now. It is zeros on an engine without `measures_usage`."""
         return views.Usage.model_validate(
             self._get(f"{self._path(job)}/usage", {} if task is None else {"task": task})
         )
 
-    def usage_history(self, job: str, task: int | None = None, attempt: int | None = None) -> UsageHistory:
+    def usage_history(self, job: JobRef, task: int | None = None, attempt: int | None = None) -> UsageHistory:
         """Return the CPU and memory over time of a whole job, or of a task's attempt: by default its last."""
         params = {name: value for name, value in (("task", task), ("attempt", attempt)) if value is not None}
         return UsageHistory.model_validate(self._get(f"{self._path(job)}/usage/history", params))
 
-    def timeline(self, job: str, query: TimelineQuery | None = None) -> Timeline:
+    def timeline(self, job: JobRef, query: TimelineQuery | None = None) -> Timeline:
         """Return when the job's tasks waited and ran."""
         params = _params(query or TimelineQuery())
         return Timeline.model_validate(self._get(f"{self._path(job)}/timeline", params))
@@ -236,7 +259,7 @@ class Client:
     def quotas(self) -> list[views.Quota]:
         return list(map(views.Quota.model_validate, self._get("/quotas")))
 
-    def watch(self, job: str, every: float = 1.0) -> Iterator[views.JobRow]:
+    def watch(self, job: JobRef, every: float = 1.0) -> Iterator[views.JobRow]:
         """Yield the job now, then about `every` seconds apart, and as soon as it ends.
 
         This goes on if the daemon dies or is replaced.
@@ -258,7 +281,7 @@ class Client:
                             return
                         next_due = time.monotonic() + every
 
-    def wait(self, job: str, timeout: float | None = None) -> views.JobRow:
+    def wait(self, job: JobRef, timeout: float | None = None) -> views.JobRow:
         """Return the job when it has finished, or as it stands when `timeout` is up."""
         if timeout is None:
             timeout = math.inf
@@ -268,18 +291,40 @@ class Client:
 
     # Changing
 
-    def submit(self, submission: Submission) -> views.Submitted:
-        """Submit a job. Sending the same submission again makes no second job."""
-        return views.Submitted.model_validate(self._post("/jobs", submission))
+    def run(self, command: "Command" = None, *, wait: bool = False, **options: Any) -> views.Submitted:
+        """Submit a shell line or a list of arguments, to run in this folder and with this environment.
 
-    def dry_run(self, submission: Submission) -> views.DryRun:
+        The options are those of `batch-tui run`, as keywords. `params` takes a dict with the values of each
+        parameter, or a list with a dict for each task. Notes on the job are logged as warnings.
+        """
+        job = self.submit(self.prepare(command, **options))
+        for note in job.notes:
+            log.warning("job %s: %s", job.id, note)
+        if wait:
+            self.wait(job)
+        return job
+
+    def prepare(self, command: "Command" = None, **options: Any) -> Submission:
+        """Return the submission that `run` would send, as for `dry_run`."""
+        from batch_backend.options.keywords import read_keywords, submission_of
+
+        return submission_of(command, read_keywords(options))
+
+    def submit(self, submission: Submission | JobSpec) -> views.Submitted:
+        """Submit a job. Unless it states an environment, it gets this process's.
+
+        Sending the same `Submission` again makes no second job.
+        """
+        return views.Submitted.model_validate(self._post("/jobs", _completed(submission)))
+
+    def dry_run(self, submission: Submission | JobSpec) -> views.DryRun:
         """Return what would become of the job, and submit nothing."""
-        return views.DryRun.model_validate(self._post("/dry-run", submission))
+        return views.DryRun.model_validate(self._post("/dry-run", _completed(submission)))
 
     def act(
         self,
         action: Action,
-        *targets: str,
+        *targets: JobRef,
         failure: int | None = None,
         where: Sequence[str] = (),
         force: bool = False,
@@ -291,7 +336,7 @@ class Client:
         may_submit = action == Action.RETRY and self.engine != "local" and not preview
         request = queries.ActionRequest(
             action=action,
-            targets=list(targets),
+            targets=list(map(_ref_text, targets)),
             failure=failure,
             where=list(where),
             force=force,
@@ -309,18 +354,18 @@ class Client:
         )
         return [views.ActionResult.model_validate(result) for result in results]
 
-    def edit(self, *jobs: str, **change: Any) -> list[views.ActionResult]:
+    def edit(self, *jobs: JobRef, **change: Any) -> list[views.ActionResult]:
         """Change jobs that are already submitted. The keywords are the fields of `JobChange`."""
         try:
             return self.act(Action.EDIT, *jobs, change=JobChange(**change))
         except ValidationError as error:
             raise BadInput(first_problem(error)) from None
 
-    def pause(self, *targets: str, where: Sequence[str] = ()) -> list[views.ActionResult]:
+    def pause(self, *targets: JobRef, where: Sequence[str] = ()) -> list[views.ActionResult]:
         """Freeze the running tasks of each `JOB[.TASK]`, and start no more of them."""
         return self.act(Action.PAUSE, *targets, where=where)
 
-    def resume(self, *targets: str, where: Sequence[str] = ()) -> list[views.ActionResult]:
+    def resume(self, *targets: JobRef, where: Sequence[str] = ()) -> list[views.ActionResult]:
         """Let each paused `JOB[.TASK]` go on."""
         return self.act(Action.RESUME, *targets, where=where)
 
@@ -340,18 +385,47 @@ class Client:
         """Forget old finished jobs, by the retention settings unless the request says otherwise."""
         return views.Pruned.model_validate(self._post("/prune", request or queries.PruneRequest()))
 
-    def reproduce(self, job: str, task: int = 0) -> views.Reproduction:
+    def reproduce(self, job: JobRef, task: int = 0) -> views.Reproduction:
         """Write a private script that runs the task's command as the task would, and return where it is."""
         path = f"{self._root}{self._path(job, task)}/reproduction"
         return views.Reproduction.model_validate(self._connection.call("POST", path))
 
     # Results
 
-    def result_page(self, job: str, query: ResultQuery) -> ResultPage:
+    def result_page(self, job: JobRef, query: ResultQuery) -> ResultPage:
         return ResultPage.model_validate(self._post(f"{self._path(job)}/results", query))
 
     def results(
-        self, job: str, query: ResultQuery | None = None, warn: Callable[[str], object] | None = None
+        self,
+        job: JobRef,
+        metrics: Sequence[str] | None = None,
+        *,
+        where: Sequence[str] = (),
+        sort: str = "index",
+    ) -> list[dict[str, Any]]:
+        """Return a flat dict for each task, with the columns of `results --csv`, as pandas takes them.
+
+        With no `metrics`, it has those that are found in the output. The rest is as in a `ResultQuery`.
+        """
+        detail = self.describe_job(job)
+        params = detail.param_names
+        if metrics is None:
+            metrics = [name for name in self.metric_names(detail) if name not in params][:MAX_METRICS]
+        try:
+            query = ResultQuery.model_validate({"metrics": metrics, "where": where, "sort": sort})
+        except ValidationError as error:
+            raise BadInput(first_problem(error)) from None
+        names = list(map(metric_name, metrics))
+        columns = column_names(params, names)
+        table = []
+        for row in self.result_rows(detail, query, warn=log.warning):
+            cells: list[Any] = [row.index, row.state.value, row.exit_code, *map(row.params.get, params)]
+            cells += [row.seconds, row.peak_memory_mib, *map(row.metrics.get, names)]
+            table.append(dict(zip(columns, cells, strict=True)))
+        return table
+
+    def result_rows(
+        self, job: JobRef, query: ResultQuery | None = None, warn: Callable[[str], object] | None = None
     ) -> Iterator[views.ResultRow]:
         """Yield a row for each task, with its parameters, its time and memory, and the metrics asked for.
 
@@ -370,11 +444,11 @@ class Client:
 
         return _all_rows(fetch, query)
 
-    def metric_names(self, job: str) -> list[str]:
+    def metric_names(self, job: JobRef) -> list[str]:
         """Return the metrics that some of the job's tasks have printed, the likeliest to be wanted first."""
         return list(self._get(f"{self._path(job)}/metrics"))
 
-    def metric_series(self, job: str, task: int, metric: str) -> MetricSeries:
+    def metric_series(self, job: JobRef, task: int, metric: str) -> MetricSeries:
         """Return the values of a metric that a task has printed, over time."""
         series = self._get(f"{self._path(job, task)}/metric", {"metric": one_line(metric)})
         return MetricSeries.model_validate(series)
@@ -391,7 +465,7 @@ class Client:
             query = query.model_copy(update={"cursor": page.cursor})
 
     def read_raw(
-        self, job: str, task: int = 0, query: logs.RawQuery | None = None
+        self, job: JobRef, task: int = 0, query: logs.RawQuery | None = None
     ) -> Iterator[logs.RawChunk]:
         """Yield one stream's exact bytes, to their present end or, with `query.wait`, the attempt's end."""
         path = f"{self._path(job, task)}/log/raw"
@@ -404,7 +478,7 @@ class Client:
             query = query.model_copy(update={"offset": chunk.offset, "attempt": chunk.attempt})
 
     def read_log(
-        self, job: str, task: int = 0, query: logs.ReadQuery | None = None
+        self, job: JobRef, task: int = 0, query: logs.ReadQuery | None = None
     ) -> Iterator[logs.LogChunk]:
         """Yield one attempt's output to its present end or, with `query.wait`, until the attempt ends."""
         path = f"{self._path(job, task)}/log"
@@ -416,25 +490,38 @@ class Client:
                 return
             query = query.model_copy(update={"cursor": chunk.cursor, "attempt": chunk.attempt})
 
-    def log_window(self, job: str, task: int, query: logs.WindowQuery) -> logs.LogWindow:
+    def log_window(self, job: JobRef, task: int, query: logs.WindowQuery) -> logs.LogWindow:
         """Return the lines around a position in the log, or at its end."""
         return logs.LogWindow.model_validate(self._get(f"{self._path(job, task)}/log/window", _params(query)))
 
-    def log_search(self, job: str, task: int, query: logs.SearchQuery) -> logs.Found:
+    def log_search(self, job: JobRef, task: int, query: logs.SearchQuery) -> logs.Found:
         """Return the position of the next line that has some text, or that begins an error."""
         return logs.Found.model_validate(self._get(f"{self._path(job, task)}/log/search", _params(query)))
 
-    def log_summary(self, job: str, task: int, query: logs.LogQuery) -> logs.LogSummary:
+    def log_summary(self, job: JobRef, task: int, query: logs.LogQuery) -> logs.LogSummary:
         """Return how many lines, errors and warnings each stream has."""
         return logs.LogSummary.model_validate(
             self._get(f"{self._path(job, task)}/log/summary", _params(query))
         )
 
-    def log_growth(self, job: str, task: int, attempt: int) -> Iterator[int]:
+    def log_growth(self, job: JobRef, task: int, attempt: int) -> Iterator[int]:
         """Yield the size of an attempt's output whenever it grows, until the attempt ends."""
         return self._connection.stream(
             f"{self._root}{self._path(job, task)}/log/growth", {"attempt": attempt}
         )
+
+
+def _completed(given: Submission | JobSpec) -> Submission:
+    """Return the submission, with what a task inherits from this process if it states no environment."""
+    submission = Submission(spec=given) if isinstance(given, JobSpec) else given
+    stated = submission.model_fields_set
+    if submission.environment or submission.copy_of or "environment" in stated:
+        return submission
+    from batch_backend.options.drafts import with_environment
+
+    return with_environment(submission).model_copy(
+        update={name: getattr(submission, name) for name in stated}
+    )
 
 
 def _all_rows(fetch: Callable[[_Query], views.Page[_Row]], query: _Query) -> Iterator[_Row]:

@@ -96,6 +96,7 @@ class Home:
         self.ballast = self.path / "ballast"
         self.journal = self.path / "runner.journal"
         self.claims = self.path / "claims"
+        self.job_folders = self.path / "jobs"
         self.diagnostics = self.path / "daemon.log"
         self.stop_marker = self.path / "daemon.stopped"
         """This file exists after the daemon was stopped on purpose, so that the runner does not revive it."""

@@ -26,7 +26,8 @@ def test_results_are_live_and_sorted(box):
 
     def order(sort, **query):
         return [
-            row.index for row in box.client.results(job, ResultQuery(metrics=["loss"], sort=sort, **query))
+            row.index
+            for row in box.client.result_rows(job, ResultQuery(metrics=["loss"], sort=sort, **query))
         ]
 
     until(lambda: order("loss") == [1, 0, 2, 3])
@@ -36,7 +37,7 @@ def test_results_are_live_and_sorted(box):
     assert order("-loss", limit=1) == [1, 0, 3, 2]
     assert order("item") == [3, 1, 0, 2]
     assert order("-index", tasks="1-3", limit=2) == [3, 2, 1]
-    assert [row.params["item"] for row in box.client.results(job)] == items
+    assert [row.params["item"] for row in box.client.result_rows(job)] == items
     assert [row.index for row in box.client.tasks(job, TaskQuery(where=[f"item={items[2]}"]))] == [2]
     with pytest.raises(BadInput, match="Did you mean 'loss'"):
         order("los")

@@ -321,7 +321,7 @@ def test_a_sweep_is_known_by_its_parameters_and_gives_its_results(on):
     assert preview.examples == [{"seed": "2", "model": "cnn"}]
 
     query = ResultQuery(metrics=["val_loss", r"tenths=loss: 0\.(\d)"], where=["model=mlp"], sort="-tenths")
-    rows = [(row.index, row.exit_code, row.metrics) for row in on.client.results(job, query)]
+    rows = [(row.index, row.exit_code, row.metrics) for row in on.client.result_rows(job, query)]
     assert rows == [(2 * seed - 2, 0, {"val_loss": 9, "tenths": seed}) for seed in (3, 2, 1)]
     assert set(on.client.metric_names(job)) == {"loss", "val_loss"}
     assert sorted(point.value for point in on.client.metric_series(job, 2, "loss").points) == [0.2, 1]

@@ -163,7 +163,8 @@ class Registry:
         module = importlib.import_module(KINDS[offer.kind].module)
         driver = module.create_driver(offer.name, offer.options, folder)
         mirror_folder = folder / f"{offer.kind}-{zlib.crc32(driver.scope.encode()):08x}"
-        return RemoteEngine(offer.info(), driver, self._home, mirror_folder, self._settings, self._background)
+        info = offer.info().model_copy(update={"job_folders": driver.job_folders})
+        return RemoteEngine(info, driver, self._home, mirror_folder, self._settings, self._background)
 
     def close_streams(self) -> None:
         for engine in self._open.values():

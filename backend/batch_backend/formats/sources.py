@@ -10,7 +10,7 @@ import glob
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -76,6 +76,16 @@ def values(name: str, given: Iterable[object]) -> Source:
         return _numbers(name, given, width=0)
     texts = [str(value) for value in given]
     return Source(Axis(names=[name], count=_checked_count(name, len(texts))), {name: texts})
+
+
+def rows(given: Sequence[Mapping[Any, object]]) -> Source:
+    """Return parameters that vary together, with a task for each row. The values become text."""
+    names = list(given[0])
+    for number, row in enumerate(given):
+        if row.keys() != given[0].keys():
+            raise BadInput(one_line(f"row {number} has the parameters {list(row)}, but row 0 has {names}"))
+    columns = {_checked_name(str(name)): [str(row[name]) for row in given] for name in names}
+    return Source(Axis(names=list(columns), count=_checked_count(", ".join(columns), len(given))), columns)
 
 
 def _numbers(name: str, numbers: range, width: int) -> Source:
@@ -161,8 +171,8 @@ def parse_glob(text: str, folder: str = "", *, absolute: bool = False) -> Source
 def table(path: str, folder: str = "") -> Source:
     """Read a CSV or TSV file, whose header names the parameters and whose rows give their values."""
     columns, notes = read_table(*_read(path, folder))
-    rows = len(next(iter(columns.values())))
-    return Source(Axis(names=list(columns), count=rows), columns, notes)
+    count = len(next(iter(columns.values())))
+    return Source(Axis(names=list(columns), count=count), columns, notes)
 
 
 def each(path: str, folder: str = "", *, null: bool = False) -> Source:
@@ -222,6 +232,7 @@ def with_sources(submission: Submission, sources: Sequence[Source]) -> Submissio
             "param_values": {} if _only_items(sources) else columns,
             "notes": [*submission.notes, *(note for source in sources for note in source.notes)],
         }
-        return Submission.model_validate(dict(submission) | changes)
+        given = {name: getattr(submission, name) for name in ("request_id", *submission.model_fields_set)}
+        return Submission.model_validate(given | changes)
     except ValidationError as error:
         raise BadInput(one_line(first_problem(error))) from None

@@ -21,6 +21,8 @@ PARAM_PREFIX = "BATCH_PARAM_"
 PART_PREFIX = "BATCH_PART_"
 """The variables that hold parts of values, such as `{file.stem}`, begin with this."""
 HOSTS_FILE = "BATCH_HOSTS_FILE"
+CALLS = "BATCH_CALLS"
+"""A task that makes a Python call finds the folder of its job's pickles in this."""
 
 PLACEHOLDER = "{}"
 """In the command of an `--each` job, this stands for the task's item."""

@@ -3,6 +3,7 @@
 They are the table of results with its metrics, and the search through every task's output.
 """
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ from batch_backend.model.states import Level, Stream
 from batch_backend.model.views import Page, ResultRow
 
 MAX_RESULT_PAGE = 10_000
+MAX_METRICS = 50
 
 JsonObject = dict[str, Any]
 """This is a reply as it is sent. Those with thousands of rows are made so, as models would take too long."""
@@ -25,6 +27,19 @@ Metric = Annotated[str, Field(min_length=1, max_length=1000)]
 Its value is the last number that the task's last attempt printed as `NAME=1`, as `NAME: 1` or under the JSON
 key NAME. With a pattern, it is the number in the pattern's first group, or else the whole match.
 """
+
+
+def metric_name(metric: str) -> str:
+    return metric.partition("=")[0].strip()
+
+
+def column_names(params: Sequence[str], metrics: Sequence[str]) -> list[str]:
+    """Return the names of a flat table's columns. One that an earlier kind has taken gets a prefix."""
+    taken = {"index", "state", "exitCode", "seconds", "peakMemoryMib"}
+    param_columns = [f"param.{name}" if name in taken else name for name in params]
+    taken.update(params)
+    metric_columns = [f"metric.{name}" if name in taken else name for name in metrics]
+    return ["index", "state", "exitCode", *param_columns, "seconds", "peakMemoryMib", *metric_columns]
 
 
 class ResultQuery(PageQuery):
@@ -38,7 +53,7 @@ class ResultQuery(PageQuery):
     """As in a `TaskQuery`."""
     tasks: str = ""
     """Only these tasks, written as in `3-9,12`. If it is empty, all are listed."""
-    metrics: Annotated[list[Metric], Field(max_length=50)] = Field(default_factory=list)
+    metrics: Annotated[list[Metric], Field(max_length=MAX_METRICS)] = Field(default_factory=list)
     sort: str = "index"
     """A metric, a parameter, `index`, `state`, `exitCode`, `seconds` or `peakMemoryMib`.
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from batch_backend.model import shell
 from batch_backend.model.base import suggest
-from batch_backend.model.inputs import TASK_INDEX
+from batch_backend.model.inputs import CALLS, TASK_INDEX
 from batch_backend.model.params import Axis, TaskParams
 from batch_backend.model.placeholders import PATH_PARTS, Placeholder, Scanner, placeholders_in
 from batch_backend.model.spec import JobSpec
@@ -42,7 +42,7 @@ def notes_on_slips(spec: JobSpec, params: TaskParams) -> list[str]:
         [*(runnable.summary for runnable in spec.runnables), *spec.creates, spec.task_folder or ""]
     )
     notes = list(_parallel_syntax(text, params))
-    if params:
+    if params and CALLS not in spec.variables:  # a Python call gets its arguments from a file
         notes += _unknown_placeholders(text, params)
         notes += _unused_parameters(text, params, commands)
         notes += _values_as_code(spec, params)

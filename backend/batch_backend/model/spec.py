@@ -231,7 +231,7 @@ class Submission(Request):
     environment: Variables = Field(default_factory=dict)
     """The submitter's variables, which tasks start with.
 
-    Nothing is captured for you: pass `dict(os.environ)`.
+    If it is left out, `Client.submit` sends those of its own process.
     """
     named_variables: list[str] = Field(default_factory=list)
     """The names in `environment` that were set with `--env`.

@@ -355,6 +355,11 @@ class EngineInfo(Model):
     inherits: bool = True
     """This is whether tasks get the folder and the environment of whoever submits them."""
     kill_grace: float
+    job_folders: str | None = None
+    """A client may put files for a job's tasks into a subfolder of this that is named after its request id.
+
+    They are deleted with the job. This is None if tasks cannot read this machine's files.
+    """
 
     @field_validator("actions", mode="before")
     @classmethod

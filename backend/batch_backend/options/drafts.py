@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,7 +15,7 @@ from batch_backend.model.errors import BadInput
 from batch_backend.model.process import ProcessAttributes
 from batch_backend.model.spec import JobSpec, Runnable, Submission, name_from
 from batch_backend.model.text import one_line
-from batch_backend.options.table import JOB_OPTIONS
+from batch_backend.options.table import JOB_OPTIONS, TypedSource
 
 if TYPE_CHECKING:
     from batch_backend.formats.sources import Source
@@ -26,6 +27,7 @@ OptionValues = Mapping[str, Any]
 
 _BRACES = re.compile(r"\{[^{}/]*\}")
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|node|perl|ruby|Rscript|julia")
+_READING_UMASK = threading.Lock()
 
 
 def validated(build: Callable[[], T]) -> T:
@@ -101,6 +103,24 @@ def new_submission(
     return with_sources(submission, sources)
 
 
+def run_submission(
+    command: Mapping[str, Any], values: OptionValues, given_sources: Sequence["TypedSource | Source"]
+) -> Submission:
+    """Return what `run` submits, with this process's environment. `command` is as from `command_fields`."""
+    runs_in = working_folder(values.get("folder"))
+    if given_sources and (pattern := task_folder(values.get("folder", ""))):
+        fields = {**command, "task_folder": pattern}
+    else:
+        fields = {**command, "folder": runs_in}
+    sources = []
+    if given_sources or "null" in values:
+        from batch_backend.options.sources import SourceReader
+
+        reader = SourceReader(working_folder(), runs_in, null="null" in values)
+        sources = reader.read_all(given_sources, has_count="tasks" in values)
+    return with_environment(new_submission(fields, values, sources=sources), values.get("env"))
+
+
 def task_folder(text: str) -> str | None:
     """Return the text of `--folder` if it holds placeholders, and so names a folder for each task."""
     path = os.path.expanduser(text)
@@ -151,8 +171,9 @@ def current_environment() -> dict[str, str]:
 
 
 def current_umask() -> int:
-    umask = os.umask(0o077)  # the only way to read it is to set it
-    os.umask(umask)
+    with _READING_UMASK:
+        umask = os.umask(0o077)  # the only way to read it is to set it
+        os.umask(umask)
     return umask
 
 

@@ -59,6 +59,14 @@ class SourceReader(NamedTuple):
     """The folder in which the tasks run. It may hold placeholders."""
     null: bool = False
 
+    def read_all(self, given: Sequence[TypedSource | Source], *, has_count: bool) -> list[Source]:
+        """Check that the sources go together, and read those that are still text."""
+        typed = [source for source in given if isinstance(source, TypedSource)]
+        check_together(typed, has_count=has_count, null=self.null)
+        if given and has_count:
+            raise BadInput("params sets the number of tasks, so it does not go with tasks")
+        return [self.read(source) if isinstance(source, TypedSource) else source for source in given]
+
     def read(self, typed: TypedSource) -> Source:
         match typed.option:
             case "param":

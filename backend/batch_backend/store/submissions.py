@@ -59,6 +59,11 @@ class Submissions:
         job: int | None = self._db.value("SELECT job FROM specs WHERE request_id = ?", request_id)
         return job
 
+    def request_of_job(self, job: int) -> str | None:
+        """Return the id of the submission that made the job."""
+        request_id: str | None = self._db.value("SELECT request_id FROM specs WHERE job = ?", job)
+        return request_id
+
     def captured(self, job: int) -> Captured:
         query = """SELECT uid, environments.body, umask,
             EXISTS (SELECT 1 FROM inputs WHERE inputs.job = specs.job)

@@ -13,7 +13,7 @@ import click
 from batch_backend.client import Client
 from batch_backend.model.base import suggest
 from batch_backend.model.queries import MAX_PAGE
-from batch_backend.model.results import ResultQuery
+from batch_backend.model.results import MAX_METRICS, ResultQuery, column_names, metric_name
 from batch_backend.model.states import State
 from batch_backend.model.targets import format_ranges
 from batch_backend.model.text import one_line
@@ -34,7 +34,6 @@ from batch_tui.cli.options import (
 _ROWS_ON_A_TERMINAL = 100
 _METRICS_SHOWN = 3
 _METRICS_NAMED = 12
-_MAX_METRICS = 50
 _MAX_METRIC_LENGTH = 1000
 _KEYS_BY_HEADING = {
     "task": "index",
@@ -63,19 +62,6 @@ def _rounded(number: float | None) -> str:
     return f"{number:.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:.6g}"
 
 
-def _metric_name(metric: str) -> str:
-    return metric.partition("=")[0].strip()
-
-
-def _csv_header(params: Sequence[str], metrics: Sequence[str]) -> list[str]:
-    """Return a name for each column. One that an earlier kind of column has taken gets a prefix."""
-    taken = set(_KEYS_BY_HEADING.values())
-    param_columns = [f"param.{name}" if name in taken else name for name in params]
-    taken.update(params)
-    metric_columns = [f"metric.{name}" if name in taken else name for name in metrics]
-    return ["index", "state", "exitCode", *param_columns, "seconds", "peakMemoryMib", *metric_columns]
-
-
 def _print_csv(rows: Iterable[ResultRow], params: Sequence[str], metrics: Sequence[str]) -> None:
     on_terminal = output.on_terminal()
     buffer = io.StringIO()
@@ -88,7 +74,7 @@ def _print_csv(rows: Iterable[ResultRow], params: Sequence[str], metrics: Sequen
         line = buffer.getvalue().removesuffix("\r\n")
         output.write(f"{one_line(line) if on_terminal else line}\n")
 
-    print_row(map(spreadsheet_text, _csv_header(params, metrics)))
+    print_row(map(spreadsheet_text, column_names(params, metrics)))
     for row in rows:
         values = [spreadsheet_text(row.params.get(name, "")) for name in params]
         numbers = [row.seconds, row.peak_memory_mib, *map(row.metrics.get, metrics)]
@@ -134,7 +120,7 @@ class _Columns:
 
     @property
     def metric_names(self) -> list[str]:
-        return list(map(_metric_name, self.metrics))
+        return list(map(metric_name, self.metrics))
 
     def _sort_key(self, client: Client, job: str, name: str) -> str:
         """Return the key for a column's name or heading. A metric that is sorted by becomes a column."""
@@ -211,9 +197,9 @@ def results(
     """
     if as_csv and as_json:
         raise click.UsageError("give either --csv or --json.")
-    if len(metrics) >= _MAX_METRICS or not all(0 < len(metric) <= _MAX_METRIC_LENGTH for metric in metrics):
+    if len(metrics) >= MAX_METRICS or not all(0 < len(metric) <= _MAX_METRIC_LENGTH for metric in metrics):
         raise click.UsageError(
-            f"give fewer than {_MAX_METRICS} metrics, each of 1 to {_MAX_METRIC_LENGTH:,} characters."
+            f"give fewer than {MAX_METRICS} metrics, each of 1 to {_MAX_METRIC_LENGTH:,} characters."
         )
     target = client.resolve(job)
     is_for_reading = output.on_terminal() and not (as_csv or as_json)
@@ -228,7 +214,7 @@ def results(
     )
     if max_rows and max_rows < MAX_PAGE:
         query.limit = max_rows + 1
-    missing = dict.fromkeys(map(_metric_name, metrics))
+    missing = dict.fromkeys(map(metric_name, metrics))
     printed = 0
 
     def tally(row: ResultRow) -> ResultRow:
@@ -238,7 +224,7 @@ def results(
             del missing[name]
         return row
 
-    rows = client.results(target.job, query, warn=lambda text: output.note(f"note: {text}"))
+    rows = client.result_rows(target.job, query, warn=lambda text: output.note(f"note: {text}"))
     shown = map(tally, islice(rows, max_rows))
     if as_json:
         output.print_json_rows(shown)

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -29,9 +29,6 @@ from batch_tui.cli import output
 from batch_tui.cli.options import Callback, ParsedType, complete_job, job_argument, whole_job, with_client
 from batch_tui.cli.wait import exit_status, wait_for
 from batch_tui.gc_pause import gc_paused
-
-if TYPE_CHECKING:
-    from batch_backend.formats.sources import Source
 
 
 def _click_option(option: JobOption) -> Callable[[Callback], Callback]:
@@ -193,17 +190,6 @@ def _command_fields(command: tuple[str, ...], shell: str | None, typed: list[Typ
     return drafts.command_fields(command=list(command)) if command else drafts.command_fields(shell=shell)
 
 
-def _read_sources(typed: list[TypedSource], values: drafts.OptionValues, runs_in: str) -> list["Source"]:
-    if not typed and "null" not in values:
-        return []
-    from batch_backend.options.sources import SourceReader, check_together
-
-    check_together(typed, has_count="tasks" in values, null="null" in values)
-    reader = SourceReader(drafts.working_folder(), runs_in, null="null" in values)
-    with gc_paused():
-        return [reader.read(source) for source in typed]
-
-
 @click.command(cls=_RunCommand, context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, metavar="-- COMMAND...")
 @click.option("--shell", metavar="TEXT", help="Run a shell line, with bash -c, in place of COMMAND.")
@@ -249,13 +235,9 @@ def run(
             "--follow does not go with --json; `logs --follow --json` prints lines as JSON."
         )
     fields = _command_fields(command, shell, typed_sources)
-    runs_in = drafts.working_folder(values.get("folder"))
-    if typed_sources and (task_folder := drafts.task_folder(values.get("folder", ""))):
-        fields["task_folder"] = task_folder
-    else:
-        fields["folder"] = runs_in
-    submission = drafts.new_submission(fields, values, sources=_read_sources(typed_sources, values, runs_in))
-    return _send(client, drafts.with_environment(submission, values.get("env")), values, as_json)
+    with gc_paused():
+        submission = drafts.run_submission(fields, values, typed_sources)
+    return _send(client, submission, values, as_json)
 
 
 @click.command()

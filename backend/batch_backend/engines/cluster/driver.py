@@ -64,6 +64,7 @@ class ClusterDriver(Driver):
 
     def __init__(self, adapter: ClusterAdapter) -> None:
         self.scope = adapter.tools.environment.get(adapter.config_variable, "")
+        self.job_folders = str(adapter.root)
         self.interval = adapter.options.interval
         self.log_interval = min(1.0, self.interval)
         self.timeout = 5 * adapter.options.timeout

@@ -64,6 +64,7 @@ class LocalEngine:
             actions=list(Action),
             measures_usage=True,
             kill_grace=settings.kill_grace,
+            job_folders=str(home.job_folders),
         )
         self.context = Context(home, settings)
         self._dispatcher = Dispatcher(self.context)

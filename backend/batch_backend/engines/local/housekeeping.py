@@ -40,13 +40,25 @@ class Housekeeper:
         )
 
     def discard(self, jobs: list[int]) -> None:
+        request_ids = {job: self._store.submissions.request_of_job(job) for job in jobs}
+
         def write() -> None:
             for job in jobs:
                 self._store.submissions.discard(job)
                 self._store.state.forget(job)
 
         self._store.database.transact(write)
+        for job, request_id in request_ids.items():
+            self._move_folder_to_logs(job, request_id)
         self._dispatcher.feed.publish()
+
+    def _move_folder_to_logs(self, job: int, request_id: str | None) -> None:
+        """Put the files that a client stored for the job, if any, where the sweep will remove them."""
+        home = self._context.home
+        if request_id and request_id.isalnum() and (home.job_folders / request_id).is_dir():
+            with suppress(OSError):
+                home.logs(job).mkdir(parents=True, exist_ok=True)
+                (home.job_folders / request_id).rename(home.logs(job) / request_id)
 
     async def prune(self, request: PruneRequest | None) -> Pruned:
         """Forget the jobs that are too old, or whose logs take too much. See `choose_jobs`."""

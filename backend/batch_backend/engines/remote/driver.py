@@ -53,6 +53,8 @@ class Driver(ABC):
     """The engine sets this before the first call. Work that outlasts a call is started in it."""
     scope = ""
     """This says where the jobs are, if the settings can change that. Each scope has a mirror of its own."""
+    job_folders: str | None = None
+    """This is as in `EngineInfo`. `discard` must remove a job's subfolder."""
     interval = 5.0
     """This many seconds pass between polls, while somebody looks or waits."""
     log_interval = 1.0
