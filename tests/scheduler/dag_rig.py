@@ -3,6 +3,7 @@
 import asyncio
 from types import SimpleNamespace
 
+from batch_backend.engines.common.feed import Feed
 from batch_backend.engines.local.htcondor import node_loader
 from batch_backend.engines.local.htcondor.output_files import OutputFiles
 from batch_backend.engines.local.intake import Intake
@@ -19,7 +20,7 @@ class DagRig(Rig):
     def __init__(self):
         super().__init__(prompt=False, CPUS=2)
         self.dispatcher = SimpleNamespace(
-            context=self.context, output_files=OutputFiles(self.context), decide=self._decide
+            context=self.context, feed=Feed(), output_files=OutputFiles(self.context), decide=self._decide
         )
 
     def _decide(self, events, also):
@@ -41,10 +42,21 @@ class DagRig(Rig):
     def submit_dag(self, text, folder, hold=False):
         submission = read_job(text.encode(), "x.dag", str(folder))
         submission.hold = hold
-        asyncio.run(Intake(self.dispatcher).submit_dag(Survey(submission=submission, problems=[], notes=[])))
+        asyncio.run(
+            Intake(self.dispatcher).submit_in_turns(Survey(submission=submission, problems=[], notes=[]))
+        )
+
+    def work_off_backlogs(self):
+        """Decide until the scheduler no longer asks to do so at once. Return how many decisions that took."""
+        decisions = 0
+        while self.scheduler.wake_at == self.now:
+            self.decide()
+            decisions += 1
+            assert decisions < 1000
+        return decisions
 
     def prepare(self, limit=None):
         """Do one round of the node loader, without its threads."""
         loader = node_loader.NodeLoader(self.dispatcher)
         loads = [loader._load_of(job) for job in self.state.to_prepare.values()][:limit]
-        loader._commit([(load, node_loader._read(load, run_commands=False)) for load in loads])
+        asyncio.run(loader._commit([(load, node_loader._read(load, run_commands=False)) for load in loads]))

@@ -4,7 +4,9 @@ import os
 import re
 import tempfile
 from collections import defaultdict
+from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -16,7 +18,7 @@ from batch_backend.engines.local.views.tasks import TaskViews
 from batch_backend.formats.htcondor import rescue
 from batch_backend.model.queries import TaskQuery
 from batch_backend.model.states import Outcome, State
-from batch_backend.scheduler.dag import graph
+from batch_backend.scheduler.dag import backlog, graph
 from batch_backend.scheduler.entities import AttemptResult
 from tests.scheduler.dag_rig import DagRig
 from tests.scheduler.test_state_machine import picks, remembered, results
@@ -51,8 +53,11 @@ class Workflow(RuleBasedStateMachine):
         declared=st.lists(nodes, min_size=2, max_size=4),
         extras=st.lists(st.sampled_from(EXTRAS), max_size=2, unique_by=lambda line: line.split()[0]),
         hold=st.sampled_from([False, False, True]),
+        nodes_per_decision=st.sampled_from([1, 2, backlog.NODES_PER_DECISION]),
     )
-    def submit(self, declared, extras, hold):
+    def submit(self, declared, extras, hold, nodes_per_decision):
+        self.pace = mock.patch.object(backlog, "NODES_PER_DECISION", nodes_per_decision)
+        self.pace.start()
         self.rig = DagRig()
         self.temporary = tempfile.TemporaryDirectory()
         self.folder = Path(self.temporary.name)
@@ -77,6 +82,10 @@ class Workflow(RuleBasedStateMachine):
     @rule(action=st.sampled_from(["pause", "resume"]), pick=picks, task=st.none() | picks)
     def pause_or_resume(self, action, pick, task):
         self.ask(action, pick, task)
+
+    @rule(paused=st.booleans())
+    def pause_everything(self, paused):
+        self.rig.pause_everything(paused)
 
     @rule(limit=st.none() | st.just(1))
     def prepare(self, limit):
@@ -137,6 +146,7 @@ class Workflow(RuleBasedStateMachine):
         dag = JobViews(self.rig.context).detail(self.rig.state.peek(1))
         if dag.state.finished:
             assert not self.rig.state.jobs
+            assert all(job.has_ended for job in self.all_jobs())
         if dag.state in (State.FAILED, State.CANCELLED):
             done = {node.name for node in dag.nodes if node.state == State.SUCCEEDED} - {"F", "S"}
             assert rescue.read_done(rescue.existing_paths(str(self.folder / "x.dag"))[-1]).keys() == done
@@ -144,7 +154,8 @@ class Workflow(RuleBasedStateMachine):
     def teardown(self):
         if not hasattr(self, "rig"):
             return
-        with self.temporary:
+        with self.temporary, ExitStack() as undo:
+            undo.callback(self.pace.stop)
             self.run_to_the_end()
             stories = defaultdict(str)
             event_log = (self.folder / "x.dag.nodes.log").read_text()
@@ -157,10 +168,12 @@ class Workflow(RuleBasedStateMachine):
 
     def run_to_the_end(self):
         rig = self.rig
-        rig.ask("resume", 1)
+        rig.pause_everything(False)
         for _ in range(100):
-            for job in list(rig.state.jobs):
-                rig.ask("release", job)
+            for job in self.all_jobs():
+                if not job.has_ended and not job.has_backlog:
+                    rig.ask("release", job.id)
+            rig.work_off_backlogs()
             rig.sleep(200)
             rig.prepare()
             rig.catch_up()

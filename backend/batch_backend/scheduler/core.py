@@ -16,7 +16,7 @@ from batch_backend.scheduler import (
     requests,
     timekeeping,
 )
-from batch_backend.scheduler.dag import nodes
+from batch_backend.scheduler.dag import backlog, dormancy, graph, nodes
 from batch_backend.scheduler.entities import ONE, Attempt, Job, millionths
 from batch_backend.scheduler.messages import (
     ActionRequested,
@@ -55,6 +55,7 @@ class Scheduler:
         self._to_review: deque[int] = deque()
         self._under_review: set[int] = set()
         self._more_to_start = False
+        self._admissions_left = 0
 
     def restore(
         self, jobs: Iterable[Job], attempts: Iterable[Attempt], last_attempt_id: int, paused: bool
@@ -67,6 +68,10 @@ class Scheduler:
             state.track(job)
             state.stale[job.id] = job
             self._review_later(job)
+            if job.has_backlog:
+                state.with_backlog[job.id] = job
+            if graph.is_dag(job):
+                backlog.wake_line(state, job)
         for attempt in attempts:
             job = state.jobs[attempt.job]
             state.attempts[attempt.id] = attempt
@@ -89,9 +94,10 @@ class Scheduler:
     @property
     def wake_at(self) -> float | None:
         """Return when to decide again, if no event comes first."""
-        if self._more_to_start or self.state.to_wake:
-            return self.state.now
-        return self.state.timers[0].time if self.state.timers else None
+        state = self.state
+        if self._more_to_start or state.with_backlog or state.throttles.has_room(state.admits_nodes):
+            return state.now
+        return state.timers[0].time if state.timers else None
 
     def decide(self, events: Iterable[Event], now: float, machine: Capacity) -> Decisions:
         """Apply the events at time `now`, start what fits, and return everything that changed.
@@ -103,10 +109,12 @@ class Scheduler:
             self._set_timers(now - state.now)
         state.now = now
         state.machine = machine
+        state.loads_left = self._admissions_left = backlog.NODES_PER_DECISION
         for event in events:
             self._apply(event)
-        nodes.wake_some(state)
         self._fire_timers()
+        if state.with_backlog:
+            self._work_off_backlogs()
         pausing.thaw_what_fits(state)
         self._start_what_fits()
         placement.adjust_standby(state)
@@ -122,7 +130,7 @@ class Scheduler:
             case JobSubmitted():
                 job = state.create(event.job, event.spec, event.held)
                 if event.nodes:
-                    nodes.adopt(state, job, event.nodes)
+                    nodes.adopt(state, job, event.nodes, held=event.held)
                 elif (description := event.spec.submit_file) and description.logged:
                     event_log.begin(state, job)
             case Prepared():
@@ -144,6 +152,14 @@ class Scheduler:
                             state.touch(job)
             case _:
                 outcomes.on_report(state, event)
+
+    def _work_off_backlogs(self) -> None:
+        """Catch up all the nodes that are with the runner, and then the next few of the others."""
+        state = self.state
+        for job_id in {attempt.job for attempt in state.attempts.values()}:
+            requests.catch_up(state, state.jobs[job_id])
+        for node in backlog.next_nodes(state):
+            requests.catch_up(state, node)
 
     def _set_timers(self, shift: float) -> None:
         """Rebuild the timers, moved by `shift` seconds if the clock was set back.
@@ -180,6 +196,8 @@ class Scheduler:
             if index == START_TIME:
                 job.progress.starts_at = None
                 state.touch(job)
+                if graph.is_dag(job):
+                    nodes.wake_first(state, job)
             elif index == WHOLE_JOB and job.progress.not_before == time:
                 job.progress.not_before = None
                 state.touch(job)
@@ -192,13 +210,19 @@ class Scheduler:
     def _settle_stale_jobs(self) -> None:
         """Bring each changed job's state and place in the queue up to date. That may change others."""
         state = self.state
+        if not state.stale:  # the last decision may have left some nodes to admit
+            self._admit_nodes()
         while state.stale:
             stale, state.stale = state.stale, {}
             for job in stale.values():
+                requests.catch_up(state, job)
                 job_state.settle(state, job)
                 placement.update_place(state, job)
             if not state.stale:  # only now is it known which nodes all wait at a throttle
-                nodes.admit(state)
+                self._admit_nodes()
+
+    def _admit_nodes(self) -> None:
+        self._admissions_left -= nodes.admit(self.state, self._admissions_left)
 
     def _start_what_fits(self) -> None:
         for _ in range(STARTS_PER_DECISION):
@@ -207,7 +231,8 @@ class Scheduler:
             self._more_to_start = job is not None
             if not job:
                 return
-            placement.start(self.state, job)
+            if not requests.catch_up(self.state, job):
+                placement.start(self.state, job)
         self._settle_stale_jobs()
 
     def _record_changes(self) -> None:
@@ -254,6 +279,7 @@ class Scheduler:
         decisions = state.decisions
         state.decisions = Decisions()
         state.new_dependents.clear()
+        backlog.forget_emptied(state)
         for (job_id, index), task in decisions.tasks.items():
             job = decisions.jobs[job_id]
             if not task.open and job.phases[index] not in (Phase.ASSIGNED, Phase.RUNNING):
@@ -263,5 +289,9 @@ class Scheduler:
                 decisions.runs.append(RunChange(job.id, first, phase))
             job.phases.changes.clear()
             if job.progress.state.finished:
+                del state.jobs[job.id]
+            elif job.progress.node and dormancy.may_be_dormant(state, job):
+                decisions.dormant[job.id] = dormancy.turn_of(job)
+                state.with_pause.discard(job)
                 del state.jobs[job.id]
         return decisions

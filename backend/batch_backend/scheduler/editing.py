@@ -4,11 +4,13 @@ from typing import Any
 
 from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.spec import JobSpec
+from batch_backend.model.states import Action
 from batch_backend.model.steering import JobChange
 from batch_backend.scheduler import stopping, timekeeping
-from batch_backend.scheduler.dag import graph, nodes
-from batch_backend.scheduler.entities import Job
+from batch_backend.scheduler.dag import backlog, graph
+from batch_backend.scheduler.entities import Errand, Job
 from batch_backend.scheduler.messages import TimeLimitOrder
+from batch_backend.scheduler.phases import UNFINISHED
 from batch_backend.scheduler.state import SchedulerState
 
 _MAX_PRIORITY = 2**31
@@ -122,7 +124,13 @@ def _pass_priority_on(state: SchedulerState, job: Job, rise: int) -> None:
     """Change the priority of a DAG's unfinished nodes by as much as its own has changed."""
     if not rise or not graph.is_dag(job):
         return
-    for node in nodes.unfinished(state, job):
-        priority = max(-_MAX_PRIORITY, min(node.spec.priority + rise, _MAX_PRIORITY))
-        _replace_spec(state, node, node.spec.model_copy(update={"priority": priority}))
-        _pass_priority_on(state, node, rise)
+    errand = Errand(Action.EDIT, rise=rise)
+    for node in backlog.load_or_put_off(state, job, list(job.phases.find(UNFINISHED)), errand) or ():
+        raise_priority(state, node, rise)
+
+
+def raise_priority(state: SchedulerState, node: Job, rise: int) -> None:
+    """Raise a node's priority, and that of its own nodes if it is a SUBDAG."""
+    priority = max(-_MAX_PRIORITY, min(node.spec.priority + rise, _MAX_PRIORITY))
+    _replace_spec(state, node, node.spec.model_copy(update={"priority": priority}))
+    _pass_priority_on(state, node, rise)

@@ -1,16 +1,17 @@
 """This module defines jobs, tasks and attempts as the scheduler holds them.
 
-`Progress`, `NodeProgress` and `Attempt` are stored as JSON by field name, and a renamed field would silently
-load as its default. `Shortage`, `GangFailure`, `Growth` and `Pace` are stored by position.
+`Progress`, `NodeProgress`, `Errand` and `Attempt` are stored as JSON by field name, and a renamed field would
+silently load as its default. `Shortage`, `GangFailure`, `Growth` and `Pace` are stored by position.
 """
 
-from bisect import bisect_right
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from batch_backend.model.cause_codes import CauseCode
 from batch_backend.model.spec import JobSpec
-from batch_backend.model.states import Outcome, Reason, State
+from batch_backend.model.states import Action, Outcome, Reason, State
+from batch_backend.scheduler import edges
 from batch_backend.scheduler.task_phases import TaskPhases
 
 ONE = 1_000_000
@@ -214,6 +215,19 @@ class NodeProgress:
 
 
 @dataclass(slots=True)
+class Errand:
+    """An `Errand` is a request about a DAG that has yet to reach some of its nodes."""
+
+    action: Action
+    left: edges.Edges = field(default_factory=list)
+    """These are the indexes of those nodes."""
+    rise: int = 0
+    """An edit raises their priority by this much."""
+    spares_final: bool = False
+    """A cancel lets the FINAL node run."""
+
+
+@dataclass(slots=True)
 class Progress:
     """A `Progress` is what the scheduler remembers about a job, besides its tasks and attempts."""
 
@@ -240,8 +254,8 @@ class Progress:
     """This is the job whose end made a dependency impossible to meet."""
     followers: list[int] = field(default_factory=list)
     """These jobs follow this one task by task, with `after_each`. Some may have been deleted."""
-    forced: list[int] = field(default_factory=list)
-    """These are the start and the stop of each range of tasks that run even if their outputs exist."""
+    forced: edges.Edges = field(default_factory=list)
+    """These tasks run even if their outputs exist."""
 
     not_before: float | None = None
     """This is when the whole job's back-off ends, after a stock-out or a gang's failure."""
@@ -269,6 +283,10 @@ class Progress:
     """A DAG's nodes have the ids from this one on."""
     aborted_by: int | None = None
     """This is the id of the node that aborted the DAG."""
+    errands: list[Errand] = field(default_factory=list)
+    """These, oldest first, and `to_review` are a DAG's backlog."""
+    to_review: edges.Edges = field(default_factory=list)
+    """The nodes at these indexes have yet to look at what has changed around them, such as their parents."""
     announced_below: int = 0
     """Tasks below this index have been submitted, as far as the job's event log knows."""
 
@@ -312,6 +330,12 @@ class Job:
     """This is what its next task wants under the present limits."""
     time_limit: float | None = None
     """This is the time that its next task gets."""
+    line: deque[int] | None = None
+    """These dormant nodes of a DAG wait only for their turn, and are yet to be put at their throttles."""
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self.progress.errands or self.progress.to_review)
 
     @property
     def belongs_to_dag(self) -> bool:
@@ -326,11 +350,13 @@ class Job:
     @property
     def has_ended(self) -> bool:
         """Return whether nothing is left of it to run, even if its recorded state does not say so yet."""
-        return self.progress.node.stage == "ended" if self.progress.node else not self.phases.unfinished
+        if self.progress.node:
+            return self.progress.node.stage == "ended"
+        return not self.phases.unfinished and not self.has_backlog
 
     def is_forced(self, index: int) -> bool:
         """Return whether the task is to run even if its outputs exist."""
-        return bisect_right(self.progress.forced, index) % 2 == 1
+        return edges.contains(self.progress.forced, index)
 
     @property
     def node_retries_left(self) -> int:

@@ -2,12 +2,11 @@
 
 from batch_backend.model.states import State, satisfies
 from batch_backend.scheduler import following, stopping, timekeeping
-from batch_backend.scheduler.dag import graph, nodes
+from batch_backend.scheduler.dag import backlog, graph, nodes
+from batch_backend.scheduler.dag.dormancy import FEW_PARENTS
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import UNFINISHED, WAITING, Phase
 from batch_backend.scheduler.state import SchedulerState
-
-_FEW_PARENTS = 16
 
 
 def state_of(job: Job) -> State:
@@ -71,8 +70,17 @@ def settle(state: SchedulerState, job: Job) -> None:
         progress.started = progress.ended = progress.shortage = None
         dag = graph.dag_of(state, job)
         progress.paused |= state.paused or bool(dag and dag.progress.paused)
-    for dependent in (*state.archive.dependents(job.id), *state.new_dependents.get(job.id, ())):
-        if not (progress.node and finished) or _should_notify(state, job, dependent):
+    _notify_dependents(state, job)
+
+
+def _notify_dependents(state: SchedulerState, job: Job) -> None:
+    dependents = [*state.archive.dependents(job.id), *state.new_dependents.get(job.id, ())]
+    if len(dependents) > state.loads_left:
+        dependents = backlog.put_off_dependents(state, job, dependents)
+    else:
+        state.loads_left -= len(dependents)
+    for dependent in dependents:
+        if not (job.progress.node and job.has_ended) or _should_notify(state, job, dependent):
             state.edit_job(dependent)
 
 
@@ -85,9 +93,10 @@ def _should_notify(state: SchedulerState, node: Job, dependent_id: int) -> bool:
     dependent = state.jobs.get(dependent_id)
     if not dependent:  # it has finished, or is dormant
         dag = graph.dag_of(state, node)
-        return dag is not None and graph.is_unfinished_node(dag, dependent_id)
+        is_sibling = dag and dependent_id in graph.all_node_ids(dag)
+        return not (dag and is_sibling) or graph.is_unfinished_node(dag, dependent_id)
     unmet = dependent.progress.waiting_on
-    if len(unmet) <= _FEW_PARENTS or node.progress.state != State.SUCCEEDED or not dependent.progress.node:
+    if len(unmet) <= FEW_PARENTS or node.progress.state != State.SUCCEEDED or not dependent.progress.node:
         return True
     return unmet[len(unmet) // 2][0] == node.id
 
@@ -96,12 +105,13 @@ def review_dependencies(state: SchedulerState, job: Job) -> tuple[list[tuple[int
     """Return the job's unmet dependencies, and the id of the first job that can no longer meet one."""
     unmet = []
     impossible = None
-    for other_id, when in job.progress.waiting_on:
-        other = state.peek(other_id)
-        if other and satisfies(other.progress.state, when):
+    waiting_on = job.progress.waiting_on
+    states = graph.states_of(state, job, (other_id for other_id, _ in waiting_on))
+    for (other_id, when), other_state in zip(waiting_on, states, strict=True):
+        if other_state and satisfies(other_state, when):
             continue
         unmet.append((other_id, when))
-        if impossible is None and (not other or other.progress.state.finished):
+        if impossible is None and (not other_state or other_state.finished):
             impossible = other_id
     return unmet, impossible
 

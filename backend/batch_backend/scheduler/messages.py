@@ -20,6 +20,9 @@ class Archive(Protocol):
     def dependents(self, job_id: int) -> Sequence[int]:
         """Return the ids of the jobs that come after this one."""
 
+    def line(self, dag: int) -> Sequence[int]:
+        """Return the ids of the DAG's dormant nodes that wait only for their turn, by priority."""
+
     def earlier_runs(self, job_id: int) -> Sequence[tuple[int, int]]:
         """Return the last runs of the deleted job that this one follows task by task."""
 
@@ -43,12 +46,12 @@ class Capacity(NamedTuple):
 
 
 class StoredNodes(NamedTuple):
-    """`StoredNodes` are those of a new DAG. They are in the archive already, with the ids after its own."""
+    """`StoredNodes` are those of a new DAG or SUBDAG. They are in the archive already, all dormant."""
 
+    first: int
+    """Their ids run from this one on."""
     done: list[range]
     """These have succeeded from the start, as by a rescue file."""
-    ready: list[int]
-    """These indexes wait for no other node. The FINAL and SERVICE nodes lead, and then priority decides."""
 
 
 class JobSubmitted(NamedTuple):
@@ -67,9 +70,10 @@ class Prepared(NamedTuple):
     node: int
     spec: JobSpec | None
     number: int = 0
-    """This is the script's job id, the try's cluster, or the id of a SUBDAG's first node."""
+    """This is the script's job id, or the try's cluster."""
     held: bool = False
-    nodes: Sequence[JobSpec] = ()
+    nodes: StoredNodes | None = None
+    """This is set for a SUBDAG."""
     fault: str = ""
     """This says why there is no spec."""
 
@@ -357,6 +361,8 @@ class Decisions:
     jobs: dict[int, Job] = field(default_factory=dict)
     edited: dict[int, Job] = field(default_factory=dict)
     """These jobs have a new spec."""
+    dormant: dict[int, int | None] = field(default_factory=dict)
+    """These nodes leave memory. Each has its priority if it waits only for its turn, and otherwise None."""
     swept: list[Job] = field(default_factory=list)
     """These jobs were paused or resumed along with everything."""
     runs: list[RunChange] = field(default_factory=list)

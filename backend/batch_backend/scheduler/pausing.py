@@ -7,11 +7,12 @@ thawed as soon as they are free, so that no resume overruns the quota.
 from collections import defaultdict
 
 from batch_backend.model.quotas import CPUS
+from batch_backend.model.states import Action
 from batch_backend.scheduler import stopping, timekeeping
-from batch_backend.scheduler.dag import graph, nodes
-from batch_backend.scheduler.entities import Attempt, Job
+from batch_backend.scheduler.dag import backlog, graph
+from batch_backend.scheduler.entities import Attempt, Errand, Job
 from batch_backend.scheduler.messages import Effect
-from batch_backend.scheduler.phases import Phase
+from batch_backend.scheduler.phases import UNFINISHED, Phase
 from batch_backend.scheduler.state import SchedulerState
 from batch_backend.scheduler.stopping import Selection
 
@@ -89,10 +90,13 @@ def pause_everything(state: SchedulerState, paused: bool) -> Effect:
     """Pause or resume every job, and those to come."""
     total = Effect(applied=paused != state.paused)
     state.paused = paused
-    if paused:
-        for dag in list(filter(graph.is_dag, state.jobs.values())):
-            nodes.unfinished(state, dag)  # loads those that are dormant
+    for dag in list(filter(graph.is_dag, state.jobs.values())):
+        if paused or dag.progress.paused or dag.has_backlog:  # then its dormant nodes are concerned
+            errand = Errand(Action.PAUSE if paused else Action.RESUME)
+            backlog.load_or_put_off(state, dag, list(dag.phases.find(UNFINISHED)), errand)
     for job in list(state.jobs.values()):
+        if not (job.holders or job.spec.dag) and backlog.has_errand(state, job):
+            continue
         effect = pause(state, job, None) if paused else resume(state, job, None)
         if effect.applied:
             state.touch(job)

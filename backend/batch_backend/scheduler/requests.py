@@ -2,9 +2,9 @@
 
 from batch_backend.model.states import Action, State
 from batch_backend.model.targets import merged
-from batch_backend.scheduler import editing, job_state, outcomes, pausing, stopping, timekeeping
-from batch_backend.scheduler.dag import graph, nodes
-from batch_backend.scheduler.entities import Job
+from batch_backend.scheduler import edges, editing, job_state, outcomes, pausing, stopping, timekeeping
+from batch_backend.scheduler.dag import backlog, graph, nodes
+from batch_backend.scheduler.entities import Errand, Job
 from batch_backend.scheduler.messages import ActionRequested, Effect
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, WAITING, Phase
 from batch_backend.scheduler.state import SchedulerState
@@ -19,6 +19,7 @@ def on_request(state: SchedulerState, request: ActionRequested) -> Effect:
     job = state.edit_job(request.job)
     if not job:
         return Effect()
+    catch_up(state, job)
     if request.change and request.action == Action.EDIT:
         return Effect(applied=editing.apply(state, job, request.change))
     if request.change and preview(job, request.action, request.tasks, request.force).applied:
@@ -26,6 +27,28 @@ def on_request(state: SchedulerState, request: ActionRequested) -> Effect:
     if request.action == Action.RETRY and request.force and _may_force(job):
         return _retry(state, job, _widen(job, request.tasks), force=True)
     return _carry_out(state, job, request.action, request.tasks)
+
+
+def catch_up(state: SchedulerState, job: Job) -> bool:
+    """Run the errands that the DAGs around the job still have for it. Return whether there were any."""
+    if not state.with_backlog or not job.belongs_to_dag:
+        return False
+    node = job.progress.node
+    owner = graph.dag_of(state, job) if node else state.peek(job.progress.script_of or 0)
+    if not owner:
+        return False
+    has_changed = catch_up(state, owner)
+    for errand in backlog.take_errands(state, job, owner) if node else ():
+        if errand.action == Action.EDIT:
+            editing.raise_priority(state, job, errand.rise)
+        elif errand.action == Action.CANCEL:
+            nodes.cancel_with_dag(state, job, spare_final=errand.spares_final)
+        else:
+            if errand.action == Action.RETRY and has_changed:
+                job_state.settle(state, job)  # so that a node which has just been cancelled has ended
+            _carry_out(state, job, errand.action, None)
+        has_changed = True
+    return has_changed
 
 
 def _may_force(job: Job) -> bool:
@@ -66,22 +89,61 @@ def _on_dag(state: SchedulerState, dag: Job, action: Action, selection: Selectio
     """Apply the action to the selected nodes. In the effect, each node counts as one task."""
     if action == Action.CANCEL and selection is None:
         return nodes.cancel(state, dag)
-    if action in (Action.HOLD, Action.RELEASE) and selection is None and dag.phases.unfinished:
-        dag.progress.held = action == Action.HOLD
-    phases = (*_RERUN, Phase.RUNNING, Phase.HELD) if action == Action.RETRY else UNFINISHED
+    if action == Action.RETRY and not nodes.may_reopen(state, dag):
+        return Effect()
+    concerned = _nodes_concerned(state, dag, action, selection)
+    foreseen = preview(dag, action, selection)
+    progress = dag.progress
     effect = Effect()
+    if action in (Action.HOLD, Action.RELEASE) and selection is None and dag.phases.unfinished:
+        progress.held = action == Action.HOLD
+    if action == Action.RESUME and selection is not None and progress.paused:
+        backlog.review_later(state, dag, UNFINISHED, None)  # those that stay paused cannot stay dormant
     if action == Action.RESUME or (action == Action.PAUSE and selection is None and dag.phases.unfinished):
-        effect.applied = selection is None and dag.progress.paused != (action == Action.PAUSE)
-        dag.progress.paused = action == Action.PAUSE
-    for node_id in graph.node_ids(dag, phases, selection):
-        if node := state.edit_job(node_id):
-            node_effect = _carry_out(state, node, action, None)
-            if node_effect.stopped:
-                effect.stopped += 1
-            elif node_effect.moved:
-                effect.moved += 1
-            effect.applied |= node_effect.applied
+        effect.applied = selection is None and progress.paused != (action == Action.PAUSE)
+        progress.paused = action == Action.PAUSE
+    is_behind = bool(progress.errands)
+    loaded = backlog.load_or_put_off(state, dag, concerned, Errand(action))
+    if loaded is None:
+        foreseen.applied |= effect.applied or is_behind
+        return foreseen
+    for node in loaded:
+        node_effect = _carry_out(state, node, action, None)
+        if node_effect.stopped:
+            effect.stopped += 1
+        elif node_effect.moved:
+            effect.moved += 1
+        effect.applied |= node_effect.applied
     return effect
+
+
+def _nodes_concerned(state: SchedulerState, dag: Job, action: Action, selection: Selection) -> list[range]:
+    """Return the indexes of the selected nodes that the action may change, without loading any node."""
+
+    def selected(*phases: Phase) -> list[range]:
+        parts = selection or [range(dag.phases.size)]
+        return [span for part in parts for span in dag.phases.find(phases, part)]
+
+    if dag.progress.errands:  # its nodes' phases are yet to change
+        return selected(*UNFINISHED, *_RERUN)
+    if action == Action.RETRY:
+        spans = selected(*_RERUN)
+    elif action == Action.RELEASE:
+        spans = selected(Phase.HELD)
+    elif action == Action.RESUME and not (dag.progress.paused or dag.has_backlog):
+        spans = []
+    else:
+        return selected(*UNFINISHED)
+    # A node in memory may have more to it than its DAG shows, such as one held task among many.
+    ids = graph.all_node_ids(dag)
+    for job in state.jobs.values():
+        if job.id not in ids or not stopping.selects(selection, index := job.id - ids.start):
+            continue
+        has_parts = graph.is_dag(job) or nodes.progress_of(job).script
+        is_marked = job.progress.paused if action == Action.RESUME else job.progress.held
+        if has_parts or is_marked or preview(job, action, None).applied:
+            spans.append(range(index, index + 1))
+    return merged(spans)
 
 
 def _on_node(state: SchedulerState, job: Job, action: Action, selection: Selection) -> Effect:
@@ -178,9 +240,8 @@ def _retry(state: SchedulerState, job: Job, selection: Selection, force: bool = 
     held = progress.held and not progress.state.finished
     spans = stopping.move(job, selection, _rerun_phases(job, force), Phase.HELD if held else Phase.READY)
     if spans and force and job.spec.creates:
-        earlier = map(range, progress.forced[::2], progress.forced[1::2])
-        forced = merged([*earlier, *spans])
-        progress.forced = [edge for span in forced for edge in (span.start, span.stop)]
+        for span in spans:
+            edges.add(progress.forced, span)
     if spans:
         progress.held = held
         progress.stopped_by = progress.setback = None

@@ -1,7 +1,6 @@
 """This module holds everything that the scheduler knows, and tracks what a decision changes."""
 
 import heapq
-from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -65,7 +64,7 @@ class SchedulerState:
         self.jobs: dict[int, Job] = {}
         """These are the unfinished jobs, and any that the current decision has edited.
 
-        A DAG's node is left out while it is *dormant*: until a parent ends or a request names it.
+        A DAG's node is left out while it is *dormant*: while it waits for a parent, a person or its turn.
         """
         self.attempts: dict[int, Attempt] = {}
         """These are the attempts that have not ended."""
@@ -88,12 +87,18 @@ class SchedulerState:
         self.new_dependents: dict[int, list[int]] = {}
         """These jobs are not in the archive yet. They are listed by the job that they come after."""
         self.throttles = Throttles()
-        self.to_wake: deque[int] = deque()
-        """These nodes of a new DAG could begin, and are loaded a few at a time."""
+        self.with_backlog: dict[int, Job] = {}
+        """These DAGs have nodes to load, in their backlog or their line. The first is served next."""
+        self.loads_left = 0
+        """The current decision's events may load so many more nodes. Any others go into a backlog."""
         self.to_prepare: dict[int, Job] = {}
         """These nodes wait for a `Prepared` event, in the order in which they were admitted."""
         self.decisions = Decisions()
         """This collects what the current decision changes."""
+
+    def admits_nodes(self, dag: int) -> bool:
+        """Return whether the DAG's throttles may admit nodes now, which they may not during a backlog."""
+        return dag not in self.with_backlog or not self.with_backlog[dag].has_backlog
 
     def peek(self, job_id: int) -> Job | None:
         """Return the job, from memory or the archive, for reading only."""

@@ -9,6 +9,8 @@ from batch_backend.model.states import JOBS_BY_URGENCY, State
 from batch_backend.model.text import one_line
 from batch_backend.store.database import Database, placeholders
 
+IS_PRESENT = "(root IS NULL OR EXISTS (SELECT 1 FROM jobs AS dag WHERE dag.id = jobs.root))"
+"""This leaves out the jobs of a DAG that is not there: it is still being submitted, or has been deleted."""
 _BY_URGENCY = " ".join(JOBS_BY_URGENCY)
 _MAX_FILTER_WORDS = 20
 _HALF_A_MICROSECOND = 0.5e-6
@@ -55,7 +57,7 @@ class Catalog:
         self._db = database
 
     def exists(self, job: int) -> bool:
-        return bool(self._db.value("SELECT 1 FROM jobs WHERE id = ?", job))
+        return bool(self._db.value(f"SELECT 1 FROM jobs WHERE id = ? AND {IS_PRESENT}", job))
 
     def name(self, job: int) -> str | None:
         name: str | None = self._db.value("SELECT name FROM jobs WHERE id = ?", job)
@@ -63,8 +65,8 @@ class Catalog:
 
     def newest_named(self, name: str) -> int | None:
         """Return the newest job with this name. A DAG's node counts only if no other job has it."""
-        query = """SELECT coalesce((SELECT max(id) FROM jobs WHERE name = ?1 AND +root IS NULL),
-            (SELECT max(id) FROM jobs WHERE name = ?1))"""
+        query = f"""SELECT coalesce((SELECT max(id) FROM jobs WHERE name = ?1 AND +root IS NULL),
+            (SELECT max(id) FROM jobs WHERE name = ?1 AND {IS_PRESENT}))"""
         job: int | None = self._db.value(query, one_line(name))
         return job
 
@@ -76,7 +78,7 @@ class Catalog:
         return {State(state): jobs for state, jobs in self._db.run("SELECT * FROM job_totals WHERE jobs")}
 
     def log_bytes(self) -> int:
-        return int(self._db.value("SELECT total(log_bytes) FROM jobs"))
+        return int(self._db.value(f"SELECT total(log_bytes) FROM jobs WHERE log_bytes AND {IS_PRESENT}"))
 
     def finished_oldest_first(self) -> list[FinishedJob]:
         query = """SELECT id, ended,

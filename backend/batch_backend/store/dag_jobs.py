@@ -12,7 +12,7 @@ from batch_backend.store.database import Database
 from batch_backend.store.submissions import Submissions, spec_text
 
 _ADD_SPEC = "INSERT INTO specs VALUES (?1, ?2, ?2, ?3, ?4, ?5)"
-_ADD_DEPENDENCY = "INSERT OR IGNORE INTO dependencies VALUES (?, ?)"
+_NODES_PER_UNLISTING = 5000
 
 
 class StoredNode(NamedTuple):
@@ -31,7 +31,8 @@ class NewNode(NamedTuple):
     name: str
     phase: Phase
     ended: float | None
-    is_dormant: bool
+    turn: int | None
+    """This is its priority, if it is to be woken as soon as its DAG is there."""
     after: list[int]
     spec: str
     """This and `progress` are in their stored forms."""
@@ -71,66 +72,37 @@ class DagJobs:
             for name, job, state, tries in self._db.run(query, dag)
         ]
 
+    def unlist(self, dag: int) -> bool:
+        """Take some nodes of an earlier try out of a SUBDAG's listing. Return whether there were any."""
+        query = "UPDATE jobs SET parent = NULL WHERE id IN (SELECT id FROM jobs WHERE parent = ? LIMIT ?)"
+        return bool(self._db.run(query, dag, _NODES_PER_UNLISTING).rowcount)
+
     def add_ahead(self, dag: int, nodes: Sequence[NewNode], environment: dict[str, str], umask: int) -> None:
-        """Add some nodes of a DAG that is itself stored later."""
+        """Add some nodes, all dormant, for a DAG or SUBDAG that takes them on later."""
         db = self._db
         environment_id = self._submissions.keep_environment(environment)
         suffix = secrets.token_hex(6)
-        states = {phase: str(phase.state.for_job) for phase in Phase}
+        root = self.root(dag) or dag
+        states = {phase: (str(phase.state.for_job), int(phase == Phase.HELD)) for phase in Phase}
         db.run_many(
-            """INSERT INTO jobs (id, name, state, troubled, ended, dormant, root, parent)
-            VALUES (?, ?, ?, ?, ?, ?, ?7, ?7)""",
-            (
-                (
-                    node.job,
-                    node.name,
-                    states[node.phase],
-                    node.phase == Phase.HELD,
-                    node.ended,
-                    node.is_dormant,
-                    dag,
-                )
-                for node in nodes
-            ),
+            """INSERT INTO jobs (id, name, state, troubled, ended, turn, root, parent, dormant)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1)""",
+            ((node.job, node.name, *states[node.phase], node.ended, node.turn, root, dag) for node in nodes),
         )
         db.run_many(
             _ADD_SPEC,
             ((node.job, f"j{node.job}-{suffix}", environment_id, umask, node.spec) for node in nodes),
         )
-        db.run_many(_ADD_DEPENDENCY, ((other, node.job) for node in nodes for other in node.after))
+        dependencies = ((other, node.job) for node in nodes for other in node.after)
+        db.run_many("INSERT OR IGNORE INTO dependencies VALUES (?, ?)", dependencies)
         db.run_many("INSERT INTO progress VALUES (?, ?)", ((node.job, node.progress) for node in nodes))
         db.run_many("INSERT INTO runs VALUES (?, 0, ?)", ((node.job, int(node.phase)) for node in nodes))
 
-    def add(
-        self,
-        owner: int,
-        first: int,
-        specs: Sequence[JobSpec],
-        environment: dict[str, str],
-        *,
-        listed: bool = True,
-    ) -> None:
-        """Add jobs that belong to `owner`, with ids from `first` on.
-
-        Nodes are `listed` under their owner, in place of any that it had. Scripts are not.
-        """
+    def add_script(self, node: int, job: int, spec: JobSpec, environment: dict[str, str]) -> None:
+        """Add the job that runs one of the node's scripts."""
         db = self._db
-        numbered = list(enumerate(specs, first))
-        root = self.root(owner) or owner
-        parent = owner if listed else None
-        uid, umask = db.run("SELECT uid, umask FROM specs WHERE job = ?", owner).fetchone()
+        uid, umask = db.run("SELECT uid, umask FROM specs WHERE job = ?", node).fetchone()
         environment_id = self._submissions.keep_environment(environment)
-        suffix = uid.partition("-")[2]
-        db.run("UPDATE jobs SET parent = NULL WHERE parent = ?", parent)
-        db.run_many(
-            "INSERT INTO jobs (id, name, state, root, parent) VALUES (?, ?, ?, ?, ?)",
-            ((job, spec.name, State.QUEUED, root, parent) for job, spec in numbered),
-        )
-        db.run_many(
-            _ADD_SPEC,
-            ((job, f"j{job}-{suffix}", environment_id, umask, spec_text(spec)) for job, spec in numbered),
-        )
-        db.run_many(
-            _ADD_DEPENDENCY,
-            ((int(other.job), job) for job, spec in numbered for other in spec.after),
-        )
+        query = "INSERT INTO jobs (id, name, state, root) VALUES (?, ?, ?, ?)"
+        db.run(query, job, spec.name, State.QUEUED, self.root(node))
+        db.run(_ADD_SPEC, job, f"j{job}-{uid.partition('-')[2]}", environment_id, umask, spec_text(spec))

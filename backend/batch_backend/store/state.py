@@ -14,6 +14,7 @@ from batch_backend.scheduler.entities import Attempt, Growth, Hold, Job, Progres
 from batch_backend.scheduler.messages import Decisions
 from batch_backend.scheduler.phases import Phase
 from batch_backend.scheduler.task_phases import TaskPhases
+from batch_backend.store.catalog import IS_PRESENT
 from batch_backend.store.database import Database, placeholders
 from batch_backend.store.submissions import spec_text
 
@@ -38,8 +39,6 @@ _OTHER_TASK_COLUMNS = ("task", "hold_kind", "hold_detail", "hold_code", "more_me
 _TASK_COLUMNS = ", ".join(_OTHER_TASK_COLUMNS + _PLAIN_TASK_FIELDS)
 _TASK_ROW_LENGTH = 2 + len(_OTHER_TASK_COLUMNS + _PLAIN_TASK_FIELDS)
 _plain_task_values = attrgetter(*_PLAIN_TASK_FIELDS)
-_IS_SUBMITTED = "(root IS NULL OR EXISTS (SELECT 1 FROM jobs AS dag WHERE dag.id = jobs.root))"
-"""This leaves out the nodes that were stored ahead of a DAG which is not there yet."""
 _PAUSED = "paused"
 """This meta key says whether everything is paused."""
 
@@ -89,7 +88,13 @@ class StateStore:
         return self.tasks(job_id, range(index, index + 1)).get(index)
 
     def dependents(self, job_id: int) -> list[int]:
-        return self._db.column("SELECT job FROM dependencies WHERE on_job = ?", job_id)
+        query = f"SELECT job FROM dependencies JOIN jobs ON id = job WHERE on_job = ? AND {IS_PRESENT}"
+        return self._db.column(query, job_id)
+
+    def line(self, dag: int) -> list[int]:
+        return self._db.column(
+            "SELECT id FROM jobs WHERE parent = ? AND turn NOT NULL ORDER BY -turn, id", dag
+        )
 
     def earlier_runs(self, job_id: int) -> list[tuple[int, int]]:
         query = "SELECT first, phase FROM earlier_runs WHERE job = ? ORDER BY first"
@@ -110,7 +115,7 @@ class StateStore:
         """Return the unfinished jobs with their open tasks, for a new scheduler, but no dormant node."""
         self._cache.clear()
         states = [state for state in State if state not in FINISHED]
-        condition = f"state IN ({placeholders(len(states))}) AND NOT dormant AND {_IS_SUBMITTED}"
+        condition = f"state IN ({placeholders(len(states))}) AND NOT dormant"
         jobs = {job.id: job for job in self._jobs(condition, *states)}
         for job_id, *row in self._db.run(f"SELECT job, {_TASK_COLUMNS} FROM tasks WHERE open"):
             if job_id in jobs:
@@ -162,7 +167,7 @@ class StateStore:
     def save(self, decisions: Decisions) -> None:
         """Store the jobs, runs, tasks and open attempts that a decision changed."""
         for job in decisions.jobs.values():
-            self._save_job(job)
+            self._save_job(job, decisions.dormant)
         for job in decisions.edited.values():
             self._db.run("UPDATE specs SET body = ? WHERE job = ?", spec_text(job.spec), job.id)
             self._db.run("UPDATE jobs SET name = ? WHERE id = ?", job.spec.name, job.id)
@@ -176,12 +181,14 @@ class StateStore:
         )
         self._save_attempts(decisions.attempts.values(), decisions.withdrawn)
 
-    def _save_job(self, job: Job) -> None:
+    def _save_job(self, job: Job, dormant: dict[int, int | None]) -> None:
         progress = job.progress
         troubled = bool(job.phases.count(Phase.FAILED, Phase.HELD, Phase.SKIPPED))
         self._db.run(
-            """UPDATE jobs SET dormant = 0, state = ?, troubled = ?, started = ?, ended = ?, log_bytes = ?,
-            running_seconds = ?, running_since = ? WHERE id = ?""",
+            """UPDATE jobs SET dormant = ?, turn = ?, state = ?, troubled = ?, started = ?, ended = ?,
+            log_bytes = ?, running_seconds = ?, running_since = ? WHERE id = ?""",
+            job.id in dormant,
+            dormant.get(job.id),
             progress.state,
             troubled,
             progress.started,

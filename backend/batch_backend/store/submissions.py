@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -18,6 +18,9 @@ from batch_backend.store.database import Database
 
 _JOBS_WITH_PARAMS_KEPT = 32
 _ROWS_PER_SWEEP = 2000
+_MEMBERS_PER_SWEEP = 1000
+_LISTED = "(SELECT value FROM json_each(?))"
+"""This stands for the jobs in a list of JSON."""
 # Each large table has the column that it is swept in the order of, and how many rows go at a time.
 _SWEPT_TABLES = {
     "runs": ("first", _ROWS_PER_SWEEP),
@@ -38,6 +41,20 @@ class Captured(NamedTuple):
     environment: dict[str, str]
     umask: int
     has_inputs: bool
+
+
+class ValueChunk(NamedTuple):
+    """A `ValueChunk` is one row of a job's inputs or, if it has a name, of the values of that parameter."""
+
+    name: str | None
+    number: int
+    body: str
+
+
+def value_chunks(submission: Submission) -> Iterator[ValueChunk]:
+    """Yield the submission's inputs and the values of its parameters, as they are stored."""
+    for name, values in [(None, submission.inputs), *submission.param_values.items()]:
+        yield from (ValueChunk(name, number, body) for number, body in chunks_of(values))
 
 
 def spec_text(spec: JobSpec) -> str:
@@ -111,9 +128,13 @@ class Submissions:
         }
         return TaskParams(spec.params, columns)
 
-    def trash(self) -> list[int]:
-        """Return the discarded jobs that have yet to be swept."""
-        return self._db.column("SELECT job FROM trash")
+    def trash(self, limit: int) -> list[int]:
+        """Return some of the discarded jobs that have yet to be swept."""
+        return self._db.column("SELECT job FROM trash ORDER BY job LIMIT ?", limit)
+
+    def staged(self) -> list[int]:
+        """Return the jobs that have been staged, and neither added nor discarded."""
+        return self._db.column("SELECT job FROM staged")
 
     # Writing, inside a transaction
 
@@ -123,6 +144,10 @@ class Submissions:
         digest = hashlib.sha256(body.encode()).digest()
         self._db.run("INSERT OR IGNORE INTO environments (digest, body) VALUES (?, ?)", digest, body)
         return int(self._db.value("SELECT id FROM environments WHERE digest = ?", digest))
+
+    def stage(self, job: int) -> None:
+        """Record that the values and nodes of a large job are about to be stored, ahead of `add`."""
+        self._db.run("INSERT INTO staged VALUES (?)", job)
 
     def add(self, job: int, submission: Submission, copy_inputs_of: int | None) -> None:
         """Store a new job. If the submission has no inputs, it takes those of job `copy_inputs_of`."""
@@ -139,10 +164,8 @@ class Submissions:
         if spec.after_each:
             dependencies.append((int(spec.after_each), job))
         db.run_many("INSERT OR IGNORE INTO dependencies VALUES (?, ?)", dependencies)
-        self._add_inputs(job, submission.inputs)
-        for name, values in submission.param_values.items():
-            rows = ((job, chunk, name, body) for chunk, body in chunks_of(values))
-            db.run_many("INSERT INTO param_values VALUES (?, ?, ?, ?)", rows)
+        if not db.run("DELETE FROM staged WHERE job = ?", job).rowcount:
+            self.add_values(job, value_chunks(submission))
         if copy_inputs_of is not None and not submission.inputs:
             db.run("INSERT INTO inputs SELECT ?, chunk, body FROM inputs WHERE job = ?", job, copy_inputs_of)
 
@@ -150,7 +173,7 @@ class Submissions:
         """Give a DAG's node the spec and the inputs that its file has now."""
         self._db.run("UPDATE specs SET body = ? WHERE job = ?", spec_text(submission.spec), job)
         self._db.run("DELETE FROM inputs WHERE job = ?", job)
-        self._add_inputs(job, submission.inputs)
+        self.add_values(job, value_chunks(submission))
 
     def set_variables(self, job: int, variables: dict[str, str]) -> None:
         """Add to the environment that the job's later attempts get."""
@@ -163,14 +186,17 @@ class Submissions:
         unused = "NOT EXISTS (SELECT 1 FROM specs WHERE environment = environments.id)"
         self._db.run_many(f"DELETE FROM environments WHERE id = ? AND {unused}", [(each,) for each in ids])
 
-    def _add_inputs(self, job: int, inputs: Sequence[TaskInput]) -> None:
+    def add_values(self, job: int, chunks: Iterable[ValueChunk]) -> None:
         self._last_chunk = {}
         self._task_params.cache_clear()
-        for chunk, body in chunks_of(inputs):
-            self._db.run("INSERT INTO inputs VALUES (?, ?, ?)", job, chunk, body)
+        for name, number, body in chunks:
+            if name is None:
+                self._db.run("INSERT INTO inputs VALUES (?, ?, ?)", job, number, body)
+            else:
+                self._db.run("INSERT INTO param_values VALUES (?, ?, ?, ?)", job, number, name, body)
 
     def discard(self, job: int) -> None:
-        """Delete the job and any nodes at once. Their logs and rows, perhaps millions, are swept later."""
+        """Delete the job at once. Its logs, its nodes and its rows, perhaps millions, are swept later."""
         db = self._db
         self._task_params.cache_clear()
         # A job that follows this one task by task must go on knowing which of those succeeded.
@@ -181,22 +207,36 @@ class Submissions:
             job,
             str(job),
         )
-        with_nodes = "(SELECT ?1 UNION ALL SELECT id FROM jobs WHERE root = ?1)"
-        environments = db.column(f"SELECT DISTINCT environment FROM specs WHERE job IN {with_nodes}", job)
-        for table in ("specs", "progress", "dependencies", "reasons", "finished_unannounced"):
-            db.run(f"DELETE FROM {table} WHERE job IN {with_nodes}", job)
-        db.run(f"INSERT OR IGNORE INTO trash SELECT * FROM {with_nodes}", job)
-        db.run("DELETE FROM jobs WHERE id = ?1 OR root = ?1", job)
+        self._move_to_trash([job])
+
+    def discard_members(self, jobs: list[int]) -> list[int]:
+        """Discard some of the nodes and scripts of any DAGs among these discarded jobs, and return them."""
+        query = f"SELECT id FROM jobs WHERE root IN {_LISTED} LIMIT ?"
+        members = self._db.column(query, json.dumps(jobs), _MEMBERS_PER_SWEEP)
+        if members:
+            self._move_to_trash(members)
+        return members
+
+    def _move_to_trash(self, jobs: list[int]) -> None:
+        db = self._db
+        ids = json.dumps(jobs)
+        environments = db.column(f"SELECT DISTINCT environment FROM specs WHERE job IN {_LISTED}", ids)
+        for table in ("specs", "progress", "dependencies", "reasons", "finished_unannounced", "staged"):
+            db.run(f"DELETE FROM {table} WHERE job IN {_LISTED}", ids)
+        db.run(f"INSERT OR IGNORE INTO trash SELECT * FROM {_LISTED}", ids)
+        db.run(f"DELETE FROM jobs WHERE id IN {_LISTED}", ids)
         self._drop_unused_environments(environments)
 
-    def sweep(self, job: int) -> bool:
-        """Remove some rows of a discarded job. Return whether that was all."""
+    def sweep(self, jobs: list[int]) -> bool:
+        """Remove some rows of these discarded jobs. Return whether that was all."""
+        db = self._db
+        ids = json.dumps(jobs)
         for table, (column, rows) in _SWEPT_TABLES.items():
-            query = f"SELECT {column} FROM {table} WHERE job = ? ORDER BY 1 LIMIT 1 OFFSET ?"
-            edge = self._db.value(query, job, rows)
-            if edge is not None:
-                self._db.run(f"DELETE FROM {table} WHERE job = ? AND {column} <= ?", job, edge)
+            query = f"SELECT job, {column} FROM {table} WHERE job IN {_LISTED} ORDER BY 1, 2 LIMIT 1 OFFSET ?"
+            if edge := db.run(query, ids, rows).fetchone():
+                db.run(f"DELETE FROM {table} WHERE job IN {_LISTED} AND job < ?", ids, edge[0])
+                db.run(f"DELETE FROM {table} WHERE job = ? AND {column} <= ?", *edge)
                 return False
-            self._db.run(f"DELETE FROM {table} WHERE job = ?", job)
-        self._db.run("DELETE FROM trash WHERE job = ?", job)
+            db.run(f"DELETE FROM {table} WHERE job IN {_LISTED}", ids)
+        db.run(f"DELETE FROM trash WHERE job IN {_LISTED}", ids)
         return True

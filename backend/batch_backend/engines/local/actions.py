@@ -74,8 +74,15 @@ class LocalActions:
         self._context = dispatcher.context
         self._housekeeper = housekeeper
 
-    def act(self, request: ActionRequest, request_id: str | None = None) -> list[ActionResult]:
-        """Do as `Engine.act` says. A deleted job's logs stay until the housekeeper sweeps."""
+    async def act(self, request: ActionRequest, request_id: str | None) -> list[ActionResult]:
+        """Do as `Engine.act` says."""
+        results, changed = self._act(request, request_id)
+        if request.action == Action.DELETE and not request.preview:
+            await self._housekeeper.sweep_deleted(changed)
+        return results
+
+    def _act(self, request: ActionRequest, request_id: str | None) -> tuple[list[ActionResult], list[Job]]:
+        """Carry out the request. Return its results, and the jobs that it applied to."""
         reports = new_reports(request)
         targets = []
         for report in reports:
@@ -89,7 +96,8 @@ class LocalActions:
                 target.report.applied(self._what_happened(request, target, effect))
             else:
                 target.report.not_applicable(self._why_not(request.action, target), _advice(request, target))
-        return [report.result for report in reports]
+        changed = [target.job for target in targets if target.report.result.applied]
+        return [report.result for report in reports], changed
 
     def set_paused(self, paused: bool) -> ActionResult:
         """Pause everything, with the jobs to come, or resume all that is paused."""
@@ -124,7 +132,7 @@ class LocalActions:
         for only_dags in (False, True):
             jobs = (job for job in self._context.state.jobs.values() if not job.belongs_to_dag)
             if targets := [str(job.id) for job in jobs if job.spec.dag or not only_dags]:
-                self.act(ActionRequest(action=Action.CANCEL, targets=targets))
+                self._act(ActionRequest(action=Action.CANCEL, targets=targets), None)
 
     def _look_up(self, request: ActionRequest, report: ActionReport) -> _LocalTarget | None:
         """Find the target, and fill in what a confirmation says of it. Return None if it names no task."""

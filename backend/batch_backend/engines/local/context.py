@@ -46,9 +46,14 @@ class Context:
     def _find(self, job: str) -> Job | None:
         job_id = int(job) if re.fullmatch("[0-9]{1,18}", job) else self.store.catalog.newest_named(job)
         found = None if job_id is None else self.state.peek(job_id)
-        if found and found.progress.node and not self.state.peek(found.progress.node.dag):
-            return None  # its DAG is still being submitted
-        return found
+        return found if found and self._is_present(found) else None
+
+    def _is_present(self, job: Job) -> bool:
+        """Return False for a node that is stored ahead of its DAG, or whose DAG has been deleted."""
+        if not job.belongs_to_dag or job.id in self.state.jobs:
+            return True
+        is_taken_on = job.has_ended or graph.dag_of(self.state, job) is not None
+        return is_taken_on and self.store.catalog.exists(job.id)
 
     def target(self, ref: str) -> tuple[Job, list[range] | None]:
         """Return the job of a `JOB[.TASK]`, and the tasks that it names, if any.

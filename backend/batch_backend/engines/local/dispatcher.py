@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from batch_backend.engines.common import turns
 from batch_backend.engines.common.feed import Feed
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.htcondor.output_files import OutputFiles
@@ -116,7 +117,7 @@ class Dispatcher:
         if self.context.state.machine.halt == Reason.DISK_FULL:
             return _RECHECK_SECONDS
         if (wake_at := self._scheduler.wake_at) is not None:
-            return min(wake_at - time.time(), _MAX_SLEEP)
+            return min(max(wake_at - time.time(), turns.PAUSE), _MAX_SLEEP)
         return _RECHECK_SECONDS if self.output_files.pending else None
 
     def _commit(self, decisions: Decisions, also: Callable[[Decisions], None] | None, ballast: int) -> None:

@@ -20,7 +20,6 @@ from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.hooks import FinishHook
 from batch_backend.engines.local.housekeeping import Housekeeper
 from batch_backend.engines.local.htcondor.node_loader import NodeLoader
-from batch_backend.engines.local.htcondor.staging import discard_abandoned_nodes
 from batch_backend.engines.local.intake import Intake
 from batch_backend.engines.local.launch.supervisor import Supervisor
 from batch_backend.engines.local.settings_watch import SettingsWatch
@@ -92,8 +91,8 @@ class LocalEngine:
         The wait is brief, as clearing up after the last runner can take long.
         """
         self.background = background
-        with suppress(CannotWrite):
-            discard_abandoned_nodes(self.context)
+        with suppress(CannotWrite):  # the last daemon may have died while it stored a large job
+            self.housekeeper.discard(self.context.store.submissions.staged())
         background.start("the supervisor", self.supervisor.run())
         background.start("the heartbeat", self.supervisor.heartbeat.run())
         background.start("the node loader", NodeLoader(self._dispatcher).run())
@@ -216,11 +215,7 @@ class LocalEngine:
 
     async def submit(self, submission: Submission) -> views.Submitted:
         self.refresh_settings()
-        surveyed = await self.intake.look(submission)
-        if submission.spec.dag:
-            submitted = await self.intake.submit_dag(surveyed)
-        else:
-            submitted = self.intake.submit(surveyed)
+        submitted = await self.intake.submit_in_turns(await self.intake.look(submission))
         if error := self._settings_watch.error:
             submitted.notes.append(f"The old settings stay in force: {error}")
         if self.warning and not self._warned:
@@ -236,10 +231,7 @@ class LocalEngine:
         self, request: queries.ActionRequest, request_id: str | None = None
     ) -> list[views.ActionResult]:
         self.refresh_settings()
-        results = self._actions.act(request, request_id)
-        if request.action == Action.DELETE and not request.preview:
-            await asyncio.shield(self.housekeeper.sweep())
-        return results
+        return await self._actions.act(request, request_id)
 
     async def reproduce(self, job: str, task: int) -> views.Reproduction:
         return reproduction.reproduce(self.context, self._job(job, task), task)

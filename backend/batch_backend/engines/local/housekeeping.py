@@ -8,14 +8,18 @@ from functools import partial
 
 from batch_backend.engines.common.background import log_failure
 from batch_backend.engines.common.retention import choose_jobs
+from batch_backend.engines.common.turns import let_others_in
 from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.machine import free_bytes
 from batch_backend.model.queries import PruneRequest
 from batch_backend.model.views import Pruned, Storage
+from batch_backend.scheduler.entities import Job
 from batch_backend.store.database import BALLAST_BYTES, CannotWrite
 
 _SWEEP_INTERVAL = 10.0
 _BATCH_SIZE = 200
+_TASKS_SWEPT_AT_ONCE = 1000
+"""A delete of more tasks than this does not wait until their logs and rows have gone."""
 
 
 def _batches(jobs: list[int]) -> list[list[int]]:
@@ -23,13 +27,13 @@ def _batches(jobs: list[int]) -> list[list[int]]:
 
 
 class Housekeeper:
-    """The `Housekeeper` deletes jobs in two steps: `discard` hides one, and `sweep` frees its space."""
+    """The `Housekeeper` deletes jobs in two steps: `discard` hides one, and a sweep frees its space."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._context = dispatcher.context
         self._store = dispatcher.context.store
-        self._sweeping = asyncio.Lock()
+        self._has_trash = asyncio.Event()
 
     def storage(self) -> Storage:
         return Storage(
@@ -60,6 +64,13 @@ class Housekeeper:
                 home.logs(job).mkdir(parents=True, exist_ok=True)
                 (home.job_folders / request_id).rename(home.logs(job) / request_id)
 
+    async def sweep_deleted(self, jobs: list[Job]) -> None:
+        """Sweep these discarded jobs now if they are small, and else leave that to the background."""
+        if sum(job.spec.task_count for job in jobs) <= _TASKS_SWEPT_AT_ONCE:
+            await asyncio.shield(self._sweep([job.id for job in jobs]))
+        else:
+            self._has_trash.set()
+
     async def prune(self, request: PruneRequest | None) -> Pruned:
         """Forget the jobs that are too old, or whose logs take too much. See `choose_jobs`."""
         chosen, freed = choose_jobs(
@@ -72,46 +83,45 @@ class Housekeeper:
         if not (request and request.preview):
             for batch in _batches(chosen):
                 # One may have been retried while the batch before was being swept.
-                self.discard([job for job in batch if job not in self._context.state.jobs])
-                await self.sweep()
+                finished = [job for job in batch if job not in self._context.state.jobs]
+                self.discard(finished)
+                await self._sweep(finished)
         return Pruned(jobs=len(chosen), log_bytes=freed, storage=self.storage())
 
-    async def sweep(self) -> None:
-        """Clear away discarded jobs: their logs first, which makes room, then their rows a few at a time."""
+    async def _sweep(self, jobs: list[int]) -> bool:
+        """Clear away discarded jobs, and return whether the disk had the room to record that."""
         database = self._store.database
-        async with self._sweeping:
-            batches = _batches(self._store.submissions.trash())
-            for batch in batches:
-                await asyncio.to_thread(self._remove_logs, batch)
-            with suppress(CannotWrite):
-                for batch in batches:
-                    while batch:
-                        gone = database.transact(partial(self._remove_rows, batch), ballast=BALLAST_BYTES)
-                        del batch[:gone]
-                        await asyncio.sleep(0)
-                while batches and database.shrink():
-                    await asyncio.sleep(0)
+        try:
+            await self._clear_away(jobs)
+            while jobs and database.shrink():
+                await let_others_in()
+        except CannotWrite:
+            return False
+        return True
+
+    async def _clear_away(self, jobs: list[int]) -> None:
+        """Remove the jobs' logs first, which makes room, then their nodes, and then their rows."""
+        submissions = self._store.submissions
+        transact = partial(self._store.database.transact, ballast=BALLAST_BYTES)
+        await asyncio.to_thread(self._remove_logs, jobs)
+        while members := transact(partial(submissions.discard_members, jobs)):
+            await self._clear_away(members)
+        while not transact(partial(submissions.sweep, jobs)):
+            await let_others_in()
 
     def _remove_logs(self, jobs: list[int]) -> None:
         for job in jobs:
             shutil.rmtree(self._context.home.logs(job), ignore_errors=True)
 
-    def _remove_rows(self, jobs: list[int]) -> int:
-        """Remove some rows, and return how many of the jobs are wholly gone.
-
-        It takes several jobs, since a DAG leaves too many small ones for a commit each.
-        """
-        for gone, job in enumerate(jobs):
-            if not self._store.submissions.sweep(job):
-                return gone
-        return len(jobs)
-
     async def run(self) -> None:
-        """Sweep at every interval, and refill the ballast once the disk has room for it."""
+        """Sweep at every interval and after a large delete, and refill the ballast once there is room."""
         while True:
             with log_failure("housekeeping"):
-                await self.sweep()
+                self._has_trash.clear()
+                while (jobs := self._store.submissions.trash(_BATCH_SIZE)) and await self._sweep(jobs):
+                    await let_others_in()
                 free = free_bytes(self._context.home.path) or 0
                 if free > self._context.settings.min_free_disk + BALLAST_BYTES:
                     self._store.database.refill_ballast()
-            await asyncio.sleep(_SWEEP_INTERVAL)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_trash.wait(), _SWEEP_INTERVAL)

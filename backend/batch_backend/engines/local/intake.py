@@ -5,15 +5,18 @@ import os
 import shutil
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from batch_backend.engines.common import copies
 from batch_backend.engines.common.params import first_commands, follow_each
+from batch_backend.engines.common.turns import let_others_in
 from batch_backend.engines.common.user_files import in_own_thread
 from batch_backend.engines.local import inheritance, wording
 from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.htcondor.resubmission import read_again
-from batch_backend.engines.local.htcondor.staging import Staging, discard_abandoned_nodes
+from batch_backend.engines.local.htcondor.staging import Staging
 from batch_backend.engines.local.survey import Survey, survey
 from batch_backend.engines.local.views import quotas
 from batch_backend.engines.local.views.why import LocalExplainer
@@ -29,11 +32,12 @@ from batch_backend.model.units import format_number, plural
 from batch_backend.scheduler import admission, messages
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import Decisions
+from batch_backend.store.columns import VALUES_PER_CHUNK
 from batch_backend.store.history import NewEvent
+from batch_backend.store.submissions import value_chunks
 
 _ANSWER_TIMEOUT = 10.0
-_TURN_FOR_OTHERS = 0.001
-"""A request takes several turns of the event loop, which a sleep of 0 would not give it."""
+_CHUNKS_PER_BATCH = 25
 
 T = TypeVar("T")
 
@@ -56,7 +60,8 @@ class Intake:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._context = dispatcher.context
-        self._one_dag_at_a_time = asyncio.Lock()
+        self._staging: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        """A large submission holds a lock by its DAG file or its request id, so that a repeat waits."""
 
     async def look(self, submission: Submission, *, make_folders: bool = True) -> Survey:
         """Look at the submission's files, which is the first step of `submit` and of `dry_run`.
@@ -82,7 +87,7 @@ class Intake:
         return (await _in_time(look, subjects))._replace(inputs_of=inputs_of)
 
     def submit(self, surveyed: Survey, record: Callable[[int], None] | None = None) -> views.Submitted:
-        """Store the job, or return the one that this request has already made. A DAG goes to `submit_dag`.
+        """Store the job, or return the one that this request has already made. It cannot be a DAG.
 
         `record` is given the new id, and writes in the same transaction.
         """
@@ -91,23 +96,44 @@ class Intake:
         prepared = self._checked(surveyed)
         return self._commit(prepared, None, record)
 
-    async def submit_dag(self, surveyed: Survey) -> views.Submitted:
-        """Do as `submit` for a DAG, and let other requests be served while its nodes are stored."""
-        async with self._one_dag_at_a_time:
-            if earlier := self._earlier(surveyed):
-                return earlier
-            prepared = self._checked(surveyed)
-            discard_abandoned_nodes(self._context)
-            staging = Staging(self._context, prepared.job.id, prepared.submission)
+    async def submit_in_turns(self, surveyed: Survey) -> views.Submitted:
+        """Do as `submit` for any job, and let other requests be served while a large one is stored."""
+        submission = surveyed.submission
+        dag = submission.spec.dag
+        values = len(submission.inputs) + sum(map(len, submission.param_values.values()))
+        if not dag and values <= _CHUNKS_PER_BATCH * VALUES_PER_CHUNK:
+            return self.submit(surveyed)
+        async with self._staging.setdefault(dag.file if dag else submission.request_id, asyncio.Lock()):
+            return self._earlier(surveyed) or await self._stage(self._checked(surveyed))
+
+    async def _stage(self, prepared: _Prepared) -> views.Submitted:
+        """Store the job's values and nodes a batch at a time, and then the job, which commits them all."""
+        store = self._context.store
+        submission = prepared.submission
+        job = prepared.job.id
+
+        def reserve_ids() -> None:
+            store.submissions.stage(job)
+            store.state.set_meta("last_job", job + len(submission.nodes or ()))
+
+        store.database.transact(reserve_ids)
+        try:
+            chunks = value_chunks(submission)
+            while batch := list(islice(chunks, _CHUNKS_PER_BATCH)):
+                store.database.transact(partial(store.submissions.add_values, job, batch))
+                await let_others_in()
+            if not (dag := submission.spec.dag):
+                return self._commit(prepared, None, None)
+            staging = Staging(self._context, job, job + 1, submission)
             for _ in staging.store_batches():
-                await asyncio.sleep(_TURN_FOR_OTHERS)
-
-            def open_dag(job: int) -> None:
-                assert prepared.job.spec.dag
-                staging.finish()
-                self._dispatcher.output_files.open_dag(job, prepared.job.spec.dag)
-
-            return self._commit(prepared, staging.stored(), open_dag)
+                await let_others_in()
+            return self._commit(
+                prepared, staging.stored(), partial(self._dispatcher.output_files.open_dag, dag=dag)
+            )
+        except Exception:
+            if job in store.submissions.staged():
+                store.database.transact(partial(store.submissions.discard, job))
+            raise
 
     def _earlier(self, surveyed: Survey) -> views.Submitted | None:
         job = self._context.store.submissions.job_of_request(surveyed.submission.request_id)
@@ -130,8 +156,8 @@ class Intake:
 
         def write(_: Decisions) -> None:
             store.submissions.add(job.id, submission, prepared.inputs_of)
-            if not nodes:  # a DAG took its id, and those of its nodes, when it began to store them
-                store.state.set_meta("last_job", job.id)
+            # A staged job took its id earlier, and others may have come since.
+            store.state.set_meta("last_job", max(job.id, store.state.get_meta("last_job", 0)))
             if record:
                 record(job.id)
             text = f"Job was submitted with {plural(job.spec.task_count, 'node' if nodes else 'task')}."

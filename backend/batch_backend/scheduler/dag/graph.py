@@ -4,13 +4,15 @@ A node that waits for its parents shows as BACKOFF, to tell it from one that cou
 nodes are the DAG's *extras*.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from batch_backend.model.states import State
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.messages import DagEnded
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
 from batch_backend.scheduler.state import SchedulerState
+
+_JOB_STATES = {phase: phase.state.for_job for phase in Phase}
 
 
 def is_dag(job: Job) -> bool:
@@ -22,6 +24,10 @@ def node_id(dag: Job, index: int) -> int:
     """Return the job id of the node that the DAG's task `index` shows."""
     assert dag.progress.first_node is not None
     return dag.progress.first_node + index
+
+
+def all_node_ids(dag: Job) -> range:
+    return range(node_id(dag, 0), node_id(dag, dag.phases.size))
 
 
 def node_ids(dag: Job, phases: Collection[Phase], among: Sequence[range] | None = None) -> Iterator[int]:
@@ -43,6 +49,23 @@ def dag_of(state: SchedulerState, job: Job) -> Job | None:
         return None
     dag = state.peek(node.dag)
     return dag if dag and dag.progress.first_node == job.id - node.index else None
+
+
+def states_of(state: SchedulerState, job: Job, others: Iterable[int]) -> Iterator[State | None]:
+    """Yield the state of each other job, or None if it is gone. No node of the job's own DAG is loaded."""
+    dag = dag_of(state, job)
+    siblings = all_node_ids(dag) if dag else range(0)
+    for other_id in others:
+        if dag and other_id in siblings:
+            yield _JOB_STATES[dag.phases[other_id - siblings.start]]
+        else:
+            other = state.peek(other_id)
+            yield other.progress.state if other else None
+
+
+def has_nodes_left(dag: Job) -> bool:
+    """Return whether any node but the extras has yet to end, or may be about to come back."""
+    return dag.has_backlog or bool(count(dag, *UNFINISHED))
 
 
 def count(dag: Job, *phases: Phase) -> int:
@@ -69,7 +92,7 @@ def state_of(dag: Job) -> State:
     """Return the state that the DAG's nodes put it in."""
     phases = dag.phases
     progress = dag.progress
-    if not phases.unfinished:
+    if not phases.unfinished and not dag.has_backlog:
         return _end_state(dag)
     if progress.stopped_by == "user":
         return State.CANCELLING

@@ -4,15 +4,13 @@ The scheduler reads no file. So a node that needs its submit file read, or a scr
 `SchedulerState.to_prepare` until a `Prepared` event answers.
 """
 
-from collections.abc import Sequence
-
 from batch_backend.model.htcondor import Node
 from batch_backend.model.spec import JobSpec
-from batch_backend.model.states import State
+from batch_backend.model.states import Action, State
 from batch_backend.scheduler import event_log, outcomes, stopping
-from batch_backend.scheduler.dag import graph
+from batch_backend.scheduler.dag import backlog, graph
 from batch_backend.scheduler.dag.throttles import Throttle
-from batch_backend.scheduler.entities import Decider, Hold, Job, NodeProgress, Stage
+from batch_backend.scheduler.entities import Decider, Errand, Hold, Job, NodeProgress, Stage
 from batch_backend.scheduler.messages import Effect, PostEnded, Prepared, StoredNodes, TryEnded
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
 from batch_backend.scheduler.state import SchedulerState
@@ -21,7 +19,6 @@ REMOVED = -1002
 """This is DAGMan's $RETURN for a job that was removed."""
 NOT_RUN = -1004
 """This is DAGMan's $RETURN for a job whose PRE script failed."""
-WAKES_PER_DECISION = 250
 MAX_SCRIPTS = 20
 MAX_JOBS = 2000
 """At most this many nodes of one DAG are read and queued at a time, where no MAXJOBS applies."""
@@ -39,51 +36,23 @@ def progress_of(job: Job) -> NodeProgress:
     return job.progress.node
 
 
-def adopt(state: SchedulerState, dag: Job, stored: StoredNodes) -> None:
-    """Give a new DAG the nodes that were stored for it, and load the first of those that could begin."""
-    progress = dag.progress
-    progress.first_node = dag.id + 1
-    dag.phases.reset(dag.spec.task_count, Phase.HELD if progress.held else Phase.BACKOFF)
+def adopt(state: SchedulerState, dag: Job, stored: StoredNodes, *, held: bool) -> None:
+    """Give a new DAG, or a SUBDAG's new try, the nodes that were stored for it."""
+    dag.progress.first_node = stored.first
+    dag.phases.reset(dag.spec.task_count, Phase.HELD if held else Phase.BACKOFF)
     for span in stored.done:
         dag.phases.set(span, Phase.SUCCEEDED, checked=False)
-    if progress.paused or progress.starts_at is not None:
-        for job in unfinished(state, dag):
-            _inherit_delays(state, job, dag)
-    else:
-        state.to_wake.extendleft(graph.node_id(dag, index) for index in reversed(stored.ready))
+    if dag.progress.paused:
+        backlog.put_off(state, dag, list(dag.phases.find(UNFINISHED)), Errand(Action.PAUSE))
+    wake_first(state, dag)
 
 
-def wake_some(state: SchedulerState) -> None:
-    """Load the next few nodes of a new DAG that wait for no parent."""
-    for _ in range(min(WAKES_PER_DECISION, len(state.to_wake))):
-        state.edit_job(state.to_wake.popleft())
-
-
-def unfinished(state: SchedulerState, dag: Job) -> list[Job]:
-    """Return the DAG's unfinished nodes, dormant ones included, marked as changed."""
-    return [job for job_id in graph.node_ids(dag, UNFINISHED) if (job := state.edit_job(job_id))]
-
-
-def _inherit_delays(state: SchedulerState, job: Job, dag: Job) -> None:
-    job.progress.paused = dag.progress.paused
-    if dag.progress.starts_at is not None:
-        job.progress.starts_at = dag.progress.starts_at
-        state.track(job)
-
-
-def add(state: SchedulerState, dag: Job, first: int, specs: Sequence[JobSpec]) -> None:
-    """Create a SUBDAG's nodes as jobs, with ids from `first` on."""
-    dag.progress.first_node = first
-    dag.phases.reset(len(specs), Phase.BACKOFF)
-    for index, spec in enumerate(specs):
-        assert spec.node
-        job = state.create(first + index, spec, held=False)
-        node = job.progress.node = NodeProgress(dag.id, index)
-        _inherit_delays(state, job, dag)
-        if spec.node.done:
-            job.progress.waiting_on = []
-            _end(state, job, State.SUCCEEDED)
-            node.decided_by = "done"
+def wake_first(state: SchedulerState, dag: Job) -> None:
+    """Load the nodes that wait for no parent: the extras now, and the others a few at a time."""
+    assert dag.spec.dag
+    for index in dag.spec.dag.extras:
+        state.edit_job(graph.node_id(dag, index))
+    backlog.wake_line(state, dag)
 
 
 def throttle_of(job: Job) -> Throttle | None:
@@ -127,11 +96,12 @@ def advance(state: SchedulerState, job: Job) -> None:
         state.to_prepare.pop(job.id, None)
 
 
-def admit(state: SchedulerState) -> None:
-    """Mark the nodes that their throttles now have room for as admitted."""
-    for job_id in state.throttles.admit():
-        job = state.edit(state.jobs[job_id])
+def admit(state: SchedulerState, most: int) -> int:
+    """Mark as admitted up to `most` nodes that their throttles now have room for. Return how many."""
+    admitted = state.throttles.admit(most, state.admits_nodes)
+    for job in filter(None, map(state.edit_job, admitted)):
         progress_of(job).admitted = True
+    return len(admitted)
 
 
 def _enter(job: Job, stage: Stage) -> None:
@@ -170,9 +140,10 @@ def _step(state: SchedulerState, job: Job) -> bool:
 
 def _may_begin(state: SchedulerState, job: Job) -> bool:
     rules, node = node_of(job)
-    if job.progress.waiting_on or job.progress.paused or job.progress.starts_at is not None:
+    if job.progress.waiting_on or job.progress.paused:
         return False
-    return rules.kind != "final" or not graph.count(state.jobs[node.dag], *UNFINISHED)
+    dag = state.jobs[node.dag]
+    return dag.progress.starts_at is None and (rules.kind != "final" or not graph.has_nodes_left(dag))
 
 
 def _begin_try(job: Job) -> None:
@@ -219,7 +190,7 @@ def _after_job(state: SchedulerState, job: Job) -> bool:
     progress = job.progress
     if not graph.is_dag(job) and (progress.returned or job.phases.counts[Phase.CANCELLED]):
         stopping.cancel(state, job, None)  # the first failure removes its siblings
-    if job.phases.unfinished:
+    if job.phases.unfinished or job.has_backlog:
         return False
     if graph.is_dag(job):
         graph.note_end(state, job)
@@ -310,8 +281,8 @@ def _queue(state: SchedulerState, job: Job, spec: JobSpec, event: Prepared) -> N
     node.readings += 1
     job.progress.default_cpus = None
     state.track(job)
-    if spec.dag:
-        add(state, job, event.number, event.nodes)
+    if event.nodes:
+        adopt(state, job, event.nodes, held=False)
         return
     is_new_try = node.cluster is None  # otherwise its file was read again after a release
     node.cluster = node.last_cluster = node.cluster or event.number
@@ -330,7 +301,7 @@ def finish_extras(state: SchedulerState, dag: Job) -> None:
     assert dag.spec.dag
     if not dag.progress.started and dag.phases.count(*LIVE):
         dag.progress.started = state.now
-    if graph.count(dag, *UNFINISHED):
+    if graph.has_nodes_left(dag):
         return
     for index in dag.spec.dag.extras:
         job = state.peek(graph.node_id(dag, index))
@@ -365,12 +336,15 @@ def cancel(state: SchedulerState, job: Job) -> Effect:
 
 
 def _cancel_nodes(state: SchedulerState, dag: Job, *, spare_final: bool) -> Effect:
+    dag.progress.errands = [errand for errand in dag.progress.errands if errand.action != Action.RETRY]
+    errand = Errand(Action.CANCEL, spares_final=spare_final)
+    loaded = backlog.load_or_put_off(state, dag, list(dag.phases.find(UNFINISHED)), errand)
+    if loaded is None:
+        stopped = dag.phases.count(Phase.RUNNING, Phase.CANCELLING)
+        return Effect(stopped=stopped, moved=dag.phases.unfinished - stopped)
     effect = Effect()
-    for job in unfinished(state, dag):
-        rules, node = node_of(job)
-        if spare_final and rules.kind == "final" and node.stage == "waiting" and not job.progress.held:
-            continue
-        node_effect = cancel(state, job)
+    for job in loaded:
+        node_effect = cancel_with_dag(state, job, spare_final=spare_final)
         if node_effect.stopped:
             effect.stopped += 1
         elif node_effect.applied:
@@ -378,21 +352,29 @@ def _cancel_nodes(state: SchedulerState, dag: Job, *, spare_final: bool) -> Effe
     return effect
 
 
+def cancel_with_dag(state: SchedulerState, job: Job, *, spare_final: bool) -> Effect:
+    """Cancel a node because its DAG is being stopped."""
+    rules, node = node_of(job)
+    if spare_final and rules.kind == "final" and node.stage == "waiting" and not job.progress.held:
+        return Effect()
+    return cancel(state, job)
+
+
 def may_restart(state: SchedulerState, job: Job) -> bool:
     """Return whether a person may retry the node."""
-    return progress_of(job).verdict in (State.FAILED, State.CANCELLED) and _may_reopen(state, job)
+    dag = graph.dag_of(state, job)
+    return progress_of(job).verdict in (State.FAILED, State.CANCELLED) and may_reopen(state, dag)
 
 
-def _may_reopen(state: SchedulerState, job: Job) -> bool:
-    """Return whether the DAGs around the node can take it back.
+def may_reopen(state: SchedulerState, dag: Job | None) -> bool:
+    """Return whether the DAG, and those around it, can take back a node.
 
     One cannot while it is being stopped, nor can a SUBDAG that has gone on to its POST script or next try.
     """
-    dag = graph.dag_of(state, job)
     if not dag or dag.progress.state == State.CANCELLING:
         return False
     outer = dag.progress.node
-    return not outer or (outer.stage in ("job", "ended") and _may_reopen(state, dag))
+    return not outer or (outer.stage in ("job", "ended") and may_reopen(state, graph.dag_of(state, dag)))
 
 
 def restart(state: SchedulerState, job: Job) -> list[Job]:

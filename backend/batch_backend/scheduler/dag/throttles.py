@@ -1,5 +1,7 @@
 """This module limits how many nodes of a DAG may be at one stage, as MAXJOBS does."""
 
+import heapq
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -34,7 +36,7 @@ class _Members:
 class Throttles:
     """This tracks which nodes each throttle has admitted, and which wait.
 
-    Nothing here is stored: each node is placed again whenever it is settled.
+    Nothing here is stored: each node is placed again whenever it is settled. One that waits may be dormant.
     """
 
     def __init__(self) -> None:
@@ -65,16 +67,33 @@ class Throttles:
         """Return the ids of the nodes that the throttle has let in."""
         return sorted(self._members[throttle].admitted) if throttle in self._members else []
 
-    def admit(self) -> list[int]:
-        """Admit the nodes that there is room for. Return their ids, by priority and then place in the DAG."""
-        ranks = []
-        for throttle in self._changed:
+    def has_room(self, is_open: Callable[[int], bool]) -> bool:
+        """Return whether a node could be admitted now. `is_open` says whether a DAG admits any."""
+        return any(is_open(throttle.dag) and self._has_room(throttle) for throttle in self._changed)
+
+    def _has_room(self, throttle: Throttle) -> bool:
+        members = self._members[throttle]
+        return bool(members.waiting) and len(members.admitted) < throttle.limit
+
+    def admit(self, most: int, is_open: Callable[[int], bool]) -> list[int]:
+        """Admit up to `most` nodes that there is room for, and return their ids.
+
+        They are taken by priority, and then by their place in the DAG.
+        """
+        admitted: list[int] = []
+        with_room = [each for each in self._changed if is_open(each.dag) and self._has_room(each)]
+        heads = [(self._members[throttle].waiting[0], throttle) for throttle in with_room]
+        heapq.heapify(heads)
+        while heads and len(admitted) < most:
+            rank, throttle = heapq.heappop(heads)
             members = self._members[throttle]
-            while members.waiting and len(members.admitted) < throttle.limit:
-                rank = members.waiting.pop(0)
-                members.admitted.add(rank.job)
-                ranks.append(rank)
-            if not (members.admitted or members.waiting):
+            members.waiting.pop(0)
+            members.admitted.add(rank.job)
+            admitted.append(rank.job)
+            if self._has_room(throttle):
+                heapq.heappush(heads, (members.waiting[0], throttle))
+        for throttle in [each for each in self._changed if not self._has_room(each)]:
+            self._changed.remove(throttle)
+            if not (self._members[throttle].admitted or self._members[throttle].waiting):
                 del self._members[throttle]
-        self._changed.clear()
-        return [rank.job for rank in sorted(ranks)]
+        return admitted

@@ -1,2 +1,2 @@
--- A DAG's node that still waits for a parent as it did when it was submitted. The scheduler need not load it.
+-- A DAG's node that only waits, for a parent, a person or its turn. The scheduler need not have it in memory.
 ALTER TABLE jobs ADD COLUMN dormant INTEGER NOT NULL DEFAULT 0;

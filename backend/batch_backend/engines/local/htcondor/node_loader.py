@@ -8,9 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from batch_backend.engines.common.turns import let_others_in
 from batch_backend.engines.common.user_files import in_own_thread
 from batch_backend.engines.local.dispatcher import Dispatcher
 from batch_backend.engines.local.htcondor import specs
+from batch_backend.engines.local.htcondor.staging import Staging
 from batch_backend.engines.local.launch import volumes
 from batch_backend.formats.document import read_file
 from batch_backend.formats.htcondor.job import read_node
@@ -20,12 +22,12 @@ from batch_backend.model.errors import BadInput
 from batch_backend.model.htcondor import Dag, Node
 from batch_backend.model.limits import MAX_NESTING
 from batch_backend.model.settings import Settings
-from batch_backend.model.spec import Submission
+from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.text import one_line
 from batch_backend.scheduler import admission
 from batch_backend.scheduler.dag import nodes
 from batch_backend.scheduler.entities import Job, Stage
-from batch_backend.scheduler.messages import Decisions, Prepared
+from batch_backend.scheduler.messages import Decisions, Prepared, StoredNodes
 from batch_backend.store.database import CannotWrite
 from batch_backend.store.history import NewEvent
 
@@ -102,6 +104,17 @@ def _read_quick(loads: list[_Load]) -> dict[int, _Answer]:
     return answers
 
 
+def _node_spec(job: Job, load: _Load, answer: Submission) -> JobSpec:
+    """Return the spec that the node's file gives, with what the node has from its DAG."""
+    changes = {name: getattr(job.spec, name) for name in ("name", "after", "node", "labels")}
+    file_priority = 0 if load.rules.priority else answer.spec.priority
+    changes["priority"] = specs.priority(job.spec.priority, file_priority)
+    changes["fail_fast"] = not answer.nodes
+    if dag := answer.spec.dag:
+        changes["dag"] = dag.model_copy(update={"fit": load.dag.fit, "depth": load.dag.depth + 1})
+    return answer.spec.model_copy(update=changes)
+
+
 async def _pause_after(error: Exception) -> None:
     """Log the error, unless it is only a full disk, and wait a while before the nodes are tried again."""
     if not isinstance(error, CannotWrite):
@@ -148,7 +161,7 @@ class NodeLoader:
                 if load.job not in answers:
                     self._slow.add(load.job)
                     reads.create_task(self._read_slowly(load))
-            self._commit([(load, answers[load.job]) for load in loads if load.job in answers])
+            await self._commit([(load, answers[load.job]) for load in loads if load.job in answers])
         except Exception as error:
             await _pause_after(error)
         finally:
@@ -158,7 +171,7 @@ class NodeLoader:
     async def _read_slowly(self, load: _Load) -> None:
         try:
             answer = await in_own_thread(partial(_read, load, run_commands=True))
-            self._commit([(load, answer)])
+            await self._commit([(load, answer)])
         except Exception as error:
             await _pause_after(error)
         finally:
@@ -181,17 +194,50 @@ class NodeLoader:
             settings=self._context.settings,
         )
 
-    def _commit(self, answers: list[tuple[_Load, _Answer]]) -> None:
+    def _waiting_node(self, load: _Load) -> Job | None:
+        """Return the load's node, unless it has moved on and no longer waits for the answer."""
+        job = self._context.state.to_prepare.get(load.job)
+        return job if job and _position(job) == load.position else None
+
+    async def _stage(self, load: _Load, answer: Submission) -> StoredNodes | None:
+        """Store a SUBDAG's nodes ahead of it, or give up and return None if it moves on meanwhile.
+
+        Nodes that it never takes on stay out of sight until its DAG is deleted.
+        """
+        store = self._store
+        while store.database.transact(partial(store.dag_jobs.unlist, load.job)):
+            await let_others_in()
+        if not (job := self._waiting_node(load)):
+            return None
+        last: int = store.state.get_meta("last_job", 0)
+        store.database.transact(partial(store.state.set_meta, "last_job", last + len(answer.nodes or ())))
+        spec = _node_spec(job, load, answer).model_copy(update={"after": []})
+        umask = store.submissions.captured(job.id).umask
+        staging = Staging(
+            self._context, job.id, last + 1, answer.model_copy(update={"spec": spec, "umask": umask})
+        )
+        for _ in staging.store_batches():
+            await let_others_in()
+            if not self._waiting_node(load):
+                return None
+        return staging.stored()
+
+    async def _commit(self, answers: list[tuple[_Load, _Answer]]) -> None:
         """Give the scheduler the answers that still apply, and store their specs with its decision."""
+        staged = {
+            load.job: await self._stage(load, answer)
+            for load, answer in answers
+            if isinstance(answer, Submission) and answer.nodes
+        }
         events = []
         writes = []
         last: int = self._store.state.get_meta("last_job", 0)
         for load, answer in answers:
-            job = self._context.state.to_prepare.get(load.job)
-            if job and _position(job) == load.position:
+            is_given_up = load.job in staged and not staged[load.job]
+            if not is_given_up and (job := self._waiting_node(load)):
                 event, write = self._prepared(job, load, answer, last + 1)
-                last = max(last, event.number + max(0, len(event.nodes) - 1))
-                events.append(event)
+                last = max(last, event.number)
+                events.append(event._replace(nodes=staged.get(load.job)))
                 writes.append(write)
 
         def also(_: Decisions) -> None:
@@ -204,41 +250,29 @@ class NodeLoader:
     def _prepared(
         self, job: Job, load: _Load, answer: _Answer, free_id: int
     ) -> tuple[Prepared, Callable[[], None]]:
-        """Return the event for one answer, and a function that stores it. New jobs get ids from `free_id`."""
+        """Return the event for one answer, and a function that stores it. `free_id` is the next job id."""
         if answer is None:
             spec = specs.script_spec(self._context, job)
-            write = partial(self._store.dag_jobs.add, job.id, free_id, [spec], load.environment, listed=False)
+            write = partial(self._store.dag_jobs.add_script, job.id, free_id, spec, load.environment)
             return Prepared(job.id, spec, free_id), write
         if isinstance(answer, str):
             return Prepared(job.id, None, fault=one_line(answer)), lambda: None
 
-        changes = {name: getattr(job.spec, name) for name in ("name", "after", "node", "labels")}
-        file_priority = 0 if load.rules.priority else answer.spec.priority
-        changes["priority"] = specs.priority(job.spec.priority, file_priority)
-        changes["fail_fast"] = not answer.nodes
-        spec = answer.spec.model_copy(update=changes)
-        inner_nodes = []
-        number = free_id
-        if spec.dag:
-            spec.dag.fit = load.dag.fit
-            spec.dag.depth = load.dag.depth + 1
-            inner_nodes = specs.node_specs(spec, answer.nodes or [], free_id)
-        else:
+        spec = _node_spec(job, load, answer)
+        number = 0
+        if not spec.dag:
             if load.dag.fit:
                 spec, _ = admission.fit(self._context.state, spec)
             # Each try is a new cluster, so a later one takes a number that no job will have.
             node = nodes.progress_of(job)
             number = node.cluster or (free_id if node.readings else job.id)
         answer.spec = spec
-        event = Prepared(node=job.id, spec=spec, number=number, held=answer.hold, nodes=inner_nodes)
+        event = Prepared(node=job.id, spec=spec, number=number, held=answer.hold)
         return event, partial(self._save, event, answer)
 
     def _save(self, event: Prepared, answer: Submission) -> None:
         self._store.submissions.revise(event.node, answer)
         if dag := answer.spec.dag:
-            self._store.dag_jobs.add(
-                event.node, event.number, event.nodes, answer.environment | dag.variables
-            )
             self._dispatcher.output_files.open_dag(event.node, dag)
         now = self._context.state.now
         self._store.history.add_events([NewEvent.operational(event.node, note, now) for note in answer.notes])

@@ -9,8 +9,10 @@ from batch_backend.model.states import Reason, State
 from batch_backend.model.text import one_line
 from batch_backend.model.units import plural
 from batch_backend.model.views import Why
+from batch_backend.scheduler import edges, explain
 from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Decider, Job
+from batch_backend.scheduler.messages import Wait
 from batch_backend.scheduler.phases import LIVE, UNFINISHED, Phase
 
 _MAX_NAMED = 4
@@ -40,18 +42,30 @@ class DagExplainer:
     """A `DagExplainer` explains a DAG by one of its nodes, and a node by its stage, script or tasks."""
 
     def __init__(
-        self, context: Context, explain_job: Callable[[Job], Why], explain_tasks: Callable[[Job], Why]
+        self, context: Context, explain_job: Callable[[Job], Why], explain_wait: Callable[[Job, Wait], Why]
     ) -> None:
-        """`explain_job` explains a job of any kind, and `explain_tasks` explains one by its tasks alone."""
+        """`explain_job` explains a job of any kind, and `explain_wait` puts a `Wait` into words."""
         self._context = context
         self._explain_job = explain_job
-        self._explain_tasks = explain_tasks
+        self._explain_wait = explain_wait
+
+    def _explain_tasks(self, job: Job) -> Why:
+        """Explain a job by its tasks alone."""
+        return self._explain_wait(job, explain.explain_job(self._context.state, job))
 
     def explain(self, job: Job) -> Why:
         node = job.progress.node
         if node and node.stage != "job":
             return self._between_jobs(job)
-        return self._dag(job) if graph.is_dag(job) else self._explain_tasks(job)
+        if not graph.is_dag(job):
+            return self._explain_tasks(job)
+        why = self._dag(job)
+        if job.progress.errands:
+            errand = job.progress.errands[-1]
+            left = plural(edges.size(errand.left), "node")
+            why.text += f" The {errand.action} is being passed on, with {left} to go."
+            why.note = f"{errand.action}: {left} to go"
+        return why
 
     def _job(self, job_id: int) -> Job:
         job = self._context.state.peek(job_id)
@@ -67,7 +81,7 @@ class DagExplainer:
             return self._ended(job)
         if node.cancelled:
             return _why(Reason.CANCELLING, f"Being stopped, with its {script} script.", "stopping")
-        if job.progress.paused:
+        if job.progress.paused and not (node.script and node.script_held):
             return self._explain_tasks(job)
         if node.script:
             why = self._explain_tasks(self._job(node.script))
@@ -98,22 +112,20 @@ class DagExplainer:
             names.append(f"{len(jobs) - _MAX_NAMED:,} more")
         return join_names(names, _MAX_NAMED)
 
-    def _is_unfinished(self, parent: int, node: Job) -> bool:
-        state = self._context.state
-        dag = graph.dag_of(state, node)
-        return parent in state.jobs or (dag is not None and graph.is_unfinished_node(dag, parent))
-
     def _waiting(self, job: Job) -> Why:
         progress = job.progress
-        if progress.starts_at is not None:
-            return self._explain_tasks(job)
-        if not progress.waiting_on and nodes.node_of(job)[0].kind != "final":
+        state = self._context.state
+        if (dag := graph.dag_of(state, job)) and dag.progress.starts_at is not None:
+            return self._explain_wait(job, Wait(Reason.NOT_BEFORE, until=dag.progress.starts_at))
+        awaited = [parent for parent, _ in progress.waiting_on]
+        states = zip(awaited, graph.states_of(state, job, awaited), strict=True)
+        parents = [parent for parent, its_state in states if its_state and not its_state.finished]
+        if not parents and nodes.node_of(job)[0].kind != "final":
             return _why(Reason.STARTING, "It waits for no parent, and is about to be queued.", "starting")
-        if not progress.waiting_on:
+        if not parents:
             return _why(Reason.DEPENDENCY, "The FINAL node waits for every other node to end.", "runs last")
         if any(when != "success" for _, when in progress.waiting_on):
             return self._explain_tasks(job)
-        parents = [parent for parent, _ in progress.waiting_on if self._is_unfinished(parent, job)]
         names = ", ".join(self._job(parent).spec.name for parent in parents[:8])
         return _why(Reason.DEPENDENCY, f"Waits for {self._listing(parents)} to succeed.", f"after {names}")
 

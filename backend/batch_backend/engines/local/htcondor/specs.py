@@ -4,9 +4,9 @@ import os
 from collections import Counter
 
 from batch_backend.engines.local.context import Context
-from batch_backend.model.htcondor import Description, Node
+from batch_backend.model.htcondor import Description
 from batch_backend.model.quotas import CPUS
-from batch_backend.model.spec import Dependency, JobSpec, Runnable, name_from
+from batch_backend.model.spec import JobSpec, Runnable, name_from
 from batch_backend.scheduler.dag import graph, nodes
 from batch_backend.scheduler.entities import Job
 from batch_backend.scheduler.phases import LIVE, Phase
@@ -23,30 +23,6 @@ def unread_spec(dag: JobSpec, file: str) -> JobSpec:
     """Return what the specs of the DAG's nodes have in common, for those with this file, until it is read."""
     runnable = Runnable(htcondor=Description(file=file, summary=file))
     return JobSpec(name="node", folder="/", runnables=[runnable], labels=dag.labels)
-
-
-def node_specs(dag: JobSpec, declared: list[Node], first: int) -> list[JobSpec]:
-    """Return a spec for each node of a SUBDAG, for job ids from `first` on.
-
-    Until its file is read, a node is one task. Each node's `parents` is emptied, as its spec's `after` now
-    has them.
-    """
-    edges = [Dependency(job=str(first + place)) for place in range(len(declared))]
-    unread: dict[str, JobSpec] = {}  # by file, as to copy a spec is far quicker than to validate one
-    specs = []
-    for node in declared:
-        if node.file not in unread:
-            unread[node.file] = unread_spec(dag, node.file)
-        fields = {
-            "name": name_from(node.name),
-            "folder": node.folder,
-            "priority": priority(dag.priority, node.priority),
-            "after": [edges[parent] for parent in node.parents],
-            "node": node,
-        }
-        node.parents = []
-        specs.append(unread[node.file].model_copy(update=fields))
-    return specs
 
 
 def macros(context: Context, job: Job) -> dict[str, str]:

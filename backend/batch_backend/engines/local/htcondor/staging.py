@@ -1,11 +1,12 @@
-"""This module stores the nodes of a new DAG ahead of the DAG itself, a batch at a time.
+"""This module stores the nodes of a new DAG or SUBDAG ahead of the DAG itself, a batch at a time.
 
 The scheduler takes no part in that, so a node costs only its rows, and other clients are served between
-batches. Until the DAG's own row is committed, nothing reads them. If it never is, they are discarded.
+batches. Until a decision has given the nodes to their DAG, nothing reads them.
 """
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from batch_backend.engines.local.context import Context
@@ -19,39 +20,23 @@ from batch_backend.scheduler.phases import Phase
 from batch_backend.store.dag_jobs import NewNode
 
 NODES_PER_BATCH = 1000
-_STAGED = "staged_dag"
-"""This meta key has the id of the DAG whose nodes were last being stored."""
-
-
-def discard_abandoned_nodes(context: Context) -> None:
-    """Remove the nodes of a submission that did not get to its end."""
-    store = context.store
-    dag = store.state.get_meta(_STAGED, 0)
-    if dag and not context.state.peek(dag):
-
-        def discard() -> None:
-            store.submissions.discard(dag)
-            store.state.set_meta(_STAGED, 0)
-
-        store.database.transact(discard)
 
 
 class Staging:
-    """A `Staging` stores the nodes of one submission, whose DAG is to have the id `dag`."""
+    """A `Staging` stores the nodes of one submission for the job `dag`, with ids from `first` on."""
 
-    def __init__(self, context: Context, dag: int, submission: Submission) -> None:
+    def __init__(self, context: Context, dag: int, first: int, submission: Submission) -> None:
         assert submission.nodes
-        self._context = context
+        self._store = context.store
         self._dag = dag
+        self._first = first
         self._submission = submission
         self._nodes = submission.nodes
         self._spec_by_file: dict[str, dict[str, Any]] = {}
-        self._ready: list[int] = []
         self._now = context.clock()
 
     def store_batches(self) -> Iterator[None]:
         """Store the nodes, and yield between batches."""
-        store = self._context.store
         submission = self._submission
         assert submission.spec.dag
         environment = submission.environment | submission.spec.dag.variables
@@ -60,27 +45,13 @@ class Staging:
                 yield
             batch = self._nodes[start : start + NODES_PER_BATCH]
             rows = list(map(self._row, range(start, len(self._nodes)), batch, dump_nodes(batch)))
-
-            def write(rows: list[NewNode] = rows, is_first: bool = not start) -> None:
-                if is_first:
-                    store.state.set_meta(_STAGED, self._dag)
-                    store.state.set_meta("last_job", self._dag + len(self._nodes))
-                store.dag_jobs.add_ahead(self._dag, rows, environment, submission.umask)
-
-            store.database.transact(write)
-
-    def finish(self) -> None:
-        """Keep the nodes for good. Call this inside the transaction that adds their DAG."""
-        self._context.store.state.set_meta(_STAGED, 0)
+            add = partial(self._store.dag_jobs.add_ahead, self._dag, rows, environment, submission.umask)
+            self._store.database.transact(add)
 
     def stored(self) -> StoredNodes:
-        """Return what the scheduler must know of the nodes, once all are stored."""
-        nodes = self._nodes
-        done = ranges_of(index for index, node in enumerate(nodes) if node.done)
-        ready = sorted(
-            self._ready, key=lambda index: (nodes[index].kind in ("job", "subdag"), -nodes[index].priority)
-        )
-        return StoredNodes(done=done, ready=ready)
+        """Return what the scheduler must know of the nodes."""
+        done = ranges_of(index for index, node in enumerate(self._nodes) if node.done)
+        return StoredNodes(first=self._first, done=done)
 
     def _row(self, index: int, node: Node, stated: dict[str, Any]) -> NewNode:
         """Return a node's rows. `stated` is the node as JSON.
@@ -88,13 +59,12 @@ class Staging:
         Whatever the DAG comes after, its first nodes come after.
         """
         dag = self._submission.spec
-        first = self._dag + 1
+        first = self._first
         stated.pop("parents", None)
         after: list[dict[str, str]] = [{"job": str(first + parent)} for parent in node.parents]
         waiting_on = [(first + parent, "success") for parent in node.parents if not self._nodes[parent].done]
-        waits_for_a_node = bool(waiting_on) and not node.done
-        if not waiting_on and not node.done:
-            self._ready.append(index)
+        is_first = not waiting_on and not node.done
+        if is_first:
             after += [other.model_dump(exclude_defaults=True) for other in dag.after]
             waiting_on = [(int(other.job), other.when) for other in dag.after]
         name = name_from(node.name)
@@ -109,7 +79,7 @@ class Staging:
             name=name,
             phase=phase,
             ended=self._now if node.done else None,
-            is_dormant=waits_for_a_node,
+            turn=priority if is_first and (phase == Phase.READY or dag.after) else None,
             after=[int(other["job"]) for other in after],
             spec=json.dumps(spec),
             progress=json.dumps(self._progress(index, phase, waiting_on)),

@@ -29,10 +29,17 @@ class JobViews:
         self._explainer = LocalExplainer(context)
 
     def page(self, query: JobQuery) -> views.Page[views.JobRow]:
+        if query.parent and not self._has_nodes(int(query.parent)):
+            return views.Page[views.JobRow](rows=[], offset=query.offset, total=0)
         flagged = self._flags_with_dags() if query.problems else {}
         ids, offset, total, anchor = self._context.store.catalog.page(query, self._context.clock(), flagged)
         rows = [self.row(job) for job in map(self._context.state.peek, ids) if job]
         return views.Page[views.JobRow](rows=rows, offset=offset, total=total, anchor=anchor)
+
+    def _has_nodes(self, job_id: int) -> bool:
+        """Return whether the job is a DAG now. The store also has nodes ahead of their DAG, and after it."""
+        job = self._context.state.peek(job_id)
+        return job is not None and graph.is_dag(job) and self._context.store.catalog.exists(job_id)
 
     def why(self, job: Job) -> views.Why:
         return self._why(job, self._flags(job))

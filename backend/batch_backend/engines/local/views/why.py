@@ -35,12 +35,11 @@ class LocalExplainer:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._dags = DagExplainer(context, self.job, self._by_tasks)
+        self._dags = DagExplainer(context, self.job, self.explain_wait)
 
     def job(self, job: Job) -> views.Why:
-        return self._by_tasks(job) if job.runs_tasks else self._dags.explain(job)
-
-    def _by_tasks(self, job: Job) -> views.Why:
+        if not job.runs_tasks:
+            return self._dags.explain(job)
         return self.explain_wait(job, explain.explain_job(self._context.state, job))
 
     def task(self, job: Job, index: int) -> views.Why:
