@@ -36,6 +36,18 @@ def scripts(page):
     ]
 
 
+def parsed(line):
+    """Return the parameters that the words after `batch-tui` give. Wrong words raise."""
+    words = shlex.split(line, comments=True)
+    command = cli.get_command(None, words[0])
+    if not command:
+        return cli.make_context("batch-tui", words).params
+    arguments = words[1:]
+    if arguments and arguments[0] in getattr(command, "commands", {}):
+        command = command.commands[arguments.pop(0)]
+    return command.make_context("batch-tui", arguments).params
+
+
 @pytest.mark.parametrize("page", filter(scripts, PAGES), ids=lambda page: page.stem)
 def test_the_examples_of_a_page_run(box, page):
     shutil.copytree(ROOT / "examples", box.folder / "examples")
@@ -54,14 +66,20 @@ def test_the_options_in_a_console_example_exist(session, tmp_path, monkeypatch):
     (tmp_path / "data").mkdir()
     (tmp_path / "files.txt").touch()
     for line in re.findall(r"^\$ batch-tui (.*)", session, re.MULTILINE):
-        words = shlex.split(line, comments=True)
-        if command := cli.get_command(None, words[0]):
-            arguments = words[1:]
-            if arguments and arguments[0] in getattr(command, "commands", {}):
-                command = command.commands[arguments.pop(0)]
-            assert command.make_context("batch-tui", arguments).params
-        else:
-            assert cli.make_context("batch-tui", words).params
+        assert parsed(line), line
+
+
+def test_the_commands_and_options_for_users_of_other_tools_exist(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs" / "coming-from.md").read_text()
+    our_cells = re.findall(r"^\| .* \| (.*) \|$", page.replace("\\|", ""), re.MULTILINE)
+    lines = re.findall(r"batch-tui ([^`]+)`", "\n".join(our_cells))
+    lines += [
+        f"run {options} -- true" for options in re.findall(r"`(--[a-z-]+ [^`]+)`", "\n".join(our_cells))
+    ]
+    assert len(lines) > 50
+    for line in lines:
+        assert parsed(line), line
 
 
 @pytest.mark.parametrize("text", blocks("toml"))

@@ -231,9 +231,8 @@ class Intake:
                 f"{change.what} from {format_number(change.old)} to {format_number(change.new)}"
                 for change in changes
             ]
-            notes.append(
-                f"--fit shrank {', '.join(shrunk)}." if shrunk else "--fit changed nothing: the job fits."
-            )
+            if shrunk:
+                notes.append(f"--fit shrank {', '.join(shrunk)}.")
         notes += surveyed.notes
         job = context.state.draft(context.store.state.get_meta("last_job", 0) + 1, spec, submission.hold)
         if job.progress.paused:
