@@ -61,7 +61,7 @@ async def test_details_show_no_use_that_the_engine_does_not_measure(cloud):
         assert "Measured" not in person.text
         assert "asked" not in person.text
         await person.press("escape", "U")
-        await person.sees("CPUs", "gcp does not measure", within="cpu")
+        await person.sees("CPUs", "gcp has given no figures", within="cpu")
         assert "peak" not in person.text
 
 

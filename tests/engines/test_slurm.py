@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from batch_backend.engines.cluster.jobs import reconcile
 from batch_backend.engines.slurm import queue, reasons, sacct
 from tests.rigs.clusters import until_tool_says
 from tests.sandbox import until
@@ -200,6 +201,16 @@ def test_accounts_that_the_test_cluster_does_not_give():
     assert listing.id == "72"
     assert listing.rows[0].reason == "OUT_OF_MEMORY"
     assert listing.rows[0].cpu_seconds is None
+
+
+def test_a_high_exit_code_that_squeue_told_outlasts_what_sacct_makes_of_it():
+    line = queue.SqueueLine(
+        arrayjobid="7", jobid="7", arraytaskid=queue.NO_INDEX, state="FAILED", exit_code="139:0", name="n"
+    )._replace(submittime="1000", starttime="1010", endtime="1100", batchhost="node1")
+    seen = reconcile(queue.listing([queue.GAP.join(line)]), None, "key", None)
+    accounted = queue.listing([queue.Account(line._replace(exit_code="11:0"))])
+    (tasks,) = reconcile(accounted, seen, "key", None).tasks
+    assert (tasks.exit_code, tasks.advice) == (139, "")
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ def test_what_ended_while_nobody_looked_is_known_also_if_it_never_started(on):
     on.tool("scontrol", "requeue", requeued)
     unseen_held = sbatch(on, "-H", "--array=0-29", "--wrap", "true")
     brief = sbatch(on, "--mem=150", "--job-name=a|b\nc", "--wrap", "exit 5")
+    killed, highest = (sbatch(on, "--wrap", f"exit {code}") for code in (137, 128))
     on.tool("srun", "--job-name=direct", "true")
     on.tool("scancel", array, held, unseen_held)
     on.open()
@@ -46,6 +47,8 @@ def test_what_ended_while_nobody_looked_is_known_also_if_it_never_started(on):
     assert on.client.job(held).state == "CANCELLED"
     assert on.client.job(unseen_held).counts == {"CANCELLED": 30}
     assert on.task(brief).exit_code == 5
+    assert "It may have been 137 (SIGKILL), which sacct prints as 9." in on.client.why(killed).text
+    assert on.task(highest).exit_code == 128
     assert on.client.describe_job(brief).needs == {"CPUS": 1, "MEMORY_MIB": 150}
     assert [attempt.outcome for attempt in on.task(requeued).attempts] == ["LOST", "FAILED"]
     assert "cannot read" not in on.output("direct", streams=["system"])
@@ -65,6 +68,7 @@ def test_an_outage_of_the_accounts_is_told_and_loses_nothing(on):
     on.cluster.stop_accounts()
     assert on.client.job(seen).state == "UNKNOWN"
     assert "`sacct " in on.client.overview().alert
+    assert "may be missing" in on.cli("why", unseen, status=3).stderr
     on.client.stop_daemon()
     on.cluster.start_accounts()
     until(lambda: on.client.job(seen).state == "FAILED")
@@ -119,7 +123,7 @@ esac
 """
 
 
-def test_the_morning_after_only_the_failed_tasks_of_a_plain_sbatch_run_again(on):
+def test_only_the_failed_tasks_of_a_plain_sbatch_run_again(on):
     (on.folder / "logs").mkdir()
     on.write("sweep.sbatch", SWEEP)
     job = sbatch(on, "--mem", "150", "-t3", "sweep.sbatch", "$(touch${IFS}injected)")
@@ -137,6 +141,7 @@ def test_the_morning_after_only_the_failed_tasks_of_a_plain_sbatch_run_again(on)
     assert "give that command with --command" in refused.message
     (preview,) = on.client.act(Action.RETRY, job, preview=True)
     assert "sbatch --mem 150 -t3 --array=2-3,12%2 " in preview.caveat
+    assert on.json("resubmit", job, "--dry-run")["problems"] == []
 
     (on.folder / "ran").unlink()
     on.cli("retry", job, "--memory", "300M")

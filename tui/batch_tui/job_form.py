@@ -111,9 +111,17 @@ class JobForm:
         path = self._path(self._file_name)
         return path if " " not in self._file_name or os.path.isfile(path) else None
 
+    @property
+    def _copies_native_file(self) -> bool:
+        return bool(self._original and self._original.spec.native and not self.command)
+
     def uses(self, name: str) -> bool:
         """Return whether a field or a switch counts. A job file sets most of them for itself."""
-        return not self.file or name in ("command", "folder") or JOB_OPTIONS[name].for_files
+        return (
+            not (self.file or self._copies_native_file)
+            or name in ("command", "folder")
+            or JOB_OPTIONS[name].for_files
+        )
 
     def _values(self) -> drafts.OptionValues:
         parsed: dict[str, Any] = dict.fromkeys(self._switched_on, True)
@@ -175,7 +183,7 @@ class JobForm:
     def _fields_of_copy(self, original: JobDetail) -> dict[str, Any]:
         """Return the fields of the original that the dialog does not show, and a name to fall back on."""
         spec = original.spec
-        shown = {option.field for option in (FIELDS | SWITCHES).values()} - {"name"}
+        shown = {option.field for name, option in (FIELDS | SWITCHES).items() if self.uses(name)} - {"name"}
         fields = {field: value for field, value in drafts.copy_fields(spec).items() if field not in shown}
         if original.has_items and not self._typed_sources():
             fields["task_count"] = spec.task_count
@@ -187,6 +195,8 @@ class JobForm:
         """Return the hint under the command. `inherits` is that of `EngineInfo`."""
         if self.file:
             return "a job file: it sets its own tasks, needs and retries"
+        if self._original and self._copies_native_file:
+            return f"{self._original.spec.runnables[0].summary}, which sets its own tasks and needs"
         if "commands" in self._texts:
             return "each line of the file of commands is a shell line"
         if self._original and self._keeps_command_of(self._original.spec):

@@ -100,6 +100,11 @@ class Session:
         return counts | {State.FAILED: min(self.unseen_failures or 0, counts.get(State.FAILED, 0))}
 
     @property
+    def engine_kind(self) -> str:
+        """Return the kind of the engine, such as `slurm`. It is empty until the daemon has answered."""
+        return self.overview.engine.kind if self.overview else ""
+
+    @property
     def engine_label(self) -> str:
         """Return the engine and its host, such as `local@atlas`."""
         host = self.overview.engine.host if self.overview else ""
@@ -109,6 +114,10 @@ class Session:
         """Return why the command cannot be used in this session, or None if it can."""
         if command.mutates and self.read_only:
             return "this dashboard is read-only"
+        return self.why_impossible(command)
+
+    def why_impossible(self, command: Command) -> str | None:
+        """Return why the engine cannot do the command, or None if it can."""
         if not self.overview:
             return None
         engine = self.overview.engine

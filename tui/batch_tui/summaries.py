@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.states import Action, State
 from batch_backend.model.text import clip, one_line
-from batch_backend.model.units import MIB, format_duration, format_size, plural
+from batch_backend.model.units import MIB, format_duration, format_number, format_size, plural
+from batch_backend.model.usage import JobUsage
 from batch_backend.model.views import ActionResult, Ending, JobDetail, JobRow, Overview, Page, TaskRow
 from batch_tui import formatting
 
@@ -156,3 +158,14 @@ def of_results(action: Action, results: Sequence[ActionResult]) -> str:
     if len(outcomes) > _MAX_OUTCOMES:
         parts.append("…")
     return ", ".join(parts)
+
+
+def used_and_asked(usage: JobUsage, needs: Mapping[str, float]) -> list[str]:
+    """Return a sentence on the CPU time and one on the memory, each against what was asked for."""
+    cpu = f"{format_duration(usage.cpu_seconds)} of CPU"
+    if usage.seconds and (cpus := needs.get(CPUS)):
+        cpu += f": {usage.cpu_seconds / (usage.seconds * cpus):.0%} of the {format_number(cpus)} asked for"
+    memory = f"At most {format_size(usage.peak_memory_mib * MIB)}"
+    if asked := needs.get(MEMORY):
+        memory += f": {usage.peak_memory_mib / asked:.0%} of the {format_size(asked * MIB)} asked for"
+    return [f"{cpu}.", f"{memory}."]

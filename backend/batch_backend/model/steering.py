@@ -5,11 +5,13 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from batch_backend.model.base import Request
-from batch_backend.model.fields import Amount, JobName, Variables
+from batch_backend.model.fields import Amount, JobName, Text, Variables
 from batch_backend.model.limits import MAX_SECONDS
 
 RETRY_FIELDS = frozenset({"timeout", "cpus", "memory_mib", "variables"})
 """A retry can change these fields of a `JobChange`. An edit can change all but `variables`."""
+LOG_FIELDS = frozenset({"log", "error_log"})
+"""These fields of a `JobChange` only say where logs are, and change nothing about how the job runs."""
 
 
 class JobChange(Request):
@@ -35,6 +37,10 @@ class JobChange(Request):
     """The memory of each later attempt."""
     variables: Variables | None = None
     """Variables to set in later attempts. As with `run --env`, their values are never shown."""
+    log: Annotated[Text, Field(min_length=1)] | None = None
+    """Where a job that Slurm has forgotten wrote its output, as a pattern of `sbatch --output`."""
+    error_log: Annotated[Text, Field(min_length=1)] | None = None
+    """The same for its stderr. As with sbatch, `log` alone stands for both streams."""
 
     @property
     def stated(self) -> dict[str, Any]:

@@ -29,6 +29,8 @@ class JobUsage(Model):
     cpu_seconds: float
     peak_memory_mib: float
     """This is the most that any one attempt has used."""
+    seconds: float | None = None
+    """A remote engine gives this. It is how long the attempts that these figures are of ran, together."""
 
 
 class Suggestion(Model):

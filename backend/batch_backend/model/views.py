@@ -217,6 +217,8 @@ class JobDetail(JobRow):
     spec: JobSpec
     needs: dict[str, float]
     """This is what each task is given, defaults included."""
+    time_limit: float | None = None
+    """A remote engine gives this. It is the spec's `timeout`, or the limit that a native file asked for."""
     inherits: bool = True
     """This is the same as `EngineInfo.inherits`."""
     captured_variables: int
@@ -452,6 +454,8 @@ class ActionResult(Model):
     """This says how this engine's way of doing it differs."""
     examples: list[dict[str, str]] = Field(default_factory=list)
     """In a preview, these are the parameters of the first few tasks that it applies to."""
+    command_draft: str | None = None
+    """If a preview of a retry was refused for want of a `command`, this is what is known of that."""
 
 
 class Reproduction(Model):

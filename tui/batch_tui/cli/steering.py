@@ -32,6 +32,12 @@ def _parse_parallel(text: str) -> dict[str, int]:
 @click.option("--name", metavar="TEXT", help="What to call the job.")
 @click.option("--retries", type=ParsedType("n", integer_parser(0)), help="Retry a failed task up to N times.")
 @limit_options
+@click.option(
+    "--log",
+    metavar="PATTERN",
+    help="Where a job that Slurm has forgotten wrote its output, written as for sbatch --output.",
+)
+@click.option("--error-log", metavar="PATTERN", help="The same for its stderr, if that went elsewhere.")
 @with_client
 def edit(
     client: Client, as_json: bool, jobs: tuple[str, ...], parallel: dict[str, int] | None, **options: Any
@@ -44,6 +50,7 @@ def edit(
       batch-tui edit sweep --parallel 8
       batch-tui edit sweep --parallel -2 --timeout 6h
       batch-tui edit 41 --front
+      batch-tui edit 4711 --on slurm --log 'logs/%x_%A_%a.out'
     """
     change = {name: value for name, value in options.items() if value is not None and value is not False}
     change |= parallel or {}

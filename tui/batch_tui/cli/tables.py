@@ -108,8 +108,10 @@ def jobs(
     )
     if as_json:
         output.print_json_rows(islice(rows, max_rows))
+        _note_missing_jobs(client)
         return
     cells = [_job_cells(job) for job in islice(rows, max_rows)]
+    _note_missing_jobs(client)
     if cells or not output.on_terminal():
         header = ("ID", "NAME", "STATE", "DONE", "TIME", "WHY")
         output.print_table(header, cells, right=("ID", "DONE", "TIME"))
@@ -118,6 +120,14 @@ def jobs(
     else:
         output.note("No jobs yet. Try: batch-tui run -- echo hello")
     _note_rows_left_out(rows, limit)
+
+
+def _note_missing_jobs(client: Client) -> None:
+    """Say so if Slurm's accounts cannot be read, as the list of jobs then lacks some."""
+    if client.engine != "local":
+        overview = client.overview()
+        if overview.alert and overview.engine.kind == "slurm":
+            output.note(overview.alert)
 
 
 def _usage_cells(task: TaskRow) -> list[output.Cell]:

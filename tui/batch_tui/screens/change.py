@@ -1,5 +1,6 @@
 """This module holds the dialog that edits jobs, or retries them with more time or memory."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from textual.widgets import Input, Label, Static
 from batch_backend.model.errors import BadInput, BatchError
 from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.states import Action
-from batch_backend.model.steering import RETRY_FIELDS, JobChange
+from batch_backend.model.steering import LOG_FIELDS, RETRY_FIELDS, JobChange
 from batch_backend.model.text import inert, one_line
 from batch_backend.model.units import (
     MIB,
@@ -42,8 +43,8 @@ class _Field(NamedTuple):
     label: str
     parse: Callable[[str], Any]
     write: Callable[[Any], str]
-    present: Callable[[JobDetail], Any]
-    """This returns the job's value now, or None if it has none."""
+    present: Callable[[JobDetail], Any] | None = None
+    """This returns the job's value now, or None if it has none. It is absent if that cannot be shown."""
     remark: str = ""
 
 
@@ -77,7 +78,7 @@ _FIELDS = {
         label="Time limit",
         parse=parse_duration,
         write=_write_seconds,
-        present=lambda job: job.spec.timeout,
+        present=lambda job: job.time_limit or job.spec.timeout,
         remark="0 for none; of running tasks too",
     ),
     "memory_mib": _Field(
@@ -98,6 +99,8 @@ _FIELDS = {
         label="Retries", parse=integer_parser(0), write=str, present=lambda job: job.spec.retries
     ),
     "name": _Field(label="Name", parse=str, write=str, present=lambda job: job.name),
+    "log": _Field(label="Log", parse=str, write=str, remark="if not found; as in sbatch -o"),
+    "error_log": _Field(label="Error log", parse=str, write=str, remark="as in sbatch -e"),
 }
 
 
@@ -105,6 +108,7 @@ class ChangeDialog(FormDialog[bool]):
     """This dialog takes a `JobChange` for an edit or a retry, and says as it is typed what that would do.
 
     `job` is the one job of the `targets`, or None if they name several. A `suggestion` is filled in.
+    So is a `command_draft`, for a retry that needs the job's sbatch command.
     It closes with True if it has done anything.
     """
 
@@ -115,6 +119,7 @@ class ChangeDialog(FormDialog[bool]):
         targets: Sequence[str],
         job: JobDetail | None,
         suggestion: Suggestion | None = None,
+        command_draft: str = "",
     ) -> None:
         super().__init__(session)
         self._action = action
@@ -123,7 +128,13 @@ class ChangeDialog(FormDialog[bool]):
         self._suggestion = suggestion
         suggested = suggestion.change.stated if suggestion else {}
         self._inputs: dict[str, Input] = {}
+        is_sbatch = bool(job and job.spec.native) and session.engine_kind == "slurm"
+        self._command = None
+        if is_sbatch and action == Action.RETRY:
+            self._command = text_field(command_draft, placeholder="as it was submitted", name="command")
         for name, field in _FIELDS.items():
+            if name in LOG_FIELDS and not is_sbatch:
+                continue
             if action == Action.EDIT or name in RETRY_FIELDS:
                 text = field.write(suggested[name]) if name in suggested else ""
                 self._inputs[name] = text_field(text, placeholder=self._placeholder(field), name=name)
@@ -132,7 +143,7 @@ class ChangeDialog(FormDialog[bool]):
         self._preview = Loader(self, self._load_preview, min_pause=0.15)
 
     def _placeholder(self, field: _Field) -> str:
-        if not self._job:
+        if not self._job or not field.present:
             return "as it is"
         value = field.present(self._job)
         return "not set" if value is None else one_line(f"now {field.write(value)}")
@@ -145,9 +156,12 @@ class ChangeDialog(FormDialog[bool]):
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog", id="change") as frame:
+            frame.set_class(self._command is not None, "with-command")
             frame.border_title = Content(one_line(self._title()))
             if self._suggestion:
                 yield Static(Text(one_line(self._suggestion.text)), id="advice")
+            if self._command:
+                yield Horizontal(Label("Command"), self._command)
             for name, widget in self._inputs.items():
                 yield Horizontal(
                     Label(_FIELDS[name].label), widget, Static(_FIELDS[name].remark, classes="remark")
@@ -161,7 +175,7 @@ class ChangeDialog(FormDialog[bool]):
 
     def on_mount(self) -> None:
         inputs = list(self._inputs.values())
-        first = next((widget for widget in inputs if widget.value), inputs[0])
+        first = next((widget for widget in [self._command, *inputs] if widget and widget.value), inputs[0])
         self.set_focus(first)
         first.action_end()
         self._preview.now()
@@ -184,12 +198,19 @@ class ChangeDialog(FormDialog[bool]):
                     raise BadInput(f"{_FIELDS[name].label}: {error}.") from None
         return drafts.validated(lambda: JobChange(**values))
 
+    def _command_words(self) -> list[str]:
+        try:
+            return shlex.split(self._command.value) if self._command else []
+        except ValueError as error:
+            raise BadInput(f"Command: {str(error).lower()}.") from None
+
     async def _ask(self, change: JobChange, *, preview: bool) -> list[ActionResult]:
         """Return the results of the action, or raise `BatchError` if it applies to nothing."""
         stated = change if change.stated else None
+        command = self._command_words()
         results = await off_thread(
             lambda: self.session.live_client().act(
-                self._action, *self._targets, change=stated, preview=preview
+                self._action, *self._targets, change=stated, command=command, preview=preview
             )
         )
         if not any(result.applied for result in results):
@@ -222,7 +243,8 @@ class ChangeDialog(FormDialog[bool]):
             )
         if unaffected := [result for result in results if not result.applied]:
             text += f" {summaries.of_results(self._action, unaffected)}."
-        return inert(f"{text} {affected[0].caveat}")
+        caveat = affected[0].caveat
+        return inert(f"{text} {caveat[:1].upper()}{caveat[1:]}")
 
     async def do_send(self) -> None:
         if self._sending:

@@ -14,8 +14,10 @@ from textual.widgets import Static
 
 from batch_backend.model.errors import BatchError
 from batch_backend.model.states import Action
+from batch_backend.model.steering import JobChange
 from batch_backend.model.text import clip, one_line
 from batch_backend.model.units import format_duration, plural
+from batch_backend.model.usage import Suggestion
 from batch_backend.model.views import ActionResult
 from batch_tui import formatting, summaries
 from batch_tui.background import off_thread
@@ -73,10 +75,34 @@ async def confirm_and_act(
         await apply()
         return
     preview = await off_thread(lambda: session.live_client().act(action, *targets, force=force, preview=True))
+    if len(preview) == 1 and preview[0].command_draft and not force:
+        await _ask_for_command(screen, preview[0], targets, on_done)
+        return
     if not any(result.applied for result in preview):
         raise BatchError(_why_nothing_applies(session, action, preview, force=force))
     dialog = ConfirmDialog(session, action, preview, hidden_marks=hidden_marks, unit=unit, force=force)
     await screen.open_dialog(dialog, on_answer)
+
+
+async def _ask_for_command(
+    screen: CommandScreen[Any],
+    refused: ActionResult,
+    targets: Sequence[str],
+    on_done: Callable[[], None] | None,
+) -> None:
+    """Open the dialog of a retry, with what is known of the job's command for the user to put right."""
+    from batch_tui.screens.change import ChangeDialog
+
+    def on_close(retried: bool | None) -> None:
+        if retried and on_done:
+            on_done()
+
+    session = screen.session
+    job = await off_thread(session.client.describe_job, refused.job or "")
+    text = "Its sbatch command could not be recovered in full. Put it right, with its quotes."
+    advice = Suggestion(text=text, change=JobChange())
+    dialog = ChangeDialog(session, Action.RETRY, targets, job, advice, refused.command_draft or "")
+    await screen.open_dialog(dialog, on_close)
 
 
 def _why_nothing_applies(

@@ -30,8 +30,8 @@ def _twice_what_ran_out(job: JobDetail, rows: list[JobRow | TaskRow]) -> Suggest
     if any(row.reason == Reason.OUT_OF_MEMORY for row in rows) and job.needs.get(MEMORY):
         change = JobChange(memory_mib=2 * job.needs[MEMORY])
         return Suggestion(text="It ran out of memory, so twice as much is filled in.", change=change)
-    if TIME_LIMIT_EXIT in exit_codes and job.spec.timeout:
-        change = JobChange(timeout=2 * job.spec.timeout)
+    if TIME_LIMIT_EXIT in exit_codes and (seconds := job.time_limit or job.spec.timeout):
+        change = JobChange(timeout=2 * seconds)
         return Suggestion(text="It ran out of time, so twice as much is filled in.", change=change)
     return None
 

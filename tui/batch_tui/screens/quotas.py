@@ -36,10 +36,10 @@ def _row(job: str, amount: str, third: str = "", fourth: str = "", *, state: Sta
     return [Piece(f"{glyph} ", colour), Piece(text, "" if state else MUTED)]
 
 
-def _limit_row(quota: Quota) -> Choice:
+def _limit_row(quota: Quota, engine_kind: str) -> Choice:
     limit = "no limit" if quota.limit is None else f"limit {format_number(quota.limit)}"
     if quota.default and quota.limit is not None:
-        limit += " (what this machine has)"
+        limit += " (what this machine has)" if engine_kind == "local" else " (what the cluster has)"
     amounts = f"  {limit}, usage {format_number(quota.usage)}"
     if quota.measured is not None:
         amounts += f", measured {format_number(round(quota.measured, 1))}"
@@ -129,7 +129,8 @@ class QuotasDialog(Dialog[str]):
         quota = self._quota
         chooser.tabs = self._tabs(quota) if quota else []
         if quota:
-            rows = [BLANK, _limit_row(quota), BLANK, *_holder_rows(quota), BLANK, *_waiter_rows(quota), BLANK]
+            limit = _limit_row(quota, self.session.engine_kind)
+            rows = [BLANK, limit, BLANK, *_holder_rows(quota), BLANK, *_waiter_rows(quota), BLANK]
             chooser.set_choices(rows)
         else:
             chooser.set_choices([Choice([Piece("No quota is known.", MUTED)])])

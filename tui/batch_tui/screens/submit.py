@@ -24,7 +24,7 @@ from batch_backend.options.sources import SourceReader
 from batch_backend.options.table import JobOption
 from batch_tui import formatting
 from batch_tui.background import Loader, off_thread
-from batch_tui.job_form import FIELDS, SWITCHES, BadField, JobForm, ReadSource, texts_for_copy
+from batch_tui.job_form import COMMAND, FIELDS, SWITCHES, BadField, JobForm, ReadSource, texts_for_copy
 from batch_tui.screens.form import FormDialog, button
 from batch_tui.session import Session
 from batch_tui.widgets.bars import Buttons
@@ -34,6 +34,9 @@ from batch_tui.widgets.lines import MUTED
 _SWITCHES_PER_ROW = 3
 _ROWS_BESIDE_OPTIONS = 15
 _SOURCES_REMEMBERED = 8
+_CLUSTER_KINDS = ("slurm", "htcondor")
+_CLUSTER_FIELDS = {"pack", "site"}
+_SET_BY_NATIVE_FILES = {"parallel", "cpus", "memory", "gpus", "timeout"}
 _PATIENCE = 0.5
 """A preview that takes longer than this many seconds says so, and is given up if the form has changed."""
 
@@ -86,6 +89,10 @@ class SubmitDialog(FormDialog[Submitted]):
         if original and original.param_names:
             kept = f"as in job {original.id} unless you give others: {', '.join(original.param_names)}"
             self._fields["param"].placeholder = one_line(kept)
+        if original and original.spec.native:
+            for name in FIELDS.keys() - {COMMAND.name}:
+                if not FIELDS[name].for_files:
+                    self._fields[name].placeholder = "as in its file" if name in _SET_BY_NATIVE_FILES else ""
         self._switches: dict[str, Switch] = {}
         for name, option in SWITCHES.items():
             is_on = bool(original and option.field and getattr(original.spec, option.field))
@@ -110,7 +117,10 @@ class SubmitDialog(FormDialog[Submitted]):
         widgets: list[Widget] = []
         for option in options:
             widgets += [Label(option.label, classes="" if widgets else "first"), self._fields[option.name]]
-        return Horizontal(*widgets)
+        row = Horizontal(*widgets)
+        if all(option.name in _CLUSTER_FIELDS for option in options):
+            row.display = self.session.engine_kind in _CLUSTER_KINDS
+        return row
 
     def compose(self) -> ComposeResult:
         what = f"a copy of {self._original.id} {self._original.name} " if self._original else ""

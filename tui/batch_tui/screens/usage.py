@@ -8,7 +8,7 @@ from textual.containers import Horizontal
 from batch_backend.model.errors import BadInput, BatchError, NotFound
 from batch_backend.model.states import Action, State
 from batch_backend.model.text import one_line
-from batch_backend.model.usage import TimelineQuery, UsageHistory
+from batch_backend.model.usage import JobUsage, TimelineQuery, UsageHistory
 from batch_backend.model.views import JobDetail, JobRow
 from batch_tui import formatting, summaries
 from batch_tui.background import Loader, off_thread
@@ -141,13 +141,32 @@ class UsageView(FullView):
             pane.why_empty = one_line(str(error))
         pane.repaint()
 
+    async def _used_and_asked(self, task: int | None, attempt: int | None) -> list[str]:
+        """Return what stands in place of the two plots on an engine that gives only totals, if it has."""
+        if task is None:
+            job = self._job
+            if not isinstance(job, JobDetail) or not job.usage:
+                return []
+            return summaries.used_and_asked(job.usage, job.needs)
+        detail = await off_thread(self.session.client.describe_task, self._job.id, task)
+        shown = [row for row in detail.attempts if attempt in (None, row.index)]
+        if not shown or shown[-1].cpu_seconds is None or not shown[-1].peak_memory_mib:
+            return []
+        last = shown[-1]
+        usage = JobUsage(
+            cpu_seconds=last.cpu_seconds or 0, peak_memory_mib=last.peak_memory_mib or 0, seconds=last.seconds
+        )
+        return summaries.used_and_asked(usage, detail.needs)
+
     async def _load_history(self) -> None:
         task, attempt = self._plotted_task, self._attempt
         why_empty = "Nothing was measured yet, or it ran too briefly."
         overview = self.session.overview
-        if overview and not overview.engine.measures_usage:
-            why_empty = f"{overview.engine.name} does not measure what tasks use."
+        totals: dict[UsagePlot, str] = {}
         try:
+            if overview and not overview.engine.measures_usage:
+                why_empty = f"{overview.engine.name} has given no figures for this."
+                totals = dict(zip(self._plots, await self._used_and_asked(task, attempt), strict=False))
             history = await off_thread(self.session.client.usage_history, self._job.id, task, attempt)
         except (BadInput, NotFound) as error:
             history = UsageHistory(points=[], attempt=attempt)
@@ -161,7 +180,10 @@ class UsageView(FullView):
         is_live = self._job.state == State.RUNNING if task is None else self._timeline.task_is_running
         for plot in (*self._plots, *self._gpu_plots):
             plot.show(
-                history.points, subject=subject, why_empty=why_empty, is_live=is_live and attempt is None
+                history.points,
+                subject=subject,
+                why_empty=totals.get(plot, why_empty),
+                is_live=is_live and attempt is None,
             )
         self.set_class(any(plot.has_points for plot in self._gpu_plots), "with-gpus")
 

@@ -173,7 +173,7 @@ def _hanging(head: Line, text: Piece, width: int, max_rows: int) -> list[Line]:
 
 def advice_rows(session: Session, text: str, width: int, max_rows: int) -> list[Line]:
     """Return a piece of advice, after the key that applies it."""
-    (hint,) = key_hints(session, {"advice": "apply:"})
+    hint = joined(key_hints(session, {"advice": "apply:"}), Piece(""))
     return _hanging([Piece(" "), *hint, Piece(" ")], Piece(text, "yellow", "advice"), width, max_rows)
 
 
@@ -281,10 +281,12 @@ class WhyLine(Bar):
 def key_hints(session: Session, labels: Mapping[str, str]) -> list[Line]:
     """Return the key and the label of each command, given the labels by command name.
 
-    A command that cannot be used is dimmed, and says why when its key is pressed.
+    One that the engine lacks is left out, and any other that cannot be used is dimmed. Its key says why.
     """
     hints = []
     for name, label in labels.items():
+        if session.why_impossible(COMMANDS[name]):
+            continue
         dimmed = f"{MUTED} dim" if session.why_unavailable(COMMANDS[name]) else ""
         hints.append([Piece(session.keymap.key(name), dimmed or KEY, name), Piece(f" {label}", dimmed, name)])
     return hints

@@ -276,6 +276,8 @@ class LogPane(Pane):
             return "looking…"
         if self.level != Level.DEBUG and window.size:
             return f"nothing of level {self.level} or above"
+        if any(note.level == Level.WARNING for note in window.notes):  # it may be lost, or lie elsewhere
+            return "no output was found"
         return "no output yet" if self.live else "no output"
 
     def _title(self) -> Line:

@@ -1,5 +1,6 @@
 """This module defines what each kind of cluster must supply to the driver that they share."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -140,6 +141,10 @@ class ClusterAdapter(ABC):
     """Whether the cluster itself starts or skips each task of an `after_each` job as soon as it can."""
     impossible: Mapping[Action, str] = {}
     """Why a user cannot do each action that the cluster lacks."""
+    ending_notice: re.Pattern[str] | None = None
+    """This finds the line that the cluster adds to the output of a task that it stops."""
+    missing_log_advice = ""
+    """What follows the warning that a native task's log cannot be read."""
     tools: Tools
 
     def __init__(self, options: ClusterOptions, root: Path) -> None:
@@ -246,6 +251,10 @@ class ClusterAdapter(ABC):
     def expected_logs(self, job: RemoteJob, task: int) -> Sequence[str]:
         """Return where stdout and stderr would be, for a task that ran and left the queue unseen."""
         return ()
+
+    def with_logs_at(self, job: RemoteJob, edit: Edit) -> RemoteJob:
+        """Return the native job with its logs where the edit says, or raise a `BatchError`. This blocks."""
+        raise NotImplementedError
 
     async def copy_from_worker(self, task: int, tasks: TaskRange, copy: LogCopy) -> None:
         """Copy output that is still on the worker."""

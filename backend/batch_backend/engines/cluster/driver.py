@@ -70,6 +70,7 @@ class ClusterDriver(Driver):
         self.timeout = 5 * adapter.options.timeout
         self.stale_after = adapter.options.stale_after
         self.impossible = adapter.impossible
+        self.ending_notice = adapter.ending_notice
         self._adapter = adapter
         self._submitter = ClusterSubmitter(adapter)
         self._operator = Operator(adapter, self._submitter)
@@ -115,6 +116,9 @@ class ClusterDriver(Driver):
             tasks = job.task(task) if task is not None else next(iter(job.tasks), None)
             facts |= self._task_facts(job, tasks) if tasks else {}
         return {label: text for label, text in facts.items() if text}
+
+    def time_limit(self, job: RemoteJob) -> float | None:
+        return self._adapter.seconds_allowed(job) if job.spec.native else job.spec.timeout
 
     def _task_facts(self, job: RemoteJob, tasks: TaskRange) -> dict[str, str]:
         memo = task_memo(tasks)
@@ -233,4 +237,5 @@ class ClusterDriver(Driver):
             paths = self._adapter.expected_logs(job, task)
         if not paths:
             return False
-        return await asyncio.to_thread(logs.copy_native, task, tasks, paths, copy)
+        advice = job.addressed(self._adapter.missing_log_advice)
+        return await asyncio.to_thread(logs.copy_native, task, tasks, paths, copy, advice)

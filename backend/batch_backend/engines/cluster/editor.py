@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from batch_backend.engines.cluster import script, support
 from batch_backend.engines.cluster.adapter import ClusterAdapter, unfinished
 from batch_backend.engines.cluster.capacity import too_large
-from batch_backend.engines.cluster.jobs import script_folder
+from batch_backend.engines.cluster.jobs import revised, script_folder
 from batch_backend.engines.cluster.memos import job_memo
 from batch_backend.engines.cluster.submitter import ClusterSubmitter
 from batch_backend.engines.cluster.tools import CommandRefused
@@ -16,6 +16,7 @@ from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.model.errors import BatchError
 from batch_backend.model.quotas import CPUS
 from batch_backend.model.states import Action, State
+from batch_backend.model.steering import LOG_FIELDS
 
 _OF_THE_SCRIPT = {"retries", "timeout", "variables"}
 """The job script keeps to these settings, and not the cluster."""
@@ -40,8 +41,10 @@ class Editor:
         values = edit.values
         if job.spec.dag:
             yield "DAGMan reads a DAG's settings from its files; change those, or edit one of its nodes"
+        if values.keys() & LOG_FIELDS and not job.spec.native:
+            yield "--log: it runs a script of ours, whose logs are known"
         if job.spec.native:
-            if action == Action.EDIT and job.state.finished:
+            if action == Action.EDIT and job.state.finished and values.keys() - LOG_FIELDS:
                 yield f"it has ended, and {title} changes only the jobs in its queue"
             if "retries" in values:
                 yield f"--retries: {support.SET_IN_THE_FILE}"
@@ -66,18 +69,18 @@ class Editor:
         part way, the same edit can be made again.
         """
         caveat = ""
+        if edit.values.keys() & LOG_FIELDS:
+            await mirror.put(revised(await asyncio.to_thread(self._adapter.with_logs_at, job, edit)))
         if not job.state.finished:
             try:
                 caveat = await self._adapter.edit(job, edit, action)
             except CommandRefused as error:
                 raise BatchError(f"{self._adapter.title} refused the change: {error.complaint}") from None
         if sent := await mirror.submission(job):
-            revised = edit.revised(sent)
+            edited = edit.revised(sent)
             if not job.spec.native and not self._has_fixed_script(job):
-                await asyncio.to_thread(
-                    self._submitter.write_job_files, self._submitter.plan(revised, mirror)
-                )
-            await mirror.revise(job, revised)
+                await asyncio.to_thread(self._submitter.write_job_files, self._submitter.plan(edited, mirror))
+            await mirror.revise(job, edited)
         if edit.values.keys() & _NEEDS and job.counts.get(State.RUNNING):
             caveat += "; tasks that are running keep what they have, also for their retries"
         return f"changed {edit.words}{caveat}"

@@ -140,10 +140,14 @@ def unrecorded(index: int) -> views.AttemptRow:
 
 
 def ended(
-    attempt: views.AttemptRow, outcome: Outcome, when: datetime | None, code: int | None = None
+    attempt: views.AttemptRow,
+    outcome: Outcome,
+    when: datetime | None,
+    code: int | None = None,
+    cause: str | None = None,
 ) -> views.AttemptRow:
-    """Return a copy of the attempt that has ended in this way."""
-    summary = exit_words(outcome, code, attempt.signal)
+    """Return a copy of the attempt that has ended in this way. A `cause` says more than its code."""
+    summary = f"failed with {cause}" if cause else exit_words(outcome, code, attempt.signal)
     seconds = None
     if when and attempt.start_time:
         seconds = max(0, (when - attempt.start_time).total_seconds())

@@ -3,6 +3,7 @@
 The copy's cursor is stored, so its keys stay:
 
     ATTEMPT.STREAM   a `_Place`
+    ATTEMPT.paths    the files from which a native task's attempt is copied
     attempt          the first attempt that may have more output
     said             the notes that have been added
     cluster          the checksums of the cluster's own lines that have been copied
@@ -99,20 +100,35 @@ def copy_scripted(folder: JobFolder, task: int, tasks: TaskRange, copy: LogCopy,
     return False
 
 
-def copy_native(task: int, tasks: TaskRange, paths: Sequence[str], copy: LogCopy) -> bool:
+def copy_native(task: int, tasks: TaskRange, paths: Sequence[str], copy: LogCopy, advice: str) -> bool:
     """Copy some output of a native job's task, whose last attempt has `paths`. Return whether there is more.
 
     Of an attempt whose files the next wrote over, we have only what was copied at the time.
+    `advice` is added to the warning about a file that cannot be read.
     """
     attempts = {int(number): files for number, files in task_memo(tasks).get("earlier_logs", {}).items()}
     more = [_copy_attempt(task, number, files, copy, has_ended=True) for number, files in attempts.items()]
-    more.append(_copy_attempt(task, _last_attempt(tasks), paths, copy, has_ended=tasks.state.finished))
+    last = _last_attempt(tasks)
+    more.append(_copy_attempt(task, last, paths, copy, has_ended=tasks.state.finished, advice=advice))
     return any(more)
 
 
-def _copy_attempt(task: int, attempt: int, paths: Sequence[str], copy: LogCopy, *, has_ended: bool) -> bool:
+def _follow_paths(copy: LogCopy, task: int, attempt: int, paths: Sequence[str]) -> None:
+    """Take back what was said of the attempt's files, if it now has others."""
+    if copy.cursor.get(f"{attempt}.paths") != list(paths):
+        copy.cursor[f"{attempt}.paths"] = list(paths)
+        copy.cursor["said"] = [key for key in copy.cursor.get("said", ()) if key.split()[0] != str(attempt)]
+        copy.clear_notes(task, attempt)
+
+
+def _copy_attempt(
+    task: int, attempt: int, paths: Sequence[str], copy: LogCopy, *, has_ended: bool, advice: str = ""
+) -> bool:
+    _follow_paths(copy, task, attempt, paths)
     if not any(paths):
         note_once(copy, task, attempt, "warning: the job names no file for its output")
+    elif paths[0] == paths[-1] and os.path.exists(paths[0]):
+        note_once(copy, task, attempt, "stderr went to the same file as stdout")
     more = False
     for stream, path in enumerate(paths):
         if path and (stream == 0 or path != paths[0]):
@@ -120,5 +136,5 @@ def _copy_attempt(task: int, attempt: int, paths: Sequence[str], copy: LogCopy, 
                 more |= _append(copy, task, attempt, stream, path)
             except OSError as error:
                 if has_ended or not isinstance(error, FileNotFoundError):
-                    note_once(copy, task, attempt, f"warning: cannot read {path}: {error.strerror}")
+                    note_once(copy, task, attempt, f"warning: cannot read {path}: {error.strerror}{advice}")
     return more

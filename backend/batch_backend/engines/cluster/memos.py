@@ -63,7 +63,7 @@ class TaskMemo(TypedDict, total=False):
     unseen: bool
     """They were submitted, and the queue has never listed them."""
     handle: str
-    """What the cluster's tools call this one task."""
+    """What the cluster's tools call this one task. On Slurm, that is the id which `%j` stands for."""
     host: str
     """Where the last attempt ran."""
     steps: list[str]

@@ -50,7 +50,7 @@ def add_native_attempts(tasks: TaskRange, row: Row, old: TaskRange | None) -> No
         peak_memory_mib=row.peak_memory_mib,
     )
     if outcome != Outcome.RUNNING:
-        last = ended(last, outcome, to_datetime(row.end), row.exit_code)
+        last = ended(last, outcome, to_datetime(row.end), row.exit_code, row.cause)
     tasks.attempts[-1] = last
     if last.start_time and (not tasks.events or tasks.events[-1].time < last.start_time):
         where = f" on {row.host}" if row.host else ""

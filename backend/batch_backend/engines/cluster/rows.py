@@ -35,6 +35,8 @@ class Row(NamedTuple):
     end: float | None = None
     """A cluster's 0 means no time, so both times are None in that case."""
     exit_code: int | None = None
+    other_exit_code: int | None = None
+    """The source gives `exit_code` for this one too, so what was seen earlier may know better."""
     signal: int | None = None
     cause: str | None = None
     reason: Reason = Reason.FAILED

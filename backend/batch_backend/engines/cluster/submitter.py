@@ -124,8 +124,10 @@ class ClusterSubmitter:
             )
         yield from adapter.problems(plan)
         if native := spec.native:
-            if not (native.text or os.path.isfile(os.path.join(spec.folder, native.path))):
-                yield f"{native.path or native.summary}: there is no such file to submit again"
+            if not (native.text or native.path):
+                yield f"{adapter.title} does not tell from which file it was submitted; give that to `submit`"
+            elif not (native.text or os.path.isfile(os.path.join(spec.folder, native.path))):
+                yield f"{native.path}: there is no such file to submit again"
             if plan.original and plan.original.spec.task_count != spec.task_count:
                 yield f"taskCount: {support.SET_IN_THE_FILE}"
         for name in (adapter.config_variable, *adapter.other_addresses):

@@ -183,6 +183,12 @@ class TaskReconciler:
             row = _with_figures(row, old.attempts[-1])._replace(
                 steps=row.steps or task_memo(old).get("steps", ())
             )
+        if row.other_exit_code and self._folder:  # the journal has the true one
+            row = row._replace(advice="")
+        elif row.other_exit_code and old and has_same_end and submit_id_of(old) == row.submit_id:
+            row = row._replace(advice=old.advice)
+            if old.exit_code == row.other_exit_code:
+                row = row._replace(exit_code=old.exit_code)
         if cancelled and row.state == State.CANCELLED:
             row = row._replace(why=CANCELLED_BY_REQUEST)
         elif cancelled and row.state == State.RUNNING and row.end:

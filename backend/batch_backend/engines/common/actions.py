@@ -14,7 +14,7 @@ from batch_backend.model.errors import BadInput, NotFound
 from batch_backend.model.params import TaskParams
 from batch_backend.model.queries import ActionRequest
 from batch_backend.model.states import Action
-from batch_backend.model.steering import RETRY_FIELDS
+from batch_backend.model.steering import LOG_FIELDS, RETRY_FIELDS
 from batch_backend.model.targets import format_ranges, ranges_of, select
 from batch_backend.model.text import clip, one_line
 from batch_backend.model.views import ActionResult
@@ -88,15 +88,17 @@ class ActionReport:
         self.result.detail = detail
 
 
-def new_reports(request: ActionRequest, *, takes_command: bool = False) -> list[ActionReport]:
+def new_reports(request: ActionRequest, *, is_slurm: bool = False) -> list[ActionReport]:
     """Return a report for each distinct target, in order."""
     if request.force and request.action != Action.RETRY:
         raise BadInput(f"only a retry can be forced, and not a {request.action}")
     if request.where and request.action in (Action.DELETE, Action.EDIT):
         done = "deleted" if request.action == Action.DELETE else "edited"
         raise BadInput(f"only a whole job can be {done}, and not the tasks with some parameters")
-    if request.command and not (takes_command and request.action == Action.RETRY):
+    if request.command and not (is_slurm and request.action == Action.RETRY):
         raise BadInput("--command is only for a retry on Slurm")
+    if request.change and request.change.stated.keys() & LOG_FIELDS and not is_slurm:
+        raise BadInput("--log and --error-log are only for Slurm, which forgets where a job's logs are")
     _check_change(request)
     return [ActionReport(ref) for ref in dict.fromkeys(request.targets)]
 

@@ -138,13 +138,16 @@ class ResultServer:
 
     def __init__(self, workers: LogWorkers) -> None:
         self._workers = workers
-        self._known: Callable[[str, str], _Known] = lru_cache(maxsize=100)(
-            lambda _job, _metric: _Known({}, {})
-        )
+        self._known = lru_cache(maxsize=100)(lambda _job, _metric: _Known({}, {}))
         self._series: Callable[[str, str], list[scanning.StreamSeries]] = lru_cache(maxsize=16)(
             lambda _stem, _metric: [scanning.StreamSeries()] * 2
         )
         self._last_order: tuple[object, _Order] | None = None
+
+    def forget(self) -> None:
+        """Drop all that has been read, as some logs that seemed complete were not."""
+        self._known.cache_clear()
+        self._last_order = None
 
     async def page(self, job: JobOutputs, query: ResultQuery) -> JsonObject:
         """Return a `ResultPage`."""

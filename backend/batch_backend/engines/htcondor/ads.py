@@ -259,12 +259,14 @@ def _unmade(cluster: int, ads: Sequence[Ad]) -> Row:
 
 
 def _spec(ad: Ad) -> JobSpec:
-    file = text(ad, "JobSubmitFile")
+    file = text(ad, "JobSubmitFile")  # HTCondor 23.0 and older have none
+    if file == "-":
+        file = ""
     program = text(ad, "Cmd")
     summary = f"{shlex.quote(program)} {text(ad, 'Arguments') or text(ad, 'Args')}".strip()
     name = text(ad, "DAGNodeName") or text(ad, "JobBatchName")
     return JobSpec(
-        name=name_from(name) if name else default_name(file.strip("-") or program),
+        name=name_from(name) if name else default_name(file or program),
         folder=os.path.join("/", text(ad, "Iwd")),
         priority=int(number(ad, "JobPrio")),
         runnables=[Runnable(native=NativeFile(kind="submit", path=file, summary=summary))],

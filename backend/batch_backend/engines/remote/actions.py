@@ -16,7 +16,7 @@ from batch_backend.engines.common.actions import (
     with_params,
 )
 from batch_backend.engines.remote import tables, wording
-from batch_backend.engines.remote.driver import ActionTarget, Driver
+from batch_backend.engines.remote.driver import ActionTarget, CommandNeeded, Driver
 from batch_backend.engines.remote.edits import Edit, plan_edit
 from batch_backend.engines.remote.finder import Finder
 from batch_backend.engines.remote.mirror import Mirror
@@ -94,7 +94,7 @@ class RemoteActions:
             await self._poller.refresh()
         repeated = request_id in self._mirror.recent_actions
         affected = self._affected_children(action)
-        reports = new_reports(request, takes_command=self._info.kind == "slurm")
+        reports = new_reports(request, is_slurm=self._info.kind == "slurm")
         to_send = {}
         for report in reports:
             with report:
@@ -186,6 +186,8 @@ class RemoteActions:
                 )
             except BatchError as error:
                 report.refused(job.addressed(str(error)))
+                if isinstance(error, CommandNeeded):
+                    report.result.command_draft = error.draft
                 return None
             report.applied(report.result.caveat or action)
         return target

@@ -1,5 +1,6 @@
 """This module defines what each kind of remote engine must supply. The rest of `remote` is shared."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -10,10 +11,18 @@ from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.records import RemoteJob, Snapshot
 from batch_backend.model import views
-from batch_backend.model.errors import BadInput
+from batch_backend.model.errors import BadInput, BatchError
 from batch_backend.model.params import TaskParams
 from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action
+
+
+class CommandNeeded(BatchError):
+    """`CommandNeeded` refuses a retry until it comes with a command. `draft` is what is known of that."""
+
+    def __init__(self, text: str, draft: str) -> None:
+        super().__init__(text)
+        self.draft = draft
 
 
 class ActionTarget(NamedTuple):
@@ -72,6 +81,8 @@ class Driver(ABC):
     """If this is set, retrying a job also brings back the jobs that were skipped because of it."""
     logs_are_cheap = False
     """If this is set, logs cost the engine nothing, so a list of jobs may quote them."""
+    ending_notice: re.Pattern[str] | None = None
+    """An error line that this finds is the engine's own, and adds nothing to a task's `cause`."""
     failures_read = 1000
     """The logs of this many of a job's failed tasks are fetched unasked, to group them by cause."""
 
@@ -101,6 +112,10 @@ class Driver(ABC):
     def facts(self, job: RemoteJob, task: int | None, /) -> dict[str, str]:
         """Return what the details of the job, or of this task, show beyond the common fields."""
         return {}
+
+    def time_limit(self, job: RemoteJob, /) -> float | None:
+        """Return the seconds that an attempt of the job may take."""
+        return job.spec.timeout
 
     async def listed_params(self, job: RemoteJob) -> TaskParams | None:
         """Return the parameters of a job that is not ours, if the engine tells them. This is asked once."""

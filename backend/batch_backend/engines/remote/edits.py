@@ -9,7 +9,8 @@ from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.model.errors import BatchError
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import State
-from batch_backend.model.steering import JobChange
+from batch_backend.model.steering import LOG_FIELDS, JobChange
+from batch_backend.model.text import one_line
 
 
 class Edit(NamedTuple):
@@ -30,7 +31,7 @@ class Edit(NamedTuple):
                 needs[NEEDS[name]] = value
             elif name in ("parallelism", "timeout"):
                 changes[name] = value or None
-            elif name != "variables":
+            elif name not in ("variables", *LOG_FIELDS):
                 changes[name] = value
         changes["needs"] = {name: amount for name, amount in needs.items() if amount}
         if variables := self.values.get("variables"):  # or the job's own would overrule them
@@ -61,6 +62,9 @@ class Edit(NamedTuple):
             parts.append(f"{SETTINGS[name]}{before} to {shown(name, self.values[name])}")
         if variables := self.values.get("variables"):
             parts.append(variables_words(variables))
+        for name, stream in (("log", "its output"), ("error_log", "its stderr")):
+            if name in self.values:
+                parts.append(f"where {stream} is looked for to {one_line(self.values[name])}")
         return join_names(parts, limit=len(SETTINGS))
 
 

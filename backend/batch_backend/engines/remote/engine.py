@@ -38,6 +38,7 @@ from batch_backend.model.settings import Settings
 from batch_backend.model.slips import notes_on_shell_syntax, notes_on_slips
 from batch_backend.model.spec import Dependency, Submission
 from batch_backend.model.states import Action, Flag, Reason, State, Verdict
+from batch_backend.model.steering import LOG_FIELDS
 from batch_backend.model.text import one_line
 from batch_backend.model.usage import Timeline, TimelineQuery, UsageHistory
 
@@ -192,6 +193,7 @@ class RemoteEngine:
             uid=found.key,
             spec=found.spec,
             needs=found.needs or found.spec.needs,
+            time_limit=self._driver.time_limit(found),
             inherits=self.info.inherits,
             captured_variables=variables_sent,
             has_items=bool(submission and submission.items),
@@ -348,7 +350,13 @@ class RemoteEngine:
     async def act(
         self, request: queries.ActionRequest, request_id: str | None = None
     ) -> list[views.ActionResult]:
-        return await self._actions.act(request, request_id)
+        results = await self._actions.act(request, request_id)
+        if request.change and request.change.stated.keys() & LOG_FIELDS and not request.preview:
+            for result in results:
+                if result.applied and (job := self._mirror.by_id(result.job or "")):
+                    self._results.forget()
+                    await self._finder.read_logs_anew(job)
+        return results
 
     async def reproduce(self, job: str, task: int) -> views.Reproduction:
         found = await self._finder.detailed(job)

@@ -53,6 +53,8 @@ class Finder:
         await self._poller.ensure_loaded()
         if not self._find(ref) and not self._poller.stale and self._driver.seek(ref):
             await self._poller.refresh()
+            if self._mirror.alert and not self._find(ref):
+                raise Unreachable(f"job {ref} is not in the queue. {self._mirror.alert}")
         if found := self._find(ref):
             return await self._mirror.with_params(found)
         if stale := self._poller.stale:
@@ -92,6 +94,13 @@ class Finder:
         if not job.tasks and inspection.error:
             raise Unreachable(inspection.error)
         return job
+
+    async def read_logs_anew(self, job: RemoteJob) -> None:
+        """Forget what was concluded from the job's logs, as they turn out to lie elsewhere."""
+        if inspection := self._inspections.pop(job.key, None):
+            await asyncio.wait([inspection.task])
+        self._logs.start_over(job)
+        await self._mirror.drop_lines(job.key)
 
     async def _inspect(self, job: RemoteJob, inspection: _Inspection) -> None:
         if stale := self._poller.stale:

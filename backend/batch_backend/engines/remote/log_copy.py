@@ -58,6 +58,13 @@ class LogCopy:
         path = _notes_path(LogPaths.of("", task, attempt))
         self._pending[path] += json.dumps([time, text]).encode() + b"\n"
 
+    def clear_notes(self, task: int, attempt: int) -> None:
+        """Take back all that `note` has added for the attempt."""
+        path = _notes_path(LogPaths.of("", task, attempt))
+        if self._length(path):
+            self._sizes[path] = 0
+            self._pending[path].clear()
+
     def _length(self, name: str) -> int:
         return self._sizes.get(name, 0) + len(self._pending.get(name, b""))
 

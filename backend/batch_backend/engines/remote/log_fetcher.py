@@ -12,7 +12,7 @@ from batch_backend.engines.remote.driver import Driver
 from batch_backend.engines.remote.log_copy import LogCopy, read_notes
 from batch_backend.engines.remote.mirror import Mirror
 from batch_backend.engines.remote.poller import Poller, back_off
-from batch_backend.engines.remote.records import RemoteJob, TaskRange
+from batch_backend.engines.remote.records import INCOMPLETE_LOG, RemoteJob, TaskRange
 from batch_backend.logs import tail
 from batch_backend.logs.layout import LogPaths
 from batch_backend.logs.severity import Classifier
@@ -74,6 +74,13 @@ class LogFetcher:
     def status(self, job: RemoteJob, task: int) -> Fetch:
         return self._fetches.setdefault((job.key, self._copy_name(job, task)), Fetch())
 
+    def start_over(self, job: RemoteJob) -> None:
+        """Have each of the job's logs fetched again when it is next read."""
+        for (key, _), fetch in self._fetches.items():
+            if key == job.key:
+                fetch.caught_up_with = None
+                fetch.ended_at = -math.inf
+
     async def fetch(self, job: RemoteJob, task: int, timeout: float) -> None:
         """Start copying if that is due, and wait up to `timeout` seconds for it."""
         fetch = self.status(job, task)
@@ -117,12 +124,15 @@ class LogFetcher:
         if not self.status(job, tasks.first).has_all(tasks.first, attempt):
             raise TimeoutError
         paths = self.paths(job, tasks.first, attempt)
+        notice = self._driver.ending_notice if tasks.cause else None
 
         def in_thread() -> str | None:
             if line := tail.failure_line(paths, self.settings.severity):
-                return line
-            errors = [note.text for note in self.engine_lines(paths) if note.level == Level.ERROR]
-            return errors[-1] if errors else None
+                return None if notice and notice.search(line) else line
+            notes = self.engine_lines(paths)
+            if errors := [note.text for note in notes if note.level == Level.ERROR]:
+                return errors[-1]
+            return INCOMPLETE_LOG if any(note.level == Level.WARNING for note in notes) else None
 
         return await asyncio.to_thread(in_thread)
 

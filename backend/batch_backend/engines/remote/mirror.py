@@ -223,6 +223,14 @@ class Mirror:
         if job := self.jobs.get(key):
             await self._save(self._update([job.model_copy(update=changes)]))
 
+    async def drop_lines(self, key: str) -> None:
+        """Forget a job's error lines. A poll that was already under way does not bring them back."""
+        if job := self.jobs.get(key):
+            self._put_at[key] = time.monotonic()
+            self.jobs[key] = job.model_copy(update={"lines": {}})
+            self.feed.publish()
+            await self._save([self.jobs[key]])
+
     async def revise(self, job: RemoteJob, submission: Submission) -> None:
         """Store an edited form of what we submitted for the job."""
         await self.save_submission(submission)

@@ -127,15 +127,18 @@ class Progress:
     def usage(self) -> JobUsage | None:
         """Return the totals of the attempts for which the engine has given both figures."""
         measured = [
-            (attempt.cpu_seconds, attempt.peak_memory_mib)
+            attempt
             for tasks in self._job.tasks
             for attempt in tasks.attempts
             if attempt.cpu_seconds is not None and attempt.peak_memory_mib
         ]
         if not measured:
             return None
+        all_ended = all(attempt.seconds is not None for attempt in measured)
         return JobUsage(
-            cpu_seconds=sum(cpu for cpu, _ in measured), peak_memory_mib=max(peak for _, peak in measured)
+            cpu_seconds=sum(attempt.cpu_seconds or 0 for attempt in measured),
+            peak_memory_mib=max(attempt.peak_memory_mib or 0 for attempt in measured),
+            seconds=sum(attempt.seconds or 0 for attempt in measured) if all_ended else None,
         )
 
     def suggestions(self) -> list[Suggestion]:

@@ -25,6 +25,8 @@ TARGET = "\ue000"
 
 A driver words those before it knows the job's id. `RemoteJob.addressed` fills it in for a reply.
 """
+INCOMPLETE_LOG = ""
+"""This stands for the error line of a log that has none, but that may be missing in whole or in part."""
 
 
 class TaskRange(Model):
@@ -145,7 +147,7 @@ class RemoteJob(Model):
 
     def error_line(self, tasks: TaskRange) -> str | None:
         """Return the error line of the task's last attempt, if it has been read."""
-        return tasks.line or self.lines.get(attempt_key(tasks))
+        return tasks.line or self.lines.get(attempt_key(tasks)) or None
 
 
 class Snapshot(Model):

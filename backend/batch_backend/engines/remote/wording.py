@@ -14,7 +14,7 @@ from batch_backend.engines.common.wording import (
     join_names,
     with_error_line,
 )
-from batch_backend.engines.remote.records import RemoteJob, TaskRange, attempt_key
+from batch_backend.engines.remote.records import INCOMPLETE_LOG, RemoteJob, TaskRange, attempt_key
 from batch_backend.logs.grouping import failure_key
 from batch_backend.model import views
 from batch_backend.model.spec import JobSpec
@@ -57,7 +57,8 @@ def _cause(tasks: TaskRange) -> str:
 def _how_it_failed(job: RemoteJob, tasks: TaskRange) -> str:
     """Return the cause with its error line. Only a log that has been read can be said to have none."""
     line = job.error_line(tasks)
-    if tasks.cause or tasks.exit_code is None or attempt_key(tasks) not in job.lines:
+    was_read = job.lines.get(attempt_key(tasks), INCOMPLETE_LOG) != INCOMPLETE_LOG
+    if tasks.cause or tasks.exit_code is None or not was_read:
         return with_error_line(_cause(tasks), line)
     return failure_words(Outcome.FAILED, tasks.exit_code, tasks.attempts[-1].signal, line)
 

@@ -27,10 +27,10 @@ from batch_backend.engines.cluster.memos import PollMemo, job_memo
 from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.rows import make_why
 from batch_backend.engines.cluster.tools import CommandRefused, Tools, unreadable
-from batch_backend.engines.remote.driver import ActionTarget, Driver
+from batch_backend.engines.remote.driver import ActionTarget, CommandNeeded, Driver
 from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.records import TARGET, RemoteJob
-from batch_backend.engines.slurm import limits, queue, reruns, sbatch, site, submit_line, updates
+from batch_backend.engines.slurm import limits, log_files, queue, reruns, sbatch, site, submit_line, updates
 from batch_backend.engines.slurm.accounts import AccountReader
 from batch_backend.model import views
 from batch_backend.model.errors import BatchError
@@ -75,6 +75,8 @@ class Slurm(ClusterAdapter):
     other_addresses = ("SLURM_CONF_SERVER",)
     connection_variables = "SLURM_(CONF|CONF_SERVER|JWT|SACK_SOCKET)"
     fixed_size = True
+    ending_notice = re.compile(r"\*\*\* (JOB|STEP) .* CANCELLED AT ")
+    missing_log_advice = f". If it is elsewhere: `batch-tui edit {TARGET} --log PATTERN`"
     impossible = dict.fromkeys(
         (Action.PAUSE, Action.RESUME),
         "Slurm lets only an operator suspend a job; a hold keeps its waiting tasks from starting",
@@ -181,12 +183,10 @@ class Slurm(ClusterAdapter):
         return list(machines.values())
 
     def expected_logs(self, job: RemoteJob, task: int) -> Sequence[str]:
-        memo = job_memo(job)
-        if "kept" not in memo:
-            return ()
-        index = str(task) if memo.get("array") else queue.NO_INDEX
-        line = queue.SqueueLine(arrayjobid=job.id, jobid=job.id, arraytaskid=index, **memo["kept"])
-        return queue.log_paths(line)
+        return log_files.expected(job, task)
+
+    def with_logs_at(self, job: RemoteJob, edit: Edit) -> RemoteJob:
+        return log_files.relocated(job, edit.values.get("log"), edit.values.get("error_log"), self._groups)
 
     # Submitting
 
@@ -260,7 +260,7 @@ class Slurm(ClusterAdapter):
             forecast.why = make_why(Reason.QUEUED, "It would wait its turn.", "", start)
         if native and plan.original and plan.original.request_id is None:
             forecast.notes.append(
-                "Options and arguments that were given to sbatch itself are not known, and so not repeated."
+                "Options that were given to sbatch itself are not repeated; `retry --force` repeats them."
             )
 
     def submit_command(self, plan: ClusterSubmission) -> SubmitCommand:
@@ -334,13 +334,14 @@ class Slurm(ClusterAdapter):
             accounts = await self._accounts.by_id([job.id], self._site or site.SiteConfig())
             if not accounts:
                 cause = "requeues it with the variables that it had" if is_listed else "no longer has it"
-                raise BatchError(
+                raise CommandNeeded(
                     f"Slurm {cause}, and no accounts tell how it was submitted; "
-                    f"give that with --command, or run it all anew: `batch-tui resubmit {TARGET}`"
+                    f"give that with --command, or run it all anew: `batch-tui resubmit {TARGET}`",
+                    draft=reruns.draft(job),
                 )
             command = submit_line.recover(accounts[0].submit_line, job.spec.folder)
             if not command or not command.rest:
-                raise BatchError(reruns.unrecoverable(accounts[0].submit_line))
+                raise reruns.unrecoverable(accounts[0].submit_line)
         assert command
         return await asyncio.to_thread(reruns.plan, selection, command, edit, is_ours=ours is not None)
 

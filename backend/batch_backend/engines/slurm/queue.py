@@ -28,6 +28,9 @@ GAP = "\x1f~\x1f"
 END = "\x1e~\x1e"
 NO_INDEX = "N/A"
 """This is the `arraytaskid` of a job that is not an array."""
+SACCT_DROPS = 128
+"""Many releases of sacct take this off an exit code that is as high, so that 137 reads 9."""
+_USUAL_HIGH_CODES = {134: "SIGABRT", 137: "SIGKILL", 139: "SIGSEGV", 143: "SIGTERM", 255: "-1"}
 _TAG_PREFIX = "batch-tui:"
 
 
@@ -327,8 +330,19 @@ def _rows(line: SqueueLine) -> list[Row]:
     if start and line.state not in _WAITING and line.batchhost not in ("n/a", "", "(null)"):
         row = row._replace(runs=row.runs + 1, start=start, host=one_line(line.batchhost))
     if row.runs:
-        row = row._replace(logs=log_paths(line))
+        row = row._replace(logs=log_paths(line), handle=line.jobid)
     return [row._replace(tasks=span) for span in _indexes(line.arraytaskid)]
+
+
+def _with_doubt(row: Row) -> Row:
+    """Return a row of the accounts with the other exit code that its own may stand for."""
+    if row.signal or not 0 < (row.exit_code or 0) < SACCT_DROPS:
+        return row
+    other = SACCT_DROPS + (row.exit_code or 0)
+    advice = row.advice
+    if meaning := _USUAL_HIGH_CODES.get(other):
+        advice = f" It may have been {other} ({meaning}), which sacct prints as {row.exit_code}."
+    return row._replace(other_exit_code=other, advice=advice)
 
 
 def gpus_in(text: str) -> float:
@@ -352,12 +366,21 @@ def _needs(line: SqueueLine) -> dict[str, float]:
     return {name: amount for name, amount in needs.items() if amount}
 
 
-def _spec(line: SqueueLine) -> JobSpec:
+def _native_file(line: SqueueLine) -> NativeFile:
+    """Return the script with its arguments. Slurm joins them with spaces, which the path may have too."""
     command = "" if line.command == "(null)" else line.command
+    words = command.split(" ")
+    paths = (" ".join(words[:count]) for count in range(1, len(words)))
+    path = next(filter(os.path.isfile, paths), command)
+    arguments = command.removeprefix(path).split(" ")[1:]
+    return NativeFile(kind="slurm", path=path, arguments=arguments, summary=command or line.name)
+
+
+def _spec(line: SqueueLine) -> JobSpec:
     return JobSpec(
         name=name_from(line.name),
         folder=os.path.join("/", line.workdir),
-        runnables=[Runnable(native=NativeFile(kind="slurm", path=command, summary=command or line.name))],
+        runnables=[Runnable(native=_native_file(line))],
         after=[
             Dependency.model_validate({"job": job, "when": _CONDITIONS.get(condition, "any")})
             for condition, job in re.findall(r"(after[a-z]*):(\d+)", line.dependency)
@@ -398,7 +421,8 @@ def listing(entries: Sequence[Entry]) -> Listing:
         if account and account.line.starttime == line.starttime:
             figures |= {"cpu_seconds": account.cpu_seconds, "peak_memory_mib": account.peak_memory_mib}
             figures["steps"] = account.steps
-        rows += [row._replace(**figures) for row in _rows(line)]
+        its_rows = _rows(line) if line.jobid in listed else map(_with_doubt, _rows(line))
+        rows += [row._replace(**figures) for row in its_rows]
     first = lines[0]
     latest = max(lines, key=_recency)
     throttle = latest.arraytaskid.partition("%")[2]

@@ -7,6 +7,7 @@ import shlex
 from batch_backend.engines.cluster import support
 from batch_backend.engines.cluster.adapter import Rerun, Selection, SubmitCommand
 from batch_backend.engines.cluster.memos import job_memo
+from batch_backend.engines.remote.driver import CommandNeeded
 from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.engines.slurm.queue import tag
@@ -36,12 +37,20 @@ def _indexes(selection: Selection) -> str:
     return format_ranges(merged(span for span, _ in selection.parts))
 
 
-def unrecoverable(submit_line: str) -> str:
+def unrecoverable(submit_line: str) -> CommandNeeded:
     """Return the refusal for a job whose script cannot be told from the command that submitted it."""
-    return (
+    text = (
         "Slurm no longer has it, and no script is found from its command, which it kept without quotes as "
         f"{one_line(clip(submit_line, 300)) or 'nothing'}; give that command with --command"
     )
+    return CommandNeeded(text, draft=one_line(submit_line) or "sbatch")
+
+
+def draft(job: RemoteJob) -> str:
+    """Return the command that submitted the job, as far as the queue has told it."""
+    native = job.spec.native
+    script = [native.path, *native.arguments] if native and native.path else []
+    return one_line(shlex.join(["sbatch", *script]))
 
 
 def supplied(words: list[str], job: RemoteJob) -> SbatchCommand:
@@ -71,7 +80,11 @@ def plan(selection: Selection, command: SbatchCommand, edit: Edit | None, *, is_
     job = selection.job
     program = command.rest or [f"--wrap={command.value('wrap')}"]
     if command.rest and not os.path.isfile(command.rest[0]):
-        raise BatchError(f"Slurm no longer has it, and its script {one_line(command.rest[0])} is gone")
+        options_given = [word for option in command.options for word in option.words]
+        raise CommandNeeded(
+            f"there is no script {one_line(command.rest[0])}; give the job's command with --command",
+            draft=one_line(shlex.join(["sbatch", *options_given, *command.rest])),
+        )
     stated = with_directives(command)
     options = _changed_options(edit)
     dropped = (

@@ -11,6 +11,7 @@ from batch_backend.engines.slurm import submit_line
 from batch_backend.engines.slurm.queue import (
     GAP,
     NO_INDEX,
+    SACCT_DROPS,
     UNFINISHED,
     Account,
     SqueueLine,
@@ -88,14 +89,21 @@ def _files(text: str, folder: str) -> dict[str, str]:
     }
 
 
+def _exit_code(record: _Record, steps: Sequence[_Record]) -> str:
+    """Return the field exit_code. Of a job that was cancelled, only the script's step has it."""
+    script = next((step for step in steps if step.jobid.endswith(".batch")), None)
+    if record.exitcode != "0:0" or not script:
+        return record.exitcode
+    if script.exitcode == "0:0" and script.state == "FAILED":
+        return f"{SACCT_DROPS}:0"
+    return script.exitcode
+
+
 def _line(record: _Record, steps: Sequence[_Record]) -> SqueueLine:
     array = _JOB_ID.fullmatch(record.jobid)
     reason = record.reason
     if record.state == "CANCELLED" and reason == "Dependency":  # a person's cancel is "CANCELLED by 0"
         reason = "DependencyNeverSatisfied"
-    exit_code = record.exitcode
-    if exit_code == "0:0":  # of a job that was cancelled, only the script's step has it
-        exit_code = next((step.exitcode for step in steps if step.jobid.endswith(".batch")), exit_code)
     return SqueueLine(
         arrayjobid=array[1] if array else record.jobidraw,
         arraytaskid=array[2] if array else NO_INDEX,
@@ -103,7 +111,7 @@ def _line(record: _Record, steps: Sequence[_Record]) -> SqueueLine:
         comment=record.comment,
         state=record.state.partition(" ")[0],
         reason=reason,
-        exit_code=exit_code,
+        exit_code=_exit_code(record, steps),
         submittime=record.submit,
         starttime=record.start,
         endtime=record.end,
