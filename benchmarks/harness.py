@@ -4,6 +4,7 @@ A time alone says as much about the machine as about us. So every result is a ra
 timed in turn, in one run.
 """
 
+import argparse
 import atexit
 import compileall
 import os
@@ -26,20 +27,26 @@ from batch_backend.model.spec import JobSpec, Runnable, Submission
 from batch_backend.model.states import State
 
 COMMAND = str(Path(sys.executable).with_name("batch-tui"))
+CHECKOUT = Path(__file__).parent.parent
 HISTORY = 100_000
 """How many finished jobs a home with a long history has."""
 
 
 class Bench:
-    """A `Bench` is a home of its own, with a client for it and a folder to work in."""
+    """A `Bench` is a home of its own, with a client for it and a folder to work in.
 
-    def __init__(self, root: Path, settings: str) -> None:
+    Its commands, and the daemon that they start, are those of `checkout`.
+    """
+
+    def __init__(self, root: Path, settings: str, checkout: Path) -> None:
         self.home = root / "home"
         self.folder = root / "work"
         self.home.mkdir()
         self.folder.mkdir()
         (self.home / "config.toml").write_text(settings)
         self.environment = os.environ | {"BATCH_TUI_HOME": str(self.home)}
+        if checkout != CHECKOUT:
+            self.environment["PYTHONPATH"] = f"{checkout}/backend:{checkout}/tui"
         self.client = Client(self.home)
 
     def process(self, *command: object) -> str:
@@ -60,23 +67,34 @@ class Bench:
 
 
 @contextmanager
-def open_bench(settings: str = "", *, history: bool = False) -> Iterator[Bench]:
-    """Yield a `Bench` whose daemon is running, and leave nothing behind.
+def open_bench(
+    settings: str = "", *, history: bool = False, started: bool = True, checkout: Path = CHECKOUT
+) -> Iterator[Bench]:
+    """Yield a `Bench`, whose daemon is running if it is to be `started`, and leave nothing behind.
 
     With `history`, it has many finished jobs.
     """
     for source in ("backend", "tui"):  # as an installation does, even where Python writes no bytecode
-        compileall.compile_dir(Path(__file__).parent.parent / source, quiet=1)
+        compileall.compile_dir(checkout / source, quiet=1)
     with tempfile.TemporaryDirectory(prefix="batch-tui-") as root:
-        bench = Bench(Path(root), settings)
+        bench = Bench(Path(root), settings, checkout)
         if history:
             shutil.copy(Path(_long_history().name, "state.db"), bench.home)
         with bench.client:
             try:
-                bench.client.start_daemon()
+                if started:
+                    bench.cli("daemon", "start")
                 yield bench
             finally:
                 bench.client.stop_daemon(cancel_all=True)
+
+
+def earlier_checkout(description: str | None) -> Path | None:
+    """Return the folder that the benchmark was given with `--before`, if any."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--before", type=Path, metavar="FOLDER", help="a checkout to compare with")
+    checkout: Path | None = parser.parse_args().before
+    return checkout and checkout.resolve()
 
 
 @cache

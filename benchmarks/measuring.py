@@ -4,19 +4,15 @@ With `--before FOLDER`, a checkout of an earlier version, it also compares the r
 idle cost with that version's.
 """
 
-import argparse
-import os
 import sqlite3
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import psutil
-from harness import Bench, in_turn, medians, open_bench, report, timed
+from harness import Bench, earlier_checkout, in_turn, medians, open_bench, report, timed
 from throughput import run_tasks
 
 from batch_backend.model.usage import TimelineQuery
@@ -88,17 +84,10 @@ def timeline_of_a_huge_job() -> bool:
     return report(what, many / few, f"{many * 1000:.1f} ms against {few * 1000:.1f}", at_most=1.5)
 
 
-@contextmanager
-def bench_of(checkout: Path) -> Iterator[Bench]:
-    """Yield a `Bench` whose daemon and runner are those of this checkout."""
-    path = f"{checkout}/backend:{checkout}/tui"
-    with mock.patch.dict(os.environ, PYTHONPATH=path), open_bench() as bench:
-        bench.client.set_limit("CPUS", 2)
-        yield bench
-
-
 def compare_with(checkout: Path) -> bool:
-    with bench_of(checkout) as before, bench_of(Path(__file__).parent.parent) as now:
+    with open_bench(checkout=checkout) as before, open_bench() as now:
+        for bench in (before, now):
+            bench.client.set_limit("CPUS", 2)
         rounds = [[timed(partial(run_tasks, bench, _TASKS)) for bench in (before, now)] for _ in range(7)]
         seconds_before, seconds_now = medians(rounds)
         idle_before = percent_of_a_core(before)
@@ -113,13 +102,11 @@ def compare_with(checkout: Path) -> bool:
 
 
 def main() -> bool:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--before", type=Path, metavar="FOLDER")
-    checkout = parser.parse_args().before
+    checkout = earlier_checkout(__doc__)
     met = [cost_of_measuring(what, shell) for what, shell in _WORKLOADS.items()]
     met.append(timeline_of_a_huge_job())
     if checkout:
-        met.append(compare_with(checkout.resolve()))
+        met.append(compare_with(checkout))
     return all(met)
 
 

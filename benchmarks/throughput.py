@@ -20,7 +20,7 @@ def main() -> bool:
     met = []
     with open_bench() as bench:
         bench.client.set_limit("CPUS", 2)
-        for tasks, target, others in ((2000, 0.5, []), (_TASKS, 0.75, list(peers.installed()))):
+        for tasks, target, others in ((2000, 0.7, []), (_TASKS, 0.8, list(peers.installed()))):
             sizes = {peer: min(tasks, peer.max_tasks) for peer in [peers.XARGS, *others]}
             our_seconds, *peer_seconds = in_turn(
                 partial(run_tasks, bench, tasks),

@@ -8,6 +8,7 @@ import rich.table  # noqa: F401
 import uvicorn.protocols.http.auto  # noqa: F401
 
 import batch_backend.formats.jobfile
+import batch_backend.server.app
 import batch_backend.server.daemon  # noqa: F401
 import batch_tui.reports  # noqa: F401
 import tests.preloaded  # noqa: F401

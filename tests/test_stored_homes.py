@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from batch_backend.model.base import to_json
 from batch_backend.model.logs import ReadQuery
+from batch_backend.model.plain import to_json
 from batch_backend.model.queries import JobQuery
 
 HOMES = Path(__file__).parent / "data" / "homes"

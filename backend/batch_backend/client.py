@@ -13,18 +13,12 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from datetime import datetime
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
-from urllib.parse import quote
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
 from batch_backend import __version__, service
-from batch_backend.connection import Connection, default_home
-from batch_backend.home import Home
 from batch_backend.model import logs, queries, views
 from batch_backend.model.base import Request, first_problem
 from batch_backend.model.errors import BadInput, NoAnswer, Unreachable
@@ -44,6 +38,8 @@ from batch_backend.model.states import Action
 from batch_backend.model.steering import JobChange
 from batch_backend.model.text import one_line
 from batch_backend.model.usage import Timeline, TimelineQuery, UsageHistory
+from batch_backend.plain_client import JobRef as JobRef
+from batch_backend.plain_client import PlainClient, Row, all_rows, ref_text, url_params
 
 if TYPE_CHECKING:
     from batch_backend.doctor import Check
@@ -52,81 +48,18 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-JobRef = str | int | views.Submitted | views.JobRow
-"""A job is given by its id or its name, or by a reply that names it."""
-
-_Row = TypeVar("_Row", views.JobRow, views.TaskRow, views.ResultRow)
 _Query = TypeVar("_Query", bound=queries.PageQuery)
 
 
-def _ref_text(job: JobRef) -> str:
-    return job.id if isinstance(job, views.Submitted | views.JobRow) else str(job)
-
-
 def _params(query: Request) -> dict[str, Any]:
-    stated = query.model_dump(exclude_defaults=True)
-    return {key: _param(value) for key, value in stated.items()}
+    return url_params(query.model_dump(exclude_defaults=True))
 
 
-def _param(value: object) -> object:
-    """Return a value in a form that a URL can carry."""
-    if isinstance(value, list):
-        return list(map(_param, value))
-    if isinstance(value, datetime):
-        return value.isoformat()
-    return one_line(value) if isinstance(value, str) else value
-
-
-class Client:
+class Client(PlainClient):
     """A `Client` talks to one engine through the daemon of one home.
 
     It starts the daemon when need be, unless `autostart` is off.
     """
-
-    def __init__(
-        self,
-        home: Path | str | None = None,
-        engine: str = "local",
-        *,
-        autostart: bool = True,
-        timeout: float = 120,
-    ) -> None:
-        self.home = Path(home or default_home()).absolute()
-        self.engine = engine
-        self._connection = Connection(Home(self.home), autostart=autostart, timeout=timeout)
-        # Any name must stay one part of the path, so that the daemon can say there is no such engine.
-        name = one_line(engine).replace("/", " ").strip(".") or "-"
-        self._root = f"/v1/engines/{quote(name)}"
-
-    @property
-    def on_silence(self) -> Callable[[str], object] | None:
-        """This is told when the daemon has been silent for some seconds. The client goes on waiting."""
-        return self._connection.on_silence
-
-    @on_silence.setter
-    def on_silence(self, callback: Callable[[str], object] | None) -> None:
-        self._connection.on_silence = callback
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        """Close the connections to the daemon. A later request opens a new one."""
-        self._connection.close()
-
-    def _get(self, path: str, params: dict[str, Any] | None = None) -> Any:
-        return self._connection.call("GET", self._root + path, params)
-
-    def _post(self, path: str, body: Request) -> Any:
-        return self._connection.call("POST", self._root + path, body=body)
-
-    def _path(self, job: JobRef, task: int | None = None) -> str:
-        ref = _ref_text(job)
-        job_id = ref if ref.isascii() and ref.isdigit() else self.resolve(ref).job
-        return f"/jobs/{job_id}" if task is None else f"/jobs/{job_id}/tasks/{task}"
 
     # The daemon
 
@@ -196,16 +129,13 @@ class Client:
     # Reading
 
     def overview(self) -> views.Overview:
-        return views.Overview.model_validate(self._get("/overview"))
+        return views.Overview.model_validate(super().overview())
 
     def changes(self, heartbeat: float = 3) -> Iterator[views.Change]:
-        """Follow the event stream. It ends if the daemon is stopped, and raises `Unreachable` if it dies."""
-        lines = self._connection.stream(f"{self._root}/events", {"heartbeat": heartbeat})
-        return map(views.Change.model_validate, lines)
+        return map(views.Change.model_validate, super().changes(heartbeat))
 
     def resolve(self, ref: JobRef) -> views.Target:
-        """Look up a `JOB[.TASK]`."""
-        return views.Target.model_validate(self._get("/resolve", {"ref": one_line(_ref_text(ref))[:1000]}))
+        return views.Target.model_validate(super().resolve(ref))
 
     def job_page(self, query: queries.JobQuery) -> views.Page[views.JobRow]:
         return views.Page[views.JobRow].model_validate(self._get("/jobs", _params(query)))
@@ -222,7 +152,7 @@ class Client:
         return _all_rows(partial(self.task_page, job), query or queries.TaskQuery(limit=queries.MAX_PAGE))
 
     def job(self, job: JobRef) -> views.JobRow:
-        return views.JobRow.model_validate(self._get(self._path(job)))
+        return views.JobRow.model_validate(super().job(job))
 
     def describe_job(self, job: JobRef) -> views.JobDetail:
         return views.JobDetail.model_validate(self._get(f"{self._path(job)}/detail"))
@@ -235,10 +165,7 @@ class Client:
         return views.Graph.model_validate(self._get(f"{self._path(job)}/graph"))
 
     def why(self, job: JobRef, task: int | None = None) -> views.Why:
-        """Return why the job, or one of its tasks, is in its state."""
-        return views.Why.model_validate(
-            self._get(f"{self._path(job)}/why", {} if task is None else {"task": task})
-        )
+        return views.Why.model_validate(super().why(job, task))
 
     def usage(self, job: JobRef, task: int | None = None) -> views.Usage:
         """Return what running tasks use now. It is zeros on an engine without `measures_usage`."""
@@ -258,28 +185,6 @@ class Client:
 
     def quotas(self) -> list[views.Quota]:
         return list(map(views.Quota.model_validate, self._get("/quotas")))
-
-    def watch(self, job: JobRef, every: float = 1.0) -> Iterator[views.JobRow]:
-        """Yield the job now, then about `every` seconds apart, and as soon as it ends.
-
-        This goes on if the daemon dies or is replaced.
-        """
-        while True:
-            row = self.job(job)
-            yield row
-            if row.state.finished:
-                return
-            job = row.id  # a name could pass to a newer job
-            next_due = -math.inf
-            with suppress(Unreachable):
-                for change in self.changes(min(every, 3)):
-                    ended = any(ending.id == job for ending in change.ended)
-                    if not change.stopping and (ended or time.monotonic() >= next_due):
-                        row = self.job(job)
-                        yield row
-                        if row.state.finished:
-                            return
-                        next_due = time.monotonic() + every
 
     def wait(self, job: JobRef, timeout: float | None = None) -> views.JobRow:
         """Return the job when it has finished, or as it stands when `timeout` is up."""
@@ -336,7 +241,7 @@ class Client:
         may_submit = action == Action.RETRY and self.engine != "local" and not preview
         request = queries.ActionRequest(
             action=action,
-            targets=list(map(_ref_text, targets)),
+            targets=list(map(ref_text, targets)),
             failure=failure,
             where=list(where),
             force=force,
@@ -457,12 +362,7 @@ class Client:
 
     def grep(self, query: GrepQuery) -> Iterator[GrepPage]:
         """Search the output of many tasks, and yield the matches as they are found."""
-        while True:
-            page = GrepPage.model_validate(self._post("/grep", query))
-            yield page
-            if page.cursor is None:
-                return
-            query = query.model_copy(update={"cursor": page.cursor})
+        return map(GrepPage.model_validate, self.plain_grep(**query.model_dump()))
 
     def read_raw(
         self, job: JobRef, task: int = 0, query: logs.RawQuery | None = None
@@ -524,12 +424,5 @@ def _completed(given: Submission | JobSpec) -> Submission:
     )
 
 
-def _all_rows(fetch: Callable[[_Query], views.Page[_Row]], query: _Query) -> Iterator[_Row]:
-    """Yield every row. Each page goes on from the last row before, so a table that grows repeats nothing."""
-    while True:
-        page = fetch(query)
-        yield from page.rows
-        offset = page.offset + len(page.rows)
-        if not page.rows or offset >= page.total:
-            return
-        query = query.model_copy(update={"offset": offset, "anchor": page.rows[-1].key, "lead": -1})
+def _all_rows(fetch: Callable[[_Query], views.Page[Row]], query: _Query) -> Iterator[Row]:
+    return all_rows(lambda paging: fetch(query.model_copy(update=paging)), key=lambda row: row.key)

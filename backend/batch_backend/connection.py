@@ -16,8 +16,8 @@ from typing import Any
 
 from batch_backend import __version__, processes, service
 from batch_backend.home import Home
-from batch_backend.model.base import to_json
 from batch_backend.model.errors import BY_HTTP_STATUS, BadInput, NoAnswer, Unreachable
+from batch_backend.model.plain import to_json
 from batch_backend.model.times import describe_own_zone
 from batch_backend.transport import SLOW_REPLY, BrokenOff, NotListening, Reply, Transport, target
 

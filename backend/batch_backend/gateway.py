@@ -16,8 +16,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from batch_backend.connection import Connection
-from batch_backend.model.base import to_json
 from batch_backend.model.errors import BadInput, BatchError
+from batch_backend.model.plain import to_json
 from batch_backend.model.serving import Call, Reply, Submitter
 
 MAX_BODY_BYTES = 2**20

@@ -4,8 +4,8 @@ import json
 import re
 
 from batch_backend.formats.jobfile import read_job
-from batch_backend.model.base import to_json
 from batch_backend.model.errors import BadInput
+from batch_backend.model.plain import to_json
 from batch_backend.model.spec import Submission
 
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from batch_backend.formats.jobfile import read_job_file
 from batch_backend.formats.specfile import read_spec, write_spec
-from batch_backend.model.base import to_json
 from batch_backend.model.errors import BadInput
+from batch_backend.model.plain import to_json
 from batch_backend.model.spec import JobSpec, Runnable
 
 SAMPLES = sorted((Path(__file__).parents[1] / "data" / "jobs").iterdir())

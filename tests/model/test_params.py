@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from batch_backend.formats import sources
 from batch_backend.model.errors import BadInput
-from batch_backend.model.params import format_params
 from batch_backend.model.slips import notes_on_shell_syntax, notes_on_slips
 from batch_backend.model.spec import JobSpec, Runnable, Submission
+from batch_backend.model.text import format_params
 
 
 def submission(*given_sources, shell=None, command=None, **spec):

@@ -3,16 +3,20 @@
 It is not in `cli`, because nothing there may import Textual.
 """
 
+from __future__ import annotations
+
 import os
 import shutil
 import signal
 import sys
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from batch_backend.client import Client
+if TYPE_CHECKING:
+    from batch_backend.client import Client
 
 
 @click.command()
@@ -21,6 +25,7 @@ def demo() -> None:
 
     They use a temporary state folder. When you quit, they are stopped and the folder is removed.
     """
+    from batch_backend.client import Client
     from batch_tui import launch, samples
 
     launch.require_terminal()

@@ -3,18 +3,22 @@
 Nothing is shown by colour alone: there is always a glyph or a word too.
 """
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from batch_backend.model.logs import LogLine
 from batch_backend.model.quotas import short_name
-from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Flag, Level, Reason, State
 from batch_backend.model.text import clip
 from batch_backend.model.units import format_amount, format_duration, format_number
-from batch_backend.model.views import JobRow, TaskRow
+
+if TYPE_CHECKING:
+    from batch_backend.model.logs import LogLine
+    from batch_backend.model.spec import JobSpec
+    from batch_backend.model.views import JobRow, TaskRow
 
 MAX_LABEL_NAME = 24
 _SECONDS_IN = {"s": 1, "min": 60, "h": 3600, "day": 86400}

@@ -7,12 +7,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from batch_backend.model.params import Axis, format_params
+from batch_backend.model.params import Axis
 from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.spec import JobSpec, Runnable
 from batch_backend.model.states import Level
 from batch_backend.model.targets import format_ranges, ranges_of
-from batch_backend.model.text import clip, inert, one_line
+from batch_backend.model.text import clip, format_params, inert, one_line
 from batch_backend.model.units import MIB, format_amount, format_duration, format_number, format_size, plural
 from batch_backend.model.usage import Measurement
 from batch_backend.model.views import (

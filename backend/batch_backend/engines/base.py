@@ -4,7 +4,8 @@ from collections.abc import AsyncIterator
 from typing import Protocol
 
 from batch_backend.model import logs, queries, views
-from batch_backend.model.results import GrepQuery, JsonObject, MetricSeries, ResultQuery
+from batch_backend.model.plain import JsonObject
+from batch_backend.model.results import GrepQuery, MetricSeries, ResultQuery
 from batch_backend.model.spec import Submission
 from batch_backend.model.usage import Timeline, TimelineQuery, UsageHistory
 

@@ -1,13 +1,11 @@
 """This module has what every model shares: camelCase in JSON, and one wording of validation errors."""
 
 import difflib
-import json
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
-from pydantic_core import ErrorDetails, to_jsonable_python
+from pydantic_core import ErrorDetails
 
 
 class Model(BaseModel):
@@ -29,19 +27,6 @@ class Request(Model):
     """A `Request` is something that a person asked for. An unknown key is a mistake, and is refused."""
 
     model_config = ConfigDict(extra="forbid")
-
-
-def to_json(value: object, indent: int | None = None) -> str:
-    """Encode models as ASCII JSON.
-
-    Arguments and file names need not be UTF-8. Python holds such bytes as lone surrogates, which
-    the standard encoder escapes and pydantic's own refuses.
-    """
-    return json.dumps(value, indent=indent, default=_plain)
-
-
-def _plain(value: object) -> Any:
-    return value.model_dump() if isinstance(value, BaseModel) else to_jsonable_python(value)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -6,7 +6,6 @@ stored, so a task's values, and the tasks that have a value, are worked out by a
 
 import math
 import re
-import shlex
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Self, overload
@@ -85,15 +84,6 @@ def check_axes(axes: Sequence[Axis]) -> None:
 
 def combinations(axes: Iterable[Axis]) -> int:
     return math.prod(axis.count for axis in axes)
-
-
-def format_params(params: Mapping[str, str], max_value: int = 200) -> str:
-    """Return a task's parameters as one line that is safe to show, such as `seed=3 model=cnn`."""
-    pairs = []
-    for name, value in params.items():
-        shown = clip(one_line(value), max_value)
-        pairs.append(f"{name}={shlex.quote(shown) if ' ' in shown or not shown else shown}")
-    return " ".join(pairs)
 
 
 class _NumberColumn(Sequence[str]):

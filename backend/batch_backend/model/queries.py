@@ -1,20 +1,16 @@
 """This module defines the requests in which clients list, act on and prune jobs and tasks."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
 
 from pydantic import AwareDatetime, Field
 
 from batch_backend.model.base import Request
 from batch_backend.model.fields import Amount, Text, Variables
-from batch_backend.model.states import Action, State
+from batch_backend.model.states import Action, JobOrder, State, TaskOrder
 from batch_backend.model.steering import JobChange
 
 MAX_PAGE = 2000
 Index = Annotated[int, Field(ge=0, lt=2**62)]
-
-JobOrder = Literal["newest", "oldest", "name", "state", "longest"]
-TaskOrder = Literal["index", "state", "slowest", "cpu", "memory"]
-"""By `cpu` or `memory`, the running tasks that use most come first."""
 
 
 class PageQuery(Request):

@@ -5,7 +5,7 @@ They are the table of results with its metrics, and the search through every tas
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
@@ -17,9 +17,6 @@ from batch_backend.model.views import Page, ResultRow
 
 MAX_RESULT_PAGE = 10_000
 MAX_METRICS = 50
-
-JsonObject = dict[str, Any]
-"""This is a reply as it is sent. Those with thousands of rows are made so, as models would take too long."""
 
 Metric = Annotated[str, Field(min_length=1, max_length=1000)]
 """A metric is written `NAME` or `NAME=REGEX`.

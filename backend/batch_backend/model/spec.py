@@ -1,6 +1,5 @@
 """This module defines what a job is. A command line and a job file both become a `JobSpec`."""
 
-import re
 import uuid
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
@@ -23,11 +22,12 @@ from batch_backend.model.fields import (
 )
 from batch_backend.model.htcondor import Dag, Description, Node, dump_nodes
 from batch_backend.model.inputs import TaskInput
-from batch_backend.model.limits import MAX_NAME_LENGTH, MAX_NODES, MAX_SECONDS, MAX_TASKS
+from batch_backend.model.limits import MAX_NODES, MAX_SECONDS, MAX_TASKS
 from batch_backend.model.params import Axis, TaskParams, check_axes, combinations
 from batch_backend.model.process import ProcessAttributes
 from batch_backend.model.quotas import GPUS, SKIP_QUOTA_LABEL
 from batch_backend.model.runnables import Container, NativeFile, Runnable, Secret, Secrets, Volume
+from batch_backend.model.text import name_from
 
 __all__ = [
     "Container",
@@ -43,12 +43,6 @@ __all__ = [
     "Volume",
     "name_from",
 ]
-
-
-def name_from(hint: str) -> str:
-    """Make a valid job name out of a program's or a file's name."""
-    name = "".join(filter(str.isprintable, hint)).strip()[: MAX_NAME_LENGTH - 4] or "job"
-    return f"job-{name}" if re.fullmatch(r"[\d.,-]+", name) else name
 
 
 class Dependency(Request):

@@ -1,6 +1,11 @@
-"""This module defines the states, reasons and actions that every engine and client shares."""
+"""This module defines the states, reasons, actions and orders of rows that every engine and client shares."""
 
 from enum import StrEnum
+from typing import Literal
+
+JobOrder = Literal["newest", "oldest", "name", "state", "longest"]
+TaskOrder = Literal["index", "state", "slowest", "cpu", "memory"]
+"""By `cpu` or `memory`, the running tasks that use most come first."""
 
 
 class State(StrEnum):

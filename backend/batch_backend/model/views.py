@@ -116,7 +116,7 @@ class TaskRow(Model):
     failure: int | None = None
     """This is the id of the failure group that the row stands for."""
     params: dict[str, str] = Field(default_factory=dict)
-    """These are the task's parameters, exactly as given. To show them, use `params.format_params`.
+    """These are the task's parameters, exactly as given. To show them, use `text.format_params`.
 
     A failure group has its `Failure.common` here, and any other row of several tasks has nothing.
     """
@@ -148,10 +148,14 @@ class ResultRow(Model):
 Row = TypeVar("Row", bound=JobRow | TaskRow | ResultRow)
 
 
-class Page(Model, Generic[Row]):
+_AnyRow = TypeVar("_AnyRow")
+"""This has no bound, as pydantic would build every model of one as soon as a page's type is named."""
+
+
+class Page(Model, Generic[_AnyRow]):
     """A `Page` is the rows of a table from `offset` on. The whole table has `total` rows."""
 
-    rows: list[Row]
+    rows: list[_AnyRow]
     offset: int
     total: int
     anchor: int | None = None

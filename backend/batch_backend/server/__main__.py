@@ -3,6 +3,7 @@
 The exit status is 0 when one is answering, whoever started it. Otherwise the reason is on stdout.
 """
 
+import gc
 import logging
 import os
 import socket
@@ -96,6 +97,7 @@ def _run_daemon(home: Home, tenancy: Tenancy, pipe: int) -> NoReturn:
         become_independent()
         _detach(home)
         Lock.sign(tenancy.lock)
+        gc.disable()  # until `serve` has loaded everything, little of which is garbage
         import asyncio
 
         from batch_backend.server.daemon import serve

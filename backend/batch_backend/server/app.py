@@ -3,9 +3,8 @@
 import os
 from collections.abc import Awaitable, Callable
 from functools import cache
-from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
@@ -13,44 +12,14 @@ from batch_backend import __version__
 from batch_backend.engines.local.engine import LocalEngine
 from batch_backend.engines.registry import Registry
 from batch_backend.home import Home
-from batch_backend.model.base import Model, dotted, to_json
+from batch_backend.model.base import dotted
 from batch_backend.model.errors import BadInput, BatchError
+from batch_backend.model.plain import to_json
 from batch_backend.model.serving import Call, Reply
 from batch_backend.model.text import inert, one_line
-from batch_backend.model.times import reader_zone, zone_from
 from batch_backend.model.views import DaemonStatus, EngineInfo
 from batch_backend.server import routes
-
-
-def _version_numbers(version: str) -> list[int]:
-    return [int(part) for part in version.split(".") if part.isascii() and part.isdigit()]
-
-
-async def _refuse_newer_client(
-    batch_tui_version: Annotated[str, Header(max_length=64)] = __version__,
-) -> None:
-    """Refuse a client that is newer than this daemon. It then replaces the daemon, which harms no task."""
-    if _version_numbers(batch_tui_version) > _version_numbers(__version__):
-        raise HTTPException(426, f"this daemon is version {__version__}")
-
-
-async def _use_readers_zone(
-    batch_tui_zone: Annotated[str | None, Header(pattern=r"^-?[0-7]?[0-9]{1,4}( \S{1,300})?$")] = None,
-) -> None:
-    """Have the clock times in this request's sentences written in the client's time zone."""
-    reader_zone.set(zone_from(batch_tui_zone) if batch_tui_zone else None)
-
-
-class Refusal(Model):
-    """A `Refusal` is the body of every error reply."""
-
-    detail: str
-
-
-_ERRORS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Refusal, "description": "400 bad input, 404 not found, 409 did not apply, 426 outdated"},
-    "5XX": {"model": Refusal, "description": "503 the engine cannot be reached, 500 a bug"},
-}
+from batch_backend.server.conventions import ERRORS, refuse_newer_client
 
 
 def _refusal(error: BatchError) -> JSONResponse:
@@ -61,13 +30,11 @@ def create_app(
     home: Home, local: LocalEngine, registry: Registry, request_stop: Callable[[], None]
 ) -> FastAPI:
     """Return the application. `request_stop` is called when a client asks the daemon to stop."""
-    app = FastAPI(title="batch-tui", version=__version__, docs_url=None, redoc_url=None, responses=_ERRORS)
+    app = FastAPI(title="batch-tui", version=__version__, docs_url=None, redoc_url=None, responses=ERRORS)
     app.state.registry = registry
-    app.include_router(
-        routes.router, dependencies=[Depends(_refuse_newer_client), Depends(_use_readers_zone)]
-    )
+    app.routes.extend(routes.router.routes)  # `include_router` would build each of them a second time
 
-    @app.get("/v1/engines", dependencies=[Depends(_refuse_newer_client)])
+    @app.get("/v1/engines", dependencies=[Depends(refuse_newer_client)])
     async def engines() -> list[EngineInfo]:
         return registry.infos()
 
@@ -77,7 +44,7 @@ def create_app(
 
         return GoogleApi(local).answer
 
-    @app.post("/v1/google", dependencies=[Depends(_refuse_newer_client)], response_model=Reply)
+    @app.post("/v1/google", dependencies=[Depends(refuse_newer_client)], response_model=Reply)
     async def google(call: Call) -> Response:
         """Answer one Batch API request that `serve` has let in."""
         return Response(to_json(dict(await google_api()(call))), media_type="application/json")

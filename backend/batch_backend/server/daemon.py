@@ -14,7 +14,6 @@ from batch_backend.engines.local.engine import LocalEngine
 from batch_backend.engines.registry import Registry
 from batch_backend.formats.settings import read_settings
 from batch_backend.home import Home, Tenancy, listen
-from batch_backend.server.app import create_app
 from batch_backend.server.home_keeper import HomeKeeper
 
 _HOME_CHECK_INTERVAL = 2.0
@@ -26,6 +25,8 @@ class _Server(uvicorn.Server):
     """This is uvicorn's server, made to end the clients' streams first when it stops."""
 
     def __init__(self, home: Home, engine: LocalEngine, registry: Registry) -> None:
+        from batch_backend.server.app import create_app  # late, so that the runner starts meanwhile
+
         self._home = home
         self._engine = engine
         self._registry = registry
@@ -93,9 +94,11 @@ async def serve(home: Home, tenancy: Tenancy, cancel_all: bool, on_ready: Callab
     try:
         async with background:
             await engine.start(background)
-            registry.start()
             server = _Server(home, engine, registry)
+            await engine.wait_for_runner()
+            registry.start()
             gc.freeze()  # what has been imported and loaded is not looked through at every collection
+            gc.enable()
             with listen(home.daemon_socket) as listener:
                 keeper = HomeKeeper(home, tenancy, engine.context.store.database, server.listen_again)
                 background.start("watching the home", _watch_home(keeper, engine, server))

@@ -11,14 +11,19 @@ from fastapi.responses import StreamingResponse
 from batch_backend.engines.base import Engine
 from batch_backend.engines.registry import Registry
 from batch_backend.model import logs, queries, results, views
-from batch_backend.model.base import to_json
 from batch_backend.model.htcondor import load_nodes
+from batch_backend.model.plain import to_json
 from batch_backend.model.spec import Submission
 from batch_backend.model.usage import Timeline, TimelineQuery, UsageHistory
+from batch_backend.server.conventions import ERRORS, refuse_newer_client, use_readers_zone
 
 _NODES_PER_BATCH = 2000
 
-router = APIRouter(prefix="/v1/engines/{name}")
+router = APIRouter(
+    prefix="/v1/engines/{name}",
+    dependencies=[Depends(refuse_newer_client), Depends(use_readers_zone)],
+    responses=ERRORS,
+)
 
 
 async def _engine(name: str, request: Request) -> Engine:

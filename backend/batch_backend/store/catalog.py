@@ -4,8 +4,8 @@ import json
 from collections.abc import Collection
 from typing import NamedTuple
 
-from batch_backend.model.queries import JobOrder, JobQuery
-from batch_backend.model.states import JOBS_BY_URGENCY, State
+from batch_backend.model.queries import JobQuery
+from batch_backend.model.states import JOBS_BY_URGENCY, JobOrder, State
 from batch_backend.model.text import one_line
 from batch_backend.store.database import Database, placeholders
 

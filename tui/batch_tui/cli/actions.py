@@ -1,20 +1,17 @@
 """This module holds the commands that act on jobs, and `prune`. None of them asks for confirmation."""
 
+from __future__ import annotations
+
 import shlex
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from batch_backend.client import Client
 from batch_backend.model.errors import BadInput
-from batch_backend.model.queries import PruneRequest
 from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.states import Action
-from batch_backend.model.steering import JobChange
 from batch_backend.model.units import format_size, parse_amount, plural
-from batch_backend.model.views import ActionResult, Storage
-from batch_backend.options.drafts import validated
 from batch_backend.options.values import parse_assignment
 from batch_tui.cli import output
 from batch_tui.cli.options import (
@@ -28,6 +25,10 @@ from batch_tui.cli.options import (
     with_client,
 )
 from batch_tui.cli.wait import exit_status, wait_for
+
+if TYPE_CHECKING:
+    from batch_backend.client import Client
+    from batch_backend.model.views import ActionResult, Storage
 
 _targets = job_argument("targets", "JOB[.TASK]...", many=True)
 
@@ -128,6 +129,9 @@ def retry(
       batch-tui retry --force 41.7
       batch-tui retry 41 --memory 8G --timeout 2h --wait
     """
+    from batch_backend.model.steering import JobChange
+    from batch_backend.options.drafts import validated
+
     variables = {name: value for pair in env for name, value in pair.items()}
     change = validated(lambda: JobChange(variables=variables or None, **limits))
     results = client.act(
@@ -221,6 +225,8 @@ def prune(
       batch-tui prune --older-than 7d --dry-run
       batch-tui prune --max-size 2G
     """
+    from batch_backend.model.queries import PruneRequest
+
     size = None if max_size is None else min(max_size, 2**61)  # a request takes no larger number
     pruned = client.prune(PruneRequest(max_age=older_than, max_size=size, preview=dry_run))
     if as_json:

@@ -1,16 +1,22 @@
 """This module holds `daemon start`, `daemon stop` and `daemon status`."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import click
 
 from batch_backend import service
-from batch_backend.client import Client
 from batch_backend.home import Home
 from batch_backend.model.errors import Unreachable
 from batch_backend.model.text import one_line
-from batch_backend.model.views import DaemonStatus
 from batch_tui.cli import output
 from batch_tui.cli.actions import space_used
 from batch_tui.cli.options import with_client
+
+if TYPE_CHECKING:
+    from batch_backend.client import Client
+    from batch_backend.model.views import DaemonStatus
 
 
 @click.group()

@@ -1,19 +1,24 @@
 """This module holds the commands that explain one job or task: `describe` and `why`."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
-from batch_backend.client import Client
 from batch_backend.model.errors import BadInput
-from batch_backend.model.params import format_params
-from batch_backend.model.queries import TaskQuery
 from batch_backend.model.targets import format_ranges
+from batch_backend.model.text import format_params
 from batch_backend.model.units import format_number, plural
-from batch_backend.model.views import Holder, Target, Why
+from batch_backend.plain_client import PlainClient
 from batch_tui import formatting
 from batch_tui.cli import output
-from batch_tui.cli.options import job_argument, task_ranges, with_client
+from batch_tui.cli.options import job_argument, task_ranges, with_client, with_plain_client
+
+if TYPE_CHECKING:
+    from batch_backend.client import Client
+    from batch_backend.model.views import Holder, Target, Why
 
 _MAX_TASKS = 1000
 
@@ -76,8 +81,8 @@ def _print_holders(answer: Why) -> None:
 
 @click.command()
 @job_argument("ref", "JOB[.TASK]")
-@with_client
-def why(client: Client, as_json: bool, ref: str) -> None:
+@with_plain_client
+def why(client: PlainClient, as_json: bool, ref: str) -> None:
     """Say why a job or a task is waiting, is held or has failed.
 
     \b
@@ -90,8 +95,8 @@ def why(client: Client, as_json: bool, ref: str) -> None:
     if as_json:
         output.print_json(answers if len(answers) > 1 else answers[0])
         return
-    query = TaskQuery(text=format_ranges(task_ranges(target)), limit=_MAX_TASKS)
-    tasks = client.tasks(target.job, query) if indexes else ()
+    ranges = format_ranges(task_ranges(target))
+    tasks = client.plain_task_page(target.job, text=ranges, limit=_MAX_TASKS).rows if indexes else []
     params = {task.index: format_params(task.params) for task in tasks}
     if len(answers) > 1:
         for index, answer in zip(indexes, answers, strict=True):

@@ -1,10 +1,16 @@
 """This module holds the `doctor` command."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import click
 
-from batch_backend.client import Client
 from batch_tui.cli import output
 from batch_tui.cli.options import with_client
+
+if TYPE_CHECKING:
+    from batch_backend.client import Client
 
 _MARKS = {"ok": ("✓ ok", "green"), "warning": ("! warning", "yellow"), "problem": ("✗ problem", "red")}
 

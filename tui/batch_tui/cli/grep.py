@@ -1,17 +1,23 @@
 """This module prints lines of output with their tasks, for `logs --grep` and `logs --tag`."""
 
+from __future__ import annotations
+
 import json
 import os
 import re
 import sys
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import click
 
-from batch_backend.client import Client
-from batch_backend.model.params import format_params
-from batch_backend.model.results import GrepMatch, GrepQuery
+from batch_backend.model.plain import JsonObject
+from batch_backend.model.text import format_params
+from batch_backend.plain_client import PlainClient
 from batch_tui.cli import output
+
+if TYPE_CHECKING:
+    from batch_backend.model.results import GrepMatch
 
 
 def tag(job: str, task: int, params: Mapping[str, str], attempt: int | None = None) -> str:
@@ -21,15 +27,16 @@ def tag(job: str, task: int, params: Mapping[str, str], attempt: int | None = No
 
 
 def _json_line(match: GrepMatch) -> str:
-    keys = {"time", "stream", "level", "text", "job", "task", "attempt"}
-    unclosed = match.model_dump_json(include=keys).removesuffix("}")
+    fields = {"time": match.time.isoformat().replace("+00:00", "Z")}
+    fields |= {key: getattr(match, key) for key in ("stream", "level", "text", "job", "task", "attempt")}
+    unclosed = output.compact_json(fields).removesuffix("}")
     return f'{unclosed},"params":{json.dumps(match.params)}}}\n'
 
 
-def print_matches(client: Client, query: GrepQuery, *, as_json: bool) -> bool:
-    """Print each line that matches, as it is found. Return whether there was any."""
+def print_matches(client: PlainClient, query: JsonObject, *, as_json: bool) -> bool:
+    """Print each line that matches, as it is found, and return whether any did. `query` is a `GrepQuery`."""
     has_colour = output.on_terminal() and not os.environ.get("NO_COLOR")
-    pattern = re.compile(query.pattern, re.IGNORECASE if query.ignore_case else 0)
+    pattern = re.compile(query["pattern"], re.IGNORECASE if query["ignore_case"] else 0)
     found = False
     last_attempt = None
     prefix = ""
@@ -37,7 +44,7 @@ def print_matches(client: Client, query: GrepQuery, *, as_json: bool) -> bool:
     def highlight(part: re.Match[str]) -> str:
         return click.style(part[0], fg="red", bold=True) if part[0] else ""
 
-    for page in client.grep(query):
+    for page in client.plain_grep(**query):
         lines = []
         for match in page.matches:
             if as_json:
@@ -46,7 +53,7 @@ def print_matches(client: Client, query: GrepQuery, *, as_json: bool) -> bool:
             if last_attempt != (match.job, match.task, match.attempt):
                 last_attempt = (match.job, match.task, match.attempt)
                 prefix = tag(
-                    match.job, match.task, match.params, match.attempt if query.all_attempts else None
+                    match.job, match.task, match.params, match.attempt if query["all_attempts"] else None
                 )
                 prefix = click.style(prefix, fg="cyan") if has_colour else prefix
             lines.append(f"{prefix}{pattern.sub(highlight, match.text) if has_colour else match.text}\n")

@@ -1,24 +1,29 @@
 """This module holds the options, arguments and value types that several commands share."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.shell_completion import CompletionItem
 
-from batch_backend.client import Client
-from batch_backend.model.base import suggest
 from batch_backend.model.errors import BadInput, BatchError, Unreachable
-from batch_backend.model.queries import JobQuery, TaskQuery
 from batch_backend.model.states import State
 from batch_backend.model.times import parse_past_time
 from batch_backend.model.units import parse_duration, parse_size
-from batch_backend.model.views import Target
 from batch_backend.options.values import parse_assignment
+from batch_backend.plain_client import PlainClient
 from batch_tui.cli import engine_option, output
+from batch_tui.gc_pause import gc_paused
+
+if TYPE_CHECKING:
+    from batch_backend.client import Client
+    from batch_backend.model.views import Target
 
 Callback = Callable[..., Any]
 """A callback is the function behind a click command."""
@@ -42,12 +47,15 @@ DURATION = ParsedType("duration", parse_duration)
 SIZE = ParsedType("size", parse_size)
 PAST_TIME = ParsedType("time", parse_past_time)
 INDEX = click.IntRange(0, 2**31)
+_JOBS_OFFERED = 30
 
 
 def _parse_states(text: str) -> list[State]:
     names = [name.strip().upper() for name in text.split(",")]
     for name in names:
         if name not in State.__members__:
+            from batch_backend.model.base import suggest
+
             known = ", ".join(State)
             raise ValueError(f"there is no state '{name}'.{suggest(name, State)} The states: {known}")
     return [State(name) for name in names]
@@ -103,18 +111,44 @@ def inherited(name: str, default: object) -> Any:
 
 
 def with_client(callback: Callback) -> Callback:
-    """Add `--on` and `--json` to a command, and call it with a `client` and `as_json`.
+    """Do as `with_plain_client`, with a `Client`. The models are imported only once the command runs."""
+    return _with_connection(callback, open_client)
+
+
+def open_client(engine: str) -> Client:
+    with gc_paused():
+        from batch_backend.client import Client
+
+    client = Client(engine=engine)
+    client.on_silence = _note_silence
+    return client
+
+
+def _open_plain_client(engine: str) -> PlainClient:
+    client = PlainClient(engine=engine)
+    client.on_silence = _note_silence
+    return client
+
+
+def _note_silence(words: str) -> None:
+    output.note(f"batch-tui: {words}.")
+
+
+def with_plain_client(callback: Callback) -> Callback:
+    """Add `--on` and `--json` to a command, and call it with a `PlainClient` as `client`, and `as_json`.
 
     A callback that returns no exit status is one that only reads. If what it printed came from a
     remote engine that does not answer, the command fails after printing it.
     """
+    return _with_connection(callback, _open_plain_client)
 
+
+def _with_connection(callback: Callback, open_on: Callable[[str], PlainClient]) -> Callback:
     @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
     @engine_option
     @functools.wraps(callback)
     def call(engine: str, as_json: bool, **arguments: Any) -> Any:
-        with Client(engine=inherited("engine", "local")) as client:
-            client.on_silence = lambda words: output.note(f"batch-tui: {words}.")
+        with open_on(inherited("engine", "local")) as client:
             status = callback(client=client, as_json=inherited("as_json", False), **arguments)
             if status is None and client.engine != "local" and (stale := client.overview().stale):
                 since = stale.since.astimezone().strftime("%Y-%m-%d %H:%M:%S")
@@ -126,8 +160,8 @@ def with_client(callback: Callback) -> Callback:
 
 def complete_job(_ctx: click.Context, _param: click.Parameter, typed: str) -> list[CompletionItem]:
     """Return the ids, or else the names, of the recent jobs that begin with `typed`."""
-    with suppress(BatchError), Client(autostart=False, timeout=1) as client:
-        jobs = client.job_page(JobQuery(limit=30, text=typed)).rows
+    with suppress(BatchError), PlainClient(autostart=False, timeout=1) as client:
+        jobs = list(islice(client.plain_jobs(limit=_JOBS_OFFERED, text=typed), _JOBS_OFFERED))
         if by_id := [job for job in jobs if job.id.startswith(typed)]:
             return [CompletionItem(job.id, help=f"{job.name}, {job.state.lower()}") for job in by_id]
         names = dict.fromkeys(job.name for job in jobs)
@@ -150,7 +184,7 @@ def check_named_or_all(targets: Sequence[str], everything: bool) -> None:
         raise click.UsageError("give either one or more jobs, or --all.")
 
 
-def whole_job(client: Client, ref: str) -> Target:
+def whole_job(client: PlainClient, ref: str) -> Target:
     """Look up a job, and refuse a reference to some of its tasks."""
     target = client.resolve(ref)
     if target.tasks:
@@ -158,9 +192,9 @@ def whole_job(client: Client, ref: str) -> Target:
     return target
 
 
-def param_names(client: Client, job: str) -> list[str]:
+def param_names(client: PlainClient, job: str) -> list[str]:
     """Return the names of a job's parameters. Its first task is quicker to get than its details."""
-    return [name for task in client.task_page(job, TaskQuery(limit=1)).rows for name in task.params]
+    return [name for task in client.plain_task_page(job, limit=1).rows for name in task.params]
 
 
 def task_ranges(target: Target) -> list[range]:

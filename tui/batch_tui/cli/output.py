@@ -1,25 +1,24 @@
 """This module prints replies: tables on a terminal, tab-separated text in a pipe, and JSON on request."""
 
+import json
 import os
 import select
+import shutil
 import sys
 import threading
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from batch_backend.model.base import Model, to_json
+from batch_backend.model.plain import to_json
+from batch_tui.cli import columns
+from batch_tui.cli.columns import Cell as Cell
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-Cell = str | Sequence[tuple[str, str]]
-"""A cell is text, or pieces of text with their colours."""
-
 _WIDE_ENOUGH_FOR_ANY_LINE = 100_000
-_NARROWEST_TEXT = 12
-_GAP = "  "
 
 
 def on_terminal() -> bool:
@@ -52,12 +51,17 @@ def print_json(value: object) -> None:
     click.echo(to_json(value, indent=2 if on_terminal() else None))
 
 
-def print_json_rows(rows: Iterable[Model]) -> None:
-    """Print a JSON array with one row to a line, as the rows come."""
+def compact_json(value: object) -> str:
+    """Encode plain data as a model's `model_dump_json` would: with no spaces, and no needless escapes."""
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def print_json_rows(rows: Iterable[Any]) -> None:
+    """Print a JSON array with one row to a line, as the rows come. They are models or plain replies."""
     opening = "["
     for row in rows:
         try:
-            encoded = row.model_dump_json()
+            encoded = compact_json(row) if isinstance(row, dict) else row.model_dump_json()
         except ValueError:  # a parameter is not UTF-8, which only the slower encoder can write
             encoded = to_json(row)
         write(f"{opening}\n{encoded}")
@@ -76,10 +80,6 @@ def print_report(parts: Iterable["RenderableType"]) -> None:
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def _plain(cell: Cell) -> str:
-    return cell if isinstance(cell, str) else "".join(text for text, _ in cell)
-
-
 def print_table(
     header: Sequence[str],
     rows: Iterable[Sequence[Cell]],
@@ -90,27 +90,12 @@ def print_table(
 
     On a terminal the last column wraps, and so do those that `wrapped` names.
     """
-    if not on_terminal():
-        lines = ["\t".join(map(_plain, row)) + "\n" for row in (header, *rows)]
-        write("".join(lines))
-        sys.stdout.flush()
-        return
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=None, header_style="dim", pad_edge=False)
-    for name in header:
-        wraps = name == header[-1] or name in wrapped
-        table.add_column(
-            name,
-            justify="right" if name in right else "left",
-            no_wrap=not wraps,
-            max_width=None if wraps else 30,
-            overflow="fold" if name in wrapped else "ellipsis",
-        )
-    for row in rows:
-        table.add_row(*(Text(cell) if isinstance(cell, str) else Text.assemble(*cell) for cell in row))
-    print_report([table])
+    if on_terminal():
+        lines = columns.wrapped_lines(header, list(rows), shutil.get_terminal_size().columns, right, wrapped)
+    else:
+        lines = ("\t".join(map(columns.text_of, row)) for row in (header, *rows))
+    write("".join(f"{line}\n" for line in lines))
+    sys.stdout.flush()
 
 
 def print_fitted(header: Sequence[str], rows: Sequence[Sequence[Cell]], texts: range, width: int) -> None:
@@ -118,38 +103,4 @@ def print_fitted(header: Sequence[str], rows: Sequence[Sequence[Cell]], texts: r
 
     The columns of `texts` are shortened until it fits `width`. A number is never cut.
     """
-    from rich.cells import cell_len
-
-    table: list[Sequence[Cell]] = [[[(name, "bright_black")] for name in header], *rows]
-    widths = [max(cell_len(_plain(cell)) for cell in column) for column in zip(*table, strict=True)]
-    excess = sum(widths) + len(_GAP) * (len(widths) - 1) - width
-    for column in texts:  # so that a huge value does not make the loop below slow
-        excess -= max(0, widths[column] - width)
-        widths[column] = min(widths[column], width)
-    while texts and excess > 0 and widths[widest := max(texts, key=widths.__getitem__)] > _NARROWEST_TEXT:
-        widths[widest] -= 1
-        excess -= 1
-    has_colour = not os.environ.get("NO_COLOR")
-    coloured = [column for row in rows[:1] for column, cell in enumerate(row) if not isinstance(cell, str)]
-    is_left = [column in texts or column in coloured for column in range(len(header))]
-    for row in table:
-        shown = []
-        for cell, size, left in zip(row, widths, is_left, strict=True):
-            text = _without_middle(_plain(cell), size)
-            padding = " " * (size - cell_len(text))
-            if has_colour and not isinstance(cell, str):
-                text = click.style(text, fg=cell[0][1])
-            shown.append(text + padding if left else padding + text)
-        write(_GAP.join(shown).rstrip() + "\n")
-
-
-def _without_middle(text: str, width: int) -> str:
-    """Shorten text to a width in cells. Both ends stay, as paths often differ only at one of them."""
-    from rich.cells import cell_len
-
-    kept = min(len(text), width)
-    shortened = text
-    while cell_len(shortened) > width:
-        kept -= 1
-        shortened = f"{text[: kept // 3]}…{text[len(text) - (kept - kept // 3) :]}"
-    return shortened
+    write("".join(f"{line}\n" for line in columns.fitted_lines(header, rows, texts, width)))

@@ -1,14 +1,20 @@
 """This module holds `quota`, `quota set` and `quota unset`."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import click
 
-from batch_backend.client import Client
 from batch_backend.model.errors import BadInput
 from batch_backend.model.quotas import quota_name
 from batch_backend.model.units import format_number, parse_amount
-from batch_backend.model.views import Quota, Waiter
 from batch_tui.cli import output
 from batch_tui.cli.options import ParsedType, with_client
+
+if TYPE_CHECKING:
+    from batch_backend.client import Client
+    from batch_backend.model.views import Quota, Waiter
 
 _NAME = ParsedType("name", quota_name)
 _MAX_NAMES = 5

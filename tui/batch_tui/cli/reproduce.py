@@ -1,30 +1,34 @@
 """This module holds the `reproduce` command, which runs one task by hand."""
 
+from __future__ import annotations
+
 import os
 import signal
 import sys
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import click
 
-from batch_backend.client import Client
 from batch_backend.model.errors import BadInput, BatchError
-from batch_backend.model.queries import TaskQuery
 from batch_backend.model.states import State
 from batch_backend.model.targets import format_ranges
 from batch_backend.model.text import inert, one_line
-from batch_backend.model.views import Target
+from batch_backend.plain_client import PlainClient
 from batch_tui.cli import engine_option, output
-from batch_tui.cli.options import inherited, job_argument, task_ranges
+from batch_tui.cli.options import inherited, job_argument, open_client, task_ranges
+
+if TYPE_CHECKING:
+    from batch_backend.model.views import Target
 
 
-def _only_task(client: Client, target: Target) -> int:
+def _only_task(client: PlainClient, target: Target) -> int:
     """Return the one task that the target names. If it names several, suggest one that has failed."""
     ranges = task_ranges(target) or [range(target.task_count)]
     if sum(map(len, ranges)) == 1:
         return ranges[0].start
-    query = TaskQuery(states=[State.FAILED], text=format_ranges(task_ranges(target)), limit=1)
-    failed = client.task_page(target.job, query).rows
+    named = format_ranges(task_ranges(target))
+    failed = client.plain_task_page(target.job, states=[State.FAILED], text=named, limit=1).rows
     engine = "" if client.engine == "local" else f" --on {client.engine}"
     example = f"`batch-tui reproduce {target.job}.{failed[0].index if failed else ranges[0].start}{engine}`"
     raise BadInput(f"this takes one task, as in {example}{', which failed' if failed else ''}.")
@@ -45,7 +49,7 @@ def reproduce(ref: str, shell: bool, engine: str) -> None:
       batch-tui reproduce 41.7
       batch-tui reproduce sweep.7 --shell
     """
-    with Client(engine=inherited("engine", "local")) as client:
+    with open_client(inherited("engine", "local")) as client:
         target = client.resolve(ref)
         task = _only_task(client, target)
         reproduction = client.reproduce(target.job, task)

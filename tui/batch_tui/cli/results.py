@@ -1,5 +1,7 @@
 """This module holds the `results` command, which has a row for what went into each task and what came out."""
 
+from __future__ import annotations
+
 import csv
 import io
 import re
@@ -7,18 +9,14 @@ import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 import click
 
-from batch_backend.client import Client
-from batch_backend.model.base import suggest
-from batch_backend.model.queries import MAX_PAGE
-from batch_backend.model.results import MAX_METRICS, ResultQuery, column_names, metric_name
 from batch_backend.model.states import State
 from batch_backend.model.targets import format_ranges
 from batch_backend.model.text import one_line
 from batch_backend.model.units import MIB, format_duration, format_size
-from batch_backend.model.views import ResultRow
 from batch_tui import formatting
 from batch_tui.cli import output
 from batch_tui.cli.options import (
@@ -30,6 +28,10 @@ from batch_tui.cli.options import (
     where_option,
     with_client,
 )
+
+if TYPE_CHECKING:
+    from batch_backend.client import Client
+    from batch_backend.model.views import ResultRow
 
 _ROWS_ON_A_TERMINAL = 100
 _METRICS_SHOWN = 3
@@ -63,6 +65,8 @@ def _rounded(number: float | None) -> str:
 
 
 def _print_csv(rows: Iterable[ResultRow], params: Sequence[str], metrics: Sequence[str]) -> None:
+    from batch_backend.model.results import column_names
+
     on_terminal = output.on_terminal()
     buffer = io.StringIO()
     writer = csv.writer(buffer)  # which quotes a lone carriage return only if its rows end in CRLF
@@ -120,6 +124,8 @@ class _Columns:
 
     @property
     def metric_names(self) -> list[str]:
+        from batch_backend.model.results import metric_name
+
         return list(map(metric_name, self.metrics))
 
     def _sort_key(self, client: Client, job: str, name: str) -> str:
@@ -130,6 +136,8 @@ class _Columns:
             return _KEYS_BY_HEADING[name.lower()]
         found = client.metric_names(job)
         if name not in found:
+            from batch_backend.model.base import suggest
+
             known = list(dict.fromkeys([*self.metric_names, *self.params, *found, *_KEYS_BY_HEADING]))
             hint = suggest(name, known) or f" The columns are {', '.join(known)}; --metric adds one."
             raise click.UsageError(one_line(f"there is no column '{name}' to sort by.{hint}"))
@@ -138,6 +146,8 @@ class _Columns:
 
 
 def _note_missing_metrics(client: Client, job: str, missing: Sequence[str]) -> None:
+    from batch_backend.model.base import suggest
+
     found = [name for name in client.metric_names(job) if name not in missing]
     others = f" The output has {', '.join(found[:_METRICS_NAMED])}." if found else ""
     for name in missing:
@@ -195,6 +205,9 @@ def results(
       batch-tui results sweep --where model=cnn --metric loss --csv > cnn.csv
       batch-tui results align --metric 'mapped=([0-9.]+)% mapped'
     """
+    from batch_backend.model.queries import MAX_PAGE
+    from batch_backend.model.results import MAX_METRICS, ResultQuery, metric_name
+
     if as_csv and as_json:
         raise click.UsageError("give either --csv or --json.")
     if len(metrics) >= MAX_METRICS or not all(0 < len(metric) <= _MAX_METRIC_LENGTH for metric in metrics):

@@ -1,20 +1,23 @@
 """This module holds the `serve` command, which offers the Google Batch API on this machine."""
 
+from __future__ import annotations
+
 import os
 import re
 import secrets
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from batch_backend.client import Client
 from batch_backend.model.errors import BadInput
-from batch_backend.model.serving import Submitter
 from batch_backend.options import drafts
 from batch_tui.cli import output
 from batch_tui.cli.options import with_client
 from batch_tui.cli.submit import mount_and_secret_options
+
+if TYPE_CHECKING:
+    from batch_backend.client import Client
 
 _SECRET_VARIABLE = "BATCH_TUI_SERVE_SECRET"
 
@@ -39,6 +42,8 @@ def serve(client: Client, as_json: bool, port: int, fit: bool, **options: Any) -
     Jobs run on this machine, in your current folder and with your environment. They go on when this
     command ends.
     """
+    from batch_backend.model.serving import Submitter
+
     if client.engine != "local":
         raise BadInput("serve runs jobs on this machine; leave out --on")
     url_secret = os.environ.pop(_SECRET_VARIABLE, None) or secrets.token_urlsafe(24)

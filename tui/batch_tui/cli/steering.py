@@ -1,13 +1,17 @@
 """This module holds the commands that steer jobs which are under way: `edit`, `pause` and `resume`."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from batch_backend.client import Client
 from batch_backend.options.values import integer_parser, parse_integer
 from batch_tui.cli.actions import limit_options, report_results
 from batch_tui.cli.options import ParsedType, check_named_or_all, job_argument, where_option, with_client
+
+if TYPE_CHECKING:
+    from batch_backend.client import Client
 
 _targets = job_argument("targets", "[JOB[.TASK]]...", many=True, required=False)
 

@@ -1,21 +1,19 @@
 """This module holds the commands that print a table of rows: `jobs` and `tasks`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from batch_backend.client import Client
-from batch_backend.model.base import suggest
 from batch_backend.model.errors import BadInput
-from batch_backend.model.params import format_params
-from batch_backend.model.queries import MAX_PAGE, JobQuery, TaskOrder, TaskQuery
-from batch_backend.model.states import State
+from batch_backend.model.states import State, TaskOrder
 from batch_backend.model.targets import format_ranges
-from batch_backend.model.text import clip, one_line
+from batch_backend.model.text import clip, format_params, one_line
 from batch_backend.model.units import MIB, format_size, plural
-from batch_backend.model.views import JobRow, TaskRow
+from batch_backend.plain_client import PlainClient
 from batch_tui import formatting
 from batch_tui.cli import output
 from batch_tui.cli.options import (
@@ -28,7 +26,12 @@ from batch_tui.cli.options import (
     task_ranges,
     where_option,
     with_client,
+    with_plain_client,
 )
+
+if TYPE_CHECKING:
+    from batch_backend.client import Client
+    from batch_backend.model.views import JobRow, TaskRow
 
 _DEFAULT_ROWS = 100
 _JOBS_PER_PAGE = 500
@@ -85,9 +88,9 @@ def _task_cells(task: TaskRow) -> list[output.Cell]:
 @click.command()
 @_filter_options
 @job_filter_options
-@with_client
+@with_plain_client
 def jobs(
-    client: Client,
+    client: PlainClient,
     as_json: bool,
     state: tuple[list[State], ...],
     problems: bool,
@@ -103,9 +106,8 @@ def jobs(
     """
     max_rows = _max_rows(limit, as_json)
     states = list(chain.from_iterable(state))
-    rows = client.jobs(
-        JobQuery(states=states, problems=problems, limit=_page_size(max_rows, _JOBS_PER_PAGE), **filters)
-    )
+    page_size = _page_size(max_rows, _JOBS_PER_PAGE)
+    rows = client.plain_jobs(states=states, problems=problems, limit=page_size, **filters)
     if as_json:
         output.print_json_rows(islice(rows, max_rows))
         _note_missing_jobs(client)
@@ -122,7 +124,7 @@ def jobs(
     _note_rows_left_out(rows, limit)
 
 
-def _note_missing_jobs(client: Client) -> None:
+def _note_missing_jobs(client: PlainClient) -> None:
     """Say so if Slurm's accounts cannot be read, as the list of jobs then lacks some."""
     if client.engine != "local":
         overview = client.overview()
@@ -155,6 +157,8 @@ def _print_tasks(rows: list[TaskRow]) -> None:
 def _check_parameter(client: Client, job: str, name: str) -> None:
     names = param_names(client, job)
     if name not in names:
+        from batch_backend.model.base import suggest
+
         known = f" Its parameters are {', '.join(names)}." if names else " It has none."
         raise BadInput(
             one_line(f"job {job} has no parameter '{clip(name, 80)}'.{suggest(name, names) or known}")
@@ -219,6 +223,8 @@ def tasks(
       batch-tui tasks sweep --where model=cnn --state failed
       batch-tui tasks zip --state failed --print f | batch-tui run --each - -- ./repair.sh {}
     """
+    from batch_backend.model.queries import MAX_PAGE, TaskQuery
+
     if printed is not None and as_json:
         raise click.UsageError("give either --print or --json.")
     if null and printed is None:

@@ -1,17 +1,22 @@
 """This module holds the `usage` command."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
-from batch_backend.client import Client
 from batch_backend.model.errors import BadInput
-from batch_backend.model.params import format_params
+from batch_backend.model.text import format_params
 from batch_backend.model.units import MIB, format_duration, format_size, plural
-from batch_backend.model.usage import Timeline, UsagePoint
 from batch_tui import formatting
 from batch_tui.cli import output
 from batch_tui.cli.options import INDEX, job_argument, task_ranges, with_client
+
+if TYPE_CHECKING:
+    from batch_backend.client import Client
+    from batch_backend.model.usage import Timeline, UsagePoint
 
 _BARS = "▁▂▃▄▅▆▇█"
 _PLOT_WIDTH = 40

@@ -1,21 +1,21 @@
 """This module holds the `wait` command, whose waiting `--wait` shares."""
 
+from __future__ import annotations
+
 import math
 import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from batch_backend.client import Client
-from batch_backend.model.queries import JobQuery
 from batch_backend.model.states import JOBS_BY_URGENCY, Reason, State
 from batch_backend.model.text import clip
 from batch_backend.model.units import plural
-from batch_backend.model.views import JobRow
+from batch_backend.plain_client import PlainClient
 from batch_tui import formatting
 from batch_tui.cli import output
 from batch_tui.cli.options import (
@@ -24,8 +24,11 @@ from batch_tui.cli.options import (
     job_argument,
     job_filter_options,
     whole_job,
-    with_client,
+    with_plain_client,
 )
+
+if TYPE_CHECKING:
+    from batch_backend.model.views import JobRow
 
 _TIMED_OUT = 124
 _EXPLAIN_AFTER = 2.0
@@ -42,7 +45,7 @@ def _progress_line(job: JobRow) -> str:
 
 
 @contextmanager
-def saying_that_jobs_go_on(client: Client, job_ids: Sequence[str]) -> Iterator[None]:
+def saying_that_jobs_go_on(client: PlainClient, job_ids: Sequence[str]) -> Iterator[None]:
     """Say how to cancel the jobs if the user interrupts the wait for them."""
     try:
         yield
@@ -76,7 +79,7 @@ class WaitExplainer:
             output.note(f"{job.id} {job.name}: {job.why}")
 
 
-def _wait_for_one(client: Client, job_id: str, deadline: float) -> JobRow:
+def _wait_for_one(client: PlainClient, job_id: str, deadline: float) -> JobRow:
     on_terminal = sys.stderr.isatty()
     interval = min(0.2 if on_terminal else 1.0, max(0, deadline - time.monotonic()) / 10)
     explainer = WaitExplainer()
@@ -96,7 +99,7 @@ def _wait_for_one(client: Client, job_id: str, deadline: float) -> JobRow:
     return job
 
 
-def wait_for(client: Client, job_ids: Sequence[str], deadline: float = math.inf) -> list[JobRow]:
+def wait_for(client: PlainClient, job_ids: Sequence[str], deadline: float = math.inf) -> list[JobRow]:
     """Wait until the jobs end or `time.monotonic` passes the deadline, and return them as last seen.
 
     Progress goes to stderr.
@@ -105,17 +108,17 @@ def wait_for(client: Client, job_ids: Sequence[str], deadline: float = math.inf)
         return [_wait_for_one(client, job_id, deadline) for job_id in job_ids]
 
 
-def _wait_for_all(client: Client, filters: dict[str, Any], deadline: float) -> list[JobRow]:
+def _wait_for_all(client: PlainClient, filters: dict[str, Any], deadline: float) -> list[JobRow]:
     """Wait until no job that matches is unfinished, those submitted meanwhile included. Return them all."""
     unfinished = [state for state in JOBS_BY_URGENCY if not state.finished]
-    query = JobQuery(order="oldest", limit=500, **filters)
+    query = {"order": "oldest", "limit": 500, **filters}
     reported: set[str] = set()
-    while waiting := [job.id for job in client.jobs(query.model_copy(update={"states": unfinished}))]:
+    while waiting := [job.id for job in client.plain_jobs(states=unfinished, **query)]:
         wait_for(client, waiting, deadline)
         reported.update(waiting)
         if time.monotonic() >= deadline:
             break
-    jobs = list(client.jobs(query))
+    jobs = list(client.plain_jobs(**query))
     earlier = [job for job in jobs if job.state != State.SUCCEEDED and job.id not in reported]
     for job in earlier[-_MAX_EARLIER_FAILURES:]:
         say_how_it_stands(job)
@@ -139,9 +142,9 @@ def exit_status(jobs: Sequence[JobRow]) -> int:
 @click.option("--all", "everything", is_flag=True, help="Wait for every job, also those submitted meanwhile.")
 @job_filter_options
 @click.option("--timeout", type=DURATION, help="Give up after this long, with exit status 124.")
-@with_client
+@with_plain_client
 def wait(
-    client: Client,
+    client: PlainClient,
     as_json: bool,
     refs: tuple[str, ...],
     everything: bool,

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from rich.cells import cell_len
 
-from batch_backend.model.params import format_params
-from batch_backend.model.text import one_line
+from batch_backend.model.text import format_params, one_line
 from batch_tui.widgets.lines import cell
 
 _MIN_VALUE_WIDTH = 10

@@ -7,9 +7,8 @@ from rich.cells import cell_len
 from textual import events
 from textual.message import Message
 
-from batch_backend.model.params import format_params
 from batch_backend.model.states import Outcome, State
-from batch_backend.model.text import one_line
+from batch_backend.model.text import format_params, one_line
 from batch_backend.model.units import format_duration, plural
 from batch_backend.model.usage import MAX_LANES, Lane, Timeline
 from batch_tui import formatting

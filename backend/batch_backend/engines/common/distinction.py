@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from batch_backend.engines.common.inputs import EXAMPLES_SHOWN
 from batch_backend.engines.common.wording import join_names
-from batch_backend.model.params import Matches, TaskParams, format_params
+from batch_backend.model.params import Matches, TaskParams
+from batch_backend.model.text import format_params
 
 _MAX_CHANCE_IF_NONE_SUCCEEDED = 0.1001
 """This just admits the smallest sweep in which a pattern shows: one of two models fails with three seeds."""

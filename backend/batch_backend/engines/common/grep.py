@@ -15,7 +15,8 @@ from batch_backend.engines.common.wording import join_names, to_datetime
 from batch_backend.logs import grep as scanning
 from batch_backend.model.errors import BadInput
 from batch_backend.model.logs import OUTPUT
-from batch_backend.model.results import GrepQuery, JsonObject
+from batch_backend.model.plain import JsonObject
+from batch_backend.model.results import GrepQuery
 from batch_backend.model.settings import Settings
 from batch_backend.model.states import Stream
 from batch_backend.model.text import clip, one_line

@@ -17,8 +17,9 @@ from batch_backend.logs import metrics as scanning
 from batch_backend.model.base import suggest
 from batch_backend.model.errors import BadInput
 from batch_backend.model.params import TaskParams
+from batch_backend.model.plain import JsonObject
 from batch_backend.model.queries import TaskQuery
-from batch_backend.model.results import JsonObject, MetricPoint, MetricSeries, ResultQuery
+from batch_backend.model.results import MetricPoint, MetricSeries, ResultQuery
 from batch_backend.model.states import TASKS_BY_URGENCY
 from batch_backend.model.targets import merged, parse_ranges, ranges_of
 from batch_backend.model.text import clip, one_line

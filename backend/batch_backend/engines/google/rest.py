@@ -13,8 +13,8 @@ import httpx
 from batch_backend.engines.google.credentials import Credentials
 from batch_backend.engines.google.options import GoogleOptions
 from batch_backend.formats.google.wire import Json
-from batch_backend.model.base import to_json
 from batch_backend.model.errors import Unreachable
+from batch_backend.model.plain import to_json
 from batch_backend.model.text import clip, one_line
 
 _MAX_TRIES = 4

@@ -33,8 +33,9 @@ from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.home import Home
 from batch_backend.model import logs, queries, views
 from batch_backend.model.errors import BadInput
+from batch_backend.model.plain import JsonObject
 from batch_backend.model.quotas import quota_name
-from batch_backend.model.results import GrepQuery, JsonObject, MetricSeries, ResultQuery
+from batch_backend.model.results import GrepQuery, MetricSeries, ResultQuery
 from batch_backend.model.settings import Settings
 from batch_backend.model.spec import Submission
 from batch_backend.model.states import Action
@@ -86,10 +87,7 @@ class LocalEngine:
     # Life cycle
 
     async def start(self, background: Background) -> None:
-        """Start the background tasks, and wait for the runner.
-
-        The wait is brief, as clearing up after the last runner can take long.
-        """
+        """Start the background tasks, and let the supervisor spawn a runner if there is none."""
         self.background = background
         with suppress(CannotWrite):  # the last daemon may have died while it stored a large job
             self.housekeeper.discard(self.context.store.submissions.staged())
@@ -99,6 +97,10 @@ class LocalEngine:
         background.start("the housekeeper", self.housekeeper.run())
         background.start("the local retention", prune_regularly(self.housekeeper.prune))
         background.start("the finish hook", FinishHook(self._dispatcher).run())
+        await asyncio.sleep(0)
+
+    async def wait_for_runner(self) -> None:
+        """Wait until the runner is attached, but briefly, as clearing up after the last one can take long."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self.supervisor.attached.wait(), _RUNNER_TIMEOUT)
 

@@ -33,7 +33,8 @@ from batch_backend.engines.remote.records import RemoteJob
 from batch_backend.home import Home
 from batch_backend.model import logs, queries, views
 from batch_backend.model.errors import BadInput, BatchError, Unreachable
-from batch_backend.model.results import GrepQuery, JsonObject, MetricSeries, ResultQuery
+from batch_backend.model.plain import JsonObject
+from batch_backend.model.results import GrepQuery, MetricSeries, ResultQuery
 from batch_backend.model.settings import Settings
 from batch_backend.model.slips import notes_on_shell_syntax, notes_on_slips
 from batch_backend.model.spec import Dependency, Submission

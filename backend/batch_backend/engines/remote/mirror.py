@@ -19,9 +19,9 @@ from batch_backend.engines.common.feed import Feed
 from batch_backend.engines.common.inputs import NO_PARAMS, shown_params
 from batch_backend.engines.remote.records import OwnRecord, RemoteJob, Snapshot
 from batch_backend.model import views
-from batch_backend.model.base import to_json
 from batch_backend.model.errors import BatchError, Unreachable
 from batch_backend.model.params import TaskParams
+from batch_backend.model.plain import to_json
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.states import State
 

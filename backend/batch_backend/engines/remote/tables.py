@@ -22,8 +22,8 @@ from batch_backend.engines.remote import wording
 from batch_backend.engines.remote.progress import Progress, runs_of
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.model import views
-from batch_backend.model.queries import JobOrder, JobQuery, TaskQuery
-from batch_backend.model.states import JOBS_BY_URGENCY, PROBLEMS, Reason, State
+from batch_backend.model.queries import JobQuery, TaskQuery
+from batch_backend.model.states import JOBS_BY_URGENCY, PROBLEMS, JobOrder, Reason, State
 from batch_backend.model.units import plural
 
 _MAX_GRAPH_NODES = 200

@@ -12,9 +12,8 @@ from batch_backend.engines.local.context import Context
 from batch_backend.logs import tail
 from batch_backend.model import views
 from batch_backend.model.errors import NotFound
-from batch_backend.model.queries import TaskOrder
 from batch_backend.model.quotas import CPUS, GPUS, MEMORY
-from batch_backend.model.states import Flag
+from batch_backend.model.states import Flag, TaskOrder
 from batch_backend.model.units import plural
 from batch_backend.model.usage import JobUsage, Measurement, Suggestion, UsageHistory, UsagePoint
 from batch_backend.runner import usage_file
