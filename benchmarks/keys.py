@@ -42,7 +42,7 @@ def press(terminal: Terminal, keys: str | list[str]) -> list[float]:
 
 def opened(bench: Bench, expected: str) -> Terminal:
     terminal = Terminal([COMMAND], env=bench.environment)
-    terminal.shows(expected)
+    terminal.shows(expected, "1 Jobs")
     return terminal
 
 

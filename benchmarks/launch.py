@@ -51,10 +51,10 @@ def main() -> bool:
             bench.client.wait(bench.submit("true"))
         rounds = [
             launch(bench, [sys.executable, "-c", _MINIMAL], "batch-tui")
-            + launch(bench, [COMMAND], "batch-tui", "succeeded")
+            + launch(bench, [COMMAND], "batch-tui", "succeeded", "TASKS")
             for _ in range(9)
         ]
-        minimal, frame, jobs = medians(rounds)
+        minimal, frame, jobs, tables = medians(rounds)
         met = [
             report(
                 f"Time to {what} over a minimal app's first frame",
@@ -62,7 +62,11 @@ def main() -> bool:
                 f"{seconds:.2f} s against {minimal:.2f}",
                 at_most=target,
             )
-            for what, seconds, target in (("the first frame", frame, 1.5), ("jobs on screen", jobs, 2.5))
+            for what, seconds, target in (
+                ("the first frame", frame, 1.5),
+                ("jobs on screen", jobs, 1.7),
+                ("the whole table of jobs", tables, 2.5),
+            )
         ]
         status = bench.client.daemon_status()
         with Terminal([COMMAND], env=bench.environment) as terminal:

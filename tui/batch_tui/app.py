@@ -1,10 +1,13 @@
 """This module holds the Textual application, which sets the theme and hands keys to the screens.
 
-The client and the models take as long to import as Textual does, so the first frame is drawn without them.
+The client and the models take as long to import as Textual does, so the first frame, the `Opening`, is drawn
+without them.
 """
 
+import asyncio
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,18 +15,20 @@ from textual import events
 from textual.app import App, ComposeResult
 from textual.filter import LineFilter
 from textual.notifications import Notify
-from textual.widgets import Static
 
 from batch_backend.model.errors import BatchError
 from batch_tui import themes
 from batch_tui.gc_pause import gc_paused
+from batch_tui.widgets.opening import Opening
 
 if TYPE_CHECKING:
     from batch_backend.model.settings import Dashboard
+    from batch_tui.first_jobs import FirstJobs
     from batch_tui.session import EngineChosen, JobsEnded, Session
 
 _TERMINAL_COLOURS = "ansi-dark"
 _SETTINGS_INTERVAL = 2.0
+_MAX_WAIT_FOR_ROWS = 0.3
 _TOAST_SECONDS = 5.0
 _MAX_TOASTS = 3
 _SAVE_TITLE = "\x1b[22;0t"
@@ -46,12 +51,20 @@ class DashboardApp(App[BatchError]):
     AUTO_FOCUS = None
     NOTIFICATION_TIMEOUT = 86400  # see `on_notify`
 
-    def __init__(self, home: Path | None = None, engine: str = "local", *, read_only: bool = False) -> None:
+    def __init__(
+        self,
+        home: Path | None = None,
+        engine: str = "local",
+        *,
+        read_only: bool = False,
+        first_jobs: "FirstJobs | None" = None,
+    ) -> None:
         self._ascii = themes.AsciiOnly(enabled=False)
         super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
         self._home = home
         self._engine = engine
         self._read_only = read_only
+        self._first_jobs = first_jobs
         self._session: Session | None = None
         self._settings: Dashboard | None = None
         self._typed_early: list[events.Key] = []
@@ -61,9 +74,20 @@ class DashboardApp(App[BatchError]):
         self.register_theme(themes.LIGHT.textual_theme("light"))
         self.theme = _TERMINAL_COLOURS
         self.animation_level = "none"
+        self._give_theme_to_stylesheet()
+
+    def _give_theme_to_stylesheet(self) -> None:
+        self.stylesheet.set_variables(self.get_css_variables())
+        self._styled_for = self.theme
+
+    def refresh_css(self, animate: bool = True) -> None:
+        """Parse the style sheets again, but only for a new theme. Textual asks for that many times more."""
+        if self.theme != self._styled_for:
+            self._styled_for = self.theme
+            super().refresh_css(animate)
 
     def compose(self) -> ComposeResult:
-        yield Static(" [b]batch-tui[/]  connecting")
+        yield Opening(self._first_jobs.rows if self._first_jobs else [])
 
     def on_mount(self) -> None:
         self._send_to_terminal(_SAVE_TITLE)
@@ -99,11 +123,22 @@ class DashboardApp(App[BatchError]):
                 return
             self._apply_settings(session, Dashboard())
             session.settings_error = str(error)
+        self._give_theme_to_stylesheet()  # now, while there is next to nothing to restyle
+        self.stylesheet.parse()
+        self.stylesheet.update(self)
         self._session = session
-        await self.push_screen(MainScreen(session, at_startup=True))
+        screen = MainScreen(session, at_startup=True)
+        self.run_worker(self._draw_nothing_until(screen.has_rows))
+        await self.push_screen(screen)
         self.set_interval(_SETTINGS_INTERVAL, Loader(self, self._read_settings_again).soon)
         for key in self._typed_early:
             await self.on_event(key)
+
+    async def _draw_nothing_until(self, ready: asyncio.Event) -> None:
+        """Leave out the frames that have no rows yet, unless those are slow to come."""
+        with self.batch_update(), suppress(TimeoutError):
+            await asyncio.wait_for(ready.wait(), _MAX_WAIT_FOR_ROWS)
+        self.screen.refresh(layout=True)
 
     def _apply_settings(self, session: "Session", settings: "Dashboard") -> None:
         """Apply what has changed, and only that: the theme may have been switched by hand meanwhile."""
@@ -185,7 +220,7 @@ class DashboardApp(App[BatchError]):
 
     def do_ascii(self) -> None:
         self._ascii.enabled = not self._ascii.enabled
-        self.refresh_css(animate=False)
+        super().refresh_css(animate=False)
 
     def do_quit(self) -> None:
         self.exit()

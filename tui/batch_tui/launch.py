@@ -39,9 +39,12 @@ def open_dashboard(engine: str, *, read_only: bool = False, home: Path | None = 
     require_terminal()
     _hang_up_with_the_terminal()
     with gc_paused():
+        from batch_tui.first_jobs import FirstJobs
+
+        first_jobs = FirstJobs(home, engine)
         from batch_tui.app import DashboardApp
 
-    app = DashboardApp(home, engine, read_only=read_only)
+    app = DashboardApp(home, engine, read_only=read_only, first_jobs=first_jobs)
     if error := app.run():
         raise error
     if app.return_code:

@@ -1,5 +1,6 @@
 """This module holds the main screen, which shows what is happening, why, and what was printed."""
 
+import asyncio
 from collections.abc import Sequence
 
 from textual import events
@@ -84,6 +85,8 @@ class MainScreen(CommandScreen[None]):
         """This has the advice, if any, for the job that was last asked about, by its id."""
         self._endings: list[Ending] = []
         self._revision: int | None = None
+        self.has_rows = asyncio.Event()
+        """This is set once the first page of jobs has come."""
 
     def compose(self) -> ComposeResult:
         yield from self._top_bars
@@ -196,6 +199,8 @@ class MainScreen(CommandScreen[None]):
     def on_table_changed(self) -> None:
         self.panes.follow_selection()
         self.after_command()
+        if self.panes.jobs.view.loaded:
+            self.has_rows.set()
 
     def on_pane_pressed(self, message: Pane.Pressed) -> None:
         self._prompt.close()

@@ -40,6 +40,7 @@ class LineWidget(Widget):
     def __init__(self, name: str | None = None) -> None:
         super().__init__(id=name)
         self.lines: list[Line] = []
+        self._base_style = Style()
 
     def paint(self, width: int, height: int) -> list[Line]:
         """Return the widget's lines, from the top, for this size."""
@@ -57,8 +58,12 @@ class LineWidget(Widget):
     def on_resize(self) -> None:
         self.repaint()
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._base_style = self.rich_style  # which takes longer to work out than a line takes to draw
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
-        base = self.rich_style
+        base = self._base_style
         theme = self.app.current_theme
         panel = theme.panel if theme.panel and not theme.ansi else "default"
         line = self.lines[y] if y < len(self.lines) else []
