@@ -8,11 +8,15 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from harness import COMMAND, Bench, another_client, in_turn, open_bench, report
+from harness import COMMAND, Bench, another_client, in_turn, open_bench, report, timed
 
 from batch_backend.home import Home
+from batch_backend.model.queries import PruneRequest
+from batch_backend.model.states import State
 
 ROOT = Path(__file__).parent.parent
 SIZES = (10_000, 100_000)
@@ -76,7 +80,7 @@ def load(count: int, *, layered: bool) -> tuple[float, float, float]:
             assert owner
             memory = usage.ru_maxrss / 1024 + peak_mib(owner.pid)
         bench.client.stop_daemon()
-        os.remove(bench.home / "state.db")  # to cancel so many nodes would take longer than the benchmark
+        os.remove(bench.home / "state.db")  # `actions` times the cancel of so many nodes
         return seconds, memory, max(waits)
 
 
@@ -90,8 +94,34 @@ def large_dags(*, layered: bool) -> bool:
     return report(f"Memory {what}", memory / small_memory, sizes, at_most=12) and met
 
 
+def actions(count: int) -> bool:
+    """Run a large DAG as a SUBDAG, then hold, cancel and delete it, while another client keeps asking."""
+    with open_bench() as bench:
+        client = bench.client
+        client.set_limit("CPUS", 1)
+        write_dag(bench, count, layered=True)
+        (bench.folder / "outer.dag").write_text("SUBDAG EXTERNAL large large.dag\n")
+        steps: list[tuple[list[str], Callable[[], object]]] = [
+            (["submit", "outer.dag"], lambda: client.job("large").node_count),
+            (["hold", "outer"], lambda: client.job("outer").state == State.HELD),
+            (["cancel", "outer"], lambda: client.job("outer").state == State.CANCELLED),
+            (["delete", "outer"], lambda: client.prune(PruneRequest(preview=True)).storage.database_bytes < 2**20),
+        ]
+        met = True
+        for command, is_through in steps:
+            with another_client(bench) as waits:
+                began = time.perf_counter()
+                answer = timed(partial(bench.cli, *command))
+                while not is_through():
+                    time.sleep(0.25)
+            what = f"Longest wait of another client at `{command[0]}` of {count:,} nodes, over 250 ms"
+            times = f"answered in {answer:.1f} s, through in {time.perf_counter() - began:.1f} s"
+            met &= report(what, max(waits) / 0.25, f"{max(waits) * 1000:.0f} ms; {times}", at_most=1)
+        return met
+
+
 def main() -> bool:
-    return all([diamond(), large_dags(layered=True), large_dags(layered=False)])
+    return all([diamond(), large_dags(layered=True), large_dags(layered=False), *map(actions, SIZES)])
 
 
 if __name__ == "__main__":
