@@ -6,8 +6,6 @@ can be replaced, and revived by the runner, as ever, and all of them live outsid
 
 import os
 import shlex
-import shutil
-import subprocess
 import sys
 import zlib
 from contextlib import suppress
@@ -16,8 +14,8 @@ from pathlib import Path
 from batch_backend.home import Home
 from batch_backend.model.errors import BadInput, BatchError
 from batch_backend.model.text import one_line
+from batch_backend.programs import failure_of
 
-_TIMEOUT = 20.0
 _KEPT_VARIABLES = ("PATH", "XDG_CONFIG_HOME", "SLURM_CONF", "CONDOR_CONFIG", "CUDA_VISIBLE_DEVICES")
 """The daemon finds its settings, the clusters' tools and the GPUs by these."""
 
@@ -82,24 +80,6 @@ def crontab_line(home: Home) -> str:
     return "@reboot " + shlex.join(["env", *_assignments(), *_starter(home)]).replace("%", "\\%")
 
 
-def _run(*command: str) -> str | None:
-    """Run a command. Return None if it succeeds, and otherwise why it did not."""
-    if not shutil.which(command[0]):
-        return f"there is no {command[0]} here"
-    try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TIMEOUT,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return one_line(str(error))
-    return one_line(done.stderr.strip() or f"{command[0]} failed") if done.returncode else None
-
-
 def is_installed(home: Home) -> bool:
     return os.path.exists(unit_path(home))
 
@@ -107,7 +87,7 @@ def is_installed(home: Home) -> bool:
 def install(home: Home) -> list[str]:
     """Install and start the unit, and return notes for the user. Raise `BatchError` if systemd cannot."""
     text = unit_text(home)
-    if cause := _run("systemctl", "--user", "daemon-reload"):
+    if cause := failure_of("systemctl", "--user", "daemon-reload"):
         raise BatchError(
             f"systemd cannot run a service for you ({cause}). To start the daemon at boot, run "
             f"`crontab -e` and add this line:\n{crontab_line(home)}"
@@ -119,10 +99,10 @@ def install(home: Home) -> list[str]:
         path.write_text(text)
     except OSError as error:
         raise BatchError(one_line(f"cannot write {error.filename}: {error.strerror}")) from None
-    if cause := _run("systemctl", "--user", "enable", "--now", path.name):
+    if cause := failure_of("systemctl", "--user", "enable", "--now", path.name):
         path.unlink()
         raise BatchError(f"systemd refused the service: {cause}")
-    if cause := _run("loginctl", "--no-ask-password", "enable-linger"):
+    if cause := failure_of("loginctl", "--no-ask-password", "enable-linger"):
         return [
             f"it runs only while you are logged in, as lingering could not be turned on ({cause}). "
             "Ask an administrator to run `loginctl enable-linger` for your account."
@@ -134,14 +114,14 @@ def uninstall(home: Home) -> bool:
     """Remove the unit, and return whether there was one. The daemon and its tasks go on."""
     if not is_installed(home):
         return False
-    _run("systemctl", "--user", "disable", unit_name(home))
+    failure_of("systemctl", "--user", "disable", unit_name(home))
     with suppress(FileNotFoundError):
         unit_path(home).unlink()
-    _run("systemctl", "--user", "daemon-reload")
+    failure_of("systemctl", "--user", "daemon-reload")
     return True
 
 
 def start_if_installed(home: Home) -> None:
     """Have systemd start the daemon, so that it does not belong to the caller's login session."""
     if is_installed(home):
-        _run("systemctl", "--user", "reload-or-restart", unit_name(home))
+        failure_of("systemctl", "--user", "reload-or-restart", unit_name(home))
