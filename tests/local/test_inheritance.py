@@ -11,6 +11,7 @@ import pytest
 from batch_backend.engines.local import inheritance
 from batch_backend.engines.local.machine import find_gpus
 from batch_backend.model.process import ProcessAttributes
+from tests.sandbox import gate
 
 DESCRIBE_ITSELF = """
 import json, os
@@ -71,12 +72,12 @@ def test_what_cannot_be_given_is_noted(box, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     wanted = ProcessAttributes(limits={"NOFILE": (-1, -1)}, niceness=-20, cpus=[], ignored_signals=[])
     submission = box.submission("true", needs={"GPUS": 1}).model_copy(update={"process": wanted})
-    submission.environment["CUDA_VISIBLE_DEVICES"] = "2,3"
+    submission.environment["CUDA_VISIBLE_DEVICES"] = "GPU-8a"
     on_limits, on_gpus = inheritance.notes(submission, ["0", "1", "2", "3"])
     assert on_limits.startswith("Its tasks get a NOFILE limit of ")
     assert "a niceness of" in on_limits
     assert "any of the GPUs 0,1,2,3" in on_gpus
-    assert inheritance.notes(submission, ["2"]) == [on_limits]
+    assert inheritance.notes(submission, ["GPU-8a", "GPU-9b"]) == [on_limits]
 
 
 @pytest.fixture
@@ -99,6 +100,40 @@ def test_a_task_gets_a_visible_gpu_by_the_number_that_nvidia_smi_gives_it(box, f
     line = f"{BATCH_TUI} run --gpus 1 --wait -- printenv CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER"
     job = in_shell(box, "export CUDA_VISIBLE_DEVICES=2,3", line).strip()
     assert box.output(job) == "2\nPCI_BUS_ID\n"
+
+
+def test_a_job_keeps_to_the_gpus_that_its_submitter_can_see(box):
+    box.settings("gpus = ['0', '1', '2', '3']")
+    box.prepare()
+    box.environment["CUDA_VISIBLE_DEVICES"] = "2,3"
+    show = f"echo gpu $CUDA_VISIBLE_DEVICES; {gate()}"
+    job = box.run(show, task_count=3, needs={"GPUS": 1})
+    box.prints(job, "gpu 2", 0)
+    box.prints(job, "gpu 3", 1)
+    assert box.client.why(job, 2).reason == "STOCKOUT"
+    refusal = box.cli("run", "--gpus", 3, "--", "true", status=2).stderr
+    assert "wants 3 GPUs at once, but your CUDA_VISIBLE_DEVICES=2,3 allows 2 of the GPUs 0,1,2,3" in refusal
+    assert "GPUS from 3 to 2" in box.cli("run", "--gpus", 3, "--fit", "--", "true").stderr
+
+    (box.folder / "inner.dag").write_text(
+        "JOB A {\nshell = echo $CUDA_VISIBLE_DEVICES > node\nrequest_gpus = 1\n}"
+    )
+    (box.folder / "outer.dag").write_text("SUBDAG EXTERNAL S inner.dag")
+    dag = box.cli("submit", "outer.dag").stdout.strip()
+    del box.environment["CUDA_VISIBLE_DEVICES"]
+    box.prints(box.run(show, needs={"GPUS": 1}), "gpu 0")
+    box.kill("daemon")
+    box.open()
+    box.ends(job)
+    box.ends(dag)
+    assert box.output(job, 2) in ("gpu 2\n", "gpu 3\n")
+    assert (box.folder / "node").read_text() in ("2\n", "3\n")
+
+
+def test_a_job_that_a_task_submits_is_not_tied_to_that_tasks_gpu(box):
+    box.settings("gpus = ['0', '1']")
+    box.ends(box.run(f"{BATCH_TUI} run --gpus 2 --name inner -- true", needs={"GPUS": 1}))
+    box.ends("inner")
 
 
 def test_tasks_run_one_at_a_time_under_a_hard_limit_of_32_open_files(box):

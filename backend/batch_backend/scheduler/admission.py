@@ -1,6 +1,7 @@
 """This module judges a job before it is submitted: would it start, and how can it be made to fit (rule 4)."""
 
 import math
+from collections.abc import Sized
 from typing import NamedTuple
 
 from batch_backend.model.quotas import CPUS, DISK_QUOTAS, GPUS, MEMORY, is_gpu_quota
@@ -49,13 +50,16 @@ def forecast(state: SchedulerState, job: Job) -> Wait:
     return wait
 
 
-def fit(state: SchedulerState, spec: JobSpec) -> tuple[JobSpec, list[FitAdjustment]]:
-    """Return the spec with each need lowered to its limit and to what the machine has, and the changes."""
+def fit(state: SchedulerState, spec: JobSpec, devices: Sized) -> tuple[JobSpec, list[FitAdjustment]]:
+    """Return the spec with each need lowered to its limit and to what the machine has, and the changes.
+
+    `devices` are the GPUs that the job may use.
+    """
     together = spec.task_count if spec.gang else 1
     measured = state.machine.free_disk_gb(spec.folder) if spec.disk_gb else None
     free_disk = math.inf if measured is None else measured
     capacities = {MEMORY: state.machine.memory_mib} | dict.fromkeys(DISK_QUOTAS, free_disk)
-    gpus = min(len(state.machine.gpus), state.ledger.limit(GPUS) / ONE)
+    gpus = min(len(devices), state.ledger.limit(GPUS) / ONE)
 
     needs = {}
     changes = []

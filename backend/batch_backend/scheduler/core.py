@@ -129,6 +129,7 @@ class Scheduler:
         match event:
             case JobSubmitted():
                 job = state.create(event.job, event.spec, event.held)
+                job.progress.visible_gpus = event.visible_gpus
                 if event.nodes:
                     nodes.adopt(state, job, event.nodes, held=event.held)
                 elif (description := event.spec.submit_file) and description.logged:

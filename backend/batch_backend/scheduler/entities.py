@@ -247,6 +247,8 @@ class Progress:
     """This is the spec's `not_before`, until that moment has come."""
     default_cpus: int | None = None
     """These millionths of a CPU are a task's share, if the spec names none (rule 5)."""
+    visible_gpus: list[str] | None = None
+    """If this is set, its tasks, or those of its nodes, get no GPU but these."""
     stopped_by: Literal["user", "fail-fast", "stockout"] | None = None
     waiting_on: list[tuple[int, str]] = field(default_factory=list)
     """Each unmet dependency is a job's id, and how that job must end."""

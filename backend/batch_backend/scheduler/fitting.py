@@ -106,12 +106,22 @@ def is_exhausted(state: SchedulerState, group: QuotaGroup) -> bool:
     return any(state.ledger.free(name) <= reserved.get(name, 0) for name in group.quotas)
 
 
+def gpus_for(state: SchedulerState, job: Job) -> list[str]:
+    """Return those of the machine's GPUs that the submitter of the job, or of its DAG, could see."""
+    while job.progress.node and (dag := state.peek(job.progress.node.dag)):
+        job = dag
+    visible = job.progress.visible_gpus
+    return [device for device in state.machine.gpus if visible is None or device in visible]
+
+
 def shortage(state: SchedulerState, job: Job) -> Shortage | None:
     """Return what the machine lacks for the job's next start, if anything (rule 3)."""
     machine = state.machine
     wants = job.wants
-    if GPUS in wants and state.ledger.pick_gpus(machine.gpus, job.demand[GPUS], job.tasks_per_start) is None:
-        return Shortage("gpu", wants[GPUS] / ONE, state.ledger.free_gpus(machine.gpus, job.demand[GPUS]))
+    if GPUS in wants:
+        devices = gpus_for(state, job)
+        if state.ledger.pick_gpus(devices, job.demand[GPUS], job.tasks_per_start) is None:
+            return Shortage("gpu", wants[GPUS] / ONE, state.ledger.free_gpus(devices, job.demand[GPUS]))
     memory = wants.get(MEMORY, 0) / ONE
     if memory > machine.memory_mib:
         return Shortage("memory", memory, machine.memory_mib)

@@ -62,6 +62,7 @@ class JobSubmitted(NamedTuple):
     held: bool = False
     nodes: StoredNodes | None = None
     """This is set for a DAG."""
+    visible_gpus: list[str] | None = None
 
 
 class Prepared(NamedTuple):

@@ -76,7 +76,7 @@ def start(state: SchedulerState, job: Job) -> None:
         return
     picks = None
     if GPUS in job.demand:
-        picks = state.ledger.pick_gpus(state.machine.gpus, job.demand[GPUS], job.tasks_per_start)
+        picks = state.ledger.pick_gpus(fitting.gpus_for(state, job), job.demand[GPUS], job.tasks_per_start)
     for number, index in enumerate(tasks):
         attempt = _grant(state, job, index, "gang" if job.spec.gang else "now")
         attempt.gpus = picks[number] if picks else ()

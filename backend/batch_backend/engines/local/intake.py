@@ -166,7 +166,8 @@ class Intake:
             )
             store.history.add_events([event])
 
-        self._dispatcher.decide([messages.JobSubmitted(job.id, job.spec, submission.hold, nodes)], write)
+        submitted = messages.JobSubmitted(job.id, job.spec, submission.hold, nodes, job.progress.visible_gpus)
+        self._dispatcher.decide([submitted], write)
         return views.Submitted(id=str(job.id), name=job.spec.name, notes=prepared.notes)
 
     def dry_run(self, surveyed: Survey) -> views.DryRun:
@@ -225,8 +226,11 @@ class Intake:
             notes.append(
                 "--pack is for a cluster. Here a task costs little to start, so each starts by itself."
             )
+        gpus = context.state.machine.gpus
+        visible = inheritance.visible_gpus(submission, gpus)
         if submission.fit:
-            spec, changes = admission.fit(context.state, spec)
+            usable = gpus if visible is None else set(gpus) & set(visible)
+            spec, changes = admission.fit(context.state, spec, usable)
             shrunk = [
                 f"{change.what} from {format_number(change.old)} to {format_number(change.new)}"
                 for change in changes
@@ -235,10 +239,12 @@ class Intake:
                 notes.append(f"--fit shrank {', '.join(shrunk)}.")
         notes += surveyed.notes
         job = context.state.draft(context.store.state.get_meta("last_job", 0) + 1, spec, submission.hold)
+        job.progress.visible_gpus = visible
         if job.progress.paused:
             notes.append("Everything is paused, so it will not start until `batch-tui resume --all`.")
         notes += _notes_on_guards(spec)
-        notes += inheritance.notes(submission, context.state.machine.gpus)
+        notes += inheritance.notes(submission, gpus)
+        unmet += inheritance.too_few_gpus(spec, visible, gpus)
         for shortfall in admission.exceeded_limits(context.state, job):
             unmet.append(f"the job {wording.refusal_words(shortfall)}.")
         return _Prepared(

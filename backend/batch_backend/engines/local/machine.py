@@ -81,11 +81,16 @@ def find_gpus() -> list[str]:
         indexes = [cell for cell in cells if cell.isdigit()]
         if DEVICES not in os.environ:
             return indexes
-        named = [name.strip() for name in os.environ[DEVICES].split(",")]
-        # As for CUDA, a name that is no card, such as -1, ends the list.
-        cards = takewhile(lambda name: name in indexes or name.startswith(("GPU-", "MIG-")), named)
-        return list(dict.fromkeys(cards))
+        named = cards_in(os.environ[DEVICES])
+        return list(takewhile(lambda name: name in indexes or not name.isdigit(), named))
     return []
+
+
+def cards_in(devices: str) -> list[str]:
+    """Return the cards in a value of CUDA_VISIBLE_DEVICES. As for CUDA, a word such as -1 ends the list."""
+    named = (name.strip() for name in devices.split(","))
+    cards = takewhile(lambda name: name.isdigit() or name.startswith(("GPU-", "MIG-")), named)
+    return list(dict.fromkeys(cards))
 
 
 def boot_id() -> str:

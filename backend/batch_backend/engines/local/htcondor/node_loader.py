@@ -24,7 +24,7 @@ from batch_backend.model.limits import MAX_NESTING
 from batch_backend.model.settings import Settings
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.text import one_line
-from batch_backend.scheduler import admission
+from batch_backend.scheduler import admission, fitting
 from batch_backend.scheduler.dag import nodes
 from batch_backend.scheduler.entities import Job, Stage
 from batch_backend.scheduler.messages import Decisions, Prepared, StoredNodes
@@ -262,7 +262,7 @@ class NodeLoader:
         number = 0
         if not spec.dag:
             if load.dag.fit:
-                spec, _ = admission.fit(self._context.state, spec)
+                spec, _ = admission.fit(self._context.state, spec, fitting.gpus_for(self._context.state, job))
             # Each try is a new cluster, so a later one takes a number that no job will have.
             node = nodes.progress_of(job)
             number = node.cluster or (free_id if node.readings else job.id)
