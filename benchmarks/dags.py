@@ -105,7 +105,10 @@ def actions(count: int) -> bool:
             (["submit", "outer.dag"], lambda: client.job("large").node_count),
             (["hold", "outer"], lambda: client.job("outer").state == State.HELD),
             (["cancel", "outer"], lambda: client.job("outer").state == State.CANCELLED),
-            (["delete", "outer"], lambda: client.prune(PruneRequest(preview=True)).storage.database_bytes < 2**20),
+            (
+                ["delete", "outer"],
+                lambda: client.prune(PruneRequest(preview=True)).storage.database_bytes < 2**20,
+            ),
         ]
         met = True
         for command, is_through in steps:

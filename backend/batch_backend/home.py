@@ -98,6 +98,7 @@ class Home:
         self.claims = self.path / "claims"
         self.job_folders = self.path / "jobs"
         self.diagnostics = self.path / "daemon.log"
+        self.last_good_settings = self.path / "config.last-good"
         self.stop_marker = self.path / "daemon.stopped"
         """This file exists after the daemon was stopped on purpose, so that the runner does not revive it."""
         self.daemon_lock = Lock(self.path / "daemon.lock")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import batch_backend
+from batch_backend.model.queries import JobQuery
 from batch_backend.model.states import TIME_LIMIT_EXIT
 from tests.local.test_upgrade import runner_from
 from tests.sandbox import until
@@ -39,7 +40,9 @@ def test_a_fifo_as_script_or_as_logs_path_blocks_only_its_own_job(box):
     box.ends(box.run("sleep 600", timeout=0.2), "FAILED")
     says(box, script, "Blocked, waiting for its script script.sh.")
     says(box, copying, f"Blocked, waiting for its output to be copied to {box.folder}/copy.")
-    assert box.task(script).note == "blocked"
+    assert (box.task(script).note, box.task(script).flags) == ("blocked", ["BLOCKED"])
+    assert box.client.overview().flags == {"BLOCKED": 2}
+    assert {job.id for job in box.client.jobs(JobQuery(problems=True))} >= {copying, script}
 
     box.kill("daemon")
     says(box, script, "Blocked")

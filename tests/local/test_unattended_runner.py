@@ -7,6 +7,7 @@ import psutil
 
 import batch_backend
 from batch_backend.home import Home
+from batch_backend.model.steering import JobChange
 from tests.local.test_upgrade import runner_from
 from tests.sandbox import alive, gate, until
 
@@ -112,3 +113,47 @@ def test_a_detached_process_outlives_its_task(box):
     box.ends(box.run(f"(setsid sh -c '{detached}' >/dev/null 2>&1 &); {gate('pid')}"))
     box.open()
     until((box.folder / "survived").exists)
+
+
+def test_a_task_that_ends_while_the_runner_is_stopped_is_neither_late_nor_given_that_time(box):
+    job = box.run(f"echo $$; {gate()}", timeout=600)
+    other = box.run(f"echo up; {gate('end')}")
+    box.prints(job, "\n")
+    box.prints(other, "up")
+    task = int(box.output(job))
+    runner = psutil.Process(box.client.daemon_status().runner_pid)
+    limit = box.task(job).seconds + 4
+    box.client.act("edit", job, change=JobChange(timeout=limit))
+    box.ends(box.run("true"))  # so the runner has the new limit
+    runner.suspend()
+    try:
+        before = box.task(job).seconds
+        box.open()
+        until(lambda: not alive(task), "the task to end")
+        until(lambda: box.task(job).seconds > max(limit, before + 4), "its time limit to pass")
+    finally:
+        runner.resume()
+    assert box.ends(job).running_seconds < before + 1
+    assert box.task(job).seconds < before + 1
+    assert "while the runner was stopped" in box.output(job, streams=["system"])
+    box.open("end")
+    box.ends(other)
+    assert box.task(other).seconds > 4
+
+
+def test_a_daemon_that_is_revived_with_a_wrong_settings_file_has_the_last_good_settings(box):
+    box.settings("on_finish = 'echo >> finished'")
+    first = box.run(f"echo up; {gate()}")
+    box.run("true", after=[{"job": first}])
+    box.prints(first, "up")
+    box.settings("kill_grace = 'soon'")
+    box.kill("daemon", revived=True)
+    box.open()
+    finished = box.folder / "finished"
+    until(lambda: finished.exists() and finished.read_text() == "\n\n", "both jobs to end with no command")
+    assert "line 1: kill_grace" in box.client.daemon_status().settings_error
+
+
+def test_a_first_daemon_refuses_a_wrong_settings_file(box):
+    box.settings("kill_grace = 'soon'")
+    assert "line 1: kill_grace" in box.cli("run", "--", "true", status=2, prepare=False).stderr

@@ -49,7 +49,7 @@ RETRYING = Symbol("↻", "yellow")
 PAUSED = Symbol("‖", "yellow")
 FLAGGED = Symbol("!", "yellow")
 
-FLAGS = {Flag.OVER_MEMORY: "over memory", Flag.SILENT: "silent", Flag.SLOW: "slow"}
+FLAGS = {Flag.BLOCKED: "blocked", Flag.OVER_MEMORY: "over memory", Flag.SILENT: "silent", Flag.SLOW: "slow"}
 
 LEVELS = {
     Level.DEBUG: Symbol("D", "bright_black"),

@@ -134,7 +134,11 @@ class Registry:
         if name == self._local.info.name:
             return self._local
         if name not in self._open:
-            self._settings = read_settings(self._home.path)  # so that a new engine needs no restart
+            try:
+                self._settings = read_settings(self._home.path)  # so that a new engine needs no restart
+            except BadInput:
+                if name not in self._offers():  # else the last good settings serve
+                    raise
             offer = self._lookup(name)
             async with self._opening[name]:
                 if name not in self._open:

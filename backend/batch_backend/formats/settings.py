@@ -61,7 +61,12 @@ def settings_file(home: Path) -> Path | None:
 def read_settings(home: Path) -> Settings:
     """Return what the settings file says, or the defaults if there is none."""
     path = settings_file(home)
-    return validate(Settings, _parse(read_file(path), str(path))) if path else Settings()
+    return parse_settings(read_file(path), str(path)) if path else Settings()
+
+
+def parse_settings(data: bytes, source: str) -> Settings:
+    """Return the settings in the bytes of a file, which messages call `source`."""
+    return validate(Settings, _parse(data, source))
 
 
 def _parse(data: bytes, source: str) -> Document:

@@ -147,6 +147,8 @@ class Flag(StrEnum):
     """It has run far longer than its siblings did."""
     OVER_MEMORY = "OVER_MEMORY"
     """It uses more memory than it asked for."""
+    BLOCKED = "BLOCKED"
+    """It waits for a path that does not answer, or has stopped itself."""
 
 
 class Verdict(StrEnum):

@@ -27,6 +27,7 @@ _LINGER = 2.0
 _POLL_INTERVAL = 0.05
 _MIN_RESUME_INTERVAL = 0.1
 _MIN_TIME_TO_EXPORT = 2.0
+_MIN_UNSEEN_SECONDS = 2.0
 
 
 class Host(Protocol):
@@ -75,6 +76,8 @@ class RunningAttempt:
         self.members = Members(host.loop, host.sessions)
         self.log_paths = LogPaths.of(plan["logs"], grant["task"], grant["attempt"])
         self.reaped_cpu_seconds = 0.0
+        self.unseen_seconds = 0.0
+        """Its latest step may have ended this long before the runner, which was stopped, could see that."""
         self.finished = False
         self.result: Result | None = None
         self._host = host
@@ -161,8 +164,8 @@ class RunningAttempt:
             self.clock.go_on()
             self.members.thaw()
 
-    def reaped(self, child: Exit) -> None:
-        """Take the exit of a runnable, or of an orphan that one left."""
+    def reaped(self, child: Exit, unseen_seconds: float) -> None:
+        """Take the exit of a runnable, or of an orphan that one left, which may be `unseen_seconds` old."""
         if child.pid == self._cleanup.pid:
             self._cleanup.reaped(child.status)
             return
@@ -174,10 +177,24 @@ class RunningAttempt:
             if leader.timer:
                 leader.timer.cancel()
             leader.launch.conclude()
+            if unseen_seconds:
+                self._discount(leader, unseen_seconds)
             self._last_status = child.status
             if not leader.stopped_by_us:
                 self._on_step_exit(leader, child.status)
         self._finish_if_empty()
+
+    def _discount(self, leader: _Leader, seconds: float) -> None:
+        """Count a step only until it was last seen running, as the kernel does not say when it ended."""
+        seconds = min(seconds, self.clock.seconds - leader.began)
+        in_background = self.plan["steps"][leader.step]["background"]
+        if seconds >= _MIN_UNSEEN_SECONDS and not in_background and not self.clock.is_stopped:
+            self.clock.set_back(seconds)
+            self.unseen_seconds = seconds
+            gap = format_duration(seconds)
+            self._warn(
+                f"it ended while the runner was stopped, so it may have run up to {gap} longer than shown"
+            )
 
     def leads(self, pid: int) -> bool:
         """Return whether the process is one that this attempt spawned, and so leads a session."""
@@ -214,6 +231,7 @@ class RunningAttempt:
     def _start_step(self, number: int) -> bool:
         """Start the step, and return whether it is now running."""
         step = self.plan["steps"][number]
+        self.unseen_seconds = 0.0
         if "export" in self.plan:
             self._export_offsets.append(f"{number}={self._capture.catch_up()}")
         request = Request(self.plan, number, self.grant["variables"], self._capture.writers)

@@ -60,6 +60,12 @@ class Clock:
             for alarm in self._alarms:
                 self._arm(alarm)
 
+    def set_back(self, seconds: float) -> None:
+        """Take so many seconds off a running clock, and put off its timers by as much."""
+        self.stop()
+        self._stopped_at = self.seconds - seconds
+        self.go_on()
+
     def _arm(self, alarm: _Alarm) -> None:
         alarm.in_loop = self._loop.later(alarm.due - self.seconds, partial(self._fire, alarm.timer))
 

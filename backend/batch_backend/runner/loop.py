@@ -56,6 +56,17 @@ class Loop:
         self._order = itertools.count()
         self._sweep_at = 1024
         """Cancelled timers are swept out of the heap when it has grown to this length."""
+        self._looked_at = time.monotonic()
+        self._stopped_since: float | None = None
+
+    def on_continued(self, *_: object) -> None:
+        """Handle SIGCONT. No timer fires until `take_stop`, as an earlier exit may be waiting."""
+        self._stopped_since = self._stopped_since or self._looked_at
+
+    def take_stop(self) -> float:
+        """Return for how many seconds a signal has just kept the loop from looking, which is usually 0."""
+        since, self._stopped_since = self._stopped_since, None
+        return time.monotonic() - since if since else 0
 
     def watch(self, descriptor: int, callback: Callback, *, writable: bool = False) -> None:
         events = selectors.EVENT_READ
@@ -77,14 +88,15 @@ class Loop:
     def turn(self) -> None:
         """Wait for something to happen, and handle it."""
         wait = None
+        self._looked_at = time.monotonic()
         if self._timers:
-            until_first = self._timers[0][0] - time.monotonic()
+            until_first = self._timers[0][0] - self._looked_at
             wait = min(max(0.0, until_first), _MAX_WAIT)
         watched = self._selector.get_map()
         for key, _ in self._selector.select(wait):
             if watched.get(key.fd) is key:  # an earlier callback may have closed it
                 call_safely(key.data)
-        while self._timers and self._timers[0][0] <= time.monotonic():
+        while self._timers and self._timers[0][0] <= time.monotonic() and not self._stopped_since:
             timer = heapq.heappop(self._timers)[2]
             if callback := timer.callback:
                 timer.cancel()

@@ -108,6 +108,7 @@ class Runner:
         signal.set_wakeup_fd(self._signal_sink, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
+        signal.signal(signal.SIGCONT, self.loop.on_continued)
         self.loop.watch(self._signals, self._on_signals)
         self._link.accept()
         while True:
@@ -338,7 +339,8 @@ class Runner:
         for text in warnings:
             self.note(attempt, "warning", text)
         if result["outcome"] in ("SUCCEEDED", "FAILED"):
-            self._record_end(attempt.plan, attempt.id, "ended", result=result)
+            ended = time.time() - attempt.unseen_seconds
+            self._record_end(attempt.plan, attempt.id, "ended", result=result, time=ended)
         else:
             self._record(attempt.id, "ended", result=result)
             self._urgent = True
@@ -386,9 +388,10 @@ class Runner:
         self._reap()
 
     def _reap(self) -> None:
+        unseen_seconds = self.loop.take_stop()
         for child in processes.reap(self._is_leader):
             if child.session and (attempt := self._by_session.get(child.session)):
-                attempt.call(partial(attempt.reaped, child))
+                attempt.call(partial(attempt.reaped, child, unseen_seconds))
 
     def _is_leader(self, pid: int) -> bool:
         return pid in self._by_session and self._by_session[pid].leads(pid)

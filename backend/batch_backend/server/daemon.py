@@ -11,8 +11,8 @@ import uvicorn
 
 from batch_backend.engines.common.background import Background, log_failure
 from batch_backend.engines.local.engine import LocalEngine
+from batch_backend.engines.local.settings_watch import first_settings
 from batch_backend.engines.registry import Registry
-from batch_backend.formats.settings import read_settings
 from batch_backend.home import Home, Tenancy, listen
 from batch_backend.server.home_keeper import HomeKeeper
 
@@ -84,7 +84,7 @@ async def serve(home: Home, tenancy: Tenancy, cancel_all: bool, on_ready: Callab
     warnings.filterwarnings("ignore", "The 'alias' attribute with value", module="pydantic")
     gc.set_threshold(50_000)  # a large DAG is a million objects, none of them garbage
     home.stop_marker.unlink(missing_ok=True)
-    settings = read_settings(home.path)
+    settings = first_settings(home)
     engine = LocalEngine(home, settings)
     background = Background()
     registry = Registry(home, settings, engine, background)

@@ -10,7 +10,7 @@ from batch_backend.model.units import MIB, format_duration, format_size, plural
 
 SILENT_AFTER = 60.0
 _BUSY_PERCENT = 5.0
-_BY_URGENCY = (Flag.OVER_MEMORY, Flag.SLOW, Flag.SILENT)
+_BY_URGENCY = (Flag.BLOCKED, Flag.OVER_MEMORY, Flag.SLOW, Flag.SILENT)
 
 
 class Vitals(NamedTuple):
@@ -24,10 +24,14 @@ class Vitals(NamedTuple):
     cpu_percent: float | None = None
     peak_memory_mib: float = 0
     asked_memory_mib: float = 0
+    blocked_on: str | None = None
+    """This is what it waits for, such as a mount that hangs. That explains it, so it gets no other flag."""
 
     @property
     def flags(self) -> list[Flag]:
         """Return the task's flags, the most urgent first."""
+        if self.blocked_on:
+            return [Flag.BLOCKED]
         flags = []
         if 0 < self.asked_memory_mib < self.peak_memory_mib:
             flags.append(Flag.OVER_MEMORY)
@@ -39,6 +43,8 @@ class Vitals(NamedTuple):
 
     def note(self, flag: Flag) -> str:
         """Return a few words on one of its flags, for a table cell."""
+        if flag == Flag.BLOCKED:
+            return "blocked"
         if flag == Flag.OVER_MEMORY:
             return f"over memory: {_size(self.peak_memory_mib)} of {_size(self.asked_memory_mib)}"
         if flag == Flag.SLOW:
@@ -47,6 +53,8 @@ class Vitals(NamedTuple):
 
     def predicate(self, flag: Flag) -> str:
         """Return what the flag says about the task, in words that follow "it is"."""
+        if flag == Flag.BLOCKED:
+            return f"blocked, waiting for {self.blocked_on}"
         if flag == Flag.OVER_MEMORY:
             used = _size(self.peak_memory_mib)
             return f"over its memory: it has used {used}, and asked for {_size(self.asked_memory_mib)}"
@@ -62,6 +70,8 @@ class Vitals(NamedTuple):
     @property
     def why(self) -> str | None:
         """Return the task's why line, if it has a flag."""
+        if self.blocked_on:
+            return f"Blocked, waiting for {self.blocked_on}."
         predicates = [self.predicate(flag) for flag in self.flags]
         return f"Running, but {'. It is also '.join(predicates)}." if predicates else None
 
@@ -82,7 +92,7 @@ def _size(mib: float) -> str:
 def _severity(flag: Flag, vitals: Vitals) -> float:
     if flag == Flag.OVER_MEMORY:
         return vitals.peak_memory_mib
-    return vitals.seconds if flag == Flag.SLOW else vitals.silent_seconds
+    return vitals.silent_seconds if flag == Flag.SILENT else vitals.seconds
 
 
 def sum_up(job: str, task_count: int, running: Mapping[int, Vitals]) -> JobFlags:
@@ -110,4 +120,4 @@ def sum_up(job: str, task_count: int, running: Mapping[int, Vitals]) -> JobFlags
 def _count_words(flag: Flag, count: int) -> str:
     if flag == Flag.SLOW:
         return plural(count, "straggler")
-    return f"{count:,} {'silent' if flag == Flag.SILENT else 'over memory'}"
+    return f"{count:,} {flag.lower().replace('_', ' ')}"

@@ -75,7 +75,7 @@ class LocalEngine:
         self._jobs = JobViews(self.context)
         self._tasks = TaskViews(self.context)
         self._logs = LogServer(settings, self._dispatcher.feed)
-        self._settings_watch = SettingsWatch(home.path, settings)
+        self._settings_watch = SettingsWatch(home, settings)
         self.on_new_settings: Callable[[Settings], None] = lambda _: None
         """This is told of settings that have been read again, for the other engines."""
         self._workers = LogWorkers()

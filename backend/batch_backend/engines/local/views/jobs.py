@@ -50,8 +50,6 @@ class JobViews:
         vitals = usage.vitals(self._context, job, attempt) if attempt else None
         if vitals and vitals.why:
             why.text = vitals.why
-        if attempt and (blocked := usage.blocked_why(self._context, attempt)):
-            why.text = blocked
         return (self._runner_silent(job) if attempt else None) or why
 
     def _runner_silent(self, job: Job) -> views.Why | None:

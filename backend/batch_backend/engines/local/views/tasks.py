@@ -15,7 +15,7 @@ from batch_backend.engines.local.views.why import LocalExplainer
 from batch_backend.logs import tail
 from batch_backend.model import views
 from batch_backend.model.queries import TaskQuery
-from batch_backend.model.states import EventType, Level, Outcome, Reason, State
+from batch_backend.model.states import EventType, Flag, Level, Outcome, Reason, State
 from batch_backend.model.text import one_line
 from batch_backend.model.units import plural
 from batch_backend.scheduler.dag import graph, nodes
@@ -277,9 +277,14 @@ class TaskViews:
         elif past and phase.state.finished and is_final(past.result.outcome, phase):
             row.seconds = past.result.seconds
             row.exit_code = past.result.exit_code
-        if live and (blocked := usage.blocked_why(self._context, live)):
-            row.why = blocked
-            row.note = "blocked"
+        if (
+            live
+            and live.id in self._context.readings.blocked
+            and (vitals := usage.vitals(self._context, job, live))
+        ):
+            row.flags = vitals.flags
+            row.why = vitals.why
+            row.note = vitals.note(Flag.BLOCKED)
         return row
 
     def _annotate_running(self, row: views.TaskRow, job: Job, attempt: Attempt) -> None:

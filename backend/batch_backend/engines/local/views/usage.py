@@ -14,7 +14,6 @@ from batch_backend.model import views
 from batch_backend.model.errors import NotFound
 from batch_backend.model.quotas import CPUS, GPUS, MEMORY
 from batch_backend.model.states import Flag, TaskOrder
-from batch_backend.model.units import plural
 from batch_backend.model.usage import JobUsage, Measurement, Suggestion, UsageHistory, UsagePoint
 from batch_backend.runner import usage_file
 from batch_backend.runner.protocol import Reading
@@ -81,10 +80,12 @@ def measured_use(context: Context, quota: str) -> float | None:
 
 
 def vitals(context: Context, job: Job, attempt: Attempt) -> Vitals | None:
-    """Return the facts by which an attempt is flagged, or None if it is not running freely."""
+    """Return the facts by which an attempt is flagged, or None unless it is blocked or runs freely."""
+    now = context.clock()
+    if what := context.readings.blocked.get(attempt.id):
+        return Vitals(seconds=attempt.seconds(now) if attempt.began else 0, blocked_on=what)
     if not attempt.began or attempt.stopping or attempt.is_frozen:
         return None
-    now = context.clock()
     seconds = attempt.seconds(now)
     reading = context.readings.of(attempt.id)
     if reading:
@@ -113,22 +114,7 @@ def _running(context: Context, job: Job) -> dict[int, Vitals]:
 
 def job_flags(context: Context, job: Job) -> JobFlags:
     """Return the flags of the job's running tasks, with words for its row and its why line."""
-    summary = flags.sum_up(str(job.id), job.spec.task_count, _running(context, job))
-    blocked = [attempt for attempt in job.holders.values() if attempt.id in context.readings.blocked]
-    if not blocked:
-        return summary
-    if job.spec.task_count == 1:
-        return summary._replace(text=blocked_why(context, blocked[0]) or "", note="blocked")
-    others = f", like {plural(len(blocked) - 1, 'other')}," if len(blocked) > 1 else ""
-    what = context.readings.blocked[blocked[0].id]
-    text = f"Task {job.id}.{blocked[0].task}{others} is blocked, waiting for {what}."
-    return summary._replace(text=text, note=f"{len(blocked):,} blocked")
-
-
-def blocked_why(context: Context, attempt: Attempt) -> str | None:
-    """Return the why line of an attempt that is blocked, such as on a mount that hangs."""
-    what = context.readings.blocked.get(attempt.id)
-    return f"Blocked, waiting for {what}." if what else None
+    return flags.sum_up(str(job.id), job.spec.task_count, _running(context, job))
 
 
 def flagged_tasks(context: Context, job: Job) -> list[int]:
