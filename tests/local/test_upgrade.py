@@ -1,4 +1,4 @@
-"""An upgrade leaves running tasks running. The older side is the real 0.1.0, taken from the git history."""
+"""An upgrade breaks no program and no running task. The older side is the real 0.1.0, from git."""
 
 import json
 import os
@@ -35,6 +35,18 @@ def upgrade_in_place(installed):
     """Replace the files under the running processes, as pip does."""
     (installed / "backend").rename(installed / "replaced")
     (installed / "backend").symlink_to(Path(batch_backend.__file__).parents[1])
+
+
+def test_every_command_flag_route_key_and_python_name_of_0_1_0_is_still_there(box, old_release, pytestconfig):
+    def offered(**variables):
+        command = [sys.executable, "-P", pytestconfig.rootpath / "tests" / "offered.py"]
+        return {*subprocess.check_output(command, env=box.environment | variables, text=True).splitlines()}
+
+    old = offered(PYTHONPATH=f"{old_release}/backend:{old_release}/tui")
+    new = offered()
+    assert "flag batch-tui run --each" in old
+    assert "flag batch-tui run --param" in new - old
+    assert sorted(old - new) == []
 
 
 def test_a_0_1_0_runner_keeps_its_task_serves_the_new_daemon_and_is_replaced_once_idle(box, old_release):
