@@ -40,12 +40,26 @@ def fill(box: Sandbox) -> None:
     box.cli("cancel", "large.5-999990")
 
 
+def fill_with_parameters(box: Sandbox) -> None:
+    """Add jobs that have parameters, outputs, measurements and edits. Those that wait use no folder."""
+    sweep = ["--name", "sweep", "--param", "model=cnn,mlp", "--param", "seed=1..2", "--memory", "100M"]
+    box.cli("run", *sweep, "--wait", "--shell", "sleep 1.5; echo loss=0.{seed}; [ {model} = mlp ]", status=1)
+    box.cli("run", "--name", "made", "--creates", "items", "--wait", "--", "false")
+    sheet = ["--name", "sheet", "--table", "work/samples.csv", "--hold", "--folder", "/"]
+    box.cli("run", *sheet, "--", "echo", "{tissue}")
+    box.cli("run", "--name", "stage", "--after-each", "sheet", "--folder", "/", "--", "echo", "{sample}")
+    box.cli("edit", "stage", "--parallel", 1, "--timeout", "1h")
+    box.cli("pause", "stage")
+    box.cli("run", "--name", "later", "--at", "2200-01-01T00:00Z", "--folder", "/", "--", "true")
+
+
 def keep(box: Sandbox) -> None:
     with Cloud(box) as cloud:
         box.settings(_SETTINGS + (box.home / "config.toml").read_text())
         cloud.add("remote", "SUCCEEDED", counts={"SUCCEEDED": 1})
         cloud.cli("jobs")
         fill(box)
+        fill_with_parameters(box)
         expected = contents(box.client)
         # This one ends while there is no daemon, so its end is only in the runner's journal.
         box.prints(box.run(f"echo before; {gate()}; echo after; exit 7", "journalled"), "before")

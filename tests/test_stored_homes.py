@@ -11,6 +11,7 @@ from batch_backend.model.plain import to_json
 from batch_backend.model.queries import JobQuery
 
 HOMES = Path(__file__).parent / "data" / "homes"
+VERSIONS = sorted(path.name.removesuffix(".tar.xz") for path in HOMES.glob("*.tar.xz"))
 REWORDED = {"why", "note", "summary", "reasons", "cause"}
 """Made from the stored facts as they are read, so a later version may put them better."""
 
@@ -39,11 +40,15 @@ def only(found, expected):
     return found
 
 
-@pytest.fixture(params=sorted(HOMES.glob("*.tar.xz")), ids=lambda path: path.name)
+@pytest.fixture(params=VERSIONS)
 def stored(request, loopback_only, box):
     box.home.mkdir(mode=0o700, exist_ok=True)
-    subprocess.run(["tar", "-xf", request.param, "--no-same-owner", "-C", box.home], check=True)
+    archive = HOMES / f"{request.param}.tar.xz"
+    subprocess.run(["tar", "-xf", archive, "--no-same-owner", "-C", box.home], check=True)
     return box
+
+
+since_0_2_0 = pytest.mark.parametrize("stored", VERSIONS[1:], indirect=True)
 
 
 def test_every_job_attempt_and_log_is_as_it_was(stored):
@@ -57,6 +62,24 @@ def test_what_was_waiting_runs_with_its_items_and_environment(stored):
     stored.cli("release", "held")
     stored.ends("after")
     assert [stored.output("held", task) for task in (0, 1)] == ["kept a b\n", "kept 'c'\n"]
+
+
+@since_0_2_0
+def test_results_and_measurements_are_kept(stored):
+    rows = stored.client.results("sweep", where=["model=mlp"])
+    assert [(row["seed"], row["loss"]) for row in rows] == [("1", 0.1), ("2", 0.2)]
+    assert stored.json("usage", "sweep")["points"]
+
+
+@since_0_2_0
+def test_a_paused_stage_goes_on_with_the_rows_of_its_sheet(stored):
+    stored.cli("release", "sheet")
+    stored.ends("sheet")
+    assert stored.client.why("stage").reason == "PAUSED"
+    stored.cli("resume", "stage")
+    stored.ends("stage")
+    assert (stored.output("sheet", 2), stored.output("stage", 2)) == ("lung, left\n", "S03\n")
+    assert stored.client.job("later").state == "QUEUED"
 
 
 def test_an_end_that_was_only_journalled_is_taken_in(stored):
