@@ -44,6 +44,16 @@ class Tenancy(NamedTuple):
     lock: int
 
 
+def _locked(descriptor: int) -> int | None:
+    """Lock the descriptor and return it. If another process has the lock, close it and return None."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
 class Lock:
     """A `Lock` is a file lock. The kernel drops it when its last holder dies, however that happens."""
 
@@ -52,13 +62,7 @@ class Lock:
 
     def acquire(self) -> int | None:
         """Return the descriptor that holds the lock, or None if another process has it."""
-        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(descriptor)
-            return None
-        return descriptor
+        return _locked(os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600))
 
     def is_held(self) -> bool:
         """Return whether any process holds the lock."""
@@ -115,13 +119,7 @@ class Home:
 
         Unlike the daemon's lock file, this cannot be removed from under it.
         """
-        descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(descriptor)
-            return None
-        return descriptor
+        return _locked(os.open(self.path, os.O_RDONLY | os.O_DIRECTORY))
 
     def logs(self, job: int) -> Path:
         """Return the folder of a job's logs."""

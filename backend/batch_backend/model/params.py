@@ -8,12 +8,13 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Annotated, Self, overload
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from batch_backend.model.base import Request, suggest
 from batch_backend.model.errors import BadInput
+from batch_backend.model.lazy_column import LazyColumn
 from batch_backend.model.limits import MAX_TASKS
 from batch_backend.model.placeholders import ITEM_NAME, variable_suffix
 from batch_backend.model.text import clip, one_line
@@ -86,23 +87,15 @@ def combinations(axes: Iterable[Axis]) -> int:
     return math.prod(axis.count for axis in axes)
 
 
-class _NumberColumn(Sequence[str]):
+class _NumberColumn(LazyColumn):
     """This is the values of an axis that has `numbers`."""
 
     def __init__(self, numbers: Numbers, count: int) -> None:
+        super().__init__(count)
         self._range = range(numbers.first, numbers.first + count * numbers.step, numbers.step)
         self._width = numbers.width
 
-    def __len__(self) -> int:
-        return len(self._range)
-
-    @overload
-    def __getitem__(self, row: int) -> str: ...
-    @overload
-    def __getitem__(self, row: slice) -> list[str]: ...
-    def __getitem__(self, row: int | slice) -> str | list[str]:
-        if isinstance(row, slice):
-            return [str(number).zfill(self._width) for number in self._range[row]]
+    def _value(self, row: int) -> str:
         return str(self._range[row]).zfill(self._width)
 
     def rows_with(self, values: set[str]) -> list[int]:

@@ -4,7 +4,8 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import overload
+
+from batch_backend.model.lazy_column import LazyColumn
 
 VALUES_PER_CHUNK = 1000
 _CHUNKS_KEPT = 128
@@ -16,11 +17,11 @@ def chunks_of(values: Sequence[object]) -> Iterator[tuple[int, str]]:
         yield chunk, json.dumps(values[start : start + VALUES_PER_CHUNK])
 
 
-class StoredColumn(Sequence[str]):
+class StoredColumn(LazyColumn):
     """A `StoredColumn` is one parameter's values. Only the database's own thread may read it."""
 
     def __init__(self, length: int, read_chunk: Callable[[int], str]) -> None:
-        self._rows = range(length)
+        super().__init__(length)
         self._read_chunk = read_chunk
         self._chunk = lru_cache(maxsize=_CHUNKS_KEPT)(self._load_chunk)
 
@@ -28,19 +29,10 @@ class StoredColumn(Sequence[str]):
         values: list[str] = json.loads(self._read_chunk(chunk))
         return values
 
-    def __len__(self) -> int:
-        return len(self._rows)
-
     def __iter__(self) -> Iterator[str]:
         chunk_count = len(self._rows[::VALUES_PER_CHUNK])
         return chain.from_iterable(map(self._chunk, range(chunk_count)))
 
-    @overload
-    def __getitem__(self, row: int) -> str: ...
-    @overload
-    def __getitem__(self, row: slice) -> list[str]: ...
-    def __getitem__(self, row: int | slice) -> str | list[str]:
-        if isinstance(row, slice):
-            return [self[number] for number in self._rows[row]]
-        chunk, place = divmod(self._rows[row], VALUES_PER_CHUNK)
+    def _value(self, row: int) -> str:
+        chunk, place = divmod(row, VALUES_PER_CHUNK)
         return self._chunk(chunk)[place]

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate
-from typing import NamedTuple, overload
+from typing import NamedTuple
 
 from batch_backend.formats.htcondor.queues import split_row
 from batch_backend.model.htcondor import Queue
 from batch_backend.model.inputs import TaskInput
+from batch_backend.model.lazy_column import LazyColumn
 from batch_backend.model.params import Axis, Matches, TaskParams
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.text import one_line
@@ -20,25 +21,16 @@ EXAMPLES_SHOWN = 3
 """A group of tasks is introduced by the parameters of this many."""
 
 
-class _Column(Sequence[str]):
+class _Column(LazyColumn):
     """This is one variable's value in each task, worked out when it is asked for."""
 
     def __init__(self, name: str, count: int, values_of: Callable[[int], Mapping[str, str]]) -> None:
+        super().__init__(count)
         self._name = name
-        self._tasks = range(count)
         self._values_of = values_of
 
-    def __len__(self) -> int:
-        return len(self._tasks)
-
-    @overload
-    def __getitem__(self, row: int) -> str: ...
-    @overload
-    def __getitem__(self, row: slice) -> list[str]: ...
-    def __getitem__(self, row: int | slice) -> str | list[str]:
-        if isinstance(row, slice):
-            return [self[task] for task in self._tasks[row]]
-        return self._values_of(self._tasks[row]).get(self._name, "")
+    def _value(self, row: int) -> str:
+        return self._values_of(row).get(self._name, "")
 
 
 def _as_table(names: Iterable[str], count: int, values_of: Callable[[int], Mapping[str, str]]) -> TaskParams:
