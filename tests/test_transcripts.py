@@ -8,8 +8,14 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 TRANSCRIPTS = [
-    ROOT / "docs" / f"{name}.md"
-    for name in ("tutorial", "how-to/sweep", "how-to/stages", "how-to/sample-sheet")
+    ROOT / f"{name}.md"
+    for name in (
+        "README",
+        "docs/tutorial",
+        "docs/how-to/sweep",
+        "docs/how-to/stages",
+        "docs/how-to/sample-sheet",
+    )
 ]
 
 
