@@ -62,7 +62,8 @@ async def test_an_error_in_the_block_comes_out_as_it_is():
 async def test_the_housekeeper_goes_on_after_a_bug(dispatcher, monkeypatch, caplog):
     monkeypatch.setattr(housekeeping, "_SWEEP_INTERVAL", 0.01)
     housekeeper = Housekeeper(dispatcher)
-    monkeypatch.setattr(housekeeper, "sweep", fail)
+    monkeypatch.setattr(dispatcher.context.store.submissions, "trash", lambda count: [1])
+    monkeypatch.setattr(housekeeper, "_sweep", lambda jobs: fail())
     async with Background() as background:
         task = background.start("the housekeeper", housekeeper.run())
         await eventually(lambda: task.done() or len(caplog.records) > 1)
@@ -73,7 +74,8 @@ async def test_the_housekeeper_goes_on_after_a_bug(dispatcher, monkeypatch, capl
 async def test_the_finish_hook_goes_on_after_a_bug(dispatcher, caplog):
     surveys = [Survey(Submission(spec=spec(), hold=True), problems=[], notes=[]) for _ in range(2)]
     jobs = [Intake(dispatcher).submit(survey).id for survey in surveys]
-    LocalActions(dispatcher, Housekeeper(dispatcher)).act(ActionRequest(action=Action.CANCEL, targets=jobs))
+    cancel = ActionRequest(action=Action.CANCEL, targets=jobs)
+    await LocalActions(dispatcher, Housekeeper(dispatcher)).act(cancel, request_id=None)
     history = dispatcher.context.store.history
     dispatcher.configure(Settings(on_finish="no program takes \0", gpus=[]))
     async with Background() as background:
