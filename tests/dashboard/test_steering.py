@@ -57,6 +57,19 @@ async def test_a_retry_with_more_offers_twice_the_time_that_ran_out(box):
     assert box.client.describe_job(job).spec.timeout == 300
 
 
+async def test_a_retry_takes_variables(box):
+    job = box.run('echo "$SIZE/$NOTE"; [ "$SIZE" = 32 ]')
+    box.ends(job, "FAILED")
+    async with dashboard(box) as person:
+        await person.press("M")
+        await person.sees("Variables")
+        await person.press("tab", "tab", "tab", *"SIZE")
+        await person.sees("Variables: write it as NAME=VALUE")
+        await person.press(*"=32 NOTE='a b'", "enter")
+        await person.is_on("✓ succeeded")
+    assert box.output(job) == "32/a b\n"
+
+
 async def test_a_task_a_job_and_everything_are_paused_and_resumed(box):
     job = box.run(f"echo $$ > pid$BATCH_TASK_INDEX; echo started; {gate()}", task_count=2)
 

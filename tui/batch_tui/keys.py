@@ -70,7 +70,7 @@ GROUPS = {
         Command(
             "retry_with_more",
             "M",
-            "Retry with more time or memory",
+            "Retry with more, or other variables",
             shell="retry --memory",
             mutates=True,
             action=Action.RETRY,

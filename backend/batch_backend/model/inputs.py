@@ -3,7 +3,6 @@
 Every engine takes their names from here. The runner does too, so only the standard library is imported.
 """
 
-
 JOB_NAME = "BATCH_JOB_ID"
 """Google Batch calls a job's name its id."""
 JOB_UID = "BATCH_JOB_UID"

@@ -9,7 +9,7 @@ from batch_backend.model.fields import Amount, JobName, Text, Variables
 from batch_backend.model.limits import MAX_SECONDS
 
 RETRY_FIELDS = frozenset({"timeout", "cpus", "memory_mib", "variables"})
-"""A retry can change these fields of a `JobChange`. An edit can change all but `variables`."""
+"""A retry can change these fields of a `JobChange`."""
 LOG_FIELDS = frozenset({"log", "error_log"})
 """These fields of a `JobChange` only say where logs are, and change nothing about how the job runs."""
 
@@ -46,3 +46,7 @@ class JobChange(Request):
     def stated(self) -> dict[str, Any]:
         """Return the value of each field that changes something, by its name."""
         return {name: value for name, value in self if value is not None and value is not False}
+
+
+EDIT_FIELDS = frozenset(JobChange.model_fields) - {"variables"}
+"""An edit can change these fields of a `JobChange`."""

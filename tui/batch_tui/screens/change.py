@@ -1,4 +1,4 @@
-"""This module holds the dialog that edits jobs, or retries them with more time or memory."""
+"""This module holds the dialog that edits jobs, or retries them with a change."""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from textual.widgets import Input, Label, Static
 from batch_backend.model.errors import BadInput, BatchError
 from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.states import Action
-from batch_backend.model.steering import LOG_FIELDS, RETRY_FIELDS, JobChange
+from batch_backend.model.steering import EDIT_FIELDS, LOG_FIELDS, RETRY_FIELDS, JobChange
 from batch_backend.model.text import inert, one_line
 from batch_backend.model.units import (
     MIB,
@@ -27,7 +27,7 @@ from batch_backend.model.units import (
 from batch_backend.model.usage import Suggestion
 from batch_backend.model.views import ActionResult, JobDetail
 from batch_backend.options import drafts
-from batch_backend.options.values import integer_parser, parse_integer
+from batch_backend.options.values import integer_parser, parse_assignment, parse_integer
 from batch_tui import formatting, summaries
 from batch_tui.background import Loader, off_thread
 from batch_tui.screens.form import FormDialog, button
@@ -57,6 +57,11 @@ def _write_seconds(seconds: float) -> str:
 def _write_mib(mib: float) -> str:
     short = format_size(mib * MIB)
     return short if parse_amount(MEMORY, short) == mib else f"{format_number(mib)}M"
+
+
+def _parse_variables(text: str) -> dict[str, str]:
+    """Read words such as `NAME=VALUE`, which are quoted as in a shell."""
+    return {name: value for word in shlex.split(text) for name, value in parse_assignment(word).items()}
 
 
 _FIELDS = {
@@ -94,6 +99,9 @@ _FIELDS = {
         write=format_number,
         present=lambda job: job.needs.get(CPUS),
         remark="for each task that starts later",
+    ),
+    "variables": _Field(
+        label="Variables", parse=_parse_variables, write=str, remark="NAME=VALUE, with spaces between"
     ),
     "retries": _Field(
         label="Retries", parse=integer_parser(0), write=str, present=lambda job: job.spec.retries
@@ -135,7 +143,7 @@ class ChangeDialog(FormDialog[bool]):
         for name, field in _FIELDS.items():
             if name in LOG_FIELDS and not is_sbatch:
                 continue
-            if action == Action.EDIT or name in RETRY_FIELDS:
+            if name in (EDIT_FIELDS if action == Action.EDIT else RETRY_FIELDS):
                 text = field.write(suggested[name]) if name in suggested else ""
                 self._inputs[name] = text_field(text, placeholder=self._placeholder(field), name=name)
         self._outcome = Static(id="outcome")
