@@ -8,11 +8,14 @@ fonts-dejavu-core, fonts-symbola).
 import asyncio
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Coroutine
 from pathlib import Path
+
+from PIL import Image
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
@@ -27,6 +30,7 @@ _CHROMIUM = """
     chromium --headless --no-sandbox --disable-gpu --hide-scrollbars --default-background-color=00000000
     --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync
 """
+_FRAME_MILLISECONDS = 3500
 _PAGE = """<meta charset="utf-8"><style>
 body {{ margin: 0 }} svg {{ display: block; width: {width}px }}
 text {{ font-family: "Fira Code", "DejaVu Sans", Symbola !important; font-variant-ligatures: none }}
@@ -42,6 +46,16 @@ def render(svg: str, picture: Path) -> None:
         page.write_text(_PAGE.format(width=width, svg=svg))
         options = [f"--user-data-dir={scratch}", f"--window-size={width},{height}", f"--screenshot={picture}"]
         subprocess.run([*_CHROMIUM.split(), *options, page.as_uri()], check=True, capture_output=True)
+
+
+def animate(frames: list[str], picture: Path) -> None:
+    """Draw SVGs of one size as a GIF that shows each for a few seconds, over and over."""
+    with tempfile.TemporaryDirectory() as scratch:
+        files = [Path(scratch, f"{number}.png") for number in range(len(frames))]
+        for svg, file in zip(frames, files, strict=True):
+            render(svg, file)
+        first, *others = (Image.open(file) for file in files)
+        first.save(picture, save_all=True, append_images=others, duration=_FRAME_MILLISECONDS, loop=0)
 
 
 async def tour(box: Sandbox) -> dict[str, str]:
@@ -116,6 +130,38 @@ async def tutorial(box: Sandbox) -> dict[str, str]:
     return shots
 
 
+async def sweep(box: Sandbox) -> dict[str, str]:
+    """Take the README's sweep through the dashboard, and return an SVG of each step by its title."""
+    shutil.copytree(ROOT / "examples" / "work", box.folder, dirs_exist_ok=True)
+    shots: dict[str, str] = {}
+    async with dashboard(box, (120, 26)) as person:
+
+        async def shoot(step: str, *expected: str) -> None:
+            await person.sees(*expected)
+            person.app.clear_notifications()
+            await person.pilot.pause()
+            shots[step] = person.app.export_screenshot(title=f"{len(shots) + 1}. {step}")
+
+        await person.press("s", *"./train.py {model} 0.1 {seed}")
+        await fill(person, name="sweep", param="model=mlp,cnn seed=1..3")
+        await shoot("Submit a sweep", "6 tasks")
+        await person.press("enter")
+        await person.is_on("sweep +✗")
+        await person.press("enter")
+        await shoot("Read why half of it failed", "Traceback", "model=cnn")
+        await person.press("M")
+        await person.sees("Variables")
+        await person.press("tab", "tab", "tab", *"BATCH_SIZE=32")
+        await shoot("Retry only that half", "BATCH_SIZE=32", "Reruns 3 tasks")
+        await person.press("enter")
+        await person.is_on("sweep +✓")
+        await person.press("R")
+        await person.sees("accuracy")
+        await person.press(*["right"] * 5, "O", "O", "g", "left")
+        await shoot("Pick the best result", "by accuracy, descending", "loss of 1.4", "10 values")
+    return shots
+
+
 def in_a_new_sandbox(walk: Callable[[Sandbox], Coroutine[None, None, dict[str, str]]]) -> dict[str, str]:
     with tempfile.TemporaryDirectory(prefix="batch-tui-") as root:
         box = Sandbox(Path(root))
@@ -136,6 +182,7 @@ def main() -> None:
     (ROOT / "screenshots").mkdir(exist_ok=True)
     for name, svg in shots.items():
         render(svg, ROOT / "screenshots" / f"{name}.png")
+    animate(list(in_a_new_sandbox(sweep).values()), ROOT / "screenshots" / "sweep.gif")
 
 
 if __name__ == "__main__":
