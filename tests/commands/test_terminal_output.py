@@ -1,12 +1,13 @@
 """These tests check tables on a terminal, plain text in a pipe, the help, and completion."""
 
+import re
 import subprocess
 
 import click
 
 from batch_tui.cli import cli
 from tests.commands.in_process import run_cli
-from tests.sandbox import gate
+from tests.sandbox import gate, until
 
 
 def test_a_pipe_gets_tabs_and_a_terminal_gets_colour(box):
@@ -30,6 +31,21 @@ def test_a_pipe_gets_tabs_and_a_terminal_gets_colour(box):
 def test_a_terminal_folds_like_tasks(box):
     box.run("true", hold=True, task_count=1_000_000)
     assert len(box.terminal("tasks", 1).splitlines()) == 2
+
+
+def test_a_terminal_does_not_repeat_the_reason_of_the_row_above(box):
+    box.cli("run", "--hold", "--param", "seed=1..3", "--", "echo", "{seed}")
+    box.cli("cancel", "1.1-2")
+    shown = box.terminal("tasks", 1)
+    assert (shown.count("Cancelled"), shown.count("The same as above.")) == (1, 1)
+    assert box.cli("tasks", 1).stdout.count("Cancelled") == 2
+
+
+def test_a_running_array_shows_its_pace_and_speaks_of_its_next_task(box):
+    job = box.run(f"[ $BATCH_TASK_INDEX -lt 4 ] || {gate()}", task_count=9, parallelism=1)
+    until(lambda: box.client.job(job).remaining_seconds and box.task(job, 4).state == "RUNNING")
+    assert re.search(r"left · .*Waits for .* [Tt]he next", " ".join(box.terminal("jobs").split()))
+    assert re.search(r"Pace +\w+ left", box.cli("describe", job).stdout)
 
 
 def test_an_empty_table_teaches(box):

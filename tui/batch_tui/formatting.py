@@ -159,9 +159,14 @@ def rate(job: JobRow) -> str:
     return f"{format_number(round(count, 1 if count < 10 else 0))}/{unit}"
 
 
+def pace(job: JobRow) -> str:
+    """Return the time that the job has left and its rate, as far as they are known."""
+    return dot_separated(time_left(job), rate(job))
+
+
 def job_note(job: JobRow) -> str:
     """Return the job's note and, if they are known, the time that it has left and its rate."""
-    return dot_separated(job.note, time_left(job), rate(job))
+    return dot_separated(job.note, pace(job))
 
 
 def flag_counts(flags: Mapping[Flag, int]) -> list[str]:

@@ -191,6 +191,7 @@ def _job_facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     yield "Labels", one_line(clip(", ".join(f"{key}={value}" for key, value in spec.labels.items()), 4000))
     times = {"submitted": job.create_time, "started": job.start_time, "ended": job.end_time}
     yield "Times", ", ".join(f"{what} {formatting.local_time(when)}" for what, when in times.items() if when)
+    yield "Pace", formatting.pace(job)
     if job.log_bytes:
         yield "Logs", format_size(job.log_bytes)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
@@ -71,6 +71,8 @@ def _state_cell(row: JobRow | TaskRow) -> output.Cell:
 
 def _job_cells(job: JobRow) -> list[output.Cell]:
     why = job.why or formatting.job_note(job)
+    if job.why and output.on_terminal():
+        why = formatting.dot_separated(formatting.pace(job), why)
     return [job.id, job.name, _state_cell(job), formatting.done(job), formatting.elapsed(job), why]
 
 
@@ -141,6 +143,10 @@ def _usage_cells(task: TaskRow) -> list[output.Cell]:
 def _print_tasks(rows: list[TaskRow]) -> None:
     header = ["TASK", "STATE", "EXIT", "TRY", "TIME", "WHY"]
     table = list(map(_task_cells, rows))
+    if output.on_terminal():
+        for cells, (above, task) in zip(table[1:], pairwise(rows), strict=True):
+            if task.why and task.why == above.why:
+                cells[-1] = "The same as above."
     if output.on_terminal() and any(task.usage for task in rows):
         header[-1:-1] = ["CPU", "MEMORY"]
         for cells, task in zip(table, rows, strict=True):

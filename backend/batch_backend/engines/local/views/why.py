@@ -75,10 +75,12 @@ class LocalExplainer:
         text, note = self._words(job, wait, index, shortfalls)
         if wait.reason in (Reason.QUOTA, Reason.RESERVED, Reason.PARALLELISM) and not wait.is_resuming:
             now = context.clock()
+            is_under_way = index is None and bool(job.holders)
             if start:
-                text += f" Should start by {clock_words(max(start, now), now)}."
+                should = "The next should" if is_under_way else "Should"
+                text += f" {should} start by {clock_words(max(start, now), now)}."
             else:
-                text += " No estimate of when it starts."
+                text += f" No estimate of when {'the next' if is_under_way else 'it'} starts."
         return views.Why(
             reason=endings.failure_reason(context, job, index)
             if wait.reason == Reason.FAILED
