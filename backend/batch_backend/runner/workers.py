@@ -1,6 +1,7 @@
 """This module does slow work on users' file systems in threads, so that the runner's loop goes on."""
 
 import os
+import signal
 import threading
 import time
 from collections import deque
@@ -61,6 +62,8 @@ class Workers:
             self._threads += 1
 
     def _serve(self) -> None:
+        # If a thread took the TERM of a shutdown, the loop could hear of a task's death first, and fail it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGCHLD))
         while work := self._to_do.get():
             work()
 
