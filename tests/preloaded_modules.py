@@ -7,7 +7,9 @@ import rich.console
 import rich.table  # noqa: F401
 import uvicorn.protocols.http.auto  # noqa: F401
 
+import batch_backend.client
 import batch_backend.formats.jobfile
+import batch_backend.options.submissions
 import batch_backend.server.app
 import batch_backend.server.daemon  # noqa: F401
 import batch_tui.reports  # noqa: F401

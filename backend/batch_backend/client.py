@@ -11,7 +11,6 @@ import logging
 import math
 import os
 import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -22,6 +21,7 @@ from batch_backend import __version__, service
 from batch_backend.model import logs, queries, views
 from batch_backend.model.base import Request, first_problem
 from batch_backend.model.errors import BadInput, NoAnswer, Unreachable
+from batch_backend.model.plain import new_request_id
 from batch_backend.model.results import (
     MAX_METRICS,
     MAX_RESULT_PAGE,
@@ -253,7 +253,7 @@ class Client(PlainClient):
         # A second retry or release could run a task once more than was meant, and a remote engine cannot
         # tell whether the first one arrived. The id goes in the URL, where an older daemon ignores it.
         repeatable = preview or action in (Action.CANCEL, Action.HOLD)
-        params = {"request_id": uuid.uuid4().hex} if repeatable else {}
+        params = {"request_id": new_request_id()} if repeatable else {}
         results = self._connection.call(
             "POST", f"{self._root}/actions", params, request, repeatable=repeatable
         )
@@ -417,7 +417,7 @@ def _completed(given: Submission | JobSpec) -> Submission:
     stated = submission.model_fields_set
     if submission.environment or submission.copy_of or "environment" in stated:
         return submission
-    from batch_backend.options.drafts import with_environment
+    from batch_backend.options.submissions import with_environment
 
     return with_environment(submission).model_copy(
         update={name: getattr(submission, name) for name in stated}

@@ -122,6 +122,10 @@ class PlainClient:
                             return
                         next_due = time.monotonic() + every
 
+    def plain_submit(self, draft: JsonObject) -> views.Submitted:
+        """Submit the fields of a `Submission`. Sending the same `request_id` again makes no second job."""
+        return cast("views.Submitted", PlainReply(self._post("/jobs", draft)))
+
     def plain_jobs(self, **query: Any) -> Iterator[views.JobRow]:
         """Yield every job that matches the fields of a `JobQuery`, fetching `limit` at a time."""
 

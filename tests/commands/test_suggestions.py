@@ -6,6 +6,7 @@ Every suggestion in the source is parsed. The local engine's are also provoked, 
 import ast
 import re
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -39,7 +40,8 @@ def parse(words):
         command = inner
         words = words[1:]
     assert command is not cli
-    command.make_context("batch-tui", words)
+    with suppress(click.exceptions.Exit):  # as after --help
+        command.make_context("batch-tui", words)
 
 
 def test_every_suggestion_in_the_source_is_a_whole_command():

@@ -4,7 +4,7 @@ import click
 import pytest
 
 from batch_backend.model.limits import MAX_FILE_BYTES
-from batch_backend.options import drafts
+from batch_backend.options import drafts, submissions
 from batch_backend.options.table import JOB_OPTIONS, JobOption
 from batch_tui.cli.submit import _job_options
 from batch_tui.job_form import FIELDS, BadField, JobForm, texts_for_copy
@@ -30,7 +30,7 @@ def test_a_new_row_of_the_table_reaches_the_flags_the_form_and_a_copy(monkeypatc
     @click.command()
     @_job_options(for_files=False)
     def run(**options):
-        return drafts.new_submission(drafts.command_fields(shell="true"), drafts.given_values(options))
+        return submissions.new_submission(drafts.command_fields(shell="true"), drafts.given_values(options))
 
     assert run.main(["--disk", "2.5"], standalone_mode=False).spec.disk_gb == 2.5
     filled = form(command="true", disk="2.5")

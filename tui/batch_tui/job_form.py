@@ -13,7 +13,7 @@ from batch_backend.formats.sources import Source
 from batch_backend.model.errors import BadInput
 from batch_backend.model.spec import JobSpec, Submission
 from batch_backend.model.views import JobDetail
-from batch_backend.options import drafts
+from batch_backend.options import drafts, submissions
 from batch_backend.options.sources import SourceReader, reads_stdin
 from batch_backend.options.table import JOB_OPTIONS, JobOption, TypedSource
 from batch_tui import formatting
@@ -139,12 +139,12 @@ class JobForm:
         values = self._values()
         if self.file:
             submission = read_job_file(self.file, self.folder, on=engine_kind, arguments=self._arguments)
-            return drafts.with_environment(drafts.with_options(submission, values))
+            return submissions.with_environment(submissions.with_options(submission, values))
         fields = self._fields_of_copy(self._original) if self._original else self._command_fields()
         fields |= {"folder": self.folder, "task_folder": self._task_folder}
         copy_of = self._original.id if self._original else None
-        submission = drafts.new_submission(fields, values, sources=self._sources(read), copy_of=copy_of)
-        return submission if self._original else drafts.with_environment(submission)
+        submission = submissions.new_submission(fields, values, sources=self._sources(read), copy_of=copy_of)
+        return submission if self._original else submissions.with_environment(submission)
 
     def _command_fields(self) -> dict[str, Any]:
         if "commands" in self._texts:
@@ -184,7 +184,9 @@ class JobForm:
         """Return the fields of the original that the dialog does not show, and a name to fall back on."""
         spec = original.spec
         shown = {option.field for name, option in (FIELDS | SWITCHES).items() if self.uses(name)} - {"name"}
-        fields = {field: value for field, value in drafts.copy_fields(spec).items() if field not in shown}
+        fields = {
+            field: value for field, value in submissions.copy_fields(spec).items() if field not in shown
+        }
         if original.has_items and not self._typed_sources():
             fields["task_count"] = spec.task_count
         if "commands" in self._texts or not self._keeps_command_of(spec):

@@ -8,7 +8,7 @@ from pathlib import Path
 from batch_backend.client import Client
 from batch_backend.formats.jobfile import read_job, read_job_file
 from batch_backend.model.quotas import CPUS, MEMORY, SKIP_QUOTA_LABEL
-from batch_backend.options import drafts
+from batch_backend.options import submissions
 
 _EXAMPLES = Path(__file__).with_name("examples")
 _PIPELINE = ("fetch", "align", "report")
@@ -17,10 +17,10 @@ _PIPELINE = ("fetch", "align", "report")
 def _submit(client: Client, name: str, folder: str, **changes: object) -> str:
     file = _EXAMPLES / f"{name}.yaml"
     submission = read_job(file.read_bytes(), file.name, folder)
-    submission.spec = drafts.revised(submission.spec, **changes)
+    submission.spec = submissions.revised(submission.spec, **changes)
     # The examples call python3, and the only one sure to exist is the one that runs this.
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
-    return client.submit(drafts.with_environment(submission, {"PATH": path})).id
+    return client.submit(submissions.with_environment(submission, {"PATH": path})).id
 
 
 def submit_pipeline(client: Client, folder: str) -> list[str]:
@@ -43,7 +43,7 @@ def stage_demo(client: Client, folder: Path) -> None:
     for name in ("quota-holder", "quota-waiter"):
         _submit(client, name, str(folder))
     copy = shutil.copytree(_EXAMPLES / "diamond", folder / "diamond")
-    client.submit(drafts.with_environment(read_job_file(copy / "diamond.dag", str(copy))))
+    client.submit(submissions.with_environment(read_job_file(copy / "diamond.dag", str(copy))))
     for name in ("leak", "render", "sweep"):
         _submit(client, name, str(folder))
     submit_pipeline(client, str(folder))

@@ -25,7 +25,7 @@ from batch_backend.model.errors import BadInput
 from batch_backend.model.inputs import CALLS
 from batch_backend.model.limits import MAX_TASKS
 from batch_backend.model.spec import Runnable, Submission, name_from
-from batch_backend.options import drafts
+from batch_backend.options import submissions
 from batch_backend.options.keywords import read_keywords
 
 log = logging.getLogger(__name__)
@@ -169,7 +169,7 @@ class Executor(concurrent.futures.Executor):
             "variables": {CALLS: str(folder.path)},
             "labels": {_LABEL: self._id},
         }
-        return drafts.run_submission(fields, self._values, [sources.rows(rows)] if rows[0] else [])
+        return submissions.run_submission(fields, self._values, [sources.rows(rows)] if rows[0] else [])
 
     def _watch(self, job: str, task_count: int, folder: CallFolder) -> list[TaskFuture[Any]]:
         futures = [TaskFuture[Any](self._client, job, task, folder) for task in range(task_count)]

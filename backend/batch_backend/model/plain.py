@@ -5,6 +5,7 @@ without them.
 """
 
 import json
+import os
 from collections.abc import Callable
 from datetime import datetime
 from functools import cache
@@ -20,7 +21,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "reason": Reason,
     **dict.fromkeys(_TIME_FIELDS, datetime.fromisoformat),
 }
-"""These read the fields whose values are richer in a model than in JSON."""
+"""These read the fields whose values are richer in a model than in JSON. Other enums stay their words."""
 
 
 class PlainReply(JsonObject):
@@ -49,6 +50,11 @@ def _with_attributes(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_with_attributes, value))
     return PlainReply(value) if isinstance(value, dict) else value
+
+
+def new_request_id() -> str:
+    """Return an id by which the daemon knows a request that is sent to it again."""
+    return os.urandom(16).hex()
 
 
 def to_json(value: object, indent: int | None = None) -> str:

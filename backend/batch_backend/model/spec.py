@@ -1,6 +1,5 @@
 """This module defines what a job is. A command line and a job file both become a `JobSpec`."""
 
-import uuid
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -24,6 +23,7 @@ from batch_backend.model.htcondor import Dag, Description, Node, dump_nodes
 from batch_backend.model.inputs import TaskInput
 from batch_backend.model.limits import MAX_NODES, MAX_SECONDS, MAX_TASKS
 from batch_backend.model.params import Axis, TaskParams, check_axes, combinations
+from batch_backend.model.plain import new_request_id
 from batch_backend.model.process import ProcessAttributes
 from batch_backend.model.quotas import GPUS, SKIP_QUOTA_LABEL
 from batch_backend.model.runnables import Container, NativeFile, Runnable, Secret, Secrets, Volume
@@ -262,7 +262,7 @@ class Submission(Request):
     """The one of `notes` that lists the fields of `spec.kept`. Google honours those, and so leaves it out."""
     problems: list[str] = Field(default_factory=list)
     """What a job file asks for that cannot be done. Any entry refuses the job."""
-    request_id: Annotated[str, Field(max_length=64)] = Field(default_factory=lambda: uuid.uuid4().hex)
+    request_id: Annotated[str, Field(max_length=64)] = Field(default_factory=new_request_id)
     """It identifies the request, so that sending the same submission twice makes one job."""
 
     @model_validator(mode="after")

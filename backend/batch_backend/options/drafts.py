@@ -1,26 +1,20 @@
-"""This module builds a `Submission` from what a person typed, for the commands and the dialog alike."""
+"""This module makes a *draft* of what a person typed: the fields of a `Submission`, as plain data.
+
+A draft needs no pydantic, so `run` can send one at once. `submissions` checks drafts, and makes the models.
+"""
 
 import functools
 import os
 import re
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
-
-from pydantic import ValidationError
+from collections.abc import Mapping
+from typing import Any
 
 from batch_backend.attributes import own_attributes
-from batch_backend.model.base import first_problem
 from batch_backend.model.errors import BadInput
-from batch_backend.model.process import ProcessAttributes
-from batch_backend.model.spec import JobSpec, Runnable, Submission, name_from
-from batch_backend.model.text import one_line
-from batch_backend.options.table import JOB_OPTIONS, TypedSource
-
-if TYPE_CHECKING:
-    from batch_backend.formats.sources import Source
-
-T = TypeVar("T")
+from batch_backend.model.plain import JsonObject, new_request_id
+from batch_backend.model.text import name_from
+from batch_backend.options.table import JOB_OPTIONS
 
 OptionValues = Mapping[str, Any]
 """These are the parsed values of the job options that were given, by `JobOption.name`."""
@@ -28,14 +22,6 @@ OptionValues = Mapping[str, Any]
 _BRACES = re.compile(r"\{[^{}/]*\}")
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|node|perl|ruby|Rscript|julia")
 _READING_UMASK = threading.Lock()
-
-
-def validated(build: Callable[[], T]) -> T:
-    """Return the model that `build` makes, or raise `BadInput` with the first thing wrong with it."""
-    try:
-        return build()
-    except ValidationError as error:
-        raise BadInput(one_line(first_problem(error))) from None
 
 
 def _combine(old: Any, new: Any) -> Any:
@@ -57,68 +43,32 @@ def given_values(parsed: Mapping[str, Any]) -> OptionValues:
     return values
 
 
-def _build_spec(fields: Mapping[str, Any], values: OptionValues) -> JobSpec:
+def spec_fields(fields: Mapping[str, Any], values: OptionValues) -> JsonObject:
+    """Return the fields of a spec with the options applied."""
     merged = dict(fields)
     for name, option in JOB_OPTIONS.items():
         if option.field and name in values:
             merged[option.field] = _combine(merged.get(option.field), values[name])
-    return validated(lambda: JobSpec(**merged))
+    return merged
 
 
-def revised(spec: JobSpec, **changes: Any) -> JobSpec:
-    """Return a validated copy of the spec with these fields replaced."""
-    return _build_spec(dict(spec) | changes, {})
-
-
-def with_options(submission: Submission, values: OptionValues) -> Submission:
-    """Return the submission with the options applied on top of what it already says."""
-    changes = {
-        "spec": _build_spec(dict(submission.spec), values),
-        "hold": submission.hold or "hold" in values,
+def new_draft(fields: Mapping[str, Any], values: OptionValues) -> JsonObject:
+    """Return the draft for the fields of a spec and the options. By default it runs in the current folder."""
+    return {
+        "spec": spec_fields(fields if "folder" in fields else {**fields, "folder": working_folder()}, values),
+        "hold": "hold" in values,
         "fit": "fit" in values,
+        "request_id": new_request_id(),
     }
-    return submission.model_copy(update=changes)
 
 
-def new_submission(
-    fields: Mapping[str, Any],
-    values: OptionValues,
-    *,
-    sources: Sequence["Source"] = (),
-    copy_of: str | None = None,
-) -> Submission:
-    """Return the submission for the fields of a spec with the options applied.
-
-    It has a task for each combination of `sources`, which the caller has read. If `fields` name no folder,
-    it is the current one.
-    """
-    spec = _build_spec(fields if "folder" in fields else {**fields, "folder": working_folder()}, values)
-    submission = validated(
-        lambda: Submission(spec=spec, copy_of=copy_of, hold="hold" in values, fit="fit" in values)
-    )
-    if not sources:
-        return submission
-    from batch_backend.formats.sources import with_sources
-
-    return with_sources(submission, sources)
-
-
-def run_submission(
-    command: Mapping[str, Any], values: OptionValues, given_sources: Sequence["TypedSource | Source"]
-) -> Submission:
-    """Return what `run` submits, with this process's environment. `command` is as from `command_fields`."""
-    runs_in = working_folder(values.get("folder"))
-    if given_sources and (pattern := task_folder(values.get("folder", ""))):
-        fields = {**command, "task_folder": pattern}
+def run_draft(command: Mapping[str, Any], values: OptionValues, *, has_sources: bool = False) -> JsonObject:
+    """Return the draft of what `run` submits, but for its sources. `command` is as from `command_fields`."""
+    if has_sources and (pattern := task_folder(values.get("folder", ""))):
+        place = {"task_folder": pattern}
     else:
-        fields = {**command, "folder": runs_in}
-    sources = []
-    if given_sources or "null" in values:
-        from batch_backend.options.sources import SourceReader
-
-        reader = SourceReader(working_folder(), runs_in, null="null" in values)
-        sources = reader.read_all(given_sources, has_count="tasks" in values)
-    return with_environment(new_submission(fields, values, sources=sources), values.get("env"))
+        place = {"folder": working_folder(values.get("folder"))}
+    return new_draft({**command, **place}, values) | inherited_fields(values.get("env"))
 
 
 def task_folder(text: str) -> str | None:
@@ -136,16 +86,10 @@ def listed_commands_fields(path: str) -> dict[str, Any]:
     return {"runnables": [RUN_COMMAND], "name": name_from(name)}
 
 
-def copy_fields(spec: JobSpec) -> dict[str, Any]:
-    """Return the fields for a copy of a job. It has the same parameters, but waits for no job or time."""
-    return dict(spec) | {"after": [], "after_each": None, "not_before": None}
-
-
 def command_fields(*, command: list[str] | None = None, shell: str | None = None) -> dict[str, Any]:
     """Return the `runnables` and the default `name` of a job that runs an argument list or a shell line."""
-    runnable = validated(lambda: Runnable(command=command, shell=shell))
     words = command or [word for word in (shell or "").split() if not re.match(r"\w+=", word)]
-    return {"runnables": [runnable], "name": _default_name(words)}
+    return {"runnables": [{"command": command, "shell": shell}], "name": _default_name(words)}
 
 
 def _default_name(words: list[str]) -> str:
@@ -177,16 +121,15 @@ def current_umask() -> int:
     return umask
 
 
-def with_environment(submission: Submission, variables: dict[str, str] | None = None) -> Submission:
-    """Return it with this process's environment, umask, limits, niceness, CPUs and ignored signals.
+def inherited_fields(variables: dict[str, str] | None = None) -> JsonObject:
+    """Return the fields for this process's environment, umask, limits, niceness, CPUs and ignored signals.
 
     `variables` join the environment, and so their values are never shown either.
     """
     variables = variables or {}
-    changes = {
+    return {
         "environment": current_environment() | variables,
         "named_variables": list(variables),
         "umask": current_umask(),
-        "process": ProcessAttributes.model_validate(own_attributes()),
+        "process": own_attributes(),
     }
-    return submission.model_copy(update=changes)

@@ -16,7 +16,7 @@ from batch_backend.model.errors import BadInput
 from batch_backend.model.spec import Submission
 from batch_backend.model.text import one_line
 from batch_backend.model.views import JobRow, Submitted
-from batch_backend.options import drafts
+from batch_backend.options import drafts, submissions
 from batch_backend.options.table import JOB_OPTIONS, JobOption, TypedSource
 
 Command = str | Iterable[object] | None
@@ -64,7 +64,7 @@ def submission_of(command: Command, keywords: Keywords) -> Submission:
         fields = drafts.command_fields(shell=command)
     else:
         fields = drafts.command_fields(command=list(map(_text, command)))
-    return drafts.run_submission(fields, keywords.values, keywords.sources)
+    return submissions.run_submission(fields, keywords.values, keywords.sources)
 
 
 def _text(value: object) -> str:

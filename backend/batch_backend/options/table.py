@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from batch_backend.model.quotas import BUILT_IN, CPUS, GPUS, MEMORY
-from batch_backend.model.spec import Dependency
 from batch_backend.model.times import parse_start_time
 from batch_backend.model.units import format_number, parse_amount, parse_duration
 from batch_backend.options.values import (
@@ -110,7 +109,7 @@ def _after_option(
         flag,
         f"Start only when JOB has {ending}.",
         field="after",
-        parse=lambda job: [Dependency(job=job, when=when)],
+        parse=lambda job: [{"job": job, "when": when}],
         metavar="JOB",
         repeatable=True,
         completes="job",

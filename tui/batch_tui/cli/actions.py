@@ -130,7 +130,7 @@ def retry(
       batch-tui retry 41 --memory 8G --timeout 2h --wait
     """
     from batch_backend.model.steering import JobChange
-    from batch_backend.options.drafts import validated
+    from batch_backend.options.submissions import validated
 
     variables = {name: value for pair in env for name, value in pair.items()}
     change = validated(lambda: JobChange(variables=variables or None, **limits))

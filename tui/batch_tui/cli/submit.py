@@ -3,32 +3,48 @@
 Most of their options are rows of `options.table.JOB_OPTIONS`.
 """
 
+from __future__ import annotations
+
 import os
 import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from batch_backend.client import Client
-from batch_backend.model.errors import BadInput
+from batch_backend.model.errors import BadInput, BatchError
 from batch_backend.model.limits import MAX_FILE_BYTES
-from batch_backend.model.spec import JobSpec, Submission
+from batch_backend.model.plain import JsonObject
 from batch_backend.model.states import Verdict
 from batch_backend.model.text import one_line
 from batch_backend.model.units import format_duration, format_number, plural
-from batch_backend.model.views import DryRun
 from batch_backend.options import drafts
 from batch_backend.options.table import JOB_OPTIONS, JobOption, TypedSource
 from batch_backend.options.values import parse_assignment
+from batch_backend.plain_client import PlainClient
 from batch_tui import formatting
 from batch_tui.cli import output
-from batch_tui.cli.options import Callback, ParsedType, complete_job, job_argument, whole_job, with_client
+from batch_tui.cli.options import (
+    Callback,
+    ParsedType,
+    complete_job,
+    job_argument,
+    open_client,
+    whole_job,
+    with_client,
+    with_plain_client,
+)
 from batch_tui.cli.wait import exit_status, wait_for
 from batch_tui.gc_pause import gc_paused
+
+if TYPE_CHECKING:
+    from batch_backend.client import Client
+    from batch_backend.model.spec import JobSpec, Submission
+    from batch_backend.model.views import DryRun, Submitted
 
 
 def _click_option(option: JobOption) -> Callable[[Callback], Callback]:
@@ -101,25 +117,47 @@ def _send(client: Client, submission: Submission, values: drafts.OptionValues, a
         else:
             _print_dry_run(forecast, submission.spec)
         return 1 if forecast.verdict == Verdict.CANNOT_RUN else 0
-    job = client.submit(submission)
+    return _see_off(client, client.submit(submission), submission.spec.not_before, values, as_json)
+
+
+def _submit_draft(client: PlainClient, draft: JsonObject) -> Submitted:
+    """Submit a draft, which the daemon checks. If that fails, check it here, to word a fault as is usual."""
+    try:
+        return client.plain_submit(draft)
+    except BatchError:
+        from batch_backend.options import submissions
+
+        submissions.checked(draft)
+        raise
+
+
+def _see_off(
+    client: PlainClient,
+    job: Submitted,
+    not_before: datetime | None,
+    values: drafts.OptionValues,
+    as_json: bool,
+) -> int:
+    """Print the id of a new job and any notes, and wait for it if asked to. Return the exit status."""
     if as_json:
         output.print_json(job)
     else:
         click.echo(job.id, err="follow" in values)
-    for note in (*job.notes, *_start_notes(submission.spec)):
+    for note in (*job.notes, *_start_notes(not_before)):
         output.note(f"note: {note}")
     if "follow" in values:
-        from batch_tui.cli.follow import follow_job
+        with open_client(client.engine) as reader:
+            from batch_tui.cli.follow import follow_job
 
-        return follow_job(client, job.id)
+            return follow_job(reader, job.id)
     return exit_status(wait_for(client, [job.id])) if "wait" in values else 0
 
 
-def _start_notes(spec: JobSpec) -> Iterator[str]:
+def _start_notes(not_before: datetime | None) -> Iterator[str]:
     """Yield how `--at` was understood, so that a slip shows now and not tomorrow."""
-    if spec.not_before:
-        seconds = spec.not_before.timestamp() - time.time()
-        when = formatting.local_time(spec.not_before)
+    if not_before:
+        seconds = not_before.timestamp() - time.time()
+        when = formatting.local_time(not_before)
         if seconds > 0:
             yield f"it starts no sooner than {when}, in {format_duration(seconds)}."
         else:
@@ -201,9 +239,9 @@ def _command_fields(command: tuple[str, ...], shell: str | None, typed: list[Typ
     help="Wait, and print the output as it comes; the id goes to stderr. The lines of several tasks are "
     "tagged. With one task, exit as it does.",
 )
-@with_client
+@with_plain_client
 def run(
-    client: Client,
+    client: PlainClient,
     as_json: bool,
     command: tuple[str, ...],
     shell: str | None,
@@ -235,9 +273,15 @@ def run(
             "--follow does not go with --json; `logs --follow --json` prints lines as JSON."
         )
     fields = _command_fields(command, shell, typed_sources)
-    with gc_paused():
-        submission = drafts.run_submission(fields, values, typed_sources)
-    return _send(client, submission, values, as_json)
+    if not (typed_sources or "null" in values or "dry_run" in values):
+        job = _submit_draft(client, drafts.run_draft(fields, values))
+        return _see_off(client, job, values.get("at"), values, as_json)
+    with open_client(client.engine) as full_client:
+        with gc_paused():
+            from batch_backend.options import submissions
+
+            submission = submissions.run_submission(fields, values, typed_sources)
+        return _send(full_client, submission, values, as_json)
 
 
 @click.command()
@@ -264,6 +308,7 @@ def submit(
       batch-tui submit --fit train.sbatch -- --epochs 3
     """
     from batch_backend.formats.jobfile import read_job, read_job_file
+    from batch_backend.options import submissions
 
     values = drafts.given_values(options)
     folder = drafts.working_folder()
@@ -274,7 +319,7 @@ def submit(
     else:
         with gc_paused():
             submission = read_job_file(Path(file), folder, force=force, on=engine_kind, arguments=arguments)
-    submission = drafts.with_environment(drafts.with_options(submission, values))
+    submission = submissions.with_environment(submissions.with_options(submission, values))
     return _send(client, submission, values, as_json)
 
 
@@ -293,12 +338,14 @@ def resubmit(client: Client, as_json: bool, job: str, edit: bool, **options: Any
       batch-tui resubmit 41
       batch-tui resubmit sweep --edit
     """
+    from batch_backend.options import submissions
+
     values = drafts.given_values(options)
     original = client.describe_job(whole_job(client, job).job)
-    spec = drafts.validated(lambda: JobSpec(**drafts.copy_fields(original.spec)))
+    spec = submissions.revised(original.spec, **submissions.copy_fields(original.spec))
     if edit:
         spec = _edit_spec(spec)
-    return _send(client, drafts.new_submission(dict(spec), values, copy_of=original.id), values, as_json)
+    return _send(client, submissions.new_submission(dict(spec), values, copy_of=original.id), values, as_json)
 
 
 def _edit_spec(spec: JobSpec) -> JobSpec:

@@ -26,7 +26,7 @@ from batch_backend.model.units import (
 )
 from batch_backend.model.usage import Suggestion
 from batch_backend.model.views import ActionResult, JobDetail
-from batch_backend.options import drafts
+from batch_backend.options import submissions
 from batch_backend.options.values import integer_parser, parse_assignment, parse_integer
 from batch_tui import formatting, summaries
 from batch_tui.background import Loader, off_thread
@@ -204,7 +204,7 @@ class ChangeDialog(FormDialog[bool]):
                 except ValueError as error:
                     widget.add_class("wrong")
                     raise BadInput(f"{_FIELDS[name].label}: {error}.") from None
-        return drafts.validated(lambda: JobChange(**values))
+        return submissions.validated(lambda: JobChange(**values))
 
     def _command_words(self) -> list[str]:
         try:
