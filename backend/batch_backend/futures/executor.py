@@ -130,7 +130,8 @@ class Executor(concurrent.futures.Executor):
         jobs = dict.fromkeys(future.job for future in self._watcher.futures())
         if jobs:
             on = "" if self._client.engine == "local" else f" --on {self._client.engine}"
-            log.warning("The tasks go on. `batch-tui cancel%s %s` ends them.", on, " ".join(jobs))
+            suggested = f"`batch-tui cancel{on} {' '.join(jobs)}`"
+            log.warning("The tasks go on. %s ends them.", suggested)
 
     def _refuse_after_shutdown(self) -> None:
         if self._is_shut_down:
