@@ -55,6 +55,7 @@ DURING = "During handling of the above exception, another exception occurred:"
             "java.io.EOFException: cut",
         ),
         ("TypeError: no size\n    at f (a.js:1:2)\n\nNode.js v20.1.0", "TypeError: no size"),
+        (">       raise Exit(code)\nE       click.exceptions.Exit: 0", "click.exceptions.Exit: 0"),
         ("panic: no\n\ngoroutine 1 [running]:\nmain.main()\n\t/a.go:5 +0x1\nexit status 2", "panic: no"),
         ("thread 'main' panicked at a.rs:1:9:\nbad shard\nnote: run with `RUST_BACKTRACE=1`", "bad shard"),
         (

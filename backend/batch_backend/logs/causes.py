@@ -29,8 +29,8 @@ _PYTHON = re.compile(rf'{PYTHON_HEADER}|^\s+File "')
 _PYTHON_LAST = re.compile(rf"(?: +\| )?(?!Traceback )[A-Za-z_][\w.<>]*(?:: |:?$)| +{EXCEPTION}: ")
 _TEST_DETAIL = re.compile(r" +\w+_test\.go:\d+: ")
 _MESSAGE = re.compile(
-    rf"Caused by: \S|\s+what\(\): |E +(?:assert |{EXCEPTION})|Fortran runtime error|SUMMARY: \w+Sanitizer"
-    rf"|{_TEST_DETAIL.pattern}"
+    rf"Caused by: \S|\s+what\(\): |E +(?:assert |{EXCEPTION}|(?:\w+\.)+[A-Z]\w*: )"
+    rf"|Fortran runtime error|SUMMARY: \w+Sanitizer|{_TEST_DETAIL.pattern}"
 )
 """This matches lines inside a block that say more than its first. The last of them is the root cause."""
 _FRAME = re.compile(r'\s+(?:at |from |File "|\.\.\. \d)|\s*#\d+ |goroutine \d|[\s~^|]*$')
