@@ -11,6 +11,13 @@ def lines(box, *arguments):
     return list(map(json.loads, run_cli(box, "logs", *arguments, "--json").stdout.splitlines()))
 
 
+def test_a_level_leaves_out_the_headings_of_tasks_with_no_such_line(box):
+    job = box.run("echo fine; [ $BATCH_TASK_INDEX != 1 ] || echo 'ERROR no disk'", task_count=3)
+    box.ends(job)
+    done = box.cli("logs", job, "--level", "error")
+    assert (done.stderr, done.stdout) == ("==> 1.1 <==\n", "ERROR no disk\n")
+
+
 def test_streams_keep_their_order_and_levels_come_from_the_text(box):
     job = box.run(
         f"echo 'ERROR no disk'; {gate('a')}; echo loading >&2; {gate('b')}; echo; printf 'WARNING slow'"

@@ -34,6 +34,7 @@ class _Printer:
         self._as_json = as_json
         self._tagged = tagged
         self._is_mid_line = False
+        self._next_heading: str | None = None
         self._colour = not os.environ.get("NO_COLOR")
         self._pieces: dict[Stream, list[LogLine]] = {}
 
@@ -42,6 +43,10 @@ class _Printer:
         if not (self._as_json or self._tagged):
             click.secho(f"==> {text} <==", bold=True if self._colour else None, err=self.plain)
 
+    def heading_if_needed(self, text: str) -> None:
+        """Print a heading before the next line, unless another heading comes first."""
+        self._next_heading = text
+
     def chunk(self, chunk: LogChunk, job: str, task: TaskRow) -> None:
         tag = grep.tag(job, task.index, task.params) if self._tagged else ""
         lines = self._whole_lines(chunk.lines)
@@ -49,6 +54,9 @@ class _Printer:
         text += "".join(self._format(line, task, chunk.attempt, tag) for line in lines)
         if chunk.altered and not self.altered:
             self.altered = (task, chunk.attempt)
+        if text and self._next_heading:
+            self.heading(self._next_heading)
+            self._next_heading = None
         self.printed |= bool(text)
         sys.stdout.buffer.write(text.encode())
         sys.stdout.buffer.flush()
@@ -148,7 +156,11 @@ def _print_logs(
             continue
         found = True
         if several:
-            printer.heading(f"{target.job}.{task.index} {format_params(task.params)}".rstrip())
+            heading = f"{target.job}.{task.index} {format_params(task.params)}".rstrip()
+            if query.level == Level.DEBUG:
+                printer.heading(heading)
+            else:  # most tasks may have no line of that level
+                printer.heading_if_needed(heading)
         if query.wait:
             _follow(client, printer, target.job, task, query)
         else:
