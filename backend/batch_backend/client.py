@@ -31,6 +31,7 @@ from batch_backend.model.results import (
     ResultPage,
     ResultQuery,
     column_names,
+    figures_of,
     metric_name,
 )
 from batch_backend.model.spec import JobSpec, Submission
@@ -321,11 +322,12 @@ class Client(PlainClient):
         except ValidationError as error:
             raise BadInput(first_problem(error)) from None
         names = list(map(metric_name, metrics))
-        columns = column_names(params, names)
+        on_cluster = self.overview().engine.is_cluster
+        columns = column_names(params, names, on_cluster=on_cluster)
         table = []
         for row in self.result_rows(detail, query, warn=log.warning):
             cells: list[Any] = [row.index, row.state.value, row.exit_code, *map(row.params.get, params)]
-            cells += [row.seconds, row.peak_memory_mib, *map(row.metrics.get, names)]
+            cells += [*figures_of(row, on_cluster=on_cluster), *map(row.metrics.get, names)]
             table.append(dict(zip(columns, cells, strict=True)))
         return table
 

@@ -50,6 +50,10 @@ async def test_a_retry_with_more_offers_twice_the_time_that_ran_out(box):
     job = box.run(f"[ $BATCH_TASK_RETRY_ATTEMPT = 1 ] || {gate()}", timeout=0.25)
     box.ends(job, "FAILED")
     async with dashboard(box) as person:
+        await person.press("R")
+        await person.sees("0 ✗ failed .* timeout")
+        await person.press("escape", "r")
+        await person.sees("M more time or memory")
         await person.press("M")
         await person.sees("Retry 1 job", "It ran out of time", r"Time limit +0\.5s", "Reruns 1 task")
         await person.press("ctrl+u", *"5m", "enter")

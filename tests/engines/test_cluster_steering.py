@@ -126,4 +126,6 @@ def test_what_htcondor_lets_a_user_change_and_what_it_has_measured(on_pool):
     on.ends(job)
     detail = on.client.describe_job(job)
     assert 0 < detail.usage.peak_memory_mib < 512
+    (row,) = on.client.results(job)
+    assert row["memoryEfficiency"] == pytest.approx(detail.usage.peak_memory_mib / 2048, abs=0.001)
     assert detail.advice[0].startswith("Asked 2G of memory, used at most")

@@ -280,3 +280,11 @@ def test_the_list_of_jobs_says_why_one_failed(on):
     on.start("--", "no-such-program")
     row = until(lambda: next((job for job in on.client.jobs() if job.state == "FAILED"), None))
     assert row.why == "Failed with exit 127: no such command: no-such-program."
+
+
+def test_results_have_the_metrics_of_an_attempt_that_ran_since_they_were_last_read(on):
+    job = on.run("[ -e ran ] && echo score=2 || echo score=1; touch ran")
+    on.ends(job)
+    assert on.client.results(job, metrics=["score"])[0]["score"] == 1
+    on.cli("retry", job, "--force", "--wait")
+    assert on.client.results(job, metrics=["score"])[0]["score"] == 2

@@ -261,3 +261,11 @@ def test_rows_that_the_test_cluster_does_not_give():
 )
 def test_gpus_in_each_notation(text, gpus):
     assert queue.gpus_in(text) == gpus
+
+
+def test_tasks_that_wait_for_their_own_job_do_not_make_a_dry_run_wait(on):
+    job = on.run(on.gate(), task_count=9, parallelism=1, timeout=1800)
+    on.says(job, "as many tasks as it may", task=8)
+    assert on.json("run", "--dry-run", "--shell", "true")["verdict"] == "STARTS_NOW"
+    on.reaches(job, "RUNNING")
+    until(lambda: "Time left" in on.task(job).facts)

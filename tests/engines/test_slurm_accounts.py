@@ -109,7 +109,14 @@ def test_facts_steps_cpu_time_and_memory_are_shown(on):
     assert detail.advice[0].startswith("Asked 1.5G of memory, used at most")
     on.cluster.forget()
     on.client.stop_daemon()
-    assert on.json("results", job)[0]["peakMemoryMib"] == detail.usage.peak_memory_mib
+    (row,) = on.json("results", job)
+    assert row["peakMemoryMib"] == detail.usage.peak_memory_mib
+    assert row["memoryEfficiency"] == pytest.approx(row["peakMemoryMib"] / 1500, abs=0.001)
+    assert row["cpuEfficiency"] == pytest.approx(detail.usage.cpu_seconds / row["seconds"], abs=0.001)
+    assert on.client.results(job)[0]["cpuEfficiency"] == row["cpuEfficiency"]
+    assert f"\t{row['memoryEfficiency']:.0%}" in on.cli("results", job, "--sort", "-mem_eff").stdout
+    header = on.cli("results", job, "--csv").stdout.splitlines()[0]
+    assert header.endswith("peakMemoryMib,cpuEfficiency,memoryEfficiency")
 
 
 SWEEP = """#!/bin/sh
@@ -119,7 +126,7 @@ echo "$SLURM_ARRAY_TASK_ID $1 $SLURM_MEM_PER_NODE" >> ran
 [ "$SLURM_MEM_PER_NODE" -gt 200 ] || case $SLURM_ARRAY_TASK_ID in
     2|12) echo "MemoryError: task $SLURM_ARRAY_TASK_ID" >&2; exit 3;;
 esac
-[ "$SLURM_ARRAY_TASK_ID" != 3 ] || [ "$FIXED" ] || { echo "ValueError: no data" >&2; exit 4; }
+[ "$SLURM_ARRAY_TASK_ID" != 3 ] || [ "$FIXED" ] || no-such-program
 """
 
 
@@ -134,7 +141,7 @@ def test_only_the_failed_tasks_of_a_plain_sbatch_run_again(on):
     failures = on.client.describe_job(job).failures
     assert [(group.line, group.tasks) for group in failures] == [
         ("MemoryError: task 2", [2, 12]),
-        ("ValueError: no data", [3]),
+        ("sweep.sbatch: 8: no-such-program: not found", [3]),
     ]
     (refused,) = on.client.act(Action.RETRY, wrapped, preview=True)
     assert not refused.applied
@@ -151,17 +158,18 @@ def test_only_the_failed_tasks_of_a_plain_sbatch_run_again(on):
     until(lambda: on.client.job(job).counts == {"SUCCEEDED": 5, "FAILED": 1})
     assert [attempt.exit_code for attempt in on.task(job, 12).attempts] == [3, 0]
     assert on.output(job, 12, attempt=0) == "MemoryError: task 12\n"
-    assert on.output(job, 3, attempt=1) == "ValueError: no data\n"
+    assert [attempt.granted_memory_mib for attempt in on.task(job, 12).attempts] == [150, 300]
+    assert on.output(job, 3, attempt=1).endswith("no-such-program: not found\n")
 
     on.cli(
         "retry", wrapped, "--command", "sbatch --wrap 'echo $SLURM_ARRAY_TASK_ID $MINE'", "--env", "MINE=a b"
     )
     on.cli("retry", job, env=on.environment | {"FIXED": "1"})
     on.ends(wrapped)
-    assert on.output(wrapped, 4) == "4 a b\n"
+    assert on.output(wrapped, 4) == "4 a b\n", on.output(wrapped, 4, streams=["system"])
     on.ends(job)
     assert on.lines("ran")[-1].endswith(" 300")
-    assert [attempt.exit_code for attempt in on.task(job, 3).attempts] == [4, 4, 0]
+    assert [attempt.exit_code for attempt in on.task(job, 3).attempts] == [127, 127, 0]
     assert {row.id for row in on.client.jobs()} == {job, wrapped}
     assert not (on.folder / "injected").exists()
 
@@ -182,8 +190,12 @@ def test_the_limits_of_a_qos_and_an_account_are_quotas_and_a_wait_has_their_numb
     quotas = {quota.name: (quota.usage, quota.limit) for quota in on.client.quotas()}
     assert quotas["QOS_ONE_JOBS"] == (1, 1)
     assert quotas["ACCOUNT_LAB_CPUS"] == (1, 3)
+    waiters = {quota.name: {waiter.job for waiter in quota.waiters} for quota in on.client.quotas()}
+    assert second in waiters["QOS_ONE_JOBS"]
+    assert waiters["ACCOUNT_LAB_CPUS"] == {wide, too_wide}
     forecast = on.json("run", "--dry-run", "--site", "qos=one", "--timeout", "30m", "--shell", "true")
     assert "the QOS one allows 10m" in forecast["notes"][0]
+    assert on.json("run", "--dry-run", "--shell", "true")["verdict"] == "STARTS_NOW"
     on.open()
     on.ends(second)
     on.ends(wide)

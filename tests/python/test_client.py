@@ -75,6 +75,8 @@ def test_results_are_flat_rows_on_every_engine(on):
     job = on.client.run("echo {state}; echo area=$(({w} * 5))", params=rows, wait=True)
     results = on.client.results(job, sort="-area")
     columns = ["index", "state", "exitCode", "w", "param.state", "seconds", "peakMemoryMib", "area"]
+    if on.cluster:
+        columns[-1:-1] = ["cpuEfficiency", "memoryEfficiency"]
     assert [list(row) for row in results] == [columns, columns]
     assert [row["area"] for row in results] == [15, 10]
     assert results[1]["param.state"] == "a b; exit 1"

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from batch_backend.model.quotas import short_name
-from batch_backend.model.states import Flag, Level, Reason, State
+from batch_backend.model.states import TIME_LIMIT_EXIT, Flag, Level, Reason, State
 from batch_backend.model.text import clip
 from batch_backend.model.units import format_amount, format_duration, format_number
 
@@ -179,6 +179,17 @@ def task_indexes(task: TaskRow) -> str:
     if task.failure is not None:
         return f"×{task.count}"
     return str(task.index) if task.count == 1 else f"{task.index}-{task.index + task.count - 1}"
+
+
+def exit_code(code: int | None, *, exactly: bool = False) -> str:
+    """Write an exit code. No program gave the one for a time limit, so that is a word unless `exactly`."""
+    if code == TIME_LIMIT_EXIT and not exactly:
+        return "timeout"
+    return "" if code is None else str(code)
+
+
+def percentage(share: float | None) -> str:
+    return "" if share is None else f"{share:.0%}"
 
 
 def tries(task: TaskRow) -> str:

@@ -211,7 +211,8 @@ def _attempt_row(attempt: AttemptRow, needs: dict[str, float]) -> GridRow:
     cpu = memory = ""
     if attempt.cpu_seconds is not None and attempt.seconds:
         cores = format_number(round(attempt.cpu_seconds / attempt.seconds, 1))
-        cpu = f"{format_duration(attempt.cpu_seconds)} ({cores} of {format_amount(CPUS, needs.get(CPUS, 0))})"
+        cpus = format_amount(CPUS, attempt.granted_cpus or needs.get(CPUS, 0))
+        cpu = f"{format_duration(attempt.cpu_seconds)} ({cores} of {cpus})"
     if attempt.peak_memory_mib:
         granted = attempt.granted_memory_mib or needs.get(MEMORY)
         asked = f" of {format_amount(MEMORY, granted)}" if granted else ""

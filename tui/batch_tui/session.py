@@ -105,6 +105,10 @@ class Session:
         return self.overview.engine.kind if self.overview else ""
 
     @property
+    def on_cluster(self) -> bool:
+        return bool(self.overview and self.overview.engine.is_cluster)
+
+    @property
     def engine_label(self) -> str:
         """Return the engine and its host, such as `local@atlas`."""
         host = self.overview.engine.host if self.overview else ""

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from batch_backend.model.quotas import CPUS, MEMORY
-from batch_backend.model.states import Action, State
+from batch_backend.model.states import Action, Reason, State
 from batch_backend.model.text import clip, one_line
 from batch_backend.model.units import MIB, format_duration, format_number, format_size, plural
 from batch_backend.model.usage import JobUsage
@@ -86,7 +86,10 @@ def of_job(job: JobRow) -> Summary:
         text = _progress(job.state, formatting.elapsed(job), *remarks)
     elif job.state == State.RUNNING and why_is_about_waiting:
         progress = _progress(job.state, "", _expected_end(job))  # short, to leave room for the reason
-        text = f"{progress} The next task: {job.why[0].lower()}{job.why[1:]}"
+        if job.reason == Reason.HELD:  # those are not next, and the reason may say how many they are
+            text = f"{progress} {job.why}"
+        else:
+            text = f"{progress} The next task: {job.why[0].lower()}{job.why[1:]}"
     else:
         text = job.why
     return Summary(formatting.state_symbol(job), formatting.job_label(job), text)
@@ -162,9 +165,10 @@ def of_results(action: Action, results: Sequence[ActionResult]) -> str:
 
 def used_and_asked(usage: JobUsage, needs: Mapping[str, float]) -> list[str]:
     """Return a sentence on the CPU time and one on the memory, each against what was asked for."""
-    cpu = f"{format_duration(usage.cpu_seconds)} of CPU"
+    cpu = f"{format_duration(usage.cpu_seconds)} of CPU time"
     if usage.seconds and (cpus := needs.get(CPUS)):
-        cpu += f": {usage.cpu_seconds / (usage.seconds * cpus):.0%} of the {format_number(cpus)} asked for"
+        asked_cpus = "1 CPU" if cpus == 1 else f"{format_number(cpus)} CPUs"
+        cpu += f": {usage.cpu_seconds / (usage.seconds * cpus):.0%} of the {asked_cpus} asked for"
     memory = f"At most {format_size(usage.peak_memory_mib * MIB)}"
     if asked := needs.get(MEMORY):
         memory += f": {usage.peak_memory_mib / asked:.0%} of the {format_size(asked * MIB)} asked for"

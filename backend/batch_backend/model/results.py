@@ -17,6 +17,8 @@ from batch_backend.model.views import Page, ResultRow
 
 MAX_RESULT_PAGE = 10_000
 MAX_METRICS = 50
+EFFICIENCIES = {"cpuEfficiency": "CPU_EFF", "memoryEfficiency": "MEM_EFF"}
+"""The results of a cluster's job have these columns too. Each has a key in JSON and CSV, and a heading."""
 
 Metric = Annotated[str, Field(min_length=1, max_length=1000)]
 """A metric is written `NAME` or `NAME=REGEX`.
@@ -30,13 +32,20 @@ def metric_name(metric: str) -> str:
     return metric.partition("=")[0].strip()
 
 
-def column_names(params: Sequence[str], metrics: Sequence[str]) -> list[str]:
+def figures_of(row: ResultRow, *, on_cluster: bool) -> list[float | None]:
+    """Return the cells of a flat table that lie between the parameters and the metrics."""
+    efficiencies = [row.cpu_efficiency, row.memory_efficiency] if on_cluster else []
+    return [row.seconds, row.peak_memory_mib, *efficiencies]
+
+
+def column_names(params: Sequence[str], metrics: Sequence[str], *, on_cluster: bool) -> list[str]:
     """Return the names of a flat table's columns. One that an earlier kind has taken gets a prefix."""
-    taken = {"index", "state", "exitCode", "seconds", "peakMemoryMib"}
+    figures = ["seconds", "peakMemoryMib", *(EFFICIENCIES if on_cluster else ())]
+    taken = {"index", "state", "exitCode", *figures}
     param_columns = [f"param.{name}" if name in taken else name for name in params]
     taken.update(params)
     metric_columns = [f"metric.{name}" if name in taken else name for name in metrics]
-    return ["index", "state", "exitCode", *param_columns, "seconds", "peakMemoryMib", *metric_columns]
+    return ["index", "state", "exitCode", *param_columns, *figures, *metric_columns]
 
 
 class ResultQuery(PageQuery):
@@ -52,7 +61,7 @@ class ResultQuery(PageQuery):
     """Only these tasks, written as in `3-9,12`. If it is empty, all are listed."""
     metrics: Annotated[list[Metric], Field(max_length=MAX_METRICS)] = Field(default_factory=list)
     sort: str = "index"
-    """A metric, a parameter, `index`, `state`, `exitCode`, `seconds` or `peakMemoryMib`.
+    """A metric, a parameter, `index`, `state`, `exitCode`, `seconds`, `peakMemoryMib` or an efficiency.
 
     A leading `-` reverses the order. Tasks that have no value come last either way.
     """

@@ -136,6 +136,10 @@ class ResultRow(Model):
     params: dict[str, str] = Field(default_factory=dict)
     seconds: float | None = None
     peak_memory_mib: float | None = None
+    cpu_efficiency: float | None = None
+    """On a cluster, this is the CPU time as a share of what its CPUs could have done, as `seff` has it."""
+    memory_efficiency: float | None = None
+    """On a cluster, this is the peak memory as a share of what it was given."""
     metrics: dict[str, float | None] = Field(default_factory=dict)
     """A metric is None if the task has not printed it, or last printed it as NaN or infinite."""
 
@@ -291,6 +295,8 @@ class AttemptRow(Model):
     peak_memory_mib: float | None = None
     granted_memory_mib: float | None = None
     """This is the memory that it was given, where that is known. It may differ from what the job asks now."""
+    granted_cpus: float | None = None
+    """A cluster tells the same of its CPUs."""
     gpus: list[str] = Field(default_factory=list)
     summary: str
     """This says how it ended, in words."""
@@ -366,6 +372,10 @@ class EngineInfo(Model):
 
     They are deleted with the job. This is None if tasks cannot read this machine's files.
     """
+
+    @property
+    def is_cluster(self) -> bool:
+        return self.kind in ("slurm", "htcondor")
 
     @field_validator("actions", mode="before")
     @classmethod

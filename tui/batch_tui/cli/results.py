@@ -64,8 +64,9 @@ def _rounded(number: float | None) -> str:
     return f"{number:.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:.6g}"
 
 
-def _print_csv(rows: Iterable[ResultRow], params: Sequence[str], metrics: Sequence[str]) -> None:
-    from batch_backend.model.results import column_names
+def _print_csv(rows: Iterable[ResultRow], columns: _Columns) -> None:
+    params, metrics, on_cluster = columns.params, columns.metric_names, columns.on_cluster
+    from batch_backend.model.results import column_names, figures_of
 
     on_terminal = output.on_terminal()
     buffer = io.StringIO()
@@ -78,29 +79,35 @@ def _print_csv(rows: Iterable[ResultRow], params: Sequence[str], metrics: Sequen
         line = buffer.getvalue().removesuffix("\r\n")
         output.write(f"{one_line(line) if on_terminal else line}\n")
 
-    print_row(map(spreadsheet_text, column_names(params, metrics)))
+    print_row(map(spreadsheet_text, column_names(params, metrics, on_cluster=on_cluster)))
     for row in rows:
         values = [spreadsheet_text(row.params.get(name, "")) for name in params]
-        numbers = [row.seconds, row.peak_memory_mib, *map(row.metrics.get, metrics)]
+        numbers = [*figures_of(row, on_cluster=on_cluster), *map(row.metrics.get, metrics)]
         print_row([row.index, row.state, row.exit_code, *values, *map(_exact, numbers)])
 
 
-def _print_table(rows: Iterable[ResultRow], params: Sequence[str], metrics: Sequence[str]) -> None:
+def _print_table(rows: Iterable[ResultRow], columns: _Columns) -> None:
+    from batch_backend.model.results import EFFICIENCIES
+
+    params, metrics = columns.params, columns.metric_names
     on_terminal = output.on_terminal()
     write_number = _rounded if on_terminal else _exact
 
     def cells(row: ResultRow) -> list[output.Cell]:
+        shares = (row.cpu_efficiency, row.memory_efficiency) if columns.on_cluster else ()
         return [
             str(row.index),
             [formatting.plain_state_cell(row.state)] if on_terminal else row.state,
-            "" if row.exit_code is None else str(row.exit_code),
+            formatting.exit_code(row.exit_code, exactly=not on_terminal),
             *(one_line(row.params.get(name, "")) for name in params),
             "" if row.seconds is None else format_duration(row.seconds),
             format_size(row.peak_memory_mib * MIB) if row.peak_memory_mib else "",
+            *map(formatting.percentage, shares),
             *(write_number(row.metrics.get(name)) for name in metrics),
         ]
 
-    header = ["TASK", "STATE", "EXIT", *params, "TIME", "MEMORY", *map(one_line, metrics)]
+    efficiencies = EFFICIENCIES.values() if columns.on_cluster else ()
+    header = ["TASK", "STATE", "EXIT", *params, "TIME", "MEMORY", *efficiencies, *map(one_line, metrics)]
     if on_terminal:
         text_columns = range(3, 3 + len(params))
         output.print_fitted(header, list(map(cells, rows)), text_columns, shutil.get_terminal_size().columns)
@@ -114,6 +121,7 @@ class _Columns:
     def __init__(self, client: Client, job: str, metrics: Sequence[str], sort: str, *, finds: bool) -> None:
         """With `finds`, the metrics are the first few that the tasks have printed."""
         self.params = param_names(client, job)
+        self.on_cluster = client.overview().engine.is_cluster
         self.metrics = list(dict.fromkeys(metrics))
         found = [name for name in client.metric_names(job) if name not in self.params] if finds else []
         self.metrics += found[:_METRICS_SHOWN]
@@ -130,15 +138,20 @@ class _Columns:
 
     def _sort_key(self, client: Client, job: str, name: str) -> str:
         """Return the key for a column's name or heading. A metric that is sorted by becomes a column."""
-        if name in (*self.params, *self.metric_names, *_KEYS_BY_HEADING.values()):
+        from batch_backend.model.results import EFFICIENCIES
+
+        keys = dict(_KEYS_BY_HEADING)
+        if self.on_cluster:
+            keys |= {heading.lower(): key for key, heading in EFFICIENCIES.items()}
+        if name in (*self.params, *self.metric_names, *keys.values()):
             return name
-        if name.lower() in _KEYS_BY_HEADING:
-            return _KEYS_BY_HEADING[name.lower()]
+        if name.lower() in keys:
+            return keys[name.lower()]
         found = client.metric_names(job)
         if name not in found:
             from batch_backend.model.base import suggest
 
-            known = list(dict.fromkeys([*self.metric_names, *self.params, *found, *_KEYS_BY_HEADING]))
+            known = list(dict.fromkeys([*self.metric_names, *self.params, *found, *keys]))
             hint = suggest(name, known) or f" The columns are {', '.join(known)}; --metric adds one."
             raise click.UsageError(one_line(f"there is no column '{name}' to sort by.{hint}"))
         self.metrics.append(name)
@@ -197,7 +210,8 @@ def results(
     """Show each task's parameters, time, memory and metrics.
 
     A metric is a number that the tasks print, such as loss=0.25. With no --metric, a terminal shows
-    those that are found. This works while the job runs, too.
+    those that are found. This works while the job runs, too. On a cluster, CPU_EFF and MEM_EFF
+    say how much of what it asked for each task used.
 
     \b
       batch-tui results sweep
@@ -242,9 +256,9 @@ def results(
     if as_json:
         output.print_json_rows(shown)
     elif as_csv:
-        _print_csv(shown, columns.params, columns.metric_names)
+        _print_csv(shown, columns)
     else:
-        _print_table(shown, columns.params, columns.metric_names)
+        _print_table(shown, columns)
     sys.stdout.flush()
     if not printed and is_for_reading:
         output.note("No task matches.")

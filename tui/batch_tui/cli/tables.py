@@ -80,7 +80,7 @@ def _task_cells(task: TaskRow) -> list[output.Cell]:
     return [
         formatting.task_indexes(task),
         _state_cell(task),
-        "" if task.exit_code is None else str(task.exit_code),
+        formatting.exit_code(task.exit_code, exactly=not output.on_terminal()),
         formatting.tries(task),
         formatting.task_time(task),
         task.why or task.note,

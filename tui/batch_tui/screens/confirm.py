@@ -1,7 +1,7 @@
 """This module says exactly what an action will affect, and applies it if the user agrees."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, assert_never
 
 from rich.table import Table
@@ -51,12 +51,13 @@ async def confirm_and_act(
     hidden_marks: int = 0,
     unit: str = "task",
     on_done: Callable[[], None] | None = None,
+    retry_with_more: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     """Ask for confirmation, apply the action, and show the outcome as a toast.
 
     Holding, pausing or resuming one target is harmless, so that is not asked about. `hidden_marks` counts
     the targets that the filter hides, and `unit` is "task" or "node". With `force`, a retry also runs what
-    succeeded.
+    succeeded. The dialog offers `retry_with_more`, if that is given, as a third answer.
     """
     session = screen.session
 
@@ -70,6 +71,8 @@ async def confirm_and_act(
     async def on_answer(confirmed: bool | None) -> None:
         if confirmed:
             await screen.perform(apply)
+        elif retry_with_more and dialog.wants_more:
+            await screen.perform(retry_with_more)
 
     if action in _HARMLESS and len(targets) == 1:
         await apply()
@@ -80,7 +83,15 @@ async def confirm_and_act(
         return
     if not any(result.applied for result in preview):
         raise BatchError(_why_nothing_applies(session, action, preview, force=force))
-    dialog = ConfirmDialog(session, action, preview, hidden_marks=hidden_marks, unit=unit, force=force)
+    dialog = ConfirmDialog(
+        session,
+        action,
+        preview,
+        hidden_marks=hidden_marks,
+        unit=unit,
+        force=force,
+        offers_more=bool(retry_with_more),
+    )
     await screen.open_dialog(dialog, on_answer)
 
 
@@ -131,6 +142,7 @@ class ConfirmDialog(Dialog[bool]):
         hidden_marks: int,
         unit: str,
         force: bool = False,
+        offers_more: bool = False,
     ) -> None:
         super().__init__(session)
         self._action = action
@@ -139,6 +151,9 @@ class ConfirmDialog(Dialog[bool]):
         self._hidden_marks = hidden_marks
         self._unit = unit
         self._force = force
+        self._offers_more = offers_more
+        self.wants_more = False
+        """The answer was to retry with more time or memory."""
         self._aims_at_tasks = "." in self._affected[0].target
 
     def _rows(self) -> Iterator[tuple[str, str]]:
@@ -242,12 +257,17 @@ class ConfirmDialog(Dialog[bool]):
         question = f"{verb.capitalize()} {self._subject()} on {self.session.engine_label}?"
         yes_style = "bold red" if self._action in _DESTRUCTIVE or self._force else KEY
         yes_label = f" {verb} {'it' if len(self._affected) == 1 else 'them'}"
+        more = [
+            Piece(self.session.keymap.key("retry_with_more"), KEY, "retry_with_more"),
+            Piece(" more time or memory", click="retry_with_more"),
+        ]
         with Vertical(classes="dialog") as frame:
             frame.border_title = Content(one_line(question))
             yield VerticalScroll(Static(grid))
             yield Buttons(
                 [Piece("[ ", click="back"), Piece("Enter", KEY, "back"), Piece(" leave it ]", click="back")],
                 [Piece("y", yes_style, "confirm"), Piece(yes_label, click="confirm")],
+                *([more] if self._offers_more else []),
             )
 
     async def intercept_key(self, event: events.Key) -> bool:
@@ -257,3 +277,8 @@ class ConfirmDialog(Dialog[bool]):
 
     def do_confirm(self) -> None:
         self.dismiss(True)
+
+    def do_retry_with_more(self) -> None:
+        if self._offers_more:
+            self.wants_more = True
+            self.dismiss(False)

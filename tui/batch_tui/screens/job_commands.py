@@ -9,6 +9,7 @@ from batch_backend.model.usage import Suggestion
 from batch_backend.model.views import JobDetail, JobRow, Submitted, TaskRow
 from batch_backend.options import drafts
 from batch_tui.background import off_thread
+from batch_tui.keys import COMMANDS
 from batch_tui.screens.base import CommandScreen
 from batch_tui.screens.confirm import confirm_and_act
 from batch_tui.screens.panes import Panes
@@ -91,6 +92,8 @@ class JobCommands:
         hidden = await off_thread(table.hidden_marks) if table.marks else 0
         jobs = [row if isinstance(row, JobRow) else self._panes.tasks.job for row in rows]
         unit = "node" if all(job and job.node_count for job in jobs) else "task"
+        can_change = not self._session.why_impossible(COMMANDS["edit"])
+        offers_more = action == Action.RETRY and not force and can_change
         await confirm_and_act(
             self._screen,
             action,
@@ -99,6 +102,7 @@ class JobCommands:
             hidden_marks=hidden,
             unit=unit,
             on_done=table.clear_marks,
+            retry_with_more=self.do_retry_with_more if offers_more else None,
         )
 
     async def do_cancel(self) -> None:

@@ -34,7 +34,6 @@ from batch_tui.widgets.lines import MUTED
 _SWITCHES_PER_ROW = 3
 _ROWS_BESIDE_OPTIONS = 15
 _SOURCES_REMEMBERED = 8
-_CLUSTER_KINDS = ("slurm", "htcondor")
 _CLUSTER_FIELDS = {"pack", "site"}
 _SET_BY_NATIVE_FILES = {"parallel", "cpus", "memory", "gpus", "timeout"}
 _PATIENCE = 0.5
@@ -119,7 +118,7 @@ class SubmitDialog(FormDialog[Submitted]):
             widgets += [Label(option.label, classes="" if widgets else "first"), self._fields[option.name]]
         row = Horizontal(*widgets)
         if all(option.name in _CLUSTER_FIELDS for option in options):
-            row.display = self.session.engine_kind in _CLUSTER_KINDS
+            row.display = self.session.on_cluster
         return row
 
     def compose(self) -> ComposeResult:

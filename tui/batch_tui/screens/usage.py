@@ -6,6 +6,7 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 
 from batch_backend.model.errors import BadInput, BatchError, NotFound
+from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.states import Action, State
 from batch_backend.model.text import one_line
 from batch_backend.model.usage import JobUsage, TimelineQuery, UsageHistory
@@ -156,7 +157,9 @@ class UsageView(FullView):
         usage = JobUsage(
             cpu_seconds=last.cpu_seconds or 0, peak_memory_mib=last.peak_memory_mib or 0, seconds=last.seconds
         )
-        return summaries.used_and_asked(usage, detail.needs)
+        granted = {CPUS: last.granted_cpus, MEMORY: last.granted_memory_mib}
+        needs = detail.needs | {name: amount for name, amount in granted.items() if amount}
+        return summaries.used_and_asked(usage, needs)
 
     async def _load_history(self) -> None:
         task, attempt = self._plotted_task, self._attempt

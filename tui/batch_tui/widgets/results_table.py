@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from rich.cells import cell_len
 
-from batch_backend.model.results import ResultQuery
+from batch_backend.model.results import EFFICIENCIES, ResultQuery
 from batch_backend.model.text import clip, one_line
 from batch_backend.model.units import MIB, format_duration, format_size
 from batch_backend.model.views import JobRow, Page, ResultRow
@@ -22,8 +22,9 @@ _TITLES = {
     "seconds": "TIME",
     "peakMemoryMib": "MEMORY",
     "exitCode": "EXIT",
+    **EFFICIENCIES,
 }
-"""These are the columns that every job has, by the name under which a query sorts on them."""
+"""These are the columns that we supply, by the name under which a query sorts on them."""
 _PARAM = "parameter "
 _METRIC = "metric "
 _MIN_PARAM_WIDTH = 14
@@ -130,7 +131,8 @@ class ResultsTable(Table[ResultRow]):
     def _column_names(self) -> list[str]:
         params = [_PARAM + name for name in self.param_names]
         metrics = [_METRIC + metric_name(metric) for metric in self.metrics]
-        return ["index", *params, "state", *metrics, "seconds", "peakMemoryMib", "exitCode"]
+        efficiencies = EFFICIENCIES if self.session.on_cluster else ()
+        return ["index", *params, "state", *metrics, "seconds", "peakMemoryMib", *efficiencies, "exitCode"]
 
     def _heading(self, column: str) -> Piece:
         """Return a column's title. The chosen one is in brackets, and the sorted one has an arrow."""
@@ -187,7 +189,9 @@ class ResultsTable(Table[ResultRow]):
             "index": str(row.index),
             "seconds": "" if seconds is None else format_duration(seconds),
             "peakMemoryMib": format_size(row.peak_memory_mib * MIB) if row.peak_memory_mib else "",
-            "exitCode": "" if row.exit_code is None else str(row.exit_code),
+            "exitCode": formatting.exit_code(row.exit_code),
+            "cpuEfficiency": formatting.percentage(row.cpu_efficiency),
+            "memoryEfficiency": formatting.percentage(row.memory_efficiency),
         }
         for name in self.param_names:
             texts[_PARAM + name] = one_line(row.params.get(name, ""))

@@ -1,6 +1,5 @@
 """This module defines what each kind of cluster must supply to the driver that they share."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -141,8 +140,6 @@ class ClusterAdapter(ABC):
     """Whether the cluster itself starts or skips each task of an `after_each` job as soon as it can."""
     impossible: Mapping[Action, str] = {}
     """Why a user cannot do each action that the cluster lacks."""
-    ending_notice: re.Pattern[str] | None = None
-    """This finds the line that the cluster adds to the output of a task that it stops."""
     missing_log_advice = ""
     """What follows the warning that a native task's log cannot be read."""
     tools: Tools
@@ -251,6 +248,10 @@ class ClusterAdapter(ABC):
     def expected_logs(self, job: RemoteJob, task: int) -> Sequence[str]:
         """Return where stdout and stderr would be, for a task that ran and left the queue unseen."""
         return ()
+
+    def tidied_line(self, job: RemoteJob, tasks: TaskRange, line: str) -> str | None:
+        """Return a task's error line without what the cluster added to it, or None if that is all of it."""
+        return line
 
     def with_logs_at(self, job: RemoteJob, edit: Edit) -> RemoteJob:
         """Return the native job with its logs where the edit says, or raise a `BatchError`. This blocks."""

@@ -11,7 +11,7 @@ from batch_backend.model.quotas import BUILT_IN, GPUS
 from batch_backend.model.states import Reason, State
 from batch_backend.model.units import format_amount
 
-_MAX_SHOWN = 10
+MAX_SHOWN = 10
 """How many waiters a quota lists, and how many holders a shortfall does."""
 
 
@@ -70,7 +70,7 @@ def gauges(machines: Sequence[Machine], jobs: Iterable[RemoteJob]) -> list[views
                 never_fits=job.needs[name] > limit,
                 expected_start=job.why.expected_start if job.why else None,
             )
-            for job in short[:_MAX_SHOWN]
+            for job in short[:MAX_SHOWN]
         ]
         quotas.append(
             views.Quota(
@@ -156,7 +156,7 @@ def why_no_room(
                     limit=quota.limit or 0,
                     usage=quota.usage,
                     wanted=needs[quota.name],
-                    holders=quota.holders[:_MAX_SHOWN],
+                    holders=quota.holders[:MAX_SHOWN],
                 )
             )
     return why

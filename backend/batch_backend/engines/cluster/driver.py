@@ -70,7 +70,6 @@ class ClusterDriver(Driver):
         self.timeout = 5 * adapter.options.timeout
         self.stale_after = adapter.options.stale_after
         self.impossible = adapter.impossible
-        self.ending_notice = adapter.ending_notice
         self._adapter = adapter
         self._submitter = ClusterSubmitter(adapter)
         self._operator = Operator(adapter, self._submitter)
@@ -117,6 +116,9 @@ class ClusterDriver(Driver):
             facts |= self._task_facts(job, tasks) if tasks else {}
         return {label: text for label, text in facts.items() if text}
 
+    def tidied_line(self, job: RemoteJob, tasks: TaskRange, line: str) -> str | None:
+        return self._adapter.tidied_line(job, tasks, line)
+
     def time_limit(self, job: RemoteJob) -> float | None:
         return self._adapter.seconds_allowed(job) if job.spec.native else job.spec.timeout
 
@@ -133,9 +135,10 @@ class ClusterDriver(Driver):
             "Steps": "\n".join(memo.get("steps", ())),
             "Log files": "\n".join(map(one_line, dict.fromkeys(filter(None, paths)))),
         }
-        if folder:
+        limit = None
+        if folder and job.spec.timeout:
             limit = None if job.spec.grow else job.spec.timeout
-        else:
+        elif not folder or (len(tasks.attempts) == 1 and not job.spec.pack):  # it began with its allocation
             limit = self._adapter.seconds_allowed(job)
         if (
             limit

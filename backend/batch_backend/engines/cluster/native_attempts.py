@@ -6,7 +6,16 @@ from batch_backend.engines.cluster.rows import OUTCOMES, Row
 from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.remote.records import TaskRange, event
 from batch_backend.model import views
+from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.states import Outcome
+
+
+def add_figures(attempt: views.AttemptRow, row: Row) -> None:
+    """Give the attempt what the cluster says that it used, and that it was given."""
+    attempt.cpu_seconds = row.cpu_seconds
+    attempt.peak_memory_mib = row.peak_memory_mib
+    attempt.granted_cpus = row.granted.get(CPUS)
+    attempt.granted_memory_mib = row.granted.get(MEMORY)
 
 
 def add_native_attempts(tasks: TaskRange, row: Row, old: TaskRange | None) -> None:
@@ -46,9 +55,8 @@ def add_native_attempts(tasks: TaskRange, row: Row, old: TaskRange | None) -> No
         summary="running",
         signal=row.signal,
         start_time=to_datetime(row.start),
-        cpu_seconds=row.cpu_seconds,
-        peak_memory_mib=row.peak_memory_mib,
     )
+    add_figures(last, row)
     if outcome != Outcome.RUNNING:
         last = ended(last, outcome, to_datetime(row.end), row.exit_code, row.cause)
     tasks.attempts[-1] = last

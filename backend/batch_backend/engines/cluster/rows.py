@@ -51,6 +51,8 @@ class Row(NamedTuple):
     counters: views.Counters | None = None
     cpu_seconds: float | None = None
     peak_memory_mib: float | None = None
+    granted: Mapping[str, float] = {}
+    """What the run that those two figures are of was given, by quota."""
     steps: Sequence[str] = ()
     paused_since: float | None = None
     paused_seconds: float = 0

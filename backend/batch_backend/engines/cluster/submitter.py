@@ -14,7 +14,7 @@ from batch_backend.engines.cluster.capacity import why_no_room
 from batch_backend.engines.cluster.explain import unfinished_parents, waits_for
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.jobs import script_folder, with_tasks
-from batch_backend.engines.cluster.memos import JobMemo
+from batch_backend.engines.cluster.memos import JobMemo, job_memo
 from batch_backend.engines.cluster.rows import make_why
 from batch_backend.engines.cluster.tasks import HELD_BY_REQUEST, unseen_tasks
 from batch_backend.engines.cluster.tools import CommandRefused
@@ -69,6 +69,16 @@ def new_job(request_id: str, spec: JobSpec, job_id: str, *, created: float, hold
         tasks.state = State.HELD
         tasks.why = HELD_BY_REQUEST
     return with_tasks(job, [tasks])
+
+
+def _cannot_take_room(job: RemoteJob) -> bool:
+    """Return whether the job has tasks that go on waiting however many machines are free."""
+    if job.state.finished:
+        return False
+    reasons = {tasks.why.reason for tasks in job.tasks if tasks.why and tasks.state == State.PENDING}
+    return bool(reasons & {Reason.NEVER_FITS, Reason.PARALLELISM}) or "limited_by" in job_memo(job).get(
+        "facts", {}
+    )
 
 
 class ClusterSubmitter:
@@ -163,9 +173,10 @@ class ClusterSubmitter:
             await adapter.forecast(plan, forecast)
         except CommandRefused as error:
             forecast.problems.append(adapter.refusal(error.complaint))
-        has_stuck_jobs = any(job.why and job.why.reason == Reason.NEVER_FITS for job in mirror.jobs.values())
-        if has_stuck_jobs and forecast.why and forecast.why.expected_start:
-            forecast.why = None  # the cluster's estimate takes it that those will run first
+        if forecast.why and forecast.why.expected_start and any(map(_cannot_take_room, mirror.jobs.values())):
+            # The cluster's estimate takes it that those will run first, so only the gauges can tell.
+            needs = forecast.needs or {CPUS: 1}
+            forecast.why = why_no_room(needs, adapter.partitions(spec), adapter.machines, mirror.quotas)
         if never_fits:
             forecast.notes.append(never_fits)
         if plan.earlier and not plan.earlier.state.finished and stages.is_packed(spec, plan.earlier):

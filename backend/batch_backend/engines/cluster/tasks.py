@@ -10,12 +10,13 @@ from batch_backend.engines.cluster import cut_offs, packs, stages
 from batch_backend.engines.cluster.folder import JobFolder
 from batch_backend.engines.cluster.journal import TaskJournal, ended, read_journal
 from batch_backend.engines.cluster.memos import TaskMemo, job_memo, submit_id_of, task_memo
-from batch_backend.engines.cluster.native_attempts import add_native_attempts
+from batch_backend.engines.cluster.native_attempts import add_figures, add_native_attempts
 from batch_backend.engines.cluster.rows import CANCELLED_BY_REQUEST, OUTCOMES, Listing, Order, Row, make_why
 from batch_backend.engines.common.flags import SILENT_AFTER
 from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.remote.records import TARGET, RemoteJob, TaskRange, merge_task_ranges
 from batch_backend.model import views
+from batch_backend.model.quotas import CPUS, MEMORY
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Outcome, Reason, State
 from batch_backend.model.units import plural
@@ -348,7 +349,12 @@ def _with_figures(row: Row, attempt: views.AttemptRow) -> Row:
     """Return the row of a task that has ended with the figures that we had, unless it brings its own."""
     if row.cpu_seconds is not None:
         return row
-    return row._replace(cpu_seconds=attempt.cpu_seconds, peak_memory_mib=attempt.peak_memory_mib)
+    granted = {CPUS: attempt.granted_cpus, MEMORY: attempt.granted_memory_mib}
+    return row._replace(
+        cpu_seconds=attempt.cpu_seconds,
+        peak_memory_mib=attempt.peak_memory_mib,
+        granted={name: amount for name, amount in granted.items() if amount},
+    )
 
 
 def _went_with(tasks: TaskRange, before: TaskRange) -> bool:
@@ -372,7 +378,6 @@ def _settle_last_attempt(tasks: TaskRange, row: Row) -> None:
         listed_end = None if row.state == State.UNKNOWN else to_datetime(row.end)
         last = tasks.attempts[-1] = ended(last, outcome, last.end_time or listed_end, row.exit_code)
     if len(tasks.attempts) == 1:  # the cluster's figures are for all attempts together
-        last.cpu_seconds = row.cpu_seconds
-        last.peak_memory_mib = row.peak_memory_mib
+        add_figures(last, row)
     else:
         tasks.paused_seconds = 0

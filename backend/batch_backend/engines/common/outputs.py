@@ -22,6 +22,8 @@ class Run(NamedTuple):
     exit_code: int | None
     seconds: float | None
     peak_memory_mib: float | None
+    cpu_efficiency: float | None = None
+    memory_efficiency: float | None = None
 
 
 class JobOutputs(Protocol):

@@ -32,6 +32,8 @@ _FIGURES: dict[str, Callable[[Run], float | None]] = {
     "exitCode": lambda run: run.exit_code,
     "seconds": lambda run: run.seconds,
     "peakMemoryMib": lambda run: run.peak_memory_mib,
+    "cpuEfficiency": lambda run: run.cpu_efficiency,
+    "memoryEfficiency": lambda run: run.memory_efficiency,
 }
 _NO_RUN = Run(task=0, attempt=0, stem="", live=False, exit_code=None, seconds=None, peak_memory_mib=None)
 
@@ -181,6 +183,8 @@ class ResultServer:
                     "params": params_of[task],
                     "seconds": run.seconds,
                     "peakMemoryMib": run.peak_memory_mib,
+                    "cpuEfficiency": run.cpu_efficiency,
+                    "memoryEfficiency": run.memory_efficiency,
                     "metrics": {name: values[metric].get(run.stem) for name, metric in metrics.items()},
                 }
             )

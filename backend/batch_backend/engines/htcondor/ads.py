@@ -213,6 +213,7 @@ def row(ad: Ad) -> Row:
         return found._replace(
             end=number(ad, "EnteredCurrentStatus") or None,
             cpu_seconds=number(ad, "RemoteUserCpu") + number(ad, "RemoteSysCpu"),
+            granted=needs(ad),
             peak_memory_mib=round(peak_mib, 1) or None,
         )
     return found

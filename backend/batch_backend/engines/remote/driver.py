@@ -1,6 +1,5 @@
 """This module defines what each kind of remote engine must supply. The rest of `remote` is shared."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from batch_backend.engines.common.background import Background
 from batch_backend.engines.remote.edits import Edit
 from batch_backend.engines.remote.log_copy import LogCopy
 from batch_backend.engines.remote.mirror import Mirror
-from batch_backend.engines.remote.records import RemoteJob, Snapshot
+from batch_backend.engines.remote.records import RemoteJob, Snapshot, TaskRange
 from batch_backend.model import views
 from batch_backend.model.errors import BadInput, BatchError
 from batch_backend.model.params import TaskParams
@@ -81,8 +80,6 @@ class Driver(ABC):
     """If this is set, retrying a job also brings back the jobs that were skipped because of it."""
     logs_are_cheap = False
     """If this is set, logs cost the engine nothing, so a list of jobs may quote them."""
-    ending_notice: re.Pattern[str] | None = None
-    """An error line that this finds is the engine's own, and adds nothing to a task's `cause`."""
     failures_read = 1000
     """The logs of this many of a job's failed tasks are fetched unasked, to group them by cause."""
 
@@ -112,6 +109,10 @@ class Driver(ABC):
     def facts(self, job: RemoteJob, task: int | None, /) -> dict[str, str]:
         """Return what the details of the job, or of this task, show beyond the common fields."""
         return {}
+
+    def tidied_line(self, job: RemoteJob, tasks: TaskRange, line: str, /) -> str | None:
+        """Return a task's error line without what the engine added to it, or None if that is all of it."""
+        return line
 
     def time_limit(self, job: RemoteJob, /) -> float | None:
         """Return the seconds that an attempt of the job may take."""

@@ -31,9 +31,16 @@ _WINDOW_TIMEOUT = 2.0
 _GROWTH_TIMEOUT = 0.2
 
 
-def _has_ended(job: RemoteJob, task: int, attempt: float) -> bool:
+def _last_attempt(job: RemoteJob, task: int) -> int:
     tasks = job.task(task)
-    return tasks is None or tasks.state.finished or attempt < len(tasks.attempts) - 1
+    return max(0, len(tasks.attempts) - 1) if tasks else 0
+
+
+def _has_ended(job: RemoteJob, task: int, attempt: int) -> bool:
+    """Return whether, by this record, the attempt has ended. One that a later retry makes has not."""
+    tasks = job.task(task)
+    last = _last_attempt(job, task)
+    return tasks is None or attempt < last or (attempt == last and tasks.state.finished)
 
 
 @dataclass
@@ -50,8 +57,8 @@ class Fetch:
     caught_up_with: RemoteJob | None = None
     """This is the job as it stood before the last fetch that reached the end of the log."""
 
-    def has_all(self, task: int, attempt: float = math.inf) -> bool:
-        """Return whether all of an attempt's output has been copied; by default, that of every attempt."""
+    def has_all(self, task: int, attempt: int) -> bool:
+        """Return whether all of an attempt's output has been copied."""
         return self.caught_up_with is not None and _has_ended(self.caught_up_with, task, attempt)
 
 
@@ -86,7 +93,8 @@ class LogFetcher:
         fetch = self.status(job, task)
         fetch.wanted_at = time.monotonic()
         due = fetch.wanted_at >= fetch.ended_at + back_off(self._driver.log_interval, fetch.failures)
-        just_ended = _has_ended(job, task, math.inf) and not fetch.has_all(task)
+        last = _last_attempt(job, task)
+        just_ended = _has_ended(job, task, last) and not fetch.has_all(task, last)
         urgent = (fetch.more or just_ended) and not fetch.error
         if not fetch.running and (due or urgent):
             fetch.running = self._poller.background.start("copying a log", self._copy(job, task, fetch))
@@ -124,11 +132,10 @@ class LogFetcher:
         if not self.status(job, tasks.first).has_all(tasks.first, attempt):
             raise TimeoutError
         paths = self.paths(job, tasks.first, attempt)
-        notice = self._driver.ending_notice if tasks.cause else None
 
         def in_thread() -> str | None:
             if line := tail.failure_line(paths, self.settings.severity):
-                return None if notice and notice.search(line) else line
+                return self._driver.tidied_line(job, tasks, line)
             notes = self.engine_lines(paths)
             if errors := [note.text for note in notes if note.level == Level.ERROR]:
                 return errors[-1]
@@ -199,6 +206,8 @@ class RemoteTaskLog(TaskLog):
         if not job:
             return
         if isinstance(query, logs.ReadQuery):
+            if self._status.running:  # it may go by an older record, and then another must follow
+                await self._fetcher.fetch(job, self._task, _WINDOW_TIMEOUT)
             await self._fetcher.fetch(job, self._task, _READ_TIMEOUT)
             while query.tail is not None and not query.cursor and self._status.running:
                 await self._fetcher.fetch(job, self._task, _WINDOW_TIMEOUT)  # the tail is not here yet

@@ -25,6 +25,22 @@ _MAX_COSTLY_FETCHES = 100
 _MAY_HAVE_OUTPUT = (State.RUNNING, State.SUCCEEDED, State.FAILED)
 
 
+def _share(used: float | None, given: float | None) -> float | None:
+    return round(used / given, 4) if used is not None and given else None
+
+
+def _use_of(tasks: TaskRange) -> tuple[float | None, float | None, float | None]:
+    """Return the peak memory, the CPU efficiency and the memory efficiency of a task that has ended."""
+    if not (tasks.attempts and tasks.state.finished):
+        return None, None, None
+    last = tasks.attempts[-1]
+    return (
+        last.peak_memory_mib,
+        _share(last.cpu_seconds, (last.seconds or 0) * (last.granted_cpus or 0)),
+        _share(last.peak_memory_mib, last.granted_memory_mib),
+    )
+
+
 def _may_have_run(record: TaskRange) -> bool:
     """Return whether the tasks may have printed something. Some engines tell of no attempts."""
     return bool(record.attempts) or (record.state in _MAY_HAVE_OUTPUT and not record.why)
@@ -58,8 +74,7 @@ class RemoteOutputs:
         runs = []
         for record in filter(_may_have_run, records[first:last]):
             attempt = max(0, len(record.attempts) - 1)
-            peak = record.attempts[-1].peak_memory_mib if record.attempts and record.state.finished else None
-            figures = (record.exit_code, tables.task_seconds(record, now), peak)
+            figures = (record.exit_code, tables.task_seconds(record, now), *_use_of(record))
             for task in range(max(tasks.start, record.first), min(tasks.stop, record.indexes.stop)):
                 runs.append(
                     Run(task, attempt, self.stem(task, attempt), not self._is_copied(task, attempt), *figures)

@@ -11,7 +11,7 @@ from batch_backend.engines.common import advice, flags, timeline
 from batch_backend.engines.common.wording import to_datetime
 from batch_backend.engines.remote.records import RemoteJob, TaskRange
 from batch_backend.model.quotas import MEMORY
-from batch_backend.model.states import Outcome, State
+from batch_backend.model.states import Outcome, Reason, State
 from batch_backend.model.usage import JobUsage, Run, Suggestion, Timeline, TimelineQuery
 
 _RECENT_FINISHES = 50
@@ -151,13 +151,18 @@ class Progress:
             for attempt in successes
             if attempt.cpu_seconds and attempt.seconds
         ]
+        needs = job.needs | job.spec.needs
+        peak = max((attempt.peak_memory_mib or 0 for attempt in measured), default=0)
+        ran_out = any(tasks.reason == Reason.OUT_OF_MEMORY for tasks in job.tasks)
+        if ran_out and peak <= needs.get(MEMORY, 0):
+            peak = 0  # the samples missed what it really used
         evidence = advice.Evidence(
-            needs=job.needs | job.spec.needs,
+            needs=needs,
             limits={},
             width=job.spec.width,
             task_count=job.spec.task_count,
             successes=len(successes),
-            peak_memory_mib=max((attempt.peak_memory_mib or 0 for attempt in measured), default=0),
+            peak_memory_mib=peak,
             peak_cpus=max(busy, default=0),
         )
         return [] if job.nodes else advice.advise(evidence)

@@ -29,7 +29,7 @@ from batch_backend.engines.cluster.rows import make_why
 from batch_backend.engines.cluster.tools import CommandRefused, Tools, unreadable
 from batch_backend.engines.remote.driver import ActionTarget, CommandNeeded, Driver
 from batch_backend.engines.remote.edits import Edit
-from batch_backend.engines.remote.records import TARGET, RemoteJob
+from batch_backend.engines.remote.records import TARGET, RemoteJob, TaskRange
 from batch_backend.engines.slurm import limits, log_files, queue, reruns, sbatch, site, submit_line, updates
 from batch_backend.engines.slurm.accounts import AccountReader
 from batch_backend.model import views
@@ -38,6 +38,7 @@ from batch_backend.model.sbatch import SbatchCommand, parse
 from batch_backend.model.spec import JobSpec
 from batch_backend.model.states import Action, Reason
 from batch_backend.model.targets import merged
+from batch_backend.model.text import one_line
 from batch_backend.model.units import format_duration
 
 _NODE_FIELDS = ("NodeList", "Partition", "Time", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed")
@@ -49,6 +50,10 @@ _CLEARED_VARIABLES = (
 _FIXED_VARIABLES = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 """With these, times are printed in seconds, and lists of indexes are not cut short."""
 _IDS_PER_CALL = 1000
+_ENDING_NOTICE = re.compile(r"\*\*\* (JOB|STEP) .* CANCELLED AT ")
+"""This finds the line that Slurm adds to the output of a task that it stops."""
+_SPOOLED_SCRIPT = re.compile(r"^/\S+/slurm_script(?=: )")
+"""Slurm runs a copy of the script, so this is how the shell's complaints begin."""
 _HINTS = {
     "Invalid job array": "MaxArraySize limits a job's allocations; a larger --pack needs fewer.",
     "Invalid license": "A --need is asked for as a Slurm licence of that name.",
@@ -75,7 +80,6 @@ class Slurm(ClusterAdapter):
     other_addresses = ("SLURM_CONF_SERVER",)
     connection_variables = "SLURM_(CONF|CONF_SERVER|JWT|SACK_SOCKET)"
     fixed_size = True
-    ending_notice = re.compile(r"\*\*\* (JOB|STEP) .* CANCELLED AT ")
     missing_log_advice = f". If it is elsewhere: `batch-tui edit {TARGET} --log PATTERN`"
     impossible = dict.fromkeys(
         (Action.PAUSE, Action.RESUME),
@@ -184,6 +188,13 @@ class Slurm(ClusterAdapter):
 
     def expected_logs(self, job: RemoteJob, task: int) -> Sequence[str]:
         return log_files.expected(job, task)
+
+    def tidied_line(self, job: RemoteJob, tasks: TaskRange, line: str) -> str | None:
+        if tasks.cause and _ENDING_NOTICE.search(line):
+            return None
+        path = job.spec.native.path if job.spec.native else ""
+        name = one_line(os.path.basename(path)) or "its script"
+        return _SPOOLED_SCRIPT.sub(lambda _: name, line)
 
     def with_logs_at(self, job: RemoteJob, edit: Edit) -> RemoteJob:
         return log_files.relocated(job, edit.values.get("log"), edit.values.get("error_log"), self._groups)

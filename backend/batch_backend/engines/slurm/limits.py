@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from batch_backend.engines.cluster.capacity import MAX_SHOWN
 from batch_backend.engines.cluster.memos import job_memo
 from batch_backend.engines.cluster.rows import make_why
 from batch_backend.engines.remote.records import RemoteJob
@@ -128,6 +129,24 @@ def _holders(limit: Limit, jobs: Sequence[RemoteJob]) -> list[views.Holder]:
     ]
 
 
+def _waiters(limit: Limit, jobs: Sequence[RemoteJob]) -> list[views.Waiter]:
+    """Return the jobs that Slurm keeps waiting for a limit of this kind, and for which this has no room."""
+    room = limit.amount - (limit.usage or 0)
+    return [
+        views.Waiter(
+            job=job.id,
+            name=job.spec.name,
+            wanted=amount,
+            short=amount - room,
+            never_fits=amount > limit.amount,
+        )
+        for job in jobs
+        if _facts(job).get("limited_by") == limit.kind
+        and limit.applies_to(_facts(job))
+        and (amount := _wanted(job).get(limit.resource, 0)) > max(0, room)
+    ]
+
+
 def as_quotas(limits: Sequence[Limit], jobs: Sequence[RemoteJob]) -> list[views.Quota]:
     """Return the shared limits of the user's accounts, and of each QOS that one of these jobs has.
 
@@ -138,13 +157,15 @@ def as_quotas(limits: Sequence[Limit], jobs: Sequence[RemoteJob]) -> list[views.
     quotas = {}
     for limit in sorted(shown, key=lambda limit: (limit.usage or 0) - limit.amount):
         if limit.usage is not None:
+            waiters = _waiters(limit, jobs)
             quotas[limit.quota] = views.Quota(
                 name=limit.quota,
                 limit=limit.amount,
                 usage=limit.usage,
                 default=False,
                 holders=_holders(limit, jobs),
-                waiters=[],
+                waiters=waiters[:MAX_SHOWN],
+                more_waiters=len(waiters) > MAX_SHOWN,
             )
     return [quotas[name] for name in sorted(quotas)]
 

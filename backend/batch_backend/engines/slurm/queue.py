@@ -420,7 +420,7 @@ def listing(entries: Sequence[Entry]) -> Listing:
         figures: dict[str, Any] = {"may_have_run_more": line.jobid not in listed}
         if account and account.line.starttime == line.starttime:
             figures |= {"cpu_seconds": account.cpu_seconds, "peak_memory_mib": account.peak_memory_mib}
-            figures["steps"] = account.steps
+            figures |= {"steps": account.steps, "granted": _needs(line)}
         its_rows = _rows(line) if line.jobid in listed else map(_with_doubt, _rows(line))
         rows += [row._replace(**figures) for row in its_rows]
     first = lines[0]
