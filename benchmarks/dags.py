@@ -57,12 +57,12 @@ def write_dag(bench: Bench, count: int, *, layered: bool) -> None:
                 print(f"PARENT n{number - WIDTH} n{number - WIDTH - 1} CHILD n{number}", file=file)
 
 
-def peak_mib(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+def peak_kib(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def load(count: int, *, layered: bool) -> tuple[float, float, float]:
-    """Return the time of `submit`, its peak memory with the daemon's, and another client's longest wait."""
+    """Return the time of `submit`, its peak MB with the daemon's, and another client's longest wait."""
     with open_bench() as bench:
         bench.client.set_limit("CPUS", 1)
         write_dag(bench, count, layered=layered)
@@ -78,7 +78,7 @@ def load(count: int, *, layered: bool) -> tuple[float, float, float]:
             assert bench.client.job("large").node_count == count
             owner = Home(bench.home).daemon_lock.owner()
             assert owner
-            memory = usage.ru_maxrss / 1024 + peak_mib(owner.pid)
+            memory = (usage.ru_maxrss + peak_kib(owner.pid)) * 1024 / 10**6
         bench.client.stop_daemon()
         os.remove(bench.home / "state.db")  # `actions` times the cancel of so many nodes
         return seconds, memory, max(waits)
@@ -88,10 +88,19 @@ def large_dags(*, layered: bool) -> bool:
     small_time, small_memory, _ = load(SIZES[0], layered=layered)
     time_taken, memory, wait = load(SIZES[1], layered=layered)
     what = f"to load {SIZES[1]:,} {'layered' if layered else 'independent'} nodes over {SIZES[0]:,}"
-    times = f"{time_taken:.1f} s against {small_time:.1f}; another client waited {wait * 1000:.0f} ms at most"
-    sizes = f"{memory:.0f} MiB against {small_memory:.0f}"
-    met = report(f"Time {what}", time_taken / small_time, times, at_most=12)
-    return report(f"Memory {what}", memory / small_memory, sizes, at_most=12) and met
+    times = f"{time_taken:.1f} s against {small_time:.1f}; the aim is 6 s"
+    sizes = f"{memory:.0f} MB against {small_memory:.0f}; the aim is 400 MB"
+    met = [
+        report(f"Time {what}", time_taken / small_time, times, at_most=12),
+        report(f"Memory {what}", memory / small_memory, sizes, at_most=12),
+        report(
+            "Longest wait of another client meanwhile, over 250 ms",
+            wait / 0.25,
+            f"{wait * 1000:.0f} ms",
+            at_most=1,
+        ),
+    ]
+    return all(met) and memory <= 400
 
 
 def actions(count: int) -> bool:

@@ -7,6 +7,7 @@
 Every method raises only `BatchError`s.
 """
 
+import io
 import logging
 import math
 import os
@@ -21,7 +22,8 @@ from batch_backend import __version__, service
 from batch_backend.model import logs, queries, views
 from batch_backend.model.base import Request, first_problem
 from batch_backend.model.errors import BadInput, NoAnswer, Unreachable
-from batch_backend.model.plain import new_request_id
+from batch_backend.model.htcondor import dump_nodes
+from batch_backend.model.plain import new_request_id, to_json
 from batch_backend.model.results import (
     MAX_METRICS,
     MAX_RESULT_PAGE,
@@ -54,6 +56,9 @@ _Query = TypeVar("_Query", bound=queries.PageQuery)
 
 def _params(query: Request) -> dict[str, Any]:
     return url_params(query.model_dump(exclude_defaults=True))
+
+
+_NODES_PER_BATCH = 1000
 
 
 class Client(PlainClient):
@@ -221,11 +226,11 @@ class Client(PlainClient):
 
         Sending the same `Submission` again makes no second job.
         """
-        return views.Submitted.model_validate(self._post("/jobs", _completed(submission)))
+        return views.Submitted.model_validate(self._post("/jobs", _encoded(_completed(submission))))
 
     def dry_run(self, submission: Submission | JobSpec) -> views.DryRun:
         """Return what would become of the job, and submit nothing."""
-        return views.DryRun.model_validate(self._post("/dry-run", _completed(submission)))
+        return views.DryRun.model_validate(self._post("/dry-run", _encoded(_completed(submission))))
 
     def act(
         self,
@@ -411,6 +416,19 @@ class Client(PlainClient):
         return self._connection.stream(
             f"{self._root}{self._path(job, task)}/log/growth", {"attempt": attempt}
         )
+
+
+def _encoded(submission: Submission) -> bytes:
+    """Return the submission as JSON. Nodes go a batch at a time, as all at once would double their memory."""
+    if not (nodes := submission.nodes):
+        return to_json(submission).encode()
+    body = io.BytesIO()
+    body.write(to_json(submission.model_dump(exclude={"nodes"})).removesuffix("}").encode())
+    for start in range(0, len(nodes), _NODES_PER_BATCH):
+        body.write(b", " if start else b', "nodes": [')
+        body.write(to_json(dump_nodes(nodes[start : start + _NODES_PER_BATCH]))[1:-1].encode())
+    body.write(b"]}")
+    return body.getvalue()
 
 
 def _completed(given: Submission | JobSpec) -> Submission:

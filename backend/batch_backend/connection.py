@@ -207,9 +207,9 @@ class Connection:
         """Send a request and return the JSON of its reply.
 
         If the daemon dies under it, a `repeatable` request is sent again. `start` overrules `autostart`.
-        `patient` is as for `start`.
+        `patient` is as for `start`. A `body` of bytes is JSON already.
         """
-        content = None if body is None else to_json(body)
+        content = body if body is None or isinstance(body, bytes) else to_json(body).encode()
         for _ in range(_MAX_TRIES):
             check = self._watch(self.on_silence if patient else _give_up, self._timeout)
             try:
@@ -229,7 +229,7 @@ class Connection:
                 self.start()
         raise Unreachable(f"the daemon keeps going away. See {self.home.diagnostics}")
 
-    def _send(self, method: str, url: str, content: str | None, check: Callable[[], None]) -> Reply:
+    def _send(self, method: str, url: str, content: bytes | None, check: Callable[[], None]) -> Reply:
         # A stuck daemon would find a change in its socket when it woke, and make it after the user gave up.
         if method != "GET" and time.monotonic() - self._answered_at > SLOW_REPLY:
             try:

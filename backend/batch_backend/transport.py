@@ -82,7 +82,7 @@ class Transport:
         self,
         method: str,
         url: str,
-        body: str | None,
+        body: bytes | None,
         timeout: float,
         on_slow: Callable[[], None] | None = None,
     ) -> Reply:

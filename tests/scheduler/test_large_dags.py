@@ -10,6 +10,7 @@ from batch_backend.engines.local.intake import Intake
 from batch_backend.engines.local.survey import Survey
 from batch_backend.formats.jobfile import read_job
 from batch_backend.model.errors import NotFound
+from batch_backend.model.spec import Dependency
 from batch_backend.model.states import Action
 from batch_backend.scheduler.dag import backlog
 from batch_backend.scheduler.messages import ActionRequested
@@ -151,3 +152,22 @@ def test_the_nodes_of_a_subdag_are_dormant_too(rig, tmp_path):
     assert set(rig.state.jobs) == {1, 2, 3}
     assert [run_next_node(rig) for _ in range(6)] == [3, 4, 5, 6, 7, 8]
     assert rig.job_state(1) == "SUCCEEDED"
+
+
+def test_a_dag_is_refused_if_the_job_that_it_comes_after_is_deleted_while_it_is_stored(rig, tmp_path):
+    rig.submit_dag("JOB A one.sub DONE", tmp_path)
+    assert rig.job_state(1) == "SUCCEEDED"
+    submission = read_job(CHAIN.encode(), "later.dag", str(tmp_path))
+    submission.spec.after = [Dependency(job="1")]
+
+    async def delete_meanwhile():
+        survey = Survey(submission=submission, problems=[], notes=[])
+        submitting = asyncio.create_task(Intake(rig.dispatcher).submit_in_turns(survey))
+        await asyncio.sleep(0)
+        Housekeeper(rig.dispatcher).discard([1])
+        await submitting
+
+    with pytest.raises(NotFound):
+        asyncio.run(delete_meanwhile())
+    assert not rig.store.catalog.totals()
+    assert not rig.store.submissions.staged()

@@ -1,5 +1,6 @@
 """This module defines the parts of a spec that come from HTCondor's submit files and DAGs."""
 
+import sys
 from functools import cache
 from typing import Annotated, Any, Literal
 
@@ -123,7 +124,11 @@ def dump_nodes(nodes: list[Node]) -> list[dict[str, Any]]:
 
 def load_nodes(dumped: object) -> list[Node]:
     """Return the nodes in a list of JSON, or raise pydantic's `ValidationError`."""
-    return _list_of_nodes().validate_python(dumped)
+    nodes = _list_of_nodes().validate_python(dumped)
+    for node in nodes:  # most have the same, so one copy saves a sixth of their memory
+        node.file = sys.intern(node.file)
+        node.folder = sys.intern(node.folder)
+    return nodes
 
 
 class Dag(Request):

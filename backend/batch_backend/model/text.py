@@ -35,5 +35,6 @@ def format_params(params: Mapping[str, str], max_value: int = 200) -> str:
 
 def name_from(hint: str) -> str:
     """Make a valid job name out of a program's or a file's name."""
-    name = "".join(filter(str.isprintable, hint)).strip()[: MAX_NAME_LENGTH - 4] or "job"
-    return f"job-{name}" if re.fullmatch(r"[\d.,-]+", name) else name
+    printable = hint if hint.isprintable() else "".join(filter(str.isprintable, hint))
+    name = printable.strip()[: MAX_NAME_LENGTH - 4] or "job"
+    return f"job-{name}" if not name[0].isalpha() and re.fullmatch(r"[\d.,-]+", name) else name

@@ -1,8 +1,6 @@
 """This module serves the `Engine` interface over HTTP. `client.Client` calls these routes."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -11,16 +9,15 @@ from fastapi.responses import StreamingResponse
 from batch_backend.engines.base import Engine
 from batch_backend.engines.registry import Registry
 from batch_backend.model import logs, queries, results, views
-from batch_backend.model.htcondor import load_nodes
 from batch_backend.model.plain import to_json
 from batch_backend.model.spec import Submission
 from batch_backend.model.usage import Timeline, TimelineQuery, UsageHistory
+from batch_backend.server.bodies import RouteInTurns
 from batch_backend.server.conventions import ERRORS, refuse_newer_client, use_readers_zone
-
-_NODES_PER_BATCH = 2000
 
 router = APIRouter(
     prefix="/v1/engines/{name}",
+    route_class=RouteInTurns,
     dependencies=[Depends(refuse_newer_client), Depends(use_readers_zone)],
     responses=ERRORS,
 )
@@ -32,18 +29,6 @@ async def _engine(name: str, request: Request) -> Engine:
 
 
 NamedEngine = Annotated[Engine, Depends(_engine)]
-
-
-async def _check_nodes_in_batches(request: Request) -> None:
-    """Turn the nodes in a submission's JSON into `Node`s a batch at a time, so as not to hold up others.
-
-    FastAPI then validates the same, changed JSON. It finds those nodes done, and reports any that is wrong.
-    """
-    with suppress(ValueError, LookupError, TypeError):
-        nodes = (await request.json())["nodes"]
-        for start in range(0, len(nodes), _NODES_PER_BATCH):
-            nodes[start : start + _NODES_PER_BATCH] = load_nodes(nodes[start : start + _NODES_PER_BATCH])
-            await asyncio.sleep(0.001)
 
 
 def _exact_json(value: object) -> Response:
@@ -80,12 +65,12 @@ async def jobs(engine: NamedEngine, query: Annotated[queries.JobQuery, Query()])
     return await engine.jobs(query)
 
 
-@router.post("/jobs", dependencies=[Depends(_check_nodes_in_batches)])
+@router.post("/jobs")
 async def submit(engine: NamedEngine, submission: Submission) -> views.Submitted:
     return await engine.submit(submission)
 
 
-@router.post("/dry-run", dependencies=[Depends(_check_nodes_in_batches)])
+@router.post("/dry-run")
 async def dry_run(engine: NamedEngine, submission: Submission) -> views.DryRun:
     return await engine.dry_run(submission)
 

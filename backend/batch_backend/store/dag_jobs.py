@@ -11,7 +11,6 @@ from batch_backend.scheduler.phases import Phase
 from batch_backend.store.database import Database
 from batch_backend.store.submissions import Submissions, spec_text
 
-_ADD_SPEC = "INSERT INTO specs VALUES (?1, ?2, ?2, ?3, ?4, ?5)"
 _NODES_PER_UNLISTING = 5000
 
 
@@ -84,19 +83,25 @@ class DagJobs:
         suffix = secrets.token_hex(6)
         root = self.root(dag) or dag
         states = {phase: (str(phase.state.for_job), int(phase == Phase.HELD)) for phase in Phase}
-        db.run_many(
-            """INSERT INTO jobs (id, name, state, troubled, ended, turn, root, parent, dormant)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1)""",
-            ((node.job, node.name, *states[node.phase], node.ended, node.turn, root, dag) for node in nodes),
+        db.insert_many(
+            "INSERT INTO jobs (id, name, state, troubled, ended, turn, root, parent, dormant)",
+            [
+                (node.job, node.name, *states[node.phase], node.ended, node.turn, root, dag, 1)
+                for node in nodes
+            ],
         )
-        db.run_many(
-            _ADD_SPEC,
-            ((node.job, f"j{node.job}-{suffix}", environment_id, umask, node.spec) for node in nodes),
+        uids = [f"j{node.job}-{suffix}" for node in nodes]
+        db.insert_many(
+            "INSERT INTO specs",
+            [
+                (node.job, uid, uid, environment_id, umask, node.spec)
+                for node, uid in zip(nodes, uids, strict=True)
+            ],
         )
-        dependencies = ((other, node.job) for node in nodes for other in node.after)
-        db.run_many("INSERT OR IGNORE INTO dependencies VALUES (?, ?)", dependencies)
-        db.run_many("INSERT INTO progress VALUES (?, ?)", ((node.job, node.progress) for node in nodes))
-        db.run_many("INSERT INTO runs VALUES (?, 0, ?)", ((node.job, int(node.phase)) for node in nodes))
+        dependencies = [(other, node.job) for node in nodes for other in node.after]
+        db.insert_many("INSERT OR IGNORE INTO dependencies", dependencies)
+        db.insert_many("INSERT INTO progress", [(node.job, node.progress) for node in nodes])
+        db.insert_many("INSERT INTO runs", [(node.job, 0, int(node.phase)) for node in nodes])
 
     def add_script(self, node: int, job: int, spec: JobSpec, environment: dict[str, str]) -> None:
         """Add the job that runs one of the node's scripts."""
@@ -105,4 +110,5 @@ class DagJobs:
         environment_id = self._submissions.keep_environment(environment)
         query = "INSERT INTO jobs (id, name, state, root) VALUES (?, ?, ?, ?)"
         db.run(query, job, spec.name, State.QUEUED, self.root(node))
-        db.run(_ADD_SPEC, job, f"j{job}-{uid.partition('-')[2]}", environment_id, umask, spec_text(spec))
+        query = "INSERT INTO specs VALUES (?1, ?2, ?2, ?3, ?4, ?5)"
+        db.run(query, job, f"j{job}-{uid.partition('-')[2]}", environment_id, umask, spec_text(spec))

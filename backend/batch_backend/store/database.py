@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from importlib import resources
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from batch_backend.model.errors import BatchError, Unreachable
 APPLICATION_ID = int.from_bytes(b"btui")
 BALLAST_BYTES = 8 * 2**20
 _BALLAST_STEP = 2**19
+_ROWS_PER_INSERT = 100
 _OUT_OF_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 
 T = TypeVar("T")
@@ -126,6 +128,13 @@ class Database:
 
     def run_many(self, sql: str, rows: Iterable[Sequence[object] | Mapping[str, object]]) -> None:
         self._connection.executemany(sql, rows)
+
+    def insert_many(self, into: str, rows: Sequence[Sequence[object]]) -> None:
+        """Run `into`, an INSERT without its VALUES, with many rows at a time, which is far quicker."""
+        for start in range(0, len(rows), _ROWS_PER_INSERT):
+            some = rows[start : start + _ROWS_PER_INSERT]
+            values = ", ".join([f"({placeholders(len(some[0]))})"] * len(some))
+            self.run(f"{into} VALUES {values}", *chain.from_iterable(some))
 
     def value(self, sql: str, *parameters: object) -> Any:
         """Return the first column of the first row, or None if there is no row."""

@@ -90,14 +90,17 @@ class Housekeeper:
 
     async def _sweep(self, jobs: list[int]) -> bool:
         """Clear away discarded jobs, and return whether the disk had the room to record that."""
-        database = self._store.database
         try:
             await self._clear_away(jobs)
-            while jobs and database.shrink():
-                await let_others_in()
+            if jobs:
+                await self._give_back_space()
         except CannotWrite:
             return False
         return True
+
+    async def _give_back_space(self) -> None:
+        while self._store.database.shrink():
+            await let_others_in()
 
     async def _clear_away(self, jobs: list[int]) -> None:
         """Remove the jobs' logs first, which makes room, then their nodes, and then their rows."""
@@ -115,6 +118,8 @@ class Housekeeper:
 
     async def run(self) -> None:
         """Sweep at every interval and after a large delete, and refill the ballast once there is room."""
+        with suppress(CannotWrite):  # the last daemon may have died at the end of a sweep
+            await self._give_back_space()
         while True:
             with log_failure("housekeeping"):
                 self._has_trash.clear()

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 from batch_backend.engines.common import copies
 from batch_backend.engines.common.params import first_commands, follow_each
+from batch_backend.engines.common.targets import no_such_job
 from batch_backend.engines.common.turns import let_others_in
 from batch_backend.engines.common.user_files import in_own_thread
 from batch_backend.engines.local import inheritance, wording
@@ -152,6 +153,9 @@ class Intake:
         store = context.store
         submission = prepared.submission
         job = prepared.job
+        for earlier in filter(None, [job.spec.after_each, *(other.job for other in job.spec.after)]):
+            if not store.catalog.exists(int(earlier)):  # it was deleted while this one was being stored
+                raise no_such_job(earlier, [])
         shutil.rmtree(context.home.logs(job.id), ignore_errors=True)  # left by a database that was removed
 
         def write(_: Decisions) -> None:

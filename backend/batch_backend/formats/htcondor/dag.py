@@ -5,8 +5,10 @@ The commands that are about a single node are in `node_commands`.
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from batch_backend.formats.document import quoted
@@ -29,11 +31,19 @@ _FOR_A_POOL = ("DOT", "NODE_STATUS_FILE", "JOBSTATE_LOG", "SET_JOB_ATTR", "SAVE_
 _OTHERS = ("PARENT", "SPLICE", "INCLUDE", "SUBMIT_DESCRIPTION", "MAXJOBS", "CONFIG", "ENV", "REJECT")
 _PINS = ("CONNECT", "PIN_IN", "PIN_OUT")
 KEYWORDS = (*_KINDS, *_FOR_A_POOL, *_OTHERS, *_PINS, *node_commands.COMMANDS)
+_NAMING_NODES = frozenset(("PARENT", *_PINS, *node_commands.COMMANDS))
+_COMMON = _NAMING_NODES - {"SCRIPT", *_PINS}
 
 
 def keyword_of(line: SourceLine) -> str:
     """Return the first word of a statement, in capitals and with `_` for `-`."""
     return line.text.split(None, 1)[0].upper().replace("-", "_")
+
+
+@lru_cache(maxsize=256)
+def _numbers_set_by(keyword: str, arguments: str) -> dict[str, Any]:
+    """Return the fields that a command such as RETRY sets. Many nodes have the same."""
+    return node_commands.read_command(keyword, f"{keyword} node {arguments}")[1]
 
 
 @dataclass
@@ -87,9 +97,10 @@ class _Scope:
         start = len(self._graph.nodes)
         self._declare(lines, depth)
         for node in self._nodes.values():
-            if "inline" not in node.fields:
+            if self._descriptions and "inline" not in node.fields:
                 node.fields |= self._descriptions.get(node.fields["file"], {})
-            self._sources.charge(len(node.fields.get("inline", "")) // 16, node.line)
+            if "inline" in node.fields:
+                self._sources.charge(len(node.fields["inline"]) // 16, node.line)
         for line in self._deferred:
             try:
                 self._apply_command(keyword_of(line), line)
@@ -104,7 +115,13 @@ class _Scope:
     def _declare(self, lines: Iterator[SourceLine], depth: int) -> None:
         for line in statements(lines):
             try:
-                self._read_statement(keyword_of(line), line, lines, depth)
+                keyword = keyword_of(line)
+                if keyword in _KINDS:
+                    self._add_node(keyword, split_words(line.text)[1:], line, lines)
+                elif keyword not in _NAMING_NODES:
+                    self._read_statement(keyword, line, lines, depth)
+                elif self._deferred or keyword not in _COMMON or not self._apply_at_once(keyword, line):
+                    self._deferred.append(line)
             except Fault as fault:
                 raise line.refusal(fault.explained(line.text)) from None
 
@@ -112,15 +129,7 @@ class _Scope:
         self, keyword: str, line: SourceLine, lines: Iterator[SourceLine], depth: int
     ) -> None:
         graph = self._graph
-        if keyword in ("PARENT", *_PINS) or keyword in node_commands.COMMANDS:
-            if self._deferred or not self._names_only_known_nodes(keyword, line):
-                self._deferred.append(line)
-            else:
-                self._apply_command(keyword, line)
-            return
         match keyword, split_words(line.text)[1:]:
-            case _, parts if keyword in _KINDS:
-                self._add_node(keyword, parts, line, lines)
             case "SPLICE", [name, file]:
                 self._add_splice(name, file, self._folder, line, depth)
             case "SPLICE", [name, file, option, folder] if option.upper() == "DIR":
@@ -146,12 +155,38 @@ class _Scope:
                 word = line.text.split(None, 1)[0]
                 raise Fault(f"{quoted(word)} is no DAG command.{suggest(word[:30], KEYWORDS)}")
 
-    def _names_only_known_nodes(self, keyword: str, line: SourceLine) -> bool:
-        """Return whether the command is a common one that can be applied at once, and need not be kept."""
-        names = line.text.split()
+    def _apply_at_once(self, keyword: str, line: SourceLine) -> bool:
+        """Apply a plainly written command that names only nodes that are known. Return whether it was one.
+
+        Most lines of a large DAG are such, so this way is short, and keeps no line for later.
+        """
         if keyword == "PARENT":
-            return all(name in self._nodes or name == "CHILD" for name in names[1:])
-        return keyword != "SCRIPT" and keyword not in _PINS and len(names) > 1 and names[1] in self._nodes
+            return self._add_plain_edges(line)
+        parts = line.text.split(None, 2)
+        if len(parts) < 2 or not (node := self._nodes.get(parts[1])) or '"' in parts[1]:
+            return False
+        if len(parts) < 3 or keyword == "CATEGORY":
+            self._apply_node_command(keyword, line)
+        elif keyword == "VARS":
+            field_name, variables = node_commands.read_variables(parts[2])
+            node.fields.setdefault(field_name, {}).update(variables)
+        else:
+            node.fields |= _numbers_set_by(keyword, parts[2])
+        return True
+
+    def _add_plain_edges(self, line: SourceLine) -> bool:
+        """Add the dependencies of a PARENT line, unless it has anything but the names of known nodes."""
+        before, _, after = line.text.partition(" CHILD ")
+        find = self._nodes.__getitem__
+        try:
+            parents = list(map(find, dict.fromkeys(before.split()[1:])))
+            children = list(map(find, dict.fromkeys(after.split())))
+        except KeyError:
+            return False
+        if not parents or not children or '"' in line.text:
+            return False
+        self._add_edges(parents, children, line)
+        return True
 
     def _apply_command(self, keyword: str, line: SourceLine) -> None:
         if keyword in node_commands.COMMANDS:
@@ -198,7 +233,7 @@ class _Scope:
         name, file, *options = parts
         fields: dict[str, Any] = {
             "name": self._new_name(name),
-            "file": file,
+            "file": sys.intern(file),
             "folder": self._folder,
             "kind": kind,
         }
@@ -214,8 +249,8 @@ class _Scope:
                 fields["folder"] = os.path.normpath(os.path.join(self._folder, folder))
             else:
                 raise Fault(f"{quoted(option)} is none of DIR FOLDER, NOOP and DONE")
-        self._nodes[name] = NodeDraft(len(graph.nodes), line, fields)
-        graph.nodes.append(self._nodes[name])
+        self._nodes[name] = node = NodeDraft(len(graph.nodes), line.place(), fields, {})
+        graph.nodes.append(node)
 
     def _add_splice(self, name: str, file: str, folder: str, line: SourceLine, depth: int) -> None:
         scope = _Scope(self._graph, self._sources, f"{self._new_name(name)}+", os.path.normpath(folder))
@@ -290,7 +325,8 @@ class _Scope:
         for node in (*parents, *children):
             if (kind := node.fields["kind"]) in ("final", "service"):
                 raise Fault(f"{node.fields['name']} is a {kind.upper()} node, so it has no parent or child")
-        edges = dict.fromkeys((parent.index for parent in parents), line)
+        place = line.place()
+        edges = {parent.index: place for parent in parents}
         for child in children:
             child.parents |= edges
 

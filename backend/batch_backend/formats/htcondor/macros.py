@@ -21,7 +21,7 @@ _TOO_DEEP = f"macros nest deeper than the limit of {MAX_NESTING}"
 
 def macro_name(name: str) -> str:
     """Return the name under which a macro is held: in lower case, and with `my.` for a leading `+`."""
-    return re.sub(r"^\+", "my.", name.lower())
+    return f"my.{name[1:].lower()}" if name.startswith("+") else name.lower()
 
 
 def with_old_value(name: str, value: str, old: str | None) -> str:

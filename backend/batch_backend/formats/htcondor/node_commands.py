@@ -1,7 +1,7 @@
 """This module reads the DAG commands that say something about one node, or about ALL_NODES."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from batch_backend.formats.document import quoted
@@ -25,7 +25,7 @@ COMMANDS = {
 _MODE = re.compile(r"(APPEND|PREPEND)\s+(?=[\w+])", re.IGNORECASE)
 _ESCAPED = re.compile(r'\\(["\\])')
 _WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,10}")
-_VARIABLE = re.compile(r'\s*+(\+?[\w.]++)\s*+=\s*+"((?>[^"\\]|\\.)*+)"')
+_VARIABLE = re.compile(r'\s*+(\+?[\w.]++)\s*+=\s*+"((?>[^"\\]++|\\.)*+)"')
 
 
 @dataclass(slots=True)
@@ -37,7 +37,7 @@ class NodeDraft:
     line: SourceLine
     fields: dict[str, Any]
     """What will be the fields of its `Node`. VARS wait under `vars`, `prepend` and `append`."""
-    parents: dict[int, SourceLine] = field(default_factory=dict)
+    parents: dict[int, SourceLine]
     """The line that declares each dependency, by the index of the parent."""
 
     def change(self, changes: dict[str, Any]) -> None:
@@ -86,13 +86,14 @@ def read_command(keyword: str, text: str) -> tuple[str, dict[str, Any]]:
         case "DONE", [name]:
             return name, {"done": True}
         case "VARS", [name, _, *_]:
-            return unquoted(name), _variables(text.split(None, 2)[2])
+            return unquoted(name), dict([read_variables(text.split(None, 2)[2])])
         case "SCRIPT", parts if script := _script(parts):
             return script
     raise Fault(f"write this as {COMMANDS[keyword]}")
 
 
-def _variables(text: str) -> dict[str, Any]:
+def read_variables(text: str) -> tuple[str, dict[str, str]]:
+    """Read what follows the node's name in VARS. Return the field that the variables wait under, and them."""
     mode = _MODE.match(text)
     position = mode.end() if mode else 0
     found = {}
@@ -100,11 +101,12 @@ def _variables(text: str) -> dict[str, Any]:
         if not (pair := _VARIABLE.match(text, position)):
             rest = quoted(text[position:].strip())
             raise Fault(f'{rest} is not name="value"; the quotes are needed, and \\" gives one inside')
-        if pair[1].lower().startswith("queue"):
+        written, value = pair.groups()
+        if (name := macro_name(written)).startswith("queue"):
             raise Fault("a variable's name cannot begin with 'queue'")
-        found[macro_name(pair[1])] = _ESCAPED.sub(r"\1", pair[2]) if "\\" in pair[2] else pair[2]
+        found[name] = _ESCAPED.sub(r"\1", value) if "\\" in value else value
         position = pair.end()
-    return {mode[1].lower() if mode else "vars": found}
+    return mode[1].lower() if mode else "vars", found
 
 
 def _script(parts: list[str]) -> tuple[str, dict[str, Any]] | None:

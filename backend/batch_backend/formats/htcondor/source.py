@@ -5,7 +5,10 @@ import re
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import count, repeat
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +35,10 @@ class SourceLine(NamedTuple):
     number: int
     text: str
 
+    def place(self) -> "SourceLine":
+        """Return the line without its text, which takes less to keep for a message."""
+        return _new_line((self.file, self.number, ""))
+
     def refusal(self, message: object) -> BadInput:
         """Return the error to raise for a fault on this line."""
         return refusal(self.file, str(message), self.number)
@@ -39,6 +46,10 @@ class SourceLine(NamedTuple):
     def message_at(self, message: object) -> str:
         """Return the message with this line's file and number in front."""
         return str(self.refusal(message))
+
+
+_new_line: Callable[[tuple[str, int, str]], SourceLine] = partial(tuple.__new__, SourceLine)
+"""This runs no Python code, which counts in a file of 400,000 lines."""
 
 
 def as_text(data: bytes, source: str) -> str:
@@ -56,20 +67,21 @@ def as_text(data: bytes, source: str) -> str:
 
 
 def lines_of(text: str, file: str, first: int = 1) -> Iterator[SourceLine]:
-    """Yield the lines of the text, numbered from `first`."""
-    for number, line in enumerate(text.removesuffix("\n").split("\n") if text else (), first):
-        yield SourceLine(file, number, line.strip())
+    """Return the lines of the text, numbered from `first`."""
+    texts = map(str.strip, map(itemgetter(0), re.finditer(r".*\n|.+", text)))
+    return map(_new_line, zip(repeat(file), count(first), texts, strict=False))
 
 
 def statements(lines: Iterator[SourceLine]) -> Iterator[SourceLine]:
     """Drop comments and blank lines, and join continued ones. It never reads ahead of what it yields."""
     for line in lines:
-        if not line.text or line.text.startswith("#"):
+        text = line.text
+        if not text or text[0] == "#":
             continue
-        if not line.text.endswith("\\"):
+        if text[-1] != "\\":
             yield line
             continue
-        parts = [line.text]
+        parts = [text]
         while parts[-1].endswith("\\"):
             parts[-1] = parts[-1][:-1]
             parts.append(

@@ -7,6 +7,7 @@ import os
 from collections import deque
 from collections.abc import Mapping
 from pathlib import PurePath
+from typing import Any
 
 from batch_backend.formats.document import refusal
 from batch_backend.formats.htcondor import rescue, words
@@ -23,7 +24,7 @@ from batch_backend.formats.htcondor.source import (
     statements,
 )
 from batch_backend.model.errors import BadInput
-from batch_backend.model.htcondor import Dag, Description, Node
+from batch_backend.model.htcondor import Dag, Description, Node, load_nodes
 from batch_backend.model.spec import JobSpec, Runnable, Submission, name_from
 from batch_backend.model.text import clip
 from batch_backend.model.units import plural
@@ -173,24 +174,26 @@ def _build_nodes(graph: ParsedDag) -> list[Node]:
     appends_by_default = words.truth(graph.settings.get("DAGMAN_DEFAULT_APPEND_VARS", ""))
     max_jobs = graph.settings.get("DAGMAN_MAX_JOBS_SUBMITTED", "")
     dag_limit = int(max_jobs) if max_jobs.isascii() and max_jobs.isdigit() and len(max_jobs) < 9 else 0
-    nodes = []
-    for draft in graph.nodes:
-        fields = draft.fields
-        plain = fields.pop("vars", {})
-        before = fields.pop("prepend", {})
-        after = fields.pop("append", {})
-        if plain or before or after:
-            fields["variables"] = before if appends_by_default else plain | before
-            fields["appended"] = plain | after if appends_by_default else after
+
+    def stated(draft: NodeDraft) -> dict[str, Any]:
+        """Take the node's fields out of its draft, as the drafts of a large DAG take more than its nodes."""
+        fields, draft.fields = draft.fields, {}
+        fields["parents"] = list(draft.parents)
+        draft.parents.clear()
+        variables = fields.pop("vars", {})
+        fields["appended" if appends_by_default else "variables"] = variables
+        if "prepend" in fields:
+            fields["variables"] = fields.get("variables", {}) | fields.pop("prepend")
+        if "append" in fields:
+            fields["appended"] = fields.get("appended", {}) | fields.pop("append")
         if (limit := graph.limits.get(fields.get("category", ""))) is not None:
             fields["category_limit"] = limit
         elif dag_limit:
             fields["category"] = None
             fields["category_limit"] = dag_limit
-        nodes.append(Node(parents=list(draft.parents), **fields))
-        fields.clear()  # the drafts of a large DAG take more memory than its nodes
-        draft.parents.clear()
-    return nodes
+        return fields
+
+    return load_nodes(map(stated, graph.nodes))
 
 
 def _check_nodes(submission: Submission, drafts: list[NodeDraft], environment: Mapping[str, str]) -> None:

@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from pydantic_core import to_json
+
 from batch_backend.engines.local.context import Context
 from batch_backend.engines.local.htcondor import specs
 from batch_backend.model.htcondor import Node, dump_nodes
-from batch_backend.model.spec import JobSpec, Submission, name_from
+from batch_backend.model.spec import Submission, name_from
 from batch_backend.model.states import State
 from batch_backend.model.targets import ranges_of
 from batch_backend.scheduler.messages import StoredNodes
@@ -20,6 +22,7 @@ from batch_backend.scheduler.phases import Phase
 from batch_backend.store.dag_jobs import NewNode
 
 NODES_PER_BATCH = 1000
+_encode = json.JSONEncoder(check_circular=False).encode
 
 
 class Staging:
@@ -32,7 +35,7 @@ class Staging:
         self._first = first
         self._submission = submission
         self._nodes = submission.nodes
-        self._spec_by_file: dict[str, dict[str, Any]] = {}
+        self._spec_by_file: dict[str, str] = {}
         self._now = context.clock()
 
     def store_batches(self) -> Iterator[None]:
@@ -61,14 +64,21 @@ class Staging:
         dag = self._submission.spec
         first = self._first
         stated.pop("parents", None)
-        after: list[dict[str, str]] = [{"job": str(first + parent)} for parent in node.parents]
-        waiting_on = [(first + parent, "success") for parent in node.parents if not self._nodes[parent].done]
+        after_ids = []
+        after: list[dict[str, str]] = []
+        waiting_on = []
+        for parent in node.parents:
+            after_ids.append(first + parent)
+            after.append({"job": str(first + parent)})
+            if not self._nodes[parent].done:
+                waiting_on.append((first + parent, "success"))
         is_first = not waiting_on and not node.done
-        if is_first:
+        if is_first and dag.after:
+            after_ids += [int(other.job) for other in dag.after]
             after += [other.model_dump(exclude_defaults=True) for other in dag.after]
             waiting_on = [(int(other.job), other.when) for other in dag.after]
         name = name_from(node.name)
-        spec = self._unread_spec(dag, node.file) | {"name": name, "folder": node.folder, "node": stated}
+        spec: dict[str, object] = {"name": name, "folder": node.folder, "node": stated}
         if after:
             spec["after"] = after
         if priority := specs.priority(dag.priority, node.priority):
@@ -80,14 +90,18 @@ class Staging:
             phase=phase,
             ended=self._now if node.done else None,
             turn=priority if is_first and (phase == Phase.READY or dag.after) else None,
-            after=[int(other["job"]) for other in after],
-            spec=json.dumps(spec),
-            progress=json.dumps(self._progress(index, phase, waiting_on)),
+            after=after_ids,
+            spec=f"{_encode(spec)[:-1]}, {self._shared_fields(node.file)}}}",
+            progress=to_json(self._progress(index, phase, waiting_on)).decode(),
         )
 
-    def _unread_spec(self, dag: JobSpec, file: str) -> dict[str, Any]:
+    def _shared_fields(self, file: str) -> str:
+        """Return the fields that the specs of all nodes with this file share, as JSON without its braces."""
         if file not in self._spec_by_file:
-            self._spec_by_file[file] = specs.unread_spec(dag, file).model_dump(exclude_defaults=True)
+            spec = specs.unread_spec(self._submission.spec, file)
+            self._spec_by_file[file] = _encode(
+                spec.model_dump(exclude_defaults=True, exclude={"name", "folder"})
+            )[1:-1]
         return self._spec_by_file[file]
 
     def _progress(self, index: int, phase: Phase, waiting_on: list[tuple[int, str]]) -> dict[str, object]:
