@@ -8,8 +8,11 @@ from batch_backend.model.errors import BadInput
 from batch_backend.model.states import Action
 from batch_backend.model.views import ActionResult
 from batch_tui import formatting, graph_layout, summaries
+from batch_tui.first_jobs import FirstJobs
 from batch_tui.keys import COMMANDS, Keymap
 from batch_tui.widgets.lines import Piece, fit, fold, skip, width_of
+from batch_tui.widgets.opening import Opening
+from tests.sandbox import until
 
 lines = st.lists(st.builds(Piece, st.text("ab 漢é", max_size=12)), max_size=4)
 
@@ -113,3 +116,12 @@ def test_trees_and_diamonds_are_drawn_and_tangles_are_not():
         {"a": [], "b": ["a"], "c": ["a"], "d": ["b"], "e": ["b"], "f": ["c"], "g": ["d", "e", "f"]}
     )
     assert not graph_layout.lay_out({"a": [], "b": [], "c": ["a"], "d": ["a", "b"]})
+
+
+def test_the_first_frame_names_the_newest_jobs_that_fit(box):
+    for name in ("old", "[b]middle", "new"):
+        box.ends(box.run("true", name=name))
+    first_jobs = FirstJobs(box.home, "local")
+    lines = Opening(until(lambda: first_jobs.rows)).paint(120, 14)
+    words = ["".join(piece.text for piece in line).split() for line in lines]
+    assert words[3:] == [["ID", "NAME", "STATE"], ["3", "new", "succeeded"], ["2", "[b]middle", "succeeded"]]

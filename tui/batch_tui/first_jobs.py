@@ -23,7 +23,7 @@ class FirstJobs:
     def __init__(self, home: Path | None, engine: str) -> None:
         self.rows: list[JobRow] = []
         """This is empty until the reply has come, and stays so if none does."""
-        self._client = PlainClient(home, engine, autostart=False, timeout=1)
+        self._client = PlainClient(home, engine, autostart=False)
         threading.Thread(target=self._ask, daemon=True).start()
 
     def _ask(self) -> None:
