@@ -1,8 +1,11 @@
 """A task starts alike on every build of Python, and whatever signals the daemon's starter had set aside."""
 
 import signal
+import subprocess
 
 import pytest
+
+from batch_backend.runner.processes import StartTimes, start_time
 
 WITHOUT_SETSID = """
 import os
@@ -50,3 +53,10 @@ def test_a_task_has_its_own_session_clean_signals_and_its_true_exit_code(box, bu
 
     job = box.ends(box.run("exit $BATCH_TASK_INDEX", task_count=20), "FAILED")
     assert [task["exitCode"] for task in box.json("tasks", job.id)] == list(range(20))
+
+
+def test_a_start_time_from_the_clock_is_the_one_that_the_kernel_gives():
+    start_times = StartTimes()
+    for _ in range(200):
+        with subprocess.Popen(["true"]) as child:  # until it is reaped, the kernel still has it
+            assert start_times.of_new_child(child.pid) == start_time(child.pid)

@@ -3,6 +3,7 @@
 The daemon starts it. LOCK and LISTENER are inherited descriptors: the runner's lock and its socket.
 """
 
+import gc
 import os
 import socket
 import sys
@@ -24,6 +25,7 @@ def main() -> None:
     Lock.sign(lock)
     with suppress(OSError):  # only Linux has this file
         Path("/proc/self/comm").write_text(_PROCESS_NAME)
+    gc.freeze()  # so that no collection looks through the modules
     Runner(home, lock, socket.socket(fileno=listener)).serve()
 
 

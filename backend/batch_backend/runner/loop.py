@@ -5,7 +5,7 @@ It replaces asyncio because the runner's own size is the floor of every task's m
 
 import heapq
 import itertools
-import selectors
+import select
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +13,7 @@ from contextlib import suppress
 Callback = Callable[[], None]
 
 _MAX_WAIT = 3600.0
+_HAS_EPOLL = hasattr(select, "epoll")
 
 
 def call_safely(callback: Callback) -> None:
@@ -51,7 +52,11 @@ class Loop:
     """
 
     def __init__(self) -> None:
-        self._selector = selectors.DefaultSelector()
+        # These cost a short task less than `selectors` does, and both take the same flags.
+        self._poller = select.epoll() if _HAS_EPOLL else select.poll()
+        self._watched: dict[int, Callback] = {}
+        self._ready: set[int] = set()
+        """These were ready in this turn, and have not been unwatched since."""
         self._timers: list[tuple[float, int, Timer]] = []
         self._order = itertools.count()
         self._sweep_at = 1024
@@ -69,13 +74,13 @@ class Loop:
         return time.monotonic() - since if since else 0
 
     def watch(self, descriptor: int, callback: Callback, *, writable: bool = False) -> None:
-        events = selectors.EVENT_READ
-        if writable:
-            events |= selectors.EVENT_WRITE
-        self._selector.register(descriptor, events, callback)
+        self._poller.register(descriptor, select.POLLIN | select.POLLOUT if writable else select.POLLIN)
+        self._watched[descriptor] = callback
 
     def unwatch(self, descriptor: int) -> None:
-        self._selector.unregister(descriptor)
+        del self._watched[descriptor]
+        self._ready.discard(descriptor)
+        self._poller.unregister(descriptor)
 
     def later(self, seconds: float, callback: Callback) -> Timer:
         if len(self._timers) > self._sweep_at:
@@ -87,15 +92,16 @@ class Loop:
 
     def turn(self) -> None:
         """Wait for something to happen, and handle it."""
-        wait = None
+        wait = _MAX_WAIT
         self._looked_at = time.monotonic()
         if self._timers:
             until_first = self._timers[0][0] - self._looked_at
             wait = min(max(0.0, until_first), _MAX_WAIT)
-        watched = self._selector.get_map()
-        for key, _ in self._selector.select(wait):
-            if watched.get(key.fd) is key:  # an earlier callback may have closed it
-                call_safely(key.data)
+        ready = [descriptor for descriptor, _ in self._poller.poll(wait if _HAS_EPOLL else wait * 1000)]
+        self._ready = set(ready)
+        for descriptor in ready:
+            if descriptor in self._ready:  # an earlier callback may have closed it
+                call_safely(self._watched[descriptor])
         while self._timers and self._timers[0][0] <= time.monotonic() and not self._stopped_since:
             timer = heapq.heappop(self._timers)[2]
             if callback := timer.callback:

@@ -73,6 +73,32 @@ def start_time(pid: int) -> int | None:
     return int(fields[_START_TIME_FIELD]) if fields else None
 
 
+class StartTimes:
+    """This gives the `start_time` of each new child, where it can without /proc, which waits for an exec.
+
+    A child that was spawned between two readings of the clock in the same tick began in that tick.
+    """
+
+    def __init__(self) -> None:
+        self._last_tick = -1
+        self._clock_agrees = False
+        """Whether /proc has been seen to count as the clock does. In some sandboxes it does not."""
+
+    def of_new_child(self, pid: int) -> int | None:
+        """Return the start time of a child that was spawned since the last call."""
+        if sys.platform != "linux":
+            return start_time(pid)
+        tick = time.clock_gettime_ns(time.CLOCK_BOOTTIME) * _TICKS_PER_SECOND // 10**9
+        is_same_tick = tick == self._last_tick
+        self._last_tick = tick
+        if is_same_tick and self._clock_agrees:
+            return tick
+        began = start_time(pid)
+        if is_same_tick:
+            self._clock_agrees = began == tick
+        return began
+
+
 def read_status(pid: int) -> Status | None:
     """Return the status of the process, or None if it is gone."""
     if not (fields := _stat(pid)):

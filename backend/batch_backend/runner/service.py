@@ -41,7 +41,7 @@ from batch_backend.runner.workers import Workers
 if TYPE_CHECKING:
     from batch_backend.runner.task_files import Preparation, TaskFiles
 
-_REPORT_DELAY = 0.02
+_REPORT_DELAY = 0.05
 _PLENTY_ON_STANDBY = 16
 _STARTS_PER_TURN = 16
 _MAX_TEXT_LENGTH = 1000
@@ -61,6 +61,7 @@ class Runner:
         self.loop = Loop()
         self.sessions = processes.Sessions()
         self.launcher = Launcher(self.loop)
+        self._start_times = processes.StartTimes()
         self._journal = Journal(home.journal)
         self._link = Link(self.loop, listener, self._hello, self._on_order)
         self._keeper = Keeper(self.loop, home, lock, self._link)
@@ -304,7 +305,7 @@ class Runner:
 
     def spawned(self, attempt: RunningAttempt, pid: int) -> None:
         self._by_session[pid] = attempt
-        self._record(attempt.id, "spawned", process=(pid, processes.start_time(pid)))
+        self._record(attempt.id, "spawned", process=(pid, self._start_times.of_new_child(pid)))
 
     def resumed(self, attempt: RunningAttempt) -> None:
         self._record(attempt.id, "resumed")
