@@ -4,7 +4,6 @@ Errors come in bursts: one thing fails, and then whatever depended on it. So the
 the last burst, passing over the `noise`.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from itertools import pairwise
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 from batch_backend.logs import noise
 from batch_backend.logs.grouping import generalise
+from batch_backend.logs.lazy_pattern import lazy_pattern
 from batch_backend.logs.severity import Classifier, excerpt
 from batch_backend.logs.traces import EXCEPTION, MARGIN, PYTHON_HEADER
 from batch_backend.model.settings import SeverityRule
@@ -25,18 +25,18 @@ _BURST_SECONDS = 5
 _CLEAN_UP_LINES = 20
 """A weak error gives way to one this far above it, however long ago that was: clean-up can be slow."""
 
-_PYTHON = re.compile(rf'{PYTHON_HEADER}|^\s+File "')
-_PYTHON_LAST = re.compile(rf"(?: +\| )?(?!Traceback )[A-Za-z_][\w.<>]*(?:: |:?$)| +{EXCEPTION}: ")
-_TEST_DETAIL = re.compile(r" +\w+_test\.go:\d+: ")
-_MESSAGE = re.compile(
+_PYTHON = lazy_pattern(rf'{PYTHON_HEADER}|^\s+File "')
+_PYTHON_LAST = lazy_pattern(rf"(?: +\| )?(?!Traceback )[A-Za-z_][\w.<>]*(?:: |:?$)| +{EXCEPTION}: ")
+_TEST_DETAIL = lazy_pattern(r" +\w+_test\.go:\d+: ")
+_MESSAGE = lazy_pattern(
     rf"Caused by: \S|\s+what\(\): |E +(?:assert |{EXCEPTION}|(?:\w+\.)+[A-Z]\w*: )"
     rf"|Fortran runtime error|SUMMARY: \w+Sanitizer|{_TEST_DETAIL.pattern}"
 )
 """This matches lines inside a block that say more than its first. The last of them is the root cause."""
-_FRAME = re.compile(r'\s+(?:at |from |File "|\.\.\. \d)|\s*#\d+ |goroutine \d|[\s~^|]*$')
-_EXCEPTION = re.compile(rf"(?!Error|\S*(?:CalledProcess|ChildFailed)){EXCEPTION}(?!.*\bexit(?:ed)?\b)")
+_FRAME = lazy_pattern(r'\s+(?:at |from |File "|\.\.\. \d)|\s*#\d+ |goroutine \d|[\s~^|]*$')
+_EXCEPTION = lazy_pattern(rf"(?!Error|\S*(?:CalledProcess|ChildFailed)){EXCEPTION}(?!.*\bexit(?:ed)?\b)")
 """This matches an exception that is more than a report of a child's exit."""
-_BAR = re.compile(r".*%\|.*(?:it/s|s/it)[^]]*\](?=\S)")
+_BAR = lazy_pattern(r".*%\|.*(?:it/s|s/it)[^]]*\](?=\S)")
 """This matches a progress bar that a message was printed straight after."""
 
 

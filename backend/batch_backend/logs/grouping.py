@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 
+from batch_backend.logs.lazy_pattern import lazy_pattern
 from batch_backend.logs.severity import excerpt
 from batch_backend.logs.traces import EXCEPTION
 
@@ -12,7 +13,7 @@ _FILE_TYPES = (
     "|vcf|wav|xlsx|xml|xz|ya?ml|zip|zst"
 )
 _VARYING = [
-    (re.compile(pattern), placeholder)
+    (lazy_pattern(pattern), placeholder)
     for pattern, placeholder in (
         (r"\b[a-z][a-z0-9+]{1,15}://[^\s'\"<>)]*[^\s'\"<>).,:;]", "<url>"),
         (
@@ -33,15 +34,15 @@ _VARYING = [
         (r"\s+", " "),
     )
 ]
-_IDENTITY = re.compile(
+_IDENTITY = lazy_pattern(
     r"((?:No module named|cannot import name|has no attribute|Cannot find module|no package called|Errno) \S+"
     rf"|\b{EXCEPTION}\b|\b(?:signal|HTTP(?: Error)?|exit (?:code|status)|returned error:) \d+\b"
     r"|\b(?:E(?=\d+\])|TS|CS|ORA-)\d{4,5}\b|(?<!\S)\S+\.(?:h|hpp|pm)(?=: No| in @INC)"
     r"|\b(?:u?int|b?float|utf-?|sha)\d+\b|(?<!\S)\S+: command not found|\blib[\w+-]+\.so\b)"
 )
 """This matches parts that look variable but tell one failure from another."""
-_NUMBER = re.compile(r"[-+]?[\d.,]+(?:e[-+]?\d+)?")
-_SHORT_WORD = re.compile(r"(?<![\w'\"‘`<])[A-Za-z]{1,2}(?![\w'\"’`>])")
+_NUMBER = lazy_pattern(r"[-+]?[\d.,]+(?:e[-+]?\d+)?")
+_SHORT_WORD = lazy_pattern(r"(?<![\w'\"‘`<])[A-Za-z]{1,2}(?![\w'\"’`>])")
 
 
 def _spellings(values: Collection[str]) -> list[str]:

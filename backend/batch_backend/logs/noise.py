@@ -4,8 +4,7 @@ There are three kinds. A *relay* only passes on that something else failed, as `
 usually the effect of another, as when clean-up finds nothing to remove. A *routine* line is no error at all.
 """
 
-import re
-
+from batch_backend.logs.lazy_pattern import lazy_pattern
 from batch_backend.logs.stated_level import stated_level
 from batch_backend.logs.terminal import percent
 
@@ -14,7 +13,7 @@ _UNIT_OF_WORK = (
     r"|target)"
 )
 
-RELAY = re.compile(
+RELAY = lazy_pattern(
     rf"""(?ix)
     # giving up
       ^\W*(?:compilation\ terminated|abort(?:ing|ed)?|execution\ halted|giving\ up|exiting|fail(?:ed|ures?)?
@@ -49,7 +48,7 @@ RELAY = re.compile(
 )
 """This matches lines that only say that something else failed."""
 
-WEAK = re.compile(
+WEAK = lazy_pattern(
     r"""(?x)
     # clean-up and set-up that a script goes on from
       ^(?:rm|rmdir|umount|pkill):\  | \bkill:\  | ^mkdir:\ .*File\ exists
@@ -66,27 +65,27 @@ WEAK = re.compile(
 )
 """This matches errors that are the cause only if no other is near."""
 
-MISSING_FILE = re.compile(r"(?:cat|cp|gzip|head|ls|mv|tail|tar|wc): .*No such file")
+MISSING_FILE = lazy_pattern(r"(?:cat|cp|gzip|head|ls|mv|tail|tar|wc): .*No such file")
 """This matches a file tool that misses a file, as it does when the step that makes the file has failed."""
 
-CLEAN_UP = re.compile(
+CLEAN_UP = lazy_pattern(
     r"\b(?:remove|unlink|rmtree|rmdir|close|clean_?up|shutdown|destroy\w*|kill|terminate)\("
 )
 """This matches source code that cleans up."""
 
-LOGGED = re.compile(r"^.{0,40}\d\d:\d\d:\d\d|^\W?(?:ERROR|SEVERE)(?::\S|\]? )|^\{|\blevel=")
+LOGGED = lazy_pattern(r"^.{0,40}\d\d:\d\d:\d\d|^\W?(?:ERROR|SEVERE)(?::\S|\]? )|^\{|\blevel=")
 """This matches a logger's record. A program often logs an error and goes on."""
 
-ANNOUNCEMENT = re.compile(r"(?i)\W*(?:error|severe|critical|fatal|exception|failed|unhandled|unexpected)\b")
+ANNOUNCEMENT = lazy_pattern(r"(?i)\W*(?:error|severe|critical|fatal|exception|failed|unhandled|unexpected)\b")
 """This matches how a program begins the line that it prints above a trace."""
 
-EPILOGUE = re.compile(
+EPILOGUE = lazy_pattern(
     r"(?i)^(?:real|user|sys)\s+\d|\belapsed\b|^\W*(?:total time|run ?time|wall time|took)\b"
     r"|\bclean(?:ing)?[ -]?up\b"
 )
 """This matches what a script prints last, whether or not it failed."""
 
-_ROUTINE = re.compile(
+_ROUTINE = lazy_pattern(
     r"""(?x)
       ^\W*$ | \.\.\.$ | (?i:\b(?:done|ok|finished|completed?|succeeded|successfully)\W*$)
     | Warning\b

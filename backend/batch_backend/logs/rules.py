@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from batch_backend.logs.lazy_pattern import lazy_pattern
 from batch_backend.logs.traces import EXCEPTION
 from batch_backend.model.states import Level
 
@@ -22,7 +23,7 @@ class Rule(NamedTuple):
 def _rule(name: str, level: Level, *, pattern: str, example: str, cues: str = "") -> Rule:
     """Return a rule whose cues are written with `|` between them."""
     cue_list = tuple(cues.split("|")) if cues else ()
-    return Rule(name=name, level=level, cues=cue_list, pattern=re.compile(pattern), example=example)
+    return Rule(name=name, level=level, cues=cue_list, pattern=lazy_pattern(pattern), example=example)
 
 
 def _phrases(name: str, level: Level, phrases: str, example: str, before: str = "", after: str = "") -> Rule:
@@ -32,7 +33,7 @@ def _phrases(name: str, level: Level, phrases: str, example: str, before: str = 
     """
     cues = tuple(" ".join(phrase.split()) for phrase in phrases.split(","))
     choice = "|".join(map(re.escape, cues))
-    pattern = re.compile(rf"{before}\b(?i:{choice})\b{after}")
+    pattern = lazy_pattern(rf"{before}\b(?i:{choice})\b{after}")
     return Rule(name=name, level=level, cues=cues, pattern=pattern, example=example)
 
 
@@ -59,7 +60,7 @@ QUOTING = (
 )
 """These rules find lines that only quote other text. They overrule a stated level."""
 
-MENTIONS = re.compile(
+MENTIONS = lazy_pattern(
     r"""(?ix)
     # 0 errors, failed=0, error 0.03
       \b(?:0|no|none|nothing|zero|without(?:\ any)?|ignor\w+|on|if|any)\ (?:[a-z]+\ )?

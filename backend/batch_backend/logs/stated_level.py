@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from batch_backend.logs.lazy_pattern import lazy_pattern
 from batch_backend.model.states import Level
 
 _NAMES = {
@@ -51,7 +52,7 @@ class StatedLevel(NamedTuple):
 
 
 def _form(name: str, pattern: str, example: str, prose: int = 0) -> LevelForm:
-    return LevelForm(name=name, pattern=re.compile(pattern), example=example, prose=prose)
+    return LevelForm(name=name, pattern=lazy_pattern(pattern), example=example, prose=prose)
 
 
 _KEY = r"(?i:@?(?:log[._]?)?level(?:_?name|no)?|lvl|severity(?:_?text|_?number)?|priority|@l)"
@@ -148,13 +149,13 @@ WORD_FORMS = (
 """These forms are tried at each name of a level in the first part of a line, from the left."""
 
 _HEADER_LENGTH = 200
-_NAME = re.compile(rf"\b(?ai:({'|'.join(_LEVELS)}))[1-5]?\b")
-_BRACKETED = re.compile(r"\[[^\[\]]*+\]|\([^()]*+\)")
-_PROSE = re.compile(
+_NAME = lazy_pattern(rf"\b(?ai:({'|'.join(_LEVELS)}))[1-5]?\b")
+_BRACKETED = lazy_pattern(r"\[[^\[\]]*+\]|\([^()]*+\)")
+_PROSE = lazy_pattern(
     r"(?<!\S)(?!(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|[AP]M|UTC|GMT"
     r"|[A-Z]{1,2}[SD]?T|line) )[A-Za-z]++(?= (?![-|] ))"
 )
-_SETTING = re.compile(r"(?i)(?:level|verbosity|\bto|\bfor|\bno|\bof|\bon)[ :]+$|(?<!\S)0 $")
+_SETTING = lazy_pattern(r"(?i)(?:level|verbosity|\bto|\bfor|\bno|\bof|\bon)[ :]+$|(?<!\S)0 $")
 """This matches the words before a level that is only spoken of, as in "set the level to ERROR"."""
 
 

@@ -5,6 +5,8 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
+from batch_backend.logs.lazy_pattern import lazy_pattern
+
 
 class Cleaned(NamedTuple):
     """A `Cleaned` is one line as it would be shown."""
@@ -16,8 +18,8 @@ class Cleaned(NamedTuple):
 
 
 _CONTROLS = r"\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
-_CONTROL = re.compile(f"[{_CONTROLS}]")
-_TOKEN = re.compile(
+_CONTROL = lazy_pattern(f"[{_CONTROLS}]")
+_TOKEN = lazy_pattern(
     rf"""
       (?P<text>[^{_CONTROLS}]++)
     | (?:\x1b\[|\x9b) (?P<arguments>[0-?]*+[ -/]*+) (?P<command>[@-~])?
@@ -27,7 +29,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-_NUMBER = re.compile("[0-9]{1,4}")
+_NUMBER = lazy_pattern("[0-9]{1,4}")
 _MAX_JUMP = 200
 """Cursor movement is capped, or a few bytes could ask for any amount of padding."""
 _MAX_SGR_LENGTH = 100
@@ -201,7 +203,7 @@ _PERCENT = r"(?<![\w.,+-])(?P<percent>[0-9]{1,3})(?:[.,][0-9]{1,20})? ?%"
 _FRACTION = r"(?<![\w./])(?P<done>[0-9]{1,12}) ?/ ?(?P<total>[0-9]{1,12})(?![\w./])"
 _BAR = r"(?:[\[|][#=*>.\- ]{5,200}+[\]|]|#{5,200}+|[\u2500-\u259f■□▰▱]{3,200}+)"
 _PROGRESS = [
-    re.compile(pattern, re.IGNORECASE)
+    lazy_pattern(pattern, re.IGNORECASE)
     for pattern in (
         rf"{_PERCENT}(?:\|[^|]{{0,200}}+\||\[[=> ]{{5}}| {{0,3}}{_BAR})",
         rf"{_BAR}[ |\]]{{0,200}}+[(\[]?{_PERCENT}",
@@ -215,20 +217,20 @@ _PROGRESS = [
     )
 ]
 _REDRAWN_PROGRESS = [
-    re.compile(_PERCENT),
-    re.compile(_FRACTION),
-    re.compile(
+    lazy_pattern(_PERCENT),
+    lazy_pattern(_FRACTION),
+    lazy_pattern(
         r"^ {0,2}(?P<percent>[0-9]{1,3}) .{30,60} [-0-9]+:[-0-9]{2}:[-0-9]{2} +[0-9.]+[kMG]?$"
     ),  # curl
 ]
-_MEASURE = re.compile(
+_MEASURE = lazy_pattern(
     r"\b(?:\w{0,9}acc(?:uracy)?|loss|err(?:or)?|rate|[cg]pu|mem(?:ory)?|util\w{0,9}"
     r"|top-?[15])\W{1,3}[0-9.]+ ?%"
     r"|% (?:mapped|accuracy|[cg]pu|used|full|idle)",
     re.IGNORECASE,
 )
 """This matches percentages that measure something other than progress."""
-_REDRAW = re.compile(r"[\r\x08]|\x1b\[[012]?[AG]")
+_REDRAW = lazy_pattern(r"[\r\x08]|\x1b\[[012]?[AG]")
 _LAST_REDRAWS = 4096
 
 

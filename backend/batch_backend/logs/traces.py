@@ -3,10 +3,12 @@
 import re
 from typing import NamedTuple
 
+from batch_backend.logs.lazy_pattern import lazy_pattern
+
 EXCEPTION = r"(?:[\w$]++(?:\.|::|\\)){0,12}(?=[A-Z_])[\w$]{0,60}(?:Error|Exception|Throwable|Interrupt|Fault)"
 """This matches the name of an exception class, in most languages."""
 
-MARGIN = re.compile(
+MARGIN = lazy_pattern(
     r"(?:\[?\d{4}-\d\d-\d\d[T ][\d:.,]{8,18}+(?:Z|[+-][\d:]{4,5})?\]? |\[(?:rank|default)?\d++\]: ?"
     r"|\(\w++ pid=[^)]{1,40}\) |==\d++== ?|\d{1,5}: (?=Traceback|  |\w+Error)"
     r"| {2,8}\[(?:exec|java)\] |(?:\d\d:\d\d:\d\d )?[\w.-]{1,40}[-.]\d++ ++\| ){1,2}"
@@ -47,9 +49,9 @@ def _trace(
     return Trace(
         name=name,
         cues=tuple(cues.split("|")),
-        opens=re.compile(opens),
-        body=re.compile(body),
-        resumes=re.compile(resumes),
+        opens=lazy_pattern(opens),
+        body=lazy_pattern(body),
+        resumes=lazy_pattern(resumes),
         example=example,
         joins=joins,
     )
