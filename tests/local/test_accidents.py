@@ -91,6 +91,8 @@ def test_extreme_sizes_give_short_and_true_messages(box):
     submitted = box.client.submit(huge)
     assert len("".join(submitted.notes)) < 2000
     assert len(box.ends(submitted.id, "FAILED").why) < 2000
+    labelled = box.run("true", hold=True, labels={"note": "x" * 1_000_000})
+    assert len(box.cli("describe", labelled).stdout) < 10_000
     box.client.set_limit("SEATS", 0)
     with pytest.raises(BatchError, match=r"wants 0\.001 SEATS at once, but the limit is 0\."):
         box.run("true", needs={"SEATS": 1e-320})

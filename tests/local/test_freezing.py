@@ -13,6 +13,9 @@ from batch_backend.model.states import TIME_LIMIT_EXIT
 from tests.local.test_upgrade import FutureDaemon, runner_from
 from tests.sandbox import alive, gate, until
 
+LIMIT = 4
+"""A time limit of so many seconds leaves a busy machine the time to start a task and to send it an order."""
+
 
 @pytest.fixture
 def daemon(tmp_path):
@@ -30,9 +33,9 @@ def is_frozen(process):
     return stopped[0] or (process.status() == psutil.STATUS_DISK_SLEEP and any(stopped))
 
 
-def let_a_second_pass(daemon, attempt_id):
-    """Wait until a limit of one second, begun now, has run out in the runner."""
-    daemon.send(daemon.start_order(attempt_id, "sleep 600", timeout=1.2))
+def let_a_limit_pass(daemon, attempt_id):
+    """Wait until a limit of `LIMIT`, begun now, has run out in the runner."""
+    daemon.send(daemon.start_order(attempt_id, "sleep 600", timeout=LIMIT + 0.2))
     assert daemon.result_of(attempt_id)["exit_code"] == TIME_LIMIT_EXIT
 
 
@@ -53,12 +56,12 @@ def test_the_whole_tree_is_frozen_and_thawed_however_often_the_orders_come(daemo
 
 
 def test_no_limit_runs_out_while_an_attempt_is_frozen(daemon, tmp_path):
-    order = daemon.start_order(1, f"echo $$ > pid; {gate()}", timeout=1, stall_timeout=0.9)
-    order["plan"]["steps"][0]["timeout"] = 1
+    order = daemon.start_order(1, f"echo $$ > pid; {gate()}", timeout=LIMIT, stall_timeout=LIMIT - 0.1)
+    order["plan"]["steps"][0]["timeout"] = LIMIT
     daemon.send(order)
     task = process_in(tmp_path / "pid")
     daemon.send({"op": "freeze", "ids": [1]})
-    let_a_second_pass(daemon, 2)
+    let_a_limit_pass(daemon, 2)
     assert is_frozen(task)
     (tmp_path / "go").touch()
     daemon.send({"op": "thaw", "ids": [1]})
@@ -66,8 +69,8 @@ def test_no_limit_runs_out_while_an_attempt_is_frozen(daemon, tmp_path):
 
 
 def test_a_limit_runs_on_after_a_thaw(daemon, tmp_path):
-    daemon.send(daemon.start_order(1, "echo $$ > pid; sleep 600", timeout=0.5))
-    process_in(tmp_path / "pid")
+    daemon.send(daemon.start_order(1, "sleep 600", timeout=0.5))
+    daemon.next_of("spawned", 1)
     daemon.send({"op": "freeze", "ids": [1]})
     daemon.send({"op": "thaw", "ids": [1]})
     assert daemon.result_of(1)["exit_code"] == TIME_LIMIT_EXIT
@@ -106,10 +109,10 @@ def test_an_attempt_that_is_frozen_before_it_begins_runs_nothing(daemon, tmp_pat
 
 
 def test_a_time_limit_can_be_lifted_and_set_and_is_in_force_from_standby(daemon, tmp_path):
-    daemon.send(daemon.start_order(1, "echo $$ > pid; sleep 600", timeout=1))
+    daemon.send(daemon.start_order(1, "echo $$ > pid; sleep 600", timeout=LIMIT))
     process_in(tmp_path / "pid")
     daemon.send({"op": "limit", "ids": [1], "seconds": None})
-    let_a_second_pass(daemon, 2)
+    let_a_limit_pass(daemon, 2)
     daemon.send({"op": "limit", "ids": [1], "seconds": 0.2})
     assert daemon.result_of(1)["detail"] == "ran over its time limit of 0.2s"
 

@@ -7,7 +7,7 @@ import psutil
 
 import batch_backend
 from batch_backend.home import Home
-from batch_backend.model.steering import JobChange
+from batch_backend.runner.loop import Loop
 from tests.local.test_upgrade import runner_from
 from tests.sandbox import alive, gate, until
 
@@ -122,15 +122,13 @@ def test_a_task_that_ends_while_the_runner_is_stopped_is_neither_late_nor_given_
     box.prints(other, "up")
     task = int(box.output(job))
     runner = psutil.Process(box.client.daemon_status().runner_pid)
-    limit = box.task(job).seconds + 4
-    box.client.act("edit", job, change=JobChange(timeout=limit))
-    box.ends(box.run("true"))  # so the runner has the new limit
     runner.suspend()
     try:
         before = box.task(job).seconds
         box.open()
         until(lambda: not alive(task), "the task to end")
-        until(lambda: box.task(job).seconds > max(limit, before + 4), "its time limit to pass")
+        box.client.edit(job, timeout=before + 2)
+        until(lambda: box.task(job).seconds > before + 3, "its time limit to pass")
     finally:
         runner.resume()
     assert box.ends(job).running_seconds < before + 1
@@ -138,7 +136,20 @@ def test_a_task_that_ends_while_the_runner_is_stopped_is_neither_late_nor_given_
     assert "while the runner was stopped" in box.output(job, streams=["system"])
     box.open("end")
     box.ends(other)
-    assert box.task(other).seconds > 4
+    assert box.task(other).seconds > 2
+
+
+def test_after_a_stop_no_timer_fires_until_the_exits_have_been_collected():
+    loop = Loop()
+    fired = []
+    loop.later(0, lambda: fired.append("time limit"))
+    loop.on_continued()
+    loop.turn()
+    assert not fired
+    assert loop.take_stop() > 0
+    loop.turn()
+    assert fired == ["time limit"]
+    assert loop.take_stop() == 0
 
 
 def test_a_daemon_that_is_revived_with_a_wrong_settings_file_has_the_last_good_settings(box):
