@@ -219,3 +219,10 @@ def test_what_newer_releases_print():
     held = reasons.why_held(34, "over a limit", subcode=104, exit_code=None, stderr="", peak_mib=5)
     assert held.note == "out of disk"
     assert "peak" not in held.text
+
+
+def test_a_job_whose_submit_file_is_not_told_cannot_be_resubmitted_and_says_so(on):
+    job = on.tool("condor_submit", "-terse", input="executable = /bin/true\nqueue\n").partition(".")[0]
+    on.listed(job)
+    assert on.ends(job).name == "true"
+    assert "does not tell from which file" in on.cli("resubmit", job, status=2).stderr

@@ -5,7 +5,9 @@ from datetime import timedelta
 import pytest
 
 from batch_backend.engines.cluster.jobs import reconcile
+from batch_backend.engines.remote.progress import Progress
 from batch_backend.engines.slurm import queue, reasons, sacct
+from batch_backend.model.spec import Dependency
 from tests.rigs.clusters import until_tool_says
 from tests.sandbox import until
 
@@ -269,3 +271,31 @@ def test_tasks_that_wait_for_their_own_job_do_not_make_a_dry_run_wait(on):
     assert on.json("run", "--dry-run", "--shell", "true")["verdict"] == "STARTS_NOW"
     on.reaches(job, "RUNNING")
     until(lambda: "Time left" in on.task(job).facts)
+
+
+def test_a_job_comes_back_if_slurm_counts_as_failed_what_it_comes_after_which_succeeded(on):
+    """Slurm does so once any process was killed for memory. With no cgroups here, an exit code stands in."""
+    restore = on.replace_tool("sbatch", 'real "${@:1:$#-1}" --wrap="${!#}; exit 1"')
+    parent = on.run(on.gate())
+    restore()
+    child = on.run("true", after=[Dependency(job=parent)])
+    on.open()
+    on.ends(parent)
+    assert on.tool("squeue", "-h", "-t", "all", "-j", parent, "-o%T") == "FAILED"
+    on.reaches(child, "SUCCEEDED")
+    assert any("after all" in event.description for event in on.client.describe_job(child).events)
+
+
+def test_less_memory_is_not_advised_to_a_job_that_ran_out_between_two_samples():
+    def advice(last_state):
+        line = queue.SqueueLine(arrayjobid="7", exit_code="0:0", name="n", tres_alloc="cpu=1,mem=4G")
+        line = line._replace(submittime="1000", starttime="1010", endtime="1100", batchhost="node1")
+        accounts = [
+            queue.Account(line._replace(jobid=f"1{index}", arraytaskid=str(index), state=state), "", 80, 100)
+            for index, state in enumerate(["COMPLETED"] * 3 + [last_state])
+        ]
+        job = reconcile(queue.listing(accounts), None, "key", None)
+        return [suggestion.text for suggestion in Progress(job, 2000).suggestions()]
+
+    assert advice("FAILED") == ["Asked 4G of memory, used at most 100M; 128M would be enough."]
+    assert advice("OUT_OF_MEMORY") == []

@@ -30,7 +30,7 @@ NO_INDEX = "N/A"
 """This is the `arraytaskid` of a job that is not an array."""
 SACCT_DROPS = 128
 """Many releases of sacct take this off an exit code that is as high, so that 137 reads 9."""
-_USUAL_HIGH_CODES = {134: "SIGABRT", 137: "SIGKILL", 139: "SIGSEGV", 143: "SIGTERM", 255: "-1"}
+_USUAL_HIGH_CODES = {134: "SIGABRT", 137: "SIGKILL", 139: "SIGSEGV", 143: "SIGTERM"}
 _TAG_PREFIX = "batch-tui:"
 
 
