@@ -1,7 +1,10 @@
 """These tests check HTCondor's own jobs, and its traps."""
 
+import re
+import shutil
 import subprocess
 import sys
+import time
 import uuid
 
 import pytest
@@ -226,3 +229,25 @@ def test_a_job_whose_submit_file_is_not_told_cannot_be_resubmitted_and_says_so(o
     on.listed(job)
     assert on.ends(job).name == "true"
     assert "does not tell from which file" in on.cli("resubmit", job, status=2).stderr
+
+
+def test_an_id_or_a_time_finds_a_job_that_ended_more_than_a_week_ago(on):
+    on.write("node.sub", "executable = /bin/true\nqueue\n")
+    on.write("old.dag", "JOB only node.sub\n")
+    dag = re.search(r"cluster (\d+)", on.tool("condor_submit_dag", "old.dag"))[1]
+    await_empty_queue(on)
+    by_id, by_time = (submit(on, "queue 2", f"exit {code}") for code in (3, 0))
+    await_empty_queue(on)
+    on.client.stop_daemon()
+    shutil.rmtree(on.home / "engines", ignore_errors=True)
+    history = on.cluster.folder / "spool" / "history"
+    until(lambda: len(on.tool("condor_history", "-af", "ClusterId").split()) == 6)
+    month_ago = str(round(time.time() - 30 * 86400))
+    history.write_text(re.sub(r"(?<=CompletionDate = )[1-9]\d+", month_ago, history.read_text()))
+
+    assert on.json("jobs") == []
+    assert [task["exitCode"] for task in on.json("tasks", by_id)] == [3, 3]
+    assert on.client.job(dag).counts == {"SUCCEEDED": 1}
+    assert "no job" in on.cli("why", "999", status=2).stderr
+    assert by_time not in [row["id"] for row in on.json("jobs", "--since", "20d")]
+    assert {by_id, by_time, dag} <= {row["id"] for row in on.json("jobs", "--since", "40d")}

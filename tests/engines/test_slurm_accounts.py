@@ -199,4 +199,5 @@ def test_the_limits_of_a_qos_and_an_account_are_quotas_and_a_wait_has_their_numb
     on.open()
     on.ends(second)
     on.ends(wide)
+    until(lambda: on.client.quotas()[0].usage == 0, "the gauges, which follow a poll later")
     assert on.json("run", "--dry-run", "--cpus", 3, "--shell", "true")["verdict"] == "STARTS_NOW"

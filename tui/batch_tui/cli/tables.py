@@ -127,10 +127,10 @@ def jobs(
 
 
 def _note_missing_jobs(client: PlainClient) -> None:
-    """Say so if Slurm's accounts cannot be read, as the list of jobs then lacks some."""
+    """Say so if a cluster's history cannot be read, as the list of jobs then lacks some."""
     if client.engine != "local":
         overview = client.overview()
-        if overview.alert and overview.engine.kind == "slurm":
+        if overview.alert and overview.engine.kind in ("slurm", "htcondor"):
             output.note(overview.alert)
 
 

@@ -14,6 +14,7 @@ from batch_backend.engines.cluster.jobs import MirrorSnapshot
 from batch_backend.engines.cluster.memos import PollMemo, submit_id_of
 from batch_backend.engines.cluster.options import ClusterOptions
 from batch_backend.engines.cluster.script import FORCE, PACK_SCRIPT, Dialect
+from batch_backend.engines.cluster.searches import Searches
 from batch_backend.engines.cluster.tools import Tools
 from batch_backend.engines.remote.driver import ActionTarget
 from batch_backend.engines.remote.edits import Edit
@@ -147,6 +148,7 @@ class ClusterAdapter(ABC):
     def __init__(self, options: ClusterOptions, root: Path) -> None:
         """`root` is the folder that holds each job's folder."""
         self.options = options
+        self.searches = Searches()
         self.root = root
         self.machines: list[Machine] = []
         self.alert: str | None = None
@@ -158,14 +160,6 @@ class ClusterAdapter(ABC):
 
     @abstractmethod
     async def read_machines(self) -> list[Machine]: ...
-
-    def seek(self, job_id: str, /) -> bool:
-        """Do as `Driver.seek` says."""
-        return False
-
-    def reach_back(self, since: float, /) -> bool:
-        """Do as `Driver.reach_back` says."""
-        return False
 
     async def analyse(self, jobs: Sequence[RemoteJob]) -> Mapping[str, views.Why]:
         """Return, by key, why these jobs wait although the numbers say that there is room for them."""

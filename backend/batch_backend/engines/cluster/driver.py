@@ -104,10 +104,10 @@ class ClusterDriver(Driver):
         return Snapshot(jobs=list(jobs.values()), quotas=quotas, alert=self._adapter.alert, memo=memo)
 
     def seek(self, job_id: str) -> bool:
-        return self._adapter.seek(job_id)
+        return self._adapter.searches.add_id(job_id)
 
     def reach_back(self, since: float) -> bool:
-        return self._adapter.reach_back(since)
+        return self._adapter.searches.add_span(since)
 
     def facts(self, job: RemoteJob, task: int | None) -> dict[str, str]:
         facts = self._adapter.job_facts(job) if task is None else {}

@@ -41,8 +41,8 @@ from batch_backend.model.quotas import CPUS, GPUS, MEMORY
 from batch_backend.model.spec import NativeFile, Submission
 from batch_backend.model.states import Action
 
-_LOOK_BACK = 7 * 86400
-"""The first poll reads this many seconds of the history."""
+_DISORDER = 3600
+"""The history is taken to be in the order of the jobs' ends, give or take this many seconds."""
 _MAX_SCANNED = 200_000
 _TAIL_BYTES = 2**20
 _MAX_ANALYSED = 20
@@ -63,6 +63,11 @@ class _Analysis(NamedTuple):
 
     due: float
     why: views.Why | None = None
+
+
+def _ended_before(when: float) -> str:
+    """Return a constraint for an entry of the history after which all others ended before this time."""
+    return f"CompletionDate > 0 && CompletionDate < {when - _DISORDER:.0f} && LeaveJobInQueue =?= false"
 
 
 def _has_unseen_tasks(job: RemoteJob) -> bool:
@@ -109,12 +114,12 @@ class HTCondor(ClusterAdapter):
             factories = await self._query("condor_q", "-factory", constraint=self._is_mine)
         live = await self._query("condor_q", constraint=self._is_mine)
         history = await self._history(memo, began)
+        history += await self._search_history(known)
         return await asyncio.to_thread(self._reader.jobs, live, history, factories, known)
 
     async def _history(self, memo: PollMemo, now: float) -> list[Ad]:
         """Return the history, newest first, and only back to what an earlier poll has read."""
-        oldest = memo.get("looked", now - _LOOK_BACK) - 3600
-        is_old = f"CompletionDate > 0 && CompletionDate < {oldest:.0f} && LeaveJobInQueue =?= false"
+        is_old = _ended_before(memo.get("looked", now - self.searches.look_back))
         stop_at = f"GlobalJobId =?= {json.dumps(memo.get('last', ''))} || ({is_old})"
         command = ["condor_history", "-scanlimit", str(self._scan_limit), "-since", stop_at]
         try:
@@ -128,6 +133,25 @@ class HTCondor(ClusterAdapter):
         if found:
             memo["last"] = ads.text(found[0], "GlobalJobId")
         return found
+
+    async def _search_history(self, known: MirrorSnapshot) -> list[Ad]:
+        """Return the ads of the older jobs that a person has asked for, by their ids or by a time."""
+        self.alert = None
+        command = ["condor_history", "-scanlimit", str(_MAX_SCANNED)]
+        found = []
+        try:
+            if ids := ", ".join(sorted(self.searches.take_ids())):
+                is_sought = f"member(ClusterId, {{{ids}}}) || member(DAGManJobId ?: 0, {{{ids}}})"
+                found += await self._query(*command, constraint=f"{self._is_mine} && ({is_sought})")
+            if (since := self.searches.take_since()) < known.time:
+                found += await self._query(*command, "-since", _ended_before(since), constraint=self._is_mine)
+                self.searches.note_read(since)
+        except CommandRefused:  # a site may keep none
+            return []
+        except Unreachable as error:  # the queue is still worth showing
+            self.alert = f"Older jobs may be missing. {error}"
+        have = known.by_submit_id.keys()
+        return [ad for ad in found if have.isdisjoint({str(ad["ClusterId"]), str(ad.get("DAGManJobId"))})]
 
     async def read_machines(self) -> list[Machine]:
         slots = await self._query(

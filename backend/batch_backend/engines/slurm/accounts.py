@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from batch_backend.engines.cluster.jobs import MirrorSnapshot
 from batch_backend.engines.cluster.memos import PollMemo, submit_id_of
+from batch_backend.engines.cluster.searches import Searches
 from batch_backend.engines.cluster.tools import CommandRefused, Tools
 from batch_backend.engines.remote.poller import back_off
 from batch_backend.engines.remote.records import RemoteJob
@@ -19,8 +20,6 @@ from batch_backend.engines.slurm.site import SiteConfig
 from batch_backend.model.errors import Unreachable
 from batch_backend.model.states import State
 
-_LOOK_BACK = 7 * 86400
-"""At most this many seconds of the accounts are read unasked."""
 _OVERLAP = 5
 """A span begins this many seconds early, as the accounts have whole seconds by another clock."""
 _TRUSTED_SHARE = 0.8
@@ -45,39 +44,30 @@ def _unknown_ids(jobs: Iterable[RemoteJob]) -> set[str]:
 class AccountReader:
     """An `AccountReader` fetches from sacct what squeue cannot tell: past jobs, and what tasks used."""
 
-    def __init__(self, tools: Tools, interval: float) -> None:
-        self.is_possible = True
-        """This is false once sacct has said that the site keeps no accounts."""
+    def __init__(self, tools: Tools, interval: float, searches: Searches) -> None:
         self.alert: str | None = None
-        self.sought_ids: set[str] = set()
-        """A person has asked for these jobs, which we do not have."""
-        self.sought_since = math.inf
-        """A person has asked for the jobs that ended since then."""
+        self._searches = searches
         self._tools = tools
         self._interval = interval
-        self._look_back: float = _LOOK_BACK
-        self._read_since = math.inf
         self._failures = 0
         self._next_try = self._next_figures = self._next_unknown = 0.0
         self._unknown: set[str] = set()
         self._unknown_pause = interval
 
-    def lacks(self, since: float) -> bool:
-        """Return whether jobs that ended at this time may be in the accounts, and have not been read."""
-        return self.is_possible and since < min(self._read_since, time.time() - self._look_back)
-
     async def by_id(self, ids: Collection[str], site: SiteConfig) -> list[Account]:
-        return await self._query(site, f"--jobs={','.join(sorted(ids))}") if ids and self.is_possible else []
+        if not (ids and self._searches.is_possible):
+            return []
+        return await self._query(site, f"--jobs={','.join(sorted(ids))}")
 
     async def _query(self, site: SiteConfig, *options: str) -> list[Account]:
         try:
             output = await self._tools.run(*sacct.SACCT, *options)
         except CommandRefused as error:
             if "storage is disabled" in error.complaint:
-                self.is_possible = False
+                self._searches.is_possible = False
                 return []
             if "Too wide" in error.complaint:  # the site's MaxQueryTimeRange
-                self._look_back /= 2
+                self._searches.look_back /= 2
             raise
         return await asyncio.to_thread(sacct.accounts, output, site.sample_seconds)
 
@@ -89,7 +79,7 @@ class AccountReader:
         If sacct fails, the queue is still worth showing. The marks in `memo` then stay, so nothing is lost.
         """
         now = known.time
-        looked = memo.setdefault("looked", now - self._look_back)
+        looked = memo.setdefault("looked", now - self._searches.look_back)
         has_gap = now - looked > _TRUSTED_SHARE * site.min_job_age
         has_new_ends = any(
             job is not known.jobs.get(key) and _finished(job) > _finished(known.jobs.get(key))
@@ -97,14 +87,16 @@ class AccountReader:
         )
         if has_new_ends:
             memo.setdefault("unmeasured", looked)
-        if not has_gap or not self.is_possible:
+        if not has_gap or not self._searches.is_possible:
             memo["looked"] = now
-        if not self.is_possible or now < self._next_try:
+        if not self._searches.is_possible or now < self._next_try:
             return []
         try:
             accounts = await self._by_time(memo, has_gap, has_new_ends, looked, known, site)
-            ids = self._due_ids(_unknown_ids((known.jobs | dict(found)).values()), now) | self.sought_ids
-            self.sought_ids = set()
+            ids = (
+                self._due_ids(_unknown_ids((known.jobs | dict(found)).values()), now)
+                | self._searches.take_ids()
+            )
             accounts += await self.by_id(ids, site)
         except Unreachable as error:
             self._failures += 1
@@ -130,15 +122,14 @@ class AccountReader:
     ) -> list[Account]:
         now = known.time
         wants_figures = "unmeasured" in memo and now >= self._next_figures
-        sought_since = self.sought_since
-        self.sought_since = math.inf
+        sought_since = self._searches.take_since()
         if not (has_gap or wants_figures or sought_since < now):
             return []
-        since = max(min(looked, memo.get("unmeasured", now)) - _OVERLAP, now - self._look_back)
+        since = max(min(looked, memo.get("unmeasured", now)) - _OVERLAP, now - self._searches.look_back)
         since = min(since, sought_since)
         start = f"--starttime=now-{math.ceil(time.time() - since)}"
         accounts = await self._query(site, sacct.ENDED, start, "--endtime=now")
-        self._read_since = min(self._read_since, since)
+        self._searches.note_read(since)
         self._next_figures = now + _FIGURES_EVERY * self._interval
         memo.pop("unmeasured", None)
         if has_new_ends:  # their steps may not have reached the accounts yet

@@ -90,7 +90,7 @@ class Slurm(ClusterAdapter):
         super().__init__(options, root)
         self.tools = Tools(options, _CLEARED_VARIABLES, _FIXED_VARIABLES)
         self._cache = JobCache[Sequence[queue.Entry]](root)
-        self._accounts = AccountReader(self.tools, options.interval)
+        self._accounts = AccountReader(self.tools, options.interval, self.searches)
         self._site: site.SiteConfig | None = None
         self._groups: Mapping[str, list[str]] = {}
         """What squeue printed at the last poll."""
@@ -109,18 +109,6 @@ class Slurm(ClusterAdapter):
             found = await asyncio.to_thread(self._jobs, groups, accounts, known)
         self.alert = self._accounts.alert
         return found
-
-    def seek(self, job_id: str) -> bool:
-        if not (self._accounts.is_possible and re.fullmatch("[1-9][0-9]{0,8}", job_id)):
-            return False
-        self._accounts.sought_ids.add(job_id)
-        return True
-
-    def reach_back(self, since: float) -> bool:
-        if not self._accounts.lacks(since):
-            return False
-        self._accounts.sought_since = min(since, self._accounts.sought_since)
-        return True
 
     async def _queue(self) -> dict[str, list[str]]:
         groups = queue.lines_by_job(await self.tools.run(*queue.SQUEUE))
