@@ -133,9 +133,8 @@ def faults(bench: Bench, acknowledged: list[str], tally: Counter[str]) -> Iterat
     yield from (f"{quota.usage} of {quota.name} leaked" for quota in bench.client.quotas() if quota.usage)
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if "BATCH_TUI_ATTEMPT" in (variables := process.environ()) and variables["PWD"] == str(
-                bench.folder
-            ):
+            variables = process.environ()
+            if "BATCH_TUI_ATTEMPT" in variables and variables.get("BATCH_TUI_HOME") == str(bench.home):
                 yield f"process {process.pid} leaked: {process.cmdline()}"
 
 
