@@ -88,7 +88,8 @@ class Cluster:
 
     def __exit__(self, *_):
         self._holder.communicate(timeout=60)
-        shutil.rmtree(self.folder)
+        # It is moved first, as a daemon of ours may still be calling tools, and each of those writes there.
+        shutil.rmtree(self.folder.rename(f"{self.folder}-gone"))
 
     def _exports(self):
         return " ".join(f"{name}={value}" for name, value in self._variables.items())
