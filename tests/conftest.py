@@ -1,4 +1,5 @@
 import compileall
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,6 +13,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # it would keep the tests' jobs off their pretended GPUs
 
 
 def pytest_sessionstart(session):
