@@ -1,5 +1,6 @@
 import compileall
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,6 +15,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # it would keep the tests' jobs off their pretended GPUs
+# A shell starts a background command with Ctrl-C ignored, and the tests' programs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_sessionstart(session):

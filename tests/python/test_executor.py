@@ -345,7 +345,7 @@ def test_a_script_needs_no_guard_and_its_job_outlives_ctrl_c(box, executor):
     code = box.folder / "code"
     code.mkdir()
     (code / "neighbour.py").write_text("def double(n): return 2 * n")
-    (code / "main.py").write_text("import signal; signal.signal(2, signal.default_int_handler)" + SCRIPT)
+    (code / "main.py").write_text(SCRIPT)
     box.prepare()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "code/main.py"], **pipes) as script:
