@@ -43,7 +43,7 @@ class Replay:
             self._mirror.specs[self._request] = spec
             self._mirror.jobs[self._request] = new_job(self._request, spec, self._id, created=1, hold=False)
 
-    def poll(self, moment, *, listed=None, files=None, later=10):
+    def poll(self, moment, *, listed=None, files=None, later=10, is_kept=True):
         """Poll `later` seconds after the moment. `listed` and `files` replace what was recorded then."""
         recorded = self.moments[moment]
         self.now = recorded["time"] + later
@@ -60,7 +60,8 @@ class Replay:
             entries = queue.by_job(queue.lines_by_job(printed), [], known)
             found = self._cache.jobs(entries, queue.listing, known)
             found |= self._cache.vanished(found, known)
-        self._mirror.jobs |= found
+        if is_kept:
+            self._mirror.jobs |= found
         (job,) = (job for job in self._mirror.jobs.values() if job.id == self._id)
         return job
 
@@ -257,6 +258,14 @@ def test_a_native_job_has_the_attempts_that_the_queue_tells_of(replay):
     ]
     assert job.task(2).attempts[0].signal == 9
     assert native.poll("ended", listed=NOTHING) is job
+
+
+def test_a_change_is_not_lost_with_the_poll_that_first_saw_it(replay):
+    """A poll may time out, and one of Slurm reads the queue's lines again once it has the accounts."""
+    native = replay("native")
+    native.poll("running")
+    assert native.poll("ended", is_kept=False).state == "RUNNING"
+    assert native.poll("ended").state == "FAILED"
 
 
 def test_a_native_job_that_vanishes_is_unknown_and_its_attempt_lost(replay):

@@ -205,6 +205,14 @@ def test_accounts_that_the_test_cluster_does_not_give():
     assert listing.rows[0].cpu_seconds is None
 
 
+def test_the_placeholder_of_a_very_short_task_is_no_job():
+    """This is what sacct printed for task 22_1, a second before it had the task's name and array."""
+    record = "23|23||COMPLETED|None|0:0|1000|1001|1001||lab||||1|node1|00:00:00||root||allocation|\n"
+    assert sacct.accounts(record.replace("|", queue.GAP), sample_seconds=30) == []
+    real = record.replace("|root||", "|root|/w|")
+    assert len(sacct.accounts(real.replace("|", queue.GAP), sample_seconds=30)) == 1
+
+
 def test_a_high_exit_code_that_squeue_told_outlasts_what_sacct_makes_of_it():
     line = queue.SqueueLine(
         arrayjobid="7", jobid="7", arraytaskid=queue.NO_INDEX, state="FAILED", exit_code="139:0", name="n"

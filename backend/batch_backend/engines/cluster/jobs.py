@@ -1,6 +1,7 @@
 """This module makes the records of jobs, and makes them anew only where the queue says something new."""
 
 import time
+import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -138,6 +139,14 @@ def revised(job: RemoteJob) -> RemoteJob:
     return with_memo(job, {"revision": job_memo(job).get("revision", 0) + 1})
 
 
+def stamped(job: RemoteJob, printed: object) -> RemoteJob:
+    """Return the job marked as made from what was `printed`.
+
+    Not every record that a poll makes reaches the mirror. The mark tells a later poll whether this one did.
+    """
+    return with_memo(job, {"checksum": zlib.crc32(repr(printed).encode())})
+
+
 def overlaid(job: RemoteJob, records: list[TaskRange]) -> RemoteJob:
     """Return the job with these records in place of those that it has for the same tasks."""
     layers = [*job.tasks, *records]
@@ -242,7 +251,7 @@ class JobCache(Generic[Printed]):
             if job := self._unchanged(name, printed, known):
                 this_poll[name] = self._last_poll[name]
             else:
-                job = self._reconcile(parse(printed), known)
+                job = stamped(self._reconcile(parse(printed), known), printed)
                 this_poll[name] = (printed, job)
             found[job.key] = job
         self._last_poll = this_poll

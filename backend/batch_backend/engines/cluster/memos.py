@@ -21,6 +21,8 @@ class JobMemo(TypedDict, total=False):
     """Every `Order` that we gave, oldest first."""
     revision: int
     """This rises whenever we change the record between polls, so that the next poll makes it anew."""
+    checksum: int
+    """This is of what the cluster had printed when the record was made."""
 
     may_revive: bool
     """Scripted: if the cluster skips it though it should run, it is submitted again. That is done once."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from batch_backend.engines.cluster.jobs import JobCache, MirrorSnapshot
+from batch_backend.engines.cluster.jobs import JobCache, MirrorSnapshot, stamped
 from batch_backend.engines.cluster.memos import job_memo
 from batch_backend.engines.htcondor import ads, dag_files, dags
 from batch_backend.engines.htcondor.ads import FROM_HISTORY, GATE, INDEX, REQUEST, Ad
@@ -72,8 +72,9 @@ class QueueReader:
                 nodes = dags.known_nodes(dag, known)
             assert dag.spec.dag
             evidence = (dagman, its_ads, dag_files.log_size(dag.spec.dag.file), job_memo(dag).get("revision"))
-            if last_poll.get(dag.key) != (evidence, dag.nodes):
+            if last_poll.get(dag.key) != (evidence, dag.nodes, job_memo(dag).get("checksum")):
                 dag, *nodes = dags.DagReconciler(dag, nodes, dagman, its_ads).jobs()
-            self._dag_evidence[dag.key] = (evidence, dag.nodes)
+                dag = stamped(dag, evidence)
+            self._dag_evidence[dag.key] = (evidence, dag.nodes, job_memo(dag).get("checksum"))
             found |= {job.key: job for job in (dag, *nodes)}
         return found

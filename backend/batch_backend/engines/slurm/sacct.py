@@ -48,6 +48,14 @@ class _Record(NamedTuple):
     jobname: str
     submitline: str
 
+    @property
+    def is_placeholder(self) -> bool:
+        """Return whether the accounts have heard of the task's end, but not yet of its start.
+
+        For some seconds, a very short task is then listed as a job of its own, and not in its array.
+        """
+        return self.jobname == "allocation" and not self.workdir
+
 
 SACCT = (
     "sacct",
@@ -163,7 +171,7 @@ def accounts(output: str, sample_seconds: float) -> list[Account]:
     for its_runs in filter(None, runs.values()):
         record, steps = its_runs[-1]
         line = _line(record, steps)
-        if line.state not in UNFINISHED:
+        if line.state not in UNFINISHED and not record.is_placeholder:
             line = line._replace(
                 restartcnt=str(len(its_runs) - 1), **files(record.submitline, record.workdir)
             )
