@@ -3,13 +3,10 @@
 These are a list of items, a job file full of unknown keys, and the tail of a log full of carriage returns.
 """
 
-import os
-import subprocess
 import sys
-import time
 from functools import partial
 
-from harness import COMMAND, Bench, another_client, in_turn, open_bench, report, timed
+from harness import Bench, another_client, in_turn, open_bench, report, timed
 
 _MB = 10**6
 
@@ -17,13 +14,7 @@ _MB = 10**6
 def refusal(bench: Bench, size: int) -> tuple[float, float]:
     """Return the seconds and the peak megabytes that it takes to refuse so many bytes of unknown keys."""
     (bench.folder / "x.yaml").write_text("".join(f"k{number:06}: 1\n" for number in range(size // 11)))
-    began = time.perf_counter()
-    command = [COMMAND, "submit", "x.yaml"]
-    process = subprocess.Popen(command, cwd=bench.folder, env=bench.environment, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode == 2
-    return time.perf_counter() - began, usage.ru_maxrss * 1024 / _MB
+    return bench.cost("submit", "x.yaml", exit_code=2)
 
 
 def unknown_keys(bench: Bench) -> bool:

@@ -5,14 +5,13 @@ The diamond needs the pool that the tests use. Each side is timed from the comma
 
 import os
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from harness import COMMAND, Bench, another_client, in_turn, open_bench, report, timed
+from harness import Bench, another_client, in_turn, open_bench, report, timed
 
 from batch_backend.home import Home
 from batch_backend.model.queries import PruneRequest
@@ -66,19 +65,12 @@ def load(count: int, *, layered: bool) -> tuple[float, float, float]:
     with open_bench() as bench:
         bench.client.set_limit("CPUS", 1)
         write_dag(bench, count, layered=layered)
-        command = [COMMAND, "submit", "large.dag", "--hold"]
         with another_client(bench) as waits:
-            began = time.perf_counter()
-            process = subprocess.Popen(
-                command, cwd=bench.folder, env=bench.environment, stdout=subprocess.DEVNULL
-            )
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds = time.perf_counter() - began
-            process.returncode = status
+            seconds, memory = bench.cost("submit", "large.dag", "--hold")
             assert bench.client.job("large").node_count == count
             owner = Home(bench.home).daemon_lock.owner()
             assert owner
-            memory = (usage.ru_maxrss + peak_kib(owner.pid)) * 1024 / 10**6
+            memory += peak_kib(owner.pid) * 1024 / 10**6
         bench.client.stop_daemon()
         os.remove(bench.home / "state.db")  # `actions` times the cancel of so many nodes
         return seconds, memory, max(waits)

@@ -31,6 +31,13 @@ CHECKOUT = Path(__file__).parent.parent
 HISTORY = 100_000
 """How many finished jobs a home with a long history has."""
 
+# Linux counts the peak memory of a parent into its child's, so a new, small interpreter is the parent.
+_PRINT_EXIT_CODE_AND_PEAK = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(os.waitstatus_to_exitcode(status), usage.ru_maxrss)
+"""
+
 
 class Bench:
     """A `Bench` is a home of its own, with a client for it and a folder to work in.
@@ -58,6 +65,16 @@ class Bench:
 
     def cli(self, *arguments: object) -> str:
         return self.process(COMMAND, *arguments)
+
+    def cost(self, *arguments: object, exit_code: int = 0) -> tuple[float, float]:
+        """Run one of our commands, which must end with this exit code, and return its seconds and peak MB."""
+        words = [sys.executable, "-S", "-c", _PRINT_EXIT_CODE_AND_PEAK, COMMAND, *map(str, arguments)]
+        began = time.perf_counter()
+        done = subprocess.run(words, cwd=self.folder, env=self.environment, capture_output=True, text=True)
+        seconds = time.perf_counter() - began
+        code, peak_kib = map(int, done.stdout.split()[-2:])
+        assert code == exit_code, done.stderr
+        return seconds, peak_kib * 1024 / 10**6
 
     def submit(self, shell: str, *, hold: bool = False, **fields: object) -> str:
         """Submit a shell line through the client, with these fields in its spec, and return the job's id."""
