@@ -4,16 +4,37 @@ Our time is the whole of `batch-tui run --wait`, start-up included. Every side k
 """
 
 import sys
+import time
 from functools import partial
 
 import peers
 from harness import Bench, in_turn, open_bench, report
 
+from batch_backend.model.states import State
+
 _TASKS = 5000
+_SEPARATE_JOBS = 1000
 
 
 def run_tasks(bench: Bench, tasks: int) -> None:
     bench.cli("run", "--wait", "--tasks", tasks, "--", "sh", "-c", "true")
+
+
+def run_separate_jobs(bench: Bench, jobs: int) -> None:
+    """Submit one job after another from Python, each of one task, and return when all have succeeded."""
+    succeeded = bench.client.overview().counts.get(State.SUCCEEDED, 0)
+    for _ in range(jobs):
+        bench.submit("true")
+    while bench.client.overview().counts != {State.SUCCEEDED: succeeded + jobs}:
+        time.sleep(0.01)
+
+
+def report_separate_jobs(bench: Bench) -> None:
+    separate, array = in_turn(
+        partial(run_separate_jobs, bench, _SEPARATE_JOBS), partial(run_tasks, bench, _SEPARATE_JOBS), rounds=3
+    )
+    rates = f"{_SEPARATE_JOBS / separate:,.0f}/s against {_SEPARATE_JOBS / array:,.0f}"
+    report(f"Rate of {_SEPARATE_JOBS:,} separate jobs over one array", array / separate, rates)
 
 
 def main() -> bool:
@@ -35,6 +56,7 @@ def main() -> bool:
                 met.append(
                     report(what, rate / peer_rate, rates, at_least=target if peer is peers.XARGS else 1)
                 )
+        report_separate_jobs(bench)
     return all(met)
 
 
