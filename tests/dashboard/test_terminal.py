@@ -1,6 +1,7 @@
 """These tests run the real command in a real pseudo-terminal."""
 
 import shlex
+import signal
 import sys
 
 import psutil
@@ -10,6 +11,7 @@ from benchmarks.terminal import Terminal
 from tests.sandbox import gate, until
 
 COMMAND = [sys.executable, "-m", "batch_tui"]
+LEAVE_THE_ALTERNATE_SCREEN = r"\x1b\[\?1049l"
 
 
 def launch(box, *arguments, **variables):
@@ -31,6 +33,15 @@ def test_submit_watch_cancel_retry_and_quit_and_the_job_goes_on(box):
         assert terminal.exits() == 0
     box.open()
     assert box.client.wait("1").state == "SUCCEEDED"
+
+
+@pytest.mark.parametrize("shown", ["batch-tui", "No jobs yet"])
+def test_sigterm_quits_the_dashboard_and_gives_the_terminal_back(box, shown):
+    with launch(box) as terminal:
+        terminal.writes(shown)
+        terminal.process.terminate()
+        terminal.writes(LEAVE_THE_ALTERNATE_SCREEN, anywhere=True)
+        assert terminal.exits() == 128 + signal.SIGTERM
 
 
 def test_keys_typed_before_the_first_screen_is_up_are_kept(box):

@@ -5,6 +5,7 @@ import select
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from batch_backend.model.errors import BadInput
@@ -34,6 +35,23 @@ def _hang_up_with_the_terminal() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def _quit_on_sigterm(quit_dashboard: Callable[[], None]) -> None:
+    """Let SIGTERM quit the dashboard from its event loop, which also puts the terminal back as it was.
+
+    An exception raised from the handler, in the middle of Textual's own work, can leave it hanging.
+    """
+    import asyncio
+
+    def on_sigterm(number: int, _: object) -> None:
+        signal.signal(number, earlier_handler)  # a second SIGTERM does not wait for the loop
+        try:
+            asyncio.get_running_loop().call_soon_threadsafe(quit_dashboard)
+        except RuntimeError:  # the loop has not begun, or is over
+            sys.exit(128 + number)
+
+    earlier_handler = signal.signal(signal.SIGTERM, on_sigterm)
+
+
 def open_dashboard(engine: str, *, read_only: bool = False, home: Path | None = None) -> None:
     """Run the dashboard until the user quits. Raise the error that kept it from opening, if any."""
     require_terminal()
@@ -45,6 +63,7 @@ def open_dashboard(engine: str, *, read_only: bool = False, home: Path | None = 
         from batch_tui.app import DashboardApp
 
     app = DashboardApp(home, engine, read_only=read_only, first_jobs=first_jobs)
+    _quit_on_sigterm(lambda: app.exit(return_code=128 + signal.SIGTERM))
     if error := app.run():
         raise error
     if app.return_code:
