@@ -82,6 +82,11 @@ class Bench:
         submission = Submission(spec=JobSpec.model_validate(job), environment=self.environment, hold=hold)
         return self.client.submit(submission).id
 
+    def wait_for_successes(self, jobs: int) -> None:
+        """Return when the home has so many jobs, and all have succeeded."""
+        while self.client.overview().counts != {State.SUCCEEDED: jobs}:
+            time.sleep(0.01)
+
 
 @contextmanager
 def open_bench(
@@ -126,8 +131,7 @@ def _long_history() -> tempfile.TemporaryDirectory[str]:
         bench.environment = {"PATH": os.defpath}
         bench.client.set_limit("CPUS", 16)
         list(threads.map(bench.submit, ["true"] * HISTORY))
-        while bench.client.overview().counts != {State.SUCCEEDED: HISTORY}:
-            time.sleep(0.1)
+        bench.wait_for_successes(HISTORY)
         bench.client.stop_daemon(cancel_all=True)
         shutil.copy(bench.home / "state.db", kept.name)
     return kept

@@ -4,7 +4,6 @@ Our time is the whole of `batch-tui run --wait`, start-up included. Every side k
 """
 
 import sys
-import time
 from functools import partial
 
 import peers
@@ -25,8 +24,7 @@ def run_separate_jobs(bench: Bench, jobs: int) -> None:
     succeeded = bench.client.overview().counts.get(State.SUCCEEDED, 0)
     for _ in range(jobs):
         bench.submit("true")
-    while bench.client.overview().counts != {State.SUCCEEDED: succeeded + jobs}:
-        time.sleep(0.01)
+    bench.wait_for_successes(succeeded + jobs)
 
 
 def report_separate_jobs(bench: Bench) -> None:
